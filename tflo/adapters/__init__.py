@@ -1,0 +1,1 @@
+"""Adapters between the engine and what users hold: records and frames."""

@@ -1,0 +1,199 @@
+"""A column of any frame library as the numbers, times or symbols that the engine reads."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from tflo.adapters import encoding, problems, times
+from tflo.engine import objects
+from tflo.engine.core import NO_TIME
+from tflo.engine.fields import Field
+from tflo.engine.machine import Floats, Slots, Times, address
+from tflo.engine.symbols import NO_SYMBOL, Symbols
+from tflo.native.jit import parallel_entry
+from tflo.native.memory import floats, ints
+
+T = TypeVar("T")
+Array = NDArray[Any]
+Mask = NDArray[np.bool_]
+
+
+@parallel_entry
+def _convert_times(
+    values: int, are_floats: bool, count: int, scale: int, limit: int, out: int
+) -> int:
+    for index in range(count):
+        if are_floats:
+            ints(out)[index] = times.from_float(floats(values)[index], scale, limit)
+        else:
+            ints(out)[index] = times.from_int(ints(values)[index], scale, limit)
+        if ints(out)[index] == times.UNUSABLE:
+            return index
+    return -1
+
+
+class Column:
+    """One field of a frame whose first record has the position `start`.
+
+    `data` is a Narwhals series, a NumPy array or a list.
+    """
+
+    def __init__(self, data: Any, field: Field, start: int) -> None:
+        self.data = data
+        self._field = field
+        self._start = start
+
+    def values(self) -> list[Any]:
+        """The column as Python objects."""
+        data = self.data
+        if isinstance(data, np.ndarray):
+            return list(data) if data.dtype.kind in "mM" else data.tolist()  # type: ignore[no-any-return]
+        return data if isinstance(data, list) else data.to_list()  # type: ignore[no-any-return]
+
+    def at(self, index: int) -> Any:
+        """One value, as a Python object."""
+        return Column(self.data[index : index + 1], self._field, 0).values()[0]
+
+    def _plain(self, convert: Callable[[object], T], values: list[Any] | None = None) -> list[T]:
+        done: list[T] = []
+        for value in self.values() if values is None else values:
+            try:
+                done.append(convert(value))
+            except (TypeError, ValueError) as reason:
+                raise self._bad(len(done), reason) from None
+        return done
+
+    def _bad(self, index: int, reason: object) -> Exception:
+        return problems.bad_value(self._field, self._start + index, self.at(index), reason)
+
+    def _array(self) -> tuple[Array, Mask | None] | None:
+        """Numbers, bools or datetimes as an array, not copied if it can be, and where it is null."""
+        data, nulls = self.data, None
+        if isinstance(data, np.ma.MaskedArray):
+            data, nulls = data.data, np.ma.getmaskarray(data)
+        if isinstance(data, np.ndarray):
+            return (data, nulls) if data.dtype.kind in "biufM" else None
+        if isinstance(data, list):
+            return None
+        dtype = data.dtype
+        if isinstance(getattr(data.to_native(), "dtype", None), np.dtype):
+            return Column(data.to_native().to_numpy(), self._field, 0)._array()
+        if dtype == nw.Datetime or dtype == nw.Date:
+            return _datetimes(data), None
+        if dtype.is_float() or dtype.is_decimal():
+            return data.cast(nw.Float64).to_numpy(), None
+        if dtype == nw.Boolean or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):
+            if data.null_count():
+                nulls = data.is_null().to_numpy()
+                data = data.fill_null(False if dtype == nw.Boolean else 0)
+            return data.to_numpy(), nulls
+        return None
+
+    def numbers(self) -> Floats:
+        """The column as floats, with NaN for null."""
+        array, nulls = self._array() or (None, None)
+        if array is None or array.dtype.kind not in "biuf":
+            values = self.values()
+            if not set(map(type, values)) <= {float, type(None)}:
+                values = self._plain(problems.plain_number, values)
+            return np.array(values, np.float64)
+        with np.errstate(over="ignore"):
+            array = np.require(array, np.float64, "CA")
+        return array if nulls is None else np.where(nulls, np.nan, array)
+
+    def times(self, scale: int) -> tuple[Times, int]:
+        """The column as ints, and the nanoseconds in each. If any is null, they are nanoseconds."""
+        array, nulls = self._array() or (None, None)
+        if array is None or array.dtype.kind not in "iufM":
+            return self._times_of_objects(scale), 1
+        if array.dtype.kind == "M":
+            dtype, scale = times.datetime64_unit(array.dtype)
+            array = np.require(array, dtype.newbyteorder("="), "CA").view(np.int64)
+            if len(array) and array.min() == NO_TIME:
+                nulls = (array == NO_TIME) if nulls is None else (array == NO_TIME) | nulls
+        if nulls is None and scale > 0 and array.dtype == np.int64 and len(array):
+            if max(-int(array.min()), int(array.max())) <= times.limit_of(scale):
+                return np.require(array, requirements="CA"), scale
+        if nulls is None:
+            return self._times_of_numbers(array, scale, np.arange), 1
+        present = np.flatnonzero(~nulls)
+        converted = np.full(len(array), NO_TIME)
+        converted[present] = self._times_of_numbers(array[present], scale, lambda _: present)
+        return converted, 1
+
+    def _times_of_numbers(self, array: Array, scale: int, rows: Callable[[int], Array]) -> Times:
+        are_floats = array.dtype.kind == "f"
+        if array.dtype == np.uint64:
+            array = np.minimum(array, 2**63 - 1)
+        array = np.require(array, np.float64 if are_floats else np.int64, "CA")
+        out, limit = np.empty(len(array), np.int64), times.limit_of(scale)
+        bad = _convert_times(address(array), are_floats, len(out), scale, limit, address(out))
+        if bad >= 0:
+            raise self._bad(int(rows(len(out))[bad]), times.why_unusable(scale))
+        return out
+
+    def _times_of_objects(self, scale: int) -> Times:
+        plain = self._plain(times.plain_time)
+        out = np.array([t[0] if type(t) is tuple else NO_TIME for t in plain], np.int64)
+        for kind in (int, float):
+            rows = np.flatnonzero([type(t) is kind for t in plain])
+            numbers = np.array([plain[row] for row in rows], object).clip(-(2**63) + 1, 2**63 - 1)
+            out[rows] = self._times_of_numbers(numbers.astype(kind), scale, lambda _, r=rows: r)  # type: ignore[misc]
+        return out
+
+    def symbols(self, table: Symbols, tuples: bool = False) -> Slots:
+        """Each value's number in `table`, or `NO_SYMBOL` for null."""
+        numbers = self._encoded(table)
+        if numbers is None:
+            values = self.values().copy()
+            numbers = objects.numbers_of(table, values, tuples)
+            for index in np.flatnonzero(numbers == objects.UNUSUAL).tolist():
+                try:
+                    values[index] = objects.plain(values[index], tuples)
+                except (TypeError, ValueError) as reason:
+                    raise self._bad(index, reason) from None
+            if len(numbers) and numbers.min() == objects.UNUSUAL:
+                numbers = objects.numbers_of(table, values, tuples)
+        return numbers
+
+    def _encoded(self, table: Symbols) -> Slots | None:
+        """`symbols` for the layouts that need no Python object for each row."""
+        array, nulls = self._array() or (None, None)
+        if array is not None:
+            if array.dtype.kind == "f":
+                nulls = np.isnan(array) if nulls is None else nulls | np.isnan(array)
+                array = np.where(nulls, 0, array)
+                if not np.all((np.abs(array) < 2**63) & (array == np.rint(array))):
+                    return None
+            elif array.dtype.kind not in "iu" or (array.dtype == np.uint64 and (array >> 63).any()):
+                return None
+            numbers = encoding.of_ints(table, array)
+            if nulls is not None:
+                numbers[nulls] = NO_SYMBOL
+            return numbers
+        if not isinstance(self.data, nw.Series):
+            return None
+        native = self.data.to_native()
+        if not self.data.implementation.is_pandas():
+            is_text = self.data.dtype in (nw.String, nw.Binary, nw.Categorical, nw.Enum)
+            return encoding.of_arrow(table, native) if is_text else None
+        if native.dtype.name == "category" and len(native.cat.categories) <= len(native):
+            numbers = objects.numbers_of(table, native.cat.categories.tolist(), tuples=False)
+            usual = not (numbers == objects.UNUSUAL).any()
+            return encoding.of_codes(numbers, native.cat.codes.to_numpy()) if usual else None
+        if getattr(native.dtype, "storage", None) == "pyarrow":
+            return encoding.of_arrow(table, native.array.__arrow_array__())
+        return None
+
+
+def _datetimes(series: Any) -> Array:
+    """A series of dates or datetimes as datetime64 in UTC."""
+    native = series.to_native()
+    if series.implementation.is_pandas():
+        if hasattr(native.array, "asi8"):
+            return native.array.asi8.view(f"M8[{native.dt.unit}]")  # type: ignore[no-any-return]
+        native = native.array.__arrow_array__()
+    return native.to_numpy()  # type: ignore[no-any-return]

@@ -1,0 +1,65 @@
+"""What is wrong with a record, in the same words for every interface."""
+
+import difflib
+import numbers
+import reprlib
+from collections.abc import Iterable
+from decimal import Decimal
+
+import numpy as np
+
+from tflo.adapters.times import TimeStyle, scale_of
+from tflo.engine.core import NO_TIME
+from tflo.engine.fields import Field
+from tflo.engine.objects import is_missing
+from tflo.engine.plan import Plan
+from tflo.errors import FieldError, OutOfOrderError
+
+_short = reprlib.Repr()
+_short.maxstring = _short.maxother = 80
+_short.maxlist = 20
+
+
+def plain_number(value: object) -> float | None:
+    """A number of any type as a float. Raises a TypeError for anything else."""
+    if is_missing(value):
+        return None
+    if isinstance(value, np.timedelta64) or not isinstance(
+        value, numbers.Real | Decimal | np.bool_
+    ):
+        hint = ". Read text with t.field" if isinstance(value, str | bytes) else ""
+        raise TypeError(f"a number belongs there{hint}")
+    try:
+        return float(value)
+    except OverflowError:
+        return float("inf")
+
+
+def bad_value(field: Field, position: int, value: object, reason: object) -> FieldError:
+    """The error for a value that a field cannot have."""
+    return FieldError(
+        f"The {field} has {_short.repr(value)} ({type(value).__name__}) at position {position}, "
+        f"but {reason}{'' if str(reason).endswith('?') else '.'}"
+    )
+
+
+def no_field(name: str, position: int, present: Iterable[object]) -> FieldError:
+    """The error for a field that does not exist."""
+    names = [other for other in present if isinstance(other, str)]
+    close = difflib.get_close_matches(name, names[:1000], 1)
+    hint = f"Did you mean {close[0]!r}?" if close else f"It has {_short.repr(names)}."
+    return FieldError(f"The record at position {position} has no field {name!r}. {hint}")
+
+
+def out_of_order(plan: Plan, key: object, ts: object, behind: int, position: int) -> Exception:
+    """The error for a late record. `behind` is `NO_TIME` if it has no time."""
+    who = f"{', '.join(plan.key_titles)} {_short.repr(key)}" if plan.key_fields else "The stream"
+    if behind == NO_TIME:
+        return OutOfOrderError(
+            f"{who} has a record with no time at position {position}. "
+            "Remove such records, or use OutOfOrderPolicy.Drop."
+        )
+    return OutOfOrderError(
+        f"{who} went back from {TimeStyle(ts, scale_of(plan))(behind)} to {ts} at position "
+        f"{position}. Sort by time, or use OutOfOrderPolicy.Drop."
+    )

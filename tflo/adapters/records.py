@@ -1,0 +1,170 @@
+"""Sets up a graph's door for Python records, and gives it the Python functions that it calls."""
+
+import ctypes
+import functools
+import weakref
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, NoReturn
+
+from tflo.adapters import feeding, problems, times
+from tflo.adapters.feeding import Port, Writer
+from tflo.adapters.reading import ATTRIBUTES, MAPPING, Reader
+from tflo.adapters.rows import Row
+from tflo.engine.core import NO_TIME
+from tflo.engine.fields import Field
+from tflo.engine.machine import Machine
+from tflo.engine.node import LABEL
+from tflo.engine.objects import plain
+from tflo.engine.values import REASONS
+
+Sink = Callable[[Any], object]
+
+
+class RecordPort:
+    """Feeds records to a machine."""
+
+    def __init__(self, machine: Machine) -> None:
+        plan = machine.plan
+        self._machine = machine
+        self._kept: list[object] = []
+        self._port = port = Port(core=ctypes.addressof(machine.core), access=MAPPING)
+        self._feed = functools.partial(feeding.feed.compiled(), ctypes.addressof(port))
+        self._connect_inputs()
+        self._connect_outputs()
+        port.learn_type = self._method(RecordPort._learn_type)
+        port.refuse_use = self._method(RecordPort._refuse_use)
+        port.refuse_order = self._method(RecordPort._refuse_order)
+        port.collect_labels = self._keep(machine.labels.collect)
+        port.on_late = self._keep(plan.options.on_late) if plan.options.on_late else 0
+
+    def feeder(
+        self, sink: Sink, *, bare: bool = False, many: bool = False
+    ) -> Callable[[Any], None]:
+        """A function of a record, or a list of them. It is valid while this port lives."""
+        return functools.partial(self._feed, sink, bare, many)
+
+    def push(self, record: object) -> list[Row]:
+        """The rows of one record."""
+        rows: list[Row] = []
+        self._feed(rows.append, False, False, record)
+        return rows
+
+    def _keep(self, value: object) -> int:
+        self._kept.append(value)
+        return id(value)
+
+    def _method(self, method: Callable[..., object], *args: object) -> int:
+        # With no cycle, a graph's memory goes when the graph does and waits for no collection.
+        return self._keep(functools.partial(method, weakref.proxy(self), *args))
+
+    def _array(self, kind: Any, items: list[Any]) -> Any:
+        self._kept.append((kind * len(items))(*items))
+        return self._kept[-1]
+
+    def _addresses_of_values(self, structs: Any, kind: Any) -> int:
+        places = [ctypes.addressof(struct) + kind.value.offset for struct in structs]
+        return ctypes.addressof(self._array(ctypes.c_int64, places))
+
+    def _reader(self, field: Field, convert: Callable[[object], object]) -> Reader:
+        reader = Reader(make_plain=self._method(RecordPort._convert, field, convert))
+        if isinstance(field.source, str):
+            reader.name = self._keep(field.source)
+            reader.function = self._method(RecordPort._look_again, field.source)
+        else:
+            reader.function = self._keep(field.source)
+        reader.is_label = convert is plain
+        return reader
+
+    def _connect_inputs(self) -> None:
+        plan, port = self._machine.plan, self._port
+        readers = [
+            self._reader(column.field, plain if column.kind is LABEL else problems.plain_number)
+            for column in plan.inputs
+        ]
+        keys = [self._reader(f, functools.partial(plain, tuples=True)) for f in plan.key_fields]
+        if keys:
+            port.key = keys[0]
+        if plan.key_is_list:
+            port.key = self._reader(Field(", ".join(plan.key_titles)), _plain_parts)
+            port.key_names = self._keep(tuple(plan.key_titles))
+        array = self._array(Reader, readers + keys)
+        port.readers, port.reader_count = ctypes.addressof(array), len(readers)
+        port.inputs = self._addresses_of_values(array, Reader)
+        if plan.timestamp:
+            time = port.time
+            time.reader = self._reader(plan.timestamp.field, times.plain_time)
+            time.scale = times.scale_of(plan)
+            time.limit = times.limit_of(time.scale)
+            time.datetime, time.tzinfo = id(datetime), self._keep("tzinfo")
+            time.epoch, time.naive_epoch = id(times.EPOCH), id(times.NAIVE_EPOCH)
+            time.refuse_number = self._method(RecordPort._refuse_number, plan.timestamp.field)
+
+    def _connect_outputs(self) -> None:
+        plan, port = self._machine.plan, self._port
+        writers = [
+            Writer(
+                name=self._keep(name),
+                choices=self._keep(node.kind.choices) if node.kind.choices else 0,
+                is_label=node.kind is LABEL,
+            )
+            for name, node in zip(plan.shape.names, plan.outputs, strict=True)
+        ]
+        array = self._array(Writer, writers)
+        port.writers, port.writer_count = ctypes.addressof(array), len(writers)
+        port.outputs = self._addresses_of_values(array, Writer)
+        port.container = self._keep(plan.shape.container) if plan.shape.container else 0
+        port.row_type, port.reasons = id(Row), id(REASONS)
+
+    def _learn_type(self, record: object) -> None:
+        self._record_type = type(record)
+        self._port.record_type = id(self._record_type)
+        self._port.access = MAPPING if _has_items(record) else ATTRIBUTES
+
+    def _look_again(self, name: str, record: Any) -> object:
+        try:
+            return record[name] if _has_items(record) else getattr(record, name)
+        except (LookupError, AttributeError) as error:
+            if hasattr(type(record), name) and not _has_items(record):
+                raise  # from within a property
+            present = record.keys() if _has_items(record) else _attributes(record)
+            raise problems.no_field(name, self._machine.core.records, present) from error
+
+    def _convert(self, field: Field, convert: Callable[[object], object], value: object) -> object:
+        try:
+            return convert(value)
+        except (TypeError, ValueError) as reason:
+            raise problems.bad_value(field, self._machine.core.records, value, reason) from None
+
+    def _refuse_number(self, field: Field, value: object) -> NoReturn:
+        reason = times.why_unusable(self._port.time.scale)
+        raise problems.bad_value(field, self._machine.core.records, value, reason)
+
+    def _refuse_use(self, record: object) -> NoReturn:
+        raise self._machine.refusal(self._machine.core.status)
+
+    def _refuse_order(self, record: object) -> NoReturn:
+        port, core = self._port, self._machine.core
+        key, ts = _object_at(port.key_object), _object_at(port.time_object)
+        behind = NO_TIME if port.time.value == NO_TIME else core.batch.behind
+        raise problems.out_of_order(self._machine.plan, key, ts, behind, core.records)
+
+
+def _object_at(address: int) -> object:
+    return ctypes.cast(address, ctypes.py_object).value if address else None
+
+
+def _plain_parts(parts: Any) -> object:
+    return tuple(map(plain, parts))
+
+
+def _has_items(record: object) -> bool:
+    """Whether fields are items: in a mapping, or in a row of pandas or sqlite3."""
+    if isinstance(record, Mapping):
+        return True
+    return hasattr(type(record), "keys") and hasattr(type(record), "__getitem__")
+
+
+def _attributes(record: object) -> list[str]:
+    names = getattr(record, "_fields", None) or getattr(record, "__dict__", None) or dir(record)
+    return [name for name in names if not name.startswith("_")]

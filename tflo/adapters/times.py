@@ -1,0 +1,174 @@
+"""Users' timestamps as int64 nanoseconds, and back."""
+
+import math
+import numbers
+import re
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from tflo.engine.core import NO_TIME
+from tflo.engine.durations import UNITS
+from tflo.engine.objects import is_missing
+from tflo.engine.plan import Plan
+from tflo.native.jit import native
+from tflo.native.memory import bits_of
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+NAIVE_EPOCH = datetime(1970, 1, 1)
+LATEST = 2**63 - 1024
+UNUSABLE = NO_TIME + 1
+"""What a number becomes if it cannot be a time."""
+
+# In place of the nanoseconds in a unit:
+ORDER_ONLY = 0  # no unit, and none needed
+UNIT_NEEDED = -1
+
+_EXACT = 2**53
+_EXACT_BITS = 0x4340_0000_0000_0000
+_EXTRA_DIGITS = re.compile(r"[.,]\d{6}(\d{1,3})")
+OUT_OF_RANGE = "the time is out of range: times reach from the year 1678 to 2261"
+
+
+def scale_of(plan: Plan) -> int:
+    """The nanoseconds in the unit of a plan's numeric times."""
+    if plan.timestamp and plan.timestamp.unit:
+        return UNITS[plan.timestamp.unit]
+    return UNIT_NEEDED if plan.uses_time else ORDER_ONLY
+
+
+@native
+def _rank(number: float, excess: int) -> int:
+    """An int64 that sorts as the number does, whether it came as an int or a float."""
+    if excess > LATEST - _EXACT_BITS:
+        return UNUSABLE
+    rank: int = bits_of(min(abs(number), float(_EXACT))) + max(excess, 0)
+    return -rank if number < 0 else rank
+
+
+@native
+def from_int(number: int, scale: int, limit: int) -> int:
+    """A number's time. `limit` is `LATEST // scale`."""
+    if scale < 0 or number > limit or number < -limit:
+        return UNUSABLE
+    return number * scale if scale else _rank(float(number), abs(number) - _EXACT)
+
+
+@native
+def from_float(number: float, scale: int, limit: int) -> int:
+    """A number's time, to the nearest nanosecond."""
+    if number != number:
+        return NO_TIME
+    if scale < 0 or not abs(number) < limit:
+        return UNUSABLE
+    whole = int(number)
+    if scale == ORDER_ONLY:
+        return _rank(number, abs(whole) - _EXACT)
+    # The whole part is scaled as an int: as a float the product would be off by hundreds.
+    return whole * scale + int(np.rint((number - whole) * scale))
+
+
+def limit_of(scale: int) -> int:
+    """The largest number that can be a time."""
+    return LATEST // max(scale, 1)
+
+
+def why_unusable(scale: int) -> str:
+    """The reason that a number became `UNUSABLE`."""
+    if scale == UNIT_NEEDED:
+        return 'a numeric time needs a unit, as in t.timestamp("ts", unit="ms")'
+    return f"{OUT_OF_RANGE}. Is its unit right?"
+
+
+def plain_time(value: object) -> int | float | tuple[int] | None:
+    """A number as it is, None for no time, and any other time as its nanoseconds in a tuple."""
+    if is_missing(value):
+        return None
+    if isinstance(value, np.datetime64):
+        return None if np.isnat(value) else _checked(_from_datetime64(value))
+    if isinstance(value, str):
+        return _checked(_from_text(value)) if value.strip() else None
+    if isinstance(value, date):
+        return _checked(_from_date(value))
+    if not isinstance(value, bool | np.timedelta64):
+        if isinstance(value, numbers.Integral):
+            return int(value)
+        if isinstance(value, numbers.Real | Decimal):
+            return int(value) if math.isfinite(value) and value == int(value) else float(value)
+    raise TypeError("a time is a datetime, a datetime64, ISO 8601 text or a number")
+
+
+def _checked(ns: int) -> tuple[int]:
+    if abs(ns) > LATEST:
+        raise ValueError(OUT_OF_RANGE)
+    return (ns,)
+
+
+def datetime64_unit(dtype: np.dtype[Any]) -> tuple[np.dtype[Any], int]:
+    """A datetime64 type that holds `dtype`'s times in whole nanoseconds, and how many a step is."""
+    unit, step = np.datetime_data(dtype)
+    if unit in ("Y", "M", "W", "D"):
+        return np.dtype("M8[D]"), UNITS["d"]
+    return (dtype, UNITS[unit] * step) if unit in UNITS else (np.dtype("M8[ns]"), 1)
+
+
+def _from_datetime64(value: np.datetime64) -> int:
+    dtype, scale = datetime64_unit(value.dtype)
+    return int(value.astype(dtype).astype(np.int64)) * scale
+
+
+def _from_date(value: date) -> int:
+    if not isinstance(value, datetime):
+        value = datetime(value.year, value.month, value.day)
+    since = datetime.__sub__(value, NAIVE_EPOCH if value.utcoffset() is None else EPOCH)
+    extra: int = getattr(value, "nanosecond", 0)  # pandas keeps them
+    return since // timedelta(microseconds=1) * 1000 + extra
+
+
+def _from_text(text: str) -> int:
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise ValueError('text as a time must be ISO 8601, as in "2026-03-04T12:30:00Z"') from None
+    extra = _EXTRA_DIGITS.search(text)  # datetime stops at microseconds
+    return _from_date(moment) + (int(extra[1].ljust(3, "0")) if extra else 0)
+
+
+@dataclass(frozen=True)
+class TimeStyle:
+    """Turns nanoseconds into a time of the same kind as `sample`."""
+
+    sample: object
+    scale: int
+
+    def __call__(self, ns: int) -> Any:
+        sample = self.sample
+        if isinstance(sample, np.datetime64):
+            dtype, scale = datetime64_unit(sample.dtype)
+            return np.int64(ns // scale).view(dtype) if ns % scale == 0 else np.datetime64(ns, "ns")
+        if isinstance(sample, str):
+            return _moment(ns, datetime.fromisoformat(sample.strip())).isoformat(
+                " " if " " in sample.strip() else "T"
+            )
+        if isinstance(sample, date):
+            return _moment(ns, sample)
+        if self.scale == ORDER_ONLY:
+            excess = max(abs(ns) - _EXACT_BITS, 0)
+            number = float(np.int64(abs(ns) - excess).view(np.float64))
+            size = int(number) + excess if number.is_integer() else number
+            return -size if ns < 0 else size
+        whole = ns % self.scale == 0 and not isinstance(sample, float | np.floating)
+        return ns // self.scale if whole else ns / self.scale
+
+
+def _moment(ns: int, sample: date) -> date:
+    zone = getattr(sample, "tzinfo", None)
+    if hasattr(sample, "nanosecond"):
+        return type(sample)(ns, tz=zone)  # type: ignore[call-arg]
+    since = timedelta(microseconds=ns // 1000)
+    if not isinstance(sample, datetime) and ns % UNITS["d"] == 0:
+        return (NAIVE_EPOCH + since).date()
+    return NAIVE_EPOCH + since if zone is None else (EPOCH + since).astimezone(zone)

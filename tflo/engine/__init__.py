@@ -1,0 +1,1 @@
+"""The engine: a graph of nodes becomes one loop over keyed state. It knows no operator."""

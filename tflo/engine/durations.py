@@ -1,0 +1,73 @@
+"""Lengths of time, as int nanoseconds."""
+
+import re
+from datetime import timedelta
+from fractions import Fraction
+from typing import TypeAlias
+
+import numpy as np
+
+Duration: TypeAlias = str | timedelta | np.timedelta64
+
+UNITS = {
+    "ns": 1,
+    "us": 10**3,
+    "ms": 10**6,
+    "s": 10**9,
+    "m": 60 * 10**9,
+    "h": 3600 * 10**9,
+    "d": 86400 * 10**9,
+}
+LONGEST = 2**62
+_SPELLINGS = {**UNITS, "µs": UNITS["us"], "min": UNITS["m"], "w": 7 * UNITS["d"]}
+_PART = r"(\d{1,30}(?:\.\d{1,30})?) ?([a-zA-Zµ]+) ?"
+_CALENDAR = {"mo", "M", "month", "months", "q", "y", "Y", "year", "years"}
+
+
+def nanoseconds(duration: object, name: str, *, zero: bool = False, signed: bool = False) -> int:
+    """The length of the duration that a user gave for `name`. It must be positive by default."""
+    length = _length(duration, name)
+    if not signed and length < (0 if zero else 1):
+        need = "must not be negative" if zero else "must be longer than zero"
+        raise ValueError(f"{name} {need}, but is {duration!r}.")
+    if abs(length) > LONGEST:
+        raise ValueError(f"{name} is {duration!r}, and the longest duration is 146 years.")
+    return length
+
+
+def _length(duration: object, name: str) -> int:
+    if isinstance(duration, timedelta):
+        extra: int = getattr(duration, "nanoseconds", 0)  # pandas keeps them
+        return timedelta.__floordiv__(duration, timedelta(microseconds=1)) * 1000 + extra
+    if isinstance(duration, np.timedelta64):
+        unit, step = np.datetime_data(duration.dtype)
+        unit = {"D": "d", "W": "w"}.get(unit, unit)
+        return _parse(f"{int(duration.astype(np.int64)) * step}{unit}", name)
+    if isinstance(duration, str):
+        return _parse(duration, name)
+    raise TypeError(
+        f'{name} must be a duration, such as "30s" or a timedelta, '
+        f"but is {duration!r} ({type(duration).__name__})."
+    )
+
+
+def _parse(text: str, name: str) -> int:
+    body = text.strip().removeprefix("-")
+    parts = re.findall(_PART, body) if re.fullmatch(f"(?:{_PART})+", body) else []
+    if any(unit in _CALENDAR for _, unit in parts):
+        raise ValueError(
+            f'{name} is {text!r}, but months and years have no fixed length. Use days, as in "30d".'
+        )
+    if not parts or any(unit not in _SPELLINGS for _, unit in parts):
+        raise ValueError(
+            f'{name} is {text!r}, which is no duration. Write one as "1500ms", "6h" or "1h30m", '
+            f"with the units {', '.join(UNITS)}."
+        )
+    length = round(sum((Fraction(n) if "." in n else int(n)) * _SPELLINGS[u] for n, u in parts))
+    return -length if text.strip().startswith("-") else length
+
+
+def describe(length: int) -> str:
+    """A length as a user would write it."""
+    unit = next(unit for unit in reversed(UNITS) if length % UNITS[unit] == 0)
+    return f"{length // UNITS[unit]}{unit}" if length else "0s"

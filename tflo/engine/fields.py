@@ -1,0 +1,69 @@
+"""What a graph reads from each record."""
+
+import dis
+import functools
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tflo.engine.node import LABEL, Kind, Op
+from tflo.engine.values import from_input
+
+if TYPE_CHECKING:
+    from tflo.engine.codegen import Site
+
+
+@dataclass(frozen=True)
+class Field:
+    """A field by its name, or a function of the record."""
+
+    source: str | Callable[[Any], Any]
+
+    @classmethod
+    def of(cls, source: object, role: str) -> "Field":
+        """The field that a user gave for `role`. A function that only reads one is its name."""
+        if isinstance(source, str):
+            return cls(str.__str__(source))
+        if not callable(source):
+            raise TypeError(f"{role} must be a field's name or a function, but is {source!r}.")
+        name = _field_read_by(source.__code__) if type(source) is types.FunctionType else None
+        return cls(source if name is None else name)
+
+    def __str__(self) -> str:
+        if isinstance(self.source, str):
+            return f"field {self.source!r}"
+        return f"function {getattr(self.source, '__name__', self.source)}"
+
+
+def _shape(code: types.CodeType) -> tuple[list[str], list[Any]]:
+    """The operations of a function, and the names and constants that they load."""
+    steps = list(dis.get_instructions(code))
+    loaded = [step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_CONST")]
+    return [s.argrepr if s.opname == "BINARY_OP" else s.opname for s in steps], loaded
+
+
+_READERS = [_shape(reader.__code__)[0] for reader in (lambda e: e.name, lambda e: e["name"])]
+
+
+@functools.lru_cache(maxsize=256)
+def _field_read_by(code: types.CodeType) -> str | None:
+    operations, loaded = _shape(code)
+    if code.co_argcount == 1 and operations in _READERS and isinstance(loaded[0], str):
+        return loaded[0]
+    return None
+
+
+@dataclass(frozen=True)
+class Input(Op):
+    """Reads a number or a label from each record."""
+
+    field: Field
+    kind: Kind
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return "field" if self.kind is LABEL else "prop"
+
+    def emit(self, site: "Site") -> None:
+        site.line(f"{site.result} = {site.use(from_input)}({site.column()})")

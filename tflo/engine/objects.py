@@ -1,0 +1,162 @@
+"""Python's keys and labels as symbols, and back."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tflo.engine import symbols
+from tflo.engine.symbols import NO_SYMBOL, PART_HEADER, Symbols
+from tflo.native import cpython as py
+from tflo.native.jit import entry, native, rarely
+from tflo.native.memory import int32s, ints, load, octets, stack_word
+
+UNUSUAL = -2
+"""What `intern_object` gives for an object that `plain` must look at first."""
+
+
+@rarely
+def _intern_scalar(table: Symbols, value: int, part: bool) -> int:
+    kind, address, digits = py.type_of(value), stack_word(), 0
+    if kind == py.STR():
+        kind = symbols.STR
+        address, size = py.as_utf8(value)
+    elif kind == py.INT():
+        kind, size = symbols.INT, 8
+        ints(address)[0], fits = py.as_int(value)
+        if not fits:
+            kind, digits = symbols.BIG_INT, py.new_digits(value, 16)
+            address, size = py.as_utf8(digits) if digits else (0, 0)
+    elif kind == py.BYTES():
+        kind, address, size = symbols.BYTES, py.as_bytes(value), py.bytes_size(value)
+    elif kind == py.BOOL():
+        ints(address)[0] = value == py.TRUE()
+        kind, size = symbols.BOOL, 1
+    else:
+        return NO_SYMBOL if value == py.NONE() else UNUSUAL
+    if not address:
+        py.clear_error()
+        return UNUSUAL
+    number = 0
+    if part:
+        symbols.add_part(table, kind, address, size)
+    else:
+        number = symbols.intern(table, kind, address, size)
+    py.drop(digits)
+    return number
+
+
+@native
+def intern_object(table: Symbols, value: int, tuples: bool) -> int:
+    """The number of an object of exactly a key's or label's type. None is `NO_SYMBOL`."""
+    if not tuples or py.type_of(value) != py.TUPLE():
+        return _intern_scalar(table, value, False)
+    table.scratch.count = worst = 0
+    for index in range(py.tuple_size(value)):
+        part = py.tuple_item(value, index)
+        worst = min(worst, _intern_scalar(table, part, True))
+    return worst if worst else symbols.intern_parts(table)
+
+
+@rarely
+def _new_scalar(kind: int, address: int, size: int) -> int:
+    value: int
+    if kind == symbols.INT:
+        value = py.new_int(load(address, 0))
+    elif kind == symbols.BYTES:
+        value = py.new_bytes(address, size)
+    elif kind == symbols.BOOL:
+        value = py.new_bool(octets(address)[0])
+    elif kind == 0:
+        value = py.hold(py.NONE())
+    else:
+        value = py.new_str(address, size)
+        if kind == symbols.BIG_INT and value:
+            digits, value = value, py.new_int_from_digits(value, 16)
+            py.drop(digits)
+    return value
+
+
+@rarely
+def new_object(table: Symbols, number: int) -> int:
+    """A new reference to a symbol as an object, or null."""
+    if number < 0:
+        return py.hold(py.NONE())
+    kind, start, size = symbols.content(table, number)
+    if kind != symbols.TUPLE:
+        return _new_scalar(kind, start, size)
+    count, at = 0, start
+    while at < start + size:
+        count, at = count + 1, at + PART_HEADER + load(at + 1, 0)
+    parts, at = py.new_tuple(py.TUPLE(), count), start
+    for index in range(count if parts else 0):
+        part = _new_scalar(np.int64(octets(at)[0]), at + PART_HEADER, load(at + 1, 0))
+        if not part:
+            py.drop(parts)
+            return 0
+        py.set_tuple_item(parts, index, part)
+        at += PART_HEADER + load(at + 1, 0)
+    return parts
+
+
+@entry
+def _intern_list(table: Symbols, values: object, numbers: int, tuples: bool) -> None:
+    for index in range(py.list_size(py.reference(values))):
+        value = py.list_item(py.reference(values), index)
+        int32s(numbers)[index] = intern_object(table, value, tuples)
+
+
+@entry
+def _fill_list(table: Symbols, values: object, numbers: int) -> object:
+    for index in range(py.list_size(py.reference(values))):
+        value = new_object(table, np.int64(int32s(numbers)[index]))
+        if not value:
+            return py.result(0)
+        py.set_list_item(py.reference(values), index, value)
+    return py.result(py.hold(py.reference(values)))
+
+
+def numbers_of(table: Symbols, values: list[object], tuples: bool) -> NDArray[np.int32]:
+    """`intern_object` of each value."""
+    numbers = np.empty(len(values), np.int32)
+    _intern_list(table, values, numbers.ctypes.data, tuples)
+    return numbers
+
+
+def objects_of(table: Symbols, numbers: NDArray[np.integer]) -> list[object]:
+    """The object that each number stands for; None for a negative one."""
+    packed = np.ascontiguousarray(numbers, np.int32)
+    values: list[object] = _fill_list(table, [None] * len(packed), packed.ctypes.data)
+    return values
+
+
+def plain(value: object, tuples: bool = False) -> object:
+    """A key or label as exactly a str, int, bool, bytes, None or, if allowed, a tuple of them.
+
+    Raises a TypeError or ValueError that says what it is instead.
+    """
+    if isinstance(value, np.generic) and not isinstance(value, np.datetime64 | np.timedelta64):
+        value = value.item()
+    if isinstance(value, str):
+        str.encode(value)  # A lone surrogate raises here.
+        return str.__str__(value)
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+        return int(value)  # pandas turns a column of ints into floats when one is missing
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if tuples and isinstance(value, tuple | list):
+        return tuple(plain(part) for part in value)
+    if is_missing(value):
+        return None
+    raise TypeError(
+        "a key is a str, int or bytes, or a tuple of them"
+        if tuples
+        else "a label, or a part of a key, is a str, int, bool or bytes"
+    )
+
+
+def is_missing(value: object) -> bool:
+    """Whether a value is one of the ways to say that there is none."""
+    if isinstance(value, float | np.floating):
+        return bool(np.isnan(value))
+    return value is None or value is np.ma.masked or type(value).__name__ in ("NAType", "NaTType")

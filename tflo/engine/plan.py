@@ -1,0 +1,115 @@
+"""From what `build` returned to the ordered list of distinct nodes that must run."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tflo.engine.fields import Field, Input
+from tflo.engine.node import INTERNAL, Expression, Node, Span
+from tflo.engine.options import Options
+
+MOST_NODES = 2000
+
+
+@dataclass(frozen=True)
+class Timestamp:
+    """Where a record's time is, the unit if it is a number, and its column in a result."""
+
+    field: Field
+    unit: str | None
+    title: str
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How the outputs are named, and the container, if any, that holds them in a row."""
+
+    names: tuple[Any, ...]
+    container: type | None
+
+
+class Plan:
+    """A graph, described and checked, but not compiled."""
+
+    def __init__(self, returned: object, timestamp: Timestamp | None, options: Options) -> None:
+        self.options = options
+        self.timestamp = timestamp
+        self.key_fields, self.key_titles = _key(options.key)
+        self.key_is_list = isinstance(options.key, list | tuple)
+        self.shape, roots = _outputs(returned)
+        self.nodes, self.outputs = _distinct(roots)
+        self.inputs = [node.op for node in self.nodes if isinstance(node.op, Input)]
+        self.readers: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for source in node.inputs:
+                self.readers[source].append(node)
+        timed = next((node for node in self.nodes if _uses_time(node)), None)
+        self.uses_time = timed is not None
+        if timed is not None and timestamp is None:
+            raise ValueError(
+                "The graph uses a duration, so it needs the records' time. "
+                'Call t.timestamp("name") in build.'
+            )
+
+
+def _uses_time(node: Node) -> bool:
+    return node.op.uses_time or any(isinstance(arg, Span) for arg in node.args)
+
+
+def _key(key: object) -> tuple[list[Field], list[str]]:
+    if key is None:
+        return [], []
+    if not isinstance(key, list | tuple):
+        return [Field.of(key, "key")], [key if isinstance(key, str) else "key"]
+    if not key or not all(isinstance(name, str) for name in key) or len(set(key)) < len(key):
+        raise ValueError(f"A list of keys must hold distinct field names, but is {key!r}.")
+    return [Field.of(name, "key") for name in key], list(key)
+
+
+def _outputs(returned: object) -> tuple[Shape, list[Node]]:
+    outputs: list[object]
+    if isinstance(returned, Mapping):
+        shape, outputs = Shape(tuple(returned), dict), list(returned.values())
+    elif isinstance(returned, tuple):
+        names = getattr(returned, "_fields", None)
+        numbered = tuple(f"value_{index}" for index in range(len(returned)))
+        shape = Shape(names, type(returned)) if names else Shape(numbered, tuple)
+        outputs = list(returned)
+    else:
+        shape, outputs = Shape(("value",), None), [returned]
+    if not outputs:
+        raise ValueError("build returned no output.")
+    nodes = []
+    for name, output in zip(shape.names, outputs, strict=True):
+        if not isinstance(name, str):
+            raise TypeError(f"An output's name must be text, but is {name!r}.")
+        if not isinstance(output, Expression) or output.node.kind is INTERNAL:
+            what = f"output {name!r}" if shape.container else "it"
+            raise TypeError(
+                "build must return an expression, or a tuple or dict of them, "
+                f"but {what} is {output!r}."
+            )
+        nodes.append(output.node)
+    return shape, nodes
+
+
+def _distinct(roots: Iterable[Node]) -> tuple[list[Node], list[Node]]:
+    """The nodes that the roots need, inputs first and equal ones merged, and the new roots."""
+    merged: dict[Node, Node] = {}
+    known: dict[object, Node] = {}
+    roots = list(roots)
+    stack = roots[::-1]
+    while stack:
+        node = stack[-1]
+        waiting = [source for source in node.inputs if source not in merged]
+        if waiting:
+            stack.extend(reversed(waiting))
+            continue
+        stack.pop()
+        args = tuple(merged[arg] if isinstance(arg, Node) else arg for arg in node.args)
+        # By repr, because 0.0 == -0.0 and 1 == True.
+        key = node.op, tuple(arg if isinstance(arg, Node) else repr(arg) for arg in args)
+        merged[node] = known.setdefault(key, Node(node.op, args, node.kind))
+        if len(known) > MOST_NODES:
+            raise ValueError(f"A graph has at most {MOST_NODES} distinct nodes. Split this one.")
+    return list(known.values()), [merged[root] for root in roots]

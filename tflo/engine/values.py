@@ -1,0 +1,77 @@
+"""Values inside the loop.
+
+Every value is one float: a number, 0 or 1 for a condition, an index for a label. An absent value
+is a NaN that carries the `Absent` member in its low bits, so `x != x` tests for one, and in
+compiled code `Absent.WarmingUp` is such a float.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import extending
+from numba.core import imputils, types
+from numba.core.typing import templates
+from numpy.typing import NDArray
+
+from tflo.engine.absent import Absent, AbsentClass
+from tflo.native.jit import native
+from tflo.native.memory import bits_of, unlikely
+
+_TAG = 0x7FF8_7F10_0000_0000
+REASON_MASK = 7
+REASONS: tuple[Absent | None, ...] = (None, *Absent, None)
+"""What each reason, the low bits of an absent value, stands for."""
+
+
+def encode(member: Absent) -> float:
+    """The float that stands for a member."""
+    return float(np.int64(_TAG | member.value).view(np.float64))
+
+
+def reasons_of(values: NDArray[np.float64]) -> NDArray[np.int64]:
+    """For each value an index into `REASONS`."""
+    return np.where(np.isnan(values), values.view(np.int64) & REASON_MASK, 0)
+
+
+class _AbsentType(types.Dummy):  # type: ignore[misc]
+    pass
+
+
+extending.register_model(_AbsentType)(extending.models.OpaqueModel)
+extending.typeof_impl.register(AbsentClass)(lambda value, context: _AbsentType("Absent"))
+
+
+@templates.infer_getattr
+class _Members(templates.AttributeTemplate):  # type: ignore[misc]
+    key = _AbsentType
+
+    def generic_resolve(self, kind: Any, name: str) -> Any:
+        return types.float64 if name in Absent.__members__ else None
+
+
+@imputils.lower_getattr_generic(_AbsentType)
+def _member(context: Any, builder: Any, kind: Any, value: Any, name: str) -> Any:
+    return builder.bitcast(ir.IntType(64)(_TAG | Absent[name].value), ir.DoubleType())
+
+
+Value = Any
+"""What a kernel returns: a number, or a member of `Absent`."""
+
+
+@native
+def from_input(x: float) -> Value:
+    """A user's number as a value."""
+    if unlikely(not abs(x) < math.inf):
+        return Absent.Missing if x != x else Absent.DomainError
+    return x
+
+
+@native
+def from_result(result: float) -> Value:
+    """A kernel's result as a value: never infinite, and no NaN without a reason."""
+    x = np.float64(result)
+    if unlikely(not abs(x) < math.inf) and bits_of(x) & ~REASON_MASK != _TAG:
+        return Absent.DomainError
+    return x

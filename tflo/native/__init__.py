@@ -1,0 +1,1 @@
+"""The numba plumbing: compilation, its disk cache, and raw memory."""

@@ -1,0 +1,130 @@
+"""The part of CPython's C API that the record adapter calls. An object is its address.
+
+A result marked "new" must be given to `drop` or to a function that steals it. A null result
+means that an exception is set.
+"""
+
+import sys
+from typing import Any
+
+from llvmlite import ir
+from numba.core import types
+
+from tflo.native.jit import native
+from tflo.native.memory import external, external_address, instruction, int32s, ints, stack_word
+from tflo.native.structs import OBJECT, WORD
+
+NONE = external_address("_Py_NoneStruct")
+TRUE = external_address("_Py_TrueStruct")
+BOOL = external_address("PyBool_Type")
+BYTES = external_address("PyBytes_Type")
+DICT = external_address("PyDict_Type")
+FLOAT = external_address("PyFloat_Type")
+INT = external_address("PyLong_Type")
+STR = external_address("PyUnicode_Type")
+TUPLE = external_address("PyTuple_Type")
+
+_hold = external("Py_IncRef", "v:p")
+drop = external("Py_DecRef", "v:p")  # accepts null
+untrack = external("PyObject_GC_UnTrack", "v:p")
+clear_error = external("PyErr_Clear", "v:")
+_error = external("PyErr_Occurred", "p:")
+_error_matches = external("PyErr_ExceptionMatches", "i:p")
+_EXCEPTION = external_address("PyExc_Exception")
+
+call = external("PyObject_CallOneArg", "p:pp")  # new
+attribute = external("PyObject_GetAttr", "p:pp")  # new
+item = external("PyObject_GetItem", "p:pp")  # new
+subtract = external("PyNumber_Subtract", "p:pp")  # new
+dict_item = external("PyDict_GetItemWithError", "p:pp")
+list_item = external("PyList_GetItem", "p:pl")
+list_size = external("PyList_Size", "l:p")
+tuple_item = external("PyTuple_GetItem", "p:pl")
+tuple_size = external("PyTuple_Size", "l:p")
+set_dict_item = external("PyDict_SetItem", "i:ppp")
+set_list_item = external("PyList_SetItem", "i:plp")  # steals
+set_tuple_item = external("PyTuple_SetItem", "i:plp")  # steals
+
+as_float = external("PyFloat_AsDouble", "d:p")
+_as_int = external("PyLong_AsLongLongAndOverflow", "l:pp")
+_as_utf8 = external("PyUnicode_AsUTF8AndSize", "p:pp")
+as_bytes = external("PyBytes_AsString", "p:p")
+bytes_size = external("PyBytes_Size", "l:p")
+
+new_bool = external("PyBool_FromLong", "p:i")
+new_bytes = external("PyBytes_FromStringAndSize", "p:pl")
+new_dict = external("PyDict_New", "p:")
+new_digits = external("PyNumber_ToBase", "p:pi")
+new_float = external("PyFloat_FromDouble", "p:d")
+new_int = external("PyLong_FromLongLong", "p:l")
+new_int_from_digits = external("PyLong_FromUnicodeObject", "p:pi")
+new_str = external("PyUnicode_FromStringAndSize", "p:pl")
+_new_instance = external("PyType_GenericAlloc", "p:pl")
+
+_TYPE_WORD = object.__basicsize__ // WORD - 1
+_TUPLE_CACHES_HASH = sys.version_info >= (3, 14)
+
+
+@instruction
+def reference(typing: Any, value: Any) -> Any:
+    """The address of an entry's `object` argument."""
+    signature = types.int64(OBJECT)
+    return signature, lambda c, builder, _, args: builder.ptrtoint(args[0], ir.IntType(64))
+
+
+@instruction
+def result(typing: Any, address: Any) -> Any:
+    """A new reference, or null, as an entry returns it to Python."""
+    pointer = ir.IntType(8).as_pointer()
+    return OBJECT(types.int64), lambda c, b, _, args: b.inttoptr(args[0], pointer)
+
+
+@native
+def hold(address: int) -> int:
+    """A new reference to an object, or null for null."""
+    _hold(address)
+    return address
+
+
+@native
+def type_of(address: int) -> int:
+    """The exact type of an object."""
+    kind: int = ints(address)[_TYPE_WORD]
+    return kind
+
+
+@native
+def new_tuple(kind: int, size: int) -> int:
+    """A tuple, or an instance of a subclass, whose items are still to be set."""
+    address: int = _new_instance(kind, size)
+    if _TUPLE_CACHES_HASH and address:
+        ints(address)[_TYPE_WORD + 2] = -1
+    return address
+
+
+@native
+def call_with(function: int, argument: int) -> int:
+    """As `call`, but it steals the argument, which may be null."""
+    answer: int = call(function, argument) if argument else 0
+    drop(argument)
+    return answer
+
+
+@native
+def as_int(address: int) -> tuple[int, bool]:
+    """An int's value, and whether that fits in 64 bits."""
+    overflow = stack_word()
+    return _as_int(address, overflow), int32s(overflow)[0] == 0
+
+
+@native
+def as_utf8(address: int) -> tuple[int, int]:
+    """Where a str's bytes are, or null, and how many."""
+    size = stack_word()
+    return _as_utf8(address, size), ints(size)[0]
+
+
+@native
+def is_interrupted() -> bool:
+    """Whether an exception such as KeyboardInterrupt is set, which must not be cleared."""
+    return bool(_error() != 0 and _error_matches(ints(_EXCEPTION())[0]) == 0)

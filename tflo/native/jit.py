@@ -1,0 +1,104 @@
+"""The decorators that compile functions."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from numba.core import registry, types
+
+from tflo.native import cache
+from tflo.native.structs import numba_type
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+OWN_PACKAGES = ("tflo", "tflo_ops", "tflo_cep")
+# No allocator and no fastmath. Division by zero gives infinity, which the engine makes an Absent.
+_OPTIONS = {"nopython": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def identity_of(function: Any) -> tuple[str, ...] | None:
+    """What names a function and its source in every process. None for a user's function."""
+    package = function.__module__.partition(".")[0]
+    if package not in OWN_PACKAGES:
+        return None
+    return function.__module__, function.__qualname__, cache.source_digest(package)
+
+
+class _Dispatcher(registry.CPUDispatcher):  # type: ignore[misc]
+    def get_call_template(self, args: Any, keywords: Any) -> Any:
+        # numba would compile the function again for each constant that a caller passes.
+        return super().get_call_template(tuple(map(types.unliteral, args)), keywords)
+
+
+def _dispatcher(function: Any, stored: bool = True, **options: bool) -> Any:
+    dispatcher = _Dispatcher(function, targetoptions={**_OPTIONS, **options})
+    identity = identity_of(function) if stored else None
+    dispatcher._cache = cache.DiskCache(identity) if identity else cache.MemoryOnly()
+    return dispatcher
+
+
+def native(function: F) -> F:
+    """Compile a function into each compiled function that calls it."""
+    return cast(F, _dispatcher(function, forceinline=True, no_cpython_wrapper=True))
+
+
+def rarely(function: F) -> F:
+    """As `native`, for a function that should stay out of its callers' loops."""
+    return cast(F, _dispatcher(function, no_cpython_wrapper=True))
+
+
+def named(name: str) -> Callable[[F], F]:
+    """As `native`, for a closure: numba confuses functions that share a name."""
+
+    def decorate(function: F) -> F:
+        function.__qualname__ += f"_{name}"
+        return native(function)
+
+    return decorate
+
+
+class Entry:
+    """A compiled function that Python calls, with the types that its annotations name.
+
+    A struct is passed as itself or as its address, and an `object` as a borrowed reference.
+    """
+
+    def __init__(self, function: Callable[..., Any], release_gil: bool) -> None:
+        self._function = function
+        self._release_gil = release_gil
+        self._compiled: Callable[..., Any] | None = None
+
+    def compiled(self) -> Callable[..., Any]:
+        """The machine code itself, compiled or loaded at first use."""
+        if self._compiled is None:
+            self._dispatcher = _dispatcher(self._function, nogil=self._release_gil)
+            self._compiled = self._dispatcher.compile(_signature(self._function))
+        return self._compiled
+
+    def __call__(self, *args: Any) -> Any:
+        return (self._compiled or self.compiled())(*args)
+
+
+def _signature(function: Callable[..., Any]) -> tuple[Any, ...]:
+    return tuple(numba_type(p.annotation) for p in inspect.signature(function).parameters.values())
+
+
+def entry(function: Callable[..., Any]) -> Entry:
+    """Make a compiled function callable from Python. It holds the interpreter's lock."""
+    return Entry(function, release_gil=False)
+
+
+def parallel_entry(function: Callable[..., Any]) -> Entry:
+    """As `entry`, for long work: other threads run meanwhile."""
+    return Entry(function, release_gil=True)
+
+
+class Routine:
+    """A generated function, compiled now, that compiled code calls by its `address`."""
+
+    def __init__(self, function: Callable[..., Any], stored: bool) -> None:
+        self._dispatcher = _dispatcher(function, stored, no_cpython_wrapper=True)
+        signature = _signature(function)
+        self._dispatcher.compile(signature)
+        result = self._dispatcher.overloads[signature]
+        self.address: int = result.library.get_pointer_to_function(result.fndesc.mangled_name)

@@ -1,0 +1,60 @@
+"""A queue of equal-sized entries in an arena, whose size is a power of two."""
+
+from tflo.native.arena import Arena, allocate, release
+from tflo.native.jit import native, rarely
+from tflo.native.memory import copy, unlikely
+from tflo.native.structs import Struct
+
+_SMALLEST = 2
+_NEVER_SHRINKS = 256
+
+
+class Ring(Struct):
+    """Holds the entries `head` to `end`. An entry keeps its index for as long as it is there."""
+
+    data: int
+    mask: int = -1
+    head: int
+    end: int
+
+
+@native
+def place(ring: Ring, index: int, stride: int) -> int:
+    """The address of an entry."""
+    return ring.data + (index & ring.mask) * stride
+
+
+@rarely
+def _moved(arena: Arena, data: int, mask: int, head: int, end: int, stride: int, size: int) -> int:
+    # It takes the ring's fields, not the ring, so that the loop can keep them in registers.
+    target = allocate(arena, size * stride)
+    while head < end:
+        source, place = head & mask, head & size - 1
+        count = min(end - head, mask + 1 - source, size - place)
+        copy(target + place * stride, data + source * stride, count * stride)
+        head += count
+    release(arena, data, (mask + 1) * stride)
+    return target
+
+
+@native
+def resize(ring: Ring, arena: Arena, stride: int, size: int) -> None:
+    """Move the entries to a place for `size` of them."""
+    ring.data = _moved(arena, ring.data, ring.mask, ring.head, ring.end, stride, size)
+    ring.mask = size - 1
+
+
+@native
+def push(ring: Ring, arena: Arena, stride: int) -> int:
+    """Add an entry, and give its address."""
+    if unlikely(ring.end - ring.head > ring.mask):
+        resize(ring, arena, stride, max(2 * (ring.mask + 1), _SMALLEST))
+    ring.end += 1
+    return place(ring, ring.end - 1, stride)
+
+
+@native
+def trim(ring: Ring, arena: Arena, stride: int) -> None:
+    """Give back the room that a burst has left behind."""
+    if unlikely(ring.mask >= _NEVER_SHRINKS and ring.end - ring.head < ring.mask >> 4):
+        resize(ring, arena, stride, ring.mask + 1 >> 2)

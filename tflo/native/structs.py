@@ -1,0 +1,198 @@
+"""Named fields over raw memory, for Python and for compiled code alike.
+
+    class Peak(Struct):
+        height: float = -math.inf
+        seen: int
+
+In Python an instance is a ctypes structure. In compiled code it is a pointer with the same
+attributes, and `pointer[i]` is the i-th struct of an array. Every scalar takes one 8-byte word.
+"""
+
+import ctypes
+import inspect
+import operator
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, get_args, get_origin
+
+from llvmlite import ir
+from numba import extending
+from numba.core import imputils, types
+from numba.core.typing import templates
+
+from tflo.native.cache import digest
+
+WORD = 8
+_BYTES = ir.IntType(8).as_pointer()
+_INT = ir.IntType(64)
+
+
+class _ObjectType(types.Opaque):  # type: ignore[misc]
+    """A Python object that compiled code only passes along."""
+
+
+OBJECT = _ObjectType("object")
+extending.register_model(_ObjectType)(extending.models.OpaqueModel)
+extending.unbox(_ObjectType)(lambda kind, instance, c: extending.NativeValue(instance))
+extending.box(_ObjectType)(lambda kind, value, c: value)
+_SCALARS = {int: types.int64, float: types.float64, bool: types.boolean, object: OBJECT}
+
+
+class StructType(types.Type):  # type: ignore[misc]
+    """numba's name for a pointer to a struct. `fields` holds each one's offset and type."""
+
+    def __init__(self, name: str, fields: dict[str, tuple[int, Any]], size: int) -> None:
+        self.fields = fields
+        self.size = size
+        super().__init__(f"{name}_{digest(fields)[:10]}")
+
+
+def numba_type(annotation: Any) -> Any:
+    """The compiled type of a field or argument."""
+    if get_origin(annotation) is tuple:
+        return types.UniTuple(types.float64, len(get_args(annotation)))
+    return _SCALARS.get(annotation) or annotation._numba_
+
+
+def _ctypes_type(annotation: Any) -> Any:
+    if get_origin(annotation) is tuple:
+        return ctypes.c_double * len(get_args(annotation))
+    if annotation in _SCALARS:
+        return ctypes.c_double if annotation is float else ctypes.c_int64
+    return annotation
+
+
+class _StructClass(type(ctypes.Structure)):  # type: ignore[misc]
+    def __init__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
+        super().__init__(name, bases, namespace)
+        annotations = inspect.get_annotations(cls)
+        if bases == (ctypes.Structure,):
+            return
+        cls._annotations_ = annotations
+        cls._initial_ = {field: namespace[field] for field in annotations if field in namespace}
+        cls._fields_ = [(field, _ctypes_type(kind)) for field, kind in annotations.items()]
+        fields = {f: (getattr(cls, f).offset, numba_type(kind)) for f, kind in annotations.items()}
+        cls._numba_ = StructType(name, fields, ctypes.sizeof(cls))  # type: ignore[arg-type]
+
+
+class Struct(ctypes.Structure, metaclass=_StructClass):
+    """Fields are ints, floats, bools, tuples of floats, or structs. They start at zero."""
+
+    _annotations_: ClassVar[dict[str, Any]]
+    _initial_: ClassVar[dict[str, Any]]
+    _numba_: ClassVar[StructType]
+
+    if TYPE_CHECKING:
+
+        def __getitem__(self, index: int) -> Self: ...
+        def __setitem__(self, index: int, other: Self) -> None: ...
+
+    def __index__(self) -> int:
+        return ctypes.addressof(self)
+
+
+S = TypeVar("S", bound=Struct)
+
+
+def define(
+    name: str, fields: Mapping[str, Any], initial: Mapping[str, Any] | None = None
+) -> type[Struct]:
+    """A struct class whose fields are known only at run time."""
+    namespace = {"__annotations__": dict(fields), **(initial or {})}
+    return _StructClass(name, (Struct,), namespace)  # type: ignore[return-value]
+
+
+def new(kind: type[S]) -> S:
+    """An instance that holds its fields' initial values."""
+    instance = kind(**kind._initial_)
+    for name, inner in nested(kind):
+        setattr(instance, name, new(inner))
+    return instance
+
+
+def nested(kind: type[Struct]) -> Iterator[tuple[str, type[Struct]]]:
+    """The fields that are structs themselves."""
+    for name, annotation in kind._annotations_.items():
+        if isinstance(annotation, _StructClass):
+            yield name, annotation  # type: ignore[misc]
+
+
+@extending.typeof_impl.register(_StructClass)
+def _type_of_class(kind: Any, context: Any) -> Any:
+    return types.TypeRef(kind._numba_)
+
+
+@extending.register_model(StructType)
+class _Model(extending.models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _BYTES)
+
+
+@extending.unbox(StructType)
+def _unbox(kind: Any, instance: Any, c: Any) -> Any:
+    address = c.unbox(types.int64, instance)
+    return extending.NativeValue(c.builder.inttoptr(address.value, _BYTES), address.is_error)
+
+
+@templates.infer_getattr
+class _Fields(templates.AttributeTemplate):  # type: ignore[misc]
+    key = StructType
+
+    def generic_resolve(self, kind: StructType, name: str) -> Any:
+        return kind.fields[name][1] if name in kind.fields else None
+
+
+def _field(context: Any, builder: Any, kind: StructType, base: Any, name: str) -> tuple[Any, Any]:
+    offset, field = kind.fields[name]
+    pointer = builder.gep(base, [_INT(offset)], inbounds=True)
+    if not isinstance(field, StructType):
+        stored = _INT if field is types.boolean else context.get_value_type(field)
+        pointer = builder.bitcast(pointer, stored.as_pointer())
+    return pointer, field
+
+
+@imputils.lower_getattr_generic(StructType)
+def _get(context: Any, builder: Any, kind: StructType, base: Any, name: str) -> Any:
+    pointer, field = _field(context, builder, kind, base, name)
+    if isinstance(field, StructType):
+        return pointer
+    value = builder.load(pointer)
+    return builder.icmp_signed("!=", value, _INT(0)) if field is types.boolean else value
+
+
+@imputils.lower_setattr_generic(StructType)
+def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
+    pointer, field = _field(context, builder, signature.args[0], args[0], name)
+    value = context.cast(builder, args[1], signature.args[1], field)
+    if isinstance(field, StructType):
+        _copy(builder, field, pointer, value)
+    else:
+        builder.store(builder.zext(value, _INT) if field is types.boolean else value, pointer)
+
+
+def _copy(builder: Any, kind: StructType, target: Any, source: Any) -> None:
+    words = ir.ArrayType(_INT, kind.size // WORD).as_pointer()
+    builder.store(builder.load(builder.bitcast(source, words)), builder.bitcast(target, words))
+
+
+@templates.infer_global(operator.getitem)
+class _GetItem(templates.AbstractTemplate):  # type: ignore[misc]
+    def generic(self, args: Any, keywords: Any) -> Any:
+        return args[0](args[0], types.int64) if isinstance(args[0], StructType) else None
+
+
+@templates.infer_global(operator.setitem)
+class _SetItem(templates.AbstractTemplate):  # type: ignore[misc]
+    def generic(self, args: Any, keywords: Any) -> Any:
+        kind = args[0]
+        return types.none(kind, types.int64, kind) if isinstance(kind, StructType) else None
+
+
+@imputils.lower_builtin(operator.getitem, StructType, types.int64)
+def _item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.gep(args[0], [builder.mul(args[1], _INT(signature.args[0].size))])
+
+
+@imputils.lower_builtin(operator.setitem, StructType, types.int64, StructType)
+def _set_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    _copy(builder, signature.args[0], _item(context, builder, signature, args), args[2])
+    return context.get_dummy_value()

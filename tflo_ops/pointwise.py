@@ -1,0 +1,193 @@
+"""Operators with no state: arithmetic, comparisons, logic and absence."""
+
+from collections.abc import Iterable
+
+from tflo.engine.absent import Absent
+from tflo.engine.kernel import Kernel, Maybe, Truth, number_argument, operator
+from tflo.engine.labels import canonical
+from tflo.engine.node import CONDITION, LABEL, NUMBER, Argument, Expression, Label, Labels, Node
+from tflo.engine.objects import plain
+from tflo.engine.values import Value
+from tflo.native.memory import floats
+
+
+@operator()
+def add(a: float, b: float) -> float:
+    return a + b
+
+
+@operator()
+def subtract(a: float, b: float) -> float:
+    return a - b
+
+
+@operator()
+def multiply(a: float, b: float) -> float:
+    return a * b
+
+
+@operator()
+def divide(a: float, b: float) -> Value:
+    return a / b if b != 0 else Absent.DivideByZero
+
+
+@operator()
+def power(a: float, b: float) -> Value:
+    return Absent.DivideByZero if a == 0 and b < 0 else a**b
+
+
+@operator()
+def negate(x: float) -> float:
+    return -x
+
+
+@operator()
+def absolute(x: float) -> float:
+    return abs(x)
+
+
+@operator()
+def less(a: float, b: float) -> bool:
+    return a < b
+
+
+@operator()
+def at_most(a: float, b: float) -> bool:
+    return a <= b
+
+
+@operator()
+def greater(a: float, b: float) -> bool:
+    return a > b
+
+
+@operator()
+def at_least(a: float, b: float) -> bool:
+    return a >= b
+
+
+@operator()
+def equal(a: float, b: float) -> bool:
+    return a == b
+
+
+@operator()
+def same_label(a: float, b: float) -> bool:
+    return canonical(a) == canonical(b)
+
+
+@operator()
+def label_in(label: float, members: int) -> bool:
+    numbers, label = floats(members), canonical(label)
+    low, high = 1, int(numbers[0]) + 1
+    while low < high:
+        middle = (low + high) >> 1
+        if numbers[middle] == label:
+            return True
+        low, high = (middle + 1, high) if numbers[middle] < label else (low, middle)
+    return False
+
+
+@operator()
+def label_truth(label: float) -> Truth:
+    return canonical(label) if canonical(label) <= 1 else Absent.DomainError
+
+
+@operator()
+def both(a: Maybe, b: Maybe) -> Truth:
+    if a == 0 or b == 0:
+        return 0.0
+    return a if a != a else b
+
+
+@operator()
+def either(a: Maybe, b: Maybe) -> Truth:
+    if a == 1 or b == 1:
+        return 1.0
+    return a if a != a else b
+
+
+@operator()
+def invert(condition: float) -> bool:
+    return condition == 0
+
+
+@operator()
+def is_absent(x: Maybe) -> bool:
+    return x != x
+
+
+@operator()
+def otherwise(x: Maybe, replacement: Maybe) -> float:
+    return x if x == x else replacement
+
+
+def arithmetic(kernel: Kernel, *operands: object) -> Node:
+    """A kernel over numbers."""
+    return kernel.node(*(number_argument(operand, kernel.name) for operand in operands))
+
+
+def condition(value: object, name: str) -> Argument:
+    """An expression or constant, where a condition belongs. A label of bools is one."""
+    if isinstance(value, bool):
+        return float(value)
+    if isinstance(value, Expression) and value.node.kind in (CONDITION, LABEL):
+        return value.node if value.node.kind is CONDITION else label_truth.node(value.node)
+    got = f"a {value.node.kind.name}" if isinstance(value, Expression) else repr(value)
+    raise TypeError(
+        f"{name} needs a condition, such as x > 0, but got {got}. "
+        "Around & and |, comparisons need parentheses: (x > 0) & (y > 0)."
+    )
+
+
+def logic(kernel: Kernel, symbol: str, *operands: object) -> Node:
+    """A kernel over conditions."""
+    return kernel.node(*(condition(operand, symbol) for operand in operands))
+
+
+def _label(value: object) -> str | int | bytes:
+    try:
+        label = plain(value)
+    except (TypeError, ValueError):
+        label = None
+    if not isinstance(label, str | int | bytes):
+        hint = " Test for a missing one with is_absent()." if value is None else ""
+        raise TypeError(f"A label is a str, int or bool, so it cannot be {value!r}.{hint}")
+    return label
+
+
+def _like(node: Node, other: object, name: str) -> Argument:
+    """`other` as something that can stand beside `node`."""
+    if node.kind is not LABEL:
+        return number_argument(other, name)
+    if not isinstance(other, Expression):
+        return Label(_label(other))
+    if other.node.kind is not LABEL:
+        raise TypeError(f"{name} cannot mix a label with a {other.node.kind.name}.")
+    return other.node
+
+
+def equals(x: Expression, other: object) -> Node:
+    """`x == other`, for numbers or for labels."""
+    kernel = same_label if x.node.kind is LABEL else equal
+    if kernel is equal:
+        number_argument(x, "==")
+    return kernel.node(x.node, _like(x.node, other, "=="))
+
+
+def is_in(x: Expression, values: Iterable[object]) -> Node:
+    """Whether a label is one of `values`."""
+    if x.node.kind is not LABEL:
+        raise TypeError(f"is_in needs a label from t.field, but got a {x.node.kind.name}.")
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise TypeError(f"is_in needs a list or set of labels, but got {values!r}.")
+    return label_in.node(x.node, Labels(tuple(sorted(set(map(_label, values)), key=repr))))
+
+
+def fill(x: Expression, replacement: object) -> Node:
+    """`x`, or the replacement where it is absent."""
+    other, kind = _like(x.node, replacement, "fill"), x.node.kind
+    if kind is CONDITION:
+        is_condition = other.kind is CONDITION if isinstance(other, Node) else other in (0, 1)
+        kind = CONDITION if is_condition else NUMBER
+    return otherwise.node(x.node, other, kind=kind)

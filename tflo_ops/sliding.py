@@ -1,0 +1,184 @@
+"""Sliding windows: their options, and the code that steps one along with its aggregates."""
+
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal, TypeAlias, TypedDict
+
+import numpy as np
+
+from tflo.engine.codegen import Site
+from tflo.engine.durations import Duration, nanoseconds
+from tflo.engine.kernel import number_argument, whole_number
+from tflo.engine.node import INTERNAL, NUMBER, Argument, Expression, Node, Op, Span
+from tflo.native.structs import WORD, Struct, define
+from tflo_ops import samples, statistics
+from tflo_ops.pointwise import condition
+from tflo_ops.statistics import Statistic, uses
+
+Length: TypeAlias = int | Duration
+"""A window: a number of samples, or a duration."""
+
+
+class SampleOptions(TypedDict, total=False):
+    """Which samples a statistic takes, and when it has enough.
+
+    min_samples: How many are needed.
+    warmup: The result is `WarmingUp` until the key's first sample is this old.
+    where: Take samples only where this is true, but answer on the other records too.
+    """
+
+    min_samples: int | None
+    warmup: Duration | None
+    where: Expression | bool | None
+
+
+class WindowOptions(SampleOptions, total=False):
+    """The options of a sliding window.
+
+    closed: "right" is (t - d, t], "both" is [t - d, t] and "left" is [t - d, t). For a count
+        window, "left" is the samples before this one.
+    """
+
+    closed: Literal["right", "both", "left"]
+
+
+def length_of(window: object) -> int | Span:
+    """A user's window as a count or a span."""
+    if isinstance(window, str | timedelta | np.timedelta64):
+        return Span(nanoseconds(window, "window"))
+    if not isinstance(window, numbers.Integral) or isinstance(window, bool):
+        raise TypeError(f'window must be an int, or a duration such as "30s", but is {window!r}.')
+    return whole_number(window, "window", least=1)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """`SampleOptions`, checked."""
+
+    min_samples: int | None
+    warmup: Span | None
+    where: Argument
+
+    @classmethod
+    def of(cls, name: str, options: SampleOptions, known: type) -> "Sampling":
+        """Check the options that a user gave to the operator `name`."""
+        if unknown := set(options) - set(known.__annotations__):
+            raise TypeError(
+                f"{name} has no option {min(unknown)!r}. It has {', '.join(known.__annotations__)}."
+            )
+        needed, warmup, where = map(options.get, ("min_samples", "warmup", "where"))
+        return cls(
+            None if needed is None else whole_number(needed, "min_samples", least=0),
+            None if warmup is None else Span(nanoseconds(warmup, "warmup", zero=True)),
+            None if where is None else condition(where, "where"),
+        )
+
+
+class WindowOp(Op):
+    """A window, and the aggregates that its readers need.
+
+    Its variable is absent if the statistics are to be. It also sets `_n`, `_pivot`, and `_0`, `_1`
+    and so on to the aggregates' summaries.
+    """
+
+    words: int
+    """How many words a sample takes in the ring."""
+
+    def fields(self, readers: Sequence[Node]) -> dict[str, type[Struct]]:
+        """The state of the window and of each aggregate."""
+        kept = {f"a{n}": aggregate.state for n, (aggregate, _) in enumerate(uses(list(readers)))}
+        return {"samples": samples.Samples, **kept}
+
+    def state(self, readers: Sequence[Node]) -> type[Struct]:
+        return define("Window", self.fields(readers))
+
+    def stride(self, readers: Sequence[Node]) -> int:
+        """The bytes in an entry of the ring."""
+        return WORD * (self.words + sum(aggregate.width for aggregate, _ in uses(list(readers))))
+
+    def follow(self, site: Site, change: str) -> None:
+        """Write the code that brings the aggregates up to date with a change."""
+        window, offset = f"{site.state}.samples", WORD * self.words
+        site.line(f"change = {change}")
+        for n, (aggregate, parameters) in enumerate(uses(site.readers)):
+            arguments = [f"{site.state}.a{n}", window, "change", "arena"]
+            arguments += [str(self.stride(site.readers)), str(offset)]
+            arguments += map(site.argument, parameters)
+            site.line(f"{site.result}_{n} = {site.use(aggregate.follow)}({', '.join(arguments)})")
+            offset += WORD * aggregate.width
+        site.line(f"{site.result}_n = {window}.tail - {window}.ring.head")
+        site.line(f"{site.result}_pivot = {window}.pivot")
+
+
+@dataclass(frozen=True)
+class Sliding(WindowOp):
+    """A node's arguments are x, `where`, the length, whether it is closed left, and `warmup`."""
+
+    timed: bool
+    name = "sliding"
+
+    @property
+    def words(self) -> int:  # type: ignore[override]
+        return 1 + self.timed
+
+    def emit(self, site: Site) -> None:
+        x, where, length, left, warmup = map(site.argument, site.node.args)
+        window, stride = f"{site.state}.samples", self.stride(site.readers)
+        take = "True" if where == "None" else f"{where} == 1"
+        slide = site.use(samples.slide_time if self.timed else samples.slide_count)
+        arguments = f"{window}, arena, {stride}, {x}, {take}, {length}, {left}"
+        site.prefetch(f"{site.use(samples.fetch_ends)}({site.state_ahead}.samples, {stride})")
+        site.line(f"{site.result} = {x}")
+        with site.block(f"if not unlikely({x} != {x})"):
+            self.follow(site, f"{slide}({arguments}{', ts' * self.timed})")
+            if warmup != "None":
+                with site.block(f"if not {site.use(samples.warm)}({window}, ts, {take}, {warmup})"):
+                    site.line(f"{site.result} = Absent.WarmingUp")
+
+
+def over(
+    statistic: Statistic,
+    x: Expression,
+    window: object,
+    options: WindowOptions,
+    *arguments: Argument,
+    fewest: int = 0,
+) -> Node:
+    """A statistic of `x` over a sliding window. It needs at least `fewest` samples."""
+    sampling = Sampling.of(statistic.name, options, WindowOptions)
+    length, closed = length_of(window), options.get("closed", "right")
+    if closed not in ("right", "both", "left"):
+        raise ValueError(f'closed must be "right", "both" or "left", but is {closed!r}.')
+    needed = sampling.min_samples
+    if isinstance(length, Span):
+        length = Span(length.nanoseconds + (closed != "right"))  # Times are whole nanoseconds.
+    elif closed == "both":
+        raise ValueError('closed="both" needs a duration. A count window is "right" or "left".')
+    elif needed is None:
+        needed = length
+    elif needed > length:
+        raise ValueError(f"min_samples is {needed}, but the window holds only {length} samples.")
+    source = number_argument(x, statistic.name)
+    op = Sliding(isinstance(length, Span))
+    node = Node(op, (source, sampling.where, length, closed == "left", sampling.warmup), INTERNAL)
+    return Node(statistic, (node, max(needed or 0, statistic.fewest, fewest), *arguments), NUMBER)
+
+
+def spread(
+    statistic: Statistic, x: Expression, window: object, options: WindowOptions, ddof: int
+) -> Node:
+    """The variance, the standard deviation or the z-score."""
+    ddof = whole_number(ddof, "ddof", least=0)
+    arguments = (ddof, x.node) if statistic is statistics.ZSCORE else (ddof,)
+    return over(statistic, x, window, options, *arguments, fewest=ddof + 1)
+
+
+def fraction(q: object) -> float:
+    """The `q` of a quantile."""
+    if not isinstance(q, numbers.Real) or isinstance(q, bool):
+        raise TypeError(f"q must be a number from 0 to 1, but is {q!r}.")
+    if not 0 <= float(q) <= 1:
+        raise ValueError(f"q must be from 0 to 1, but is {q!r}.")
+    return float(q)

@@ -1,0 +1,103 @@
+"""The statistics of a window: each reads the summary of one aggregate."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tflo.engine.absent import Absent
+from tflo.engine.codegen import Site
+from tflo.engine.node import Argument, Node, Op
+from tflo.engine.values import Value, from_result
+from tflo.native.jit import native
+from tflo_ops.aggregates import GREATEST, LEAST, MOMENTS, TOTAL, Aggregate, Partial
+from tflo_ops.quantiles import QUANTILE
+
+Use = tuple[Aggregate, tuple[Argument, ...]]
+"""An aggregate with its parameters."""
+
+
+@dataclass(frozen=True, eq=False)
+class Statistic(Op):
+    """`read(summary, n, pivot, *arguments)` of a window that has enough samples.
+
+    A node's arguments are the window, how many samples it needs, and then the arguments of `read`
+    or, if `tunes_aggregate`, those of the aggregate.
+    """
+
+    name: str
+    aggregate: Aggregate | None
+    read: Callable[..., Any]
+    fewest: int = 1
+    """The fewest samples for which it has a meaning."""
+    tunes_aggregate: bool = False
+
+    def use(self, node: Node) -> Use | None:
+        """What the window must keep for this node."""
+        if self.aggregate is None:
+            return None
+        return self.aggregate, node.args[2:] if self.tunes_aggregate else ()
+
+    def emit(self, site: Site) -> None:
+        window, needed, *rest = site.node.args
+        assert isinstance(window, Node)
+        name, use = site.variable(window), self.use(site.node)
+        summary = f"{name}_{uses(site.readers_of(window)).index(use)}" if use else "0"
+        arguments = [summary, f"{name}_n", f"{name}_pivot"]
+        arguments += [] if self.tunes_aggregate else map(site.argument, rest)
+        read = f"{site.use(from_result)}({site.use(self.read)}({', '.join(arguments)}))"
+        site.line(
+            f"{site.result} = {name} if unlikely({name} != {name}) else "
+            f"{read} if {name}_n >= {site.argument(needed)} else Absent.WarmingUp"
+        )
+
+
+def uses(readers: list[Node]) -> list[Use]:
+    """The distinct aggregates that a window's readers need."""
+    wanted = (node.op.use(node) for node in readers if isinstance(node.op, Statistic))
+    return list(dict.fromkeys(use for use in wanted if use))
+
+
+@native
+def _first_word(summary: Partial, n: int, pivot: float) -> float:
+    return summary[0]
+
+
+@native
+def _count(summary: int, n: int, pivot: float) -> float:
+    return n
+
+
+@native
+def _mean(total: Partial, n: int, pivot: float) -> float:
+    return total[0] / n if total[1] != 0 else pivot
+
+
+@native
+def _var(moments: Partial, n: int, pivot: float, ddof: int) -> float:
+    return moments[1] / (n - ddof)
+
+
+@native
+def _std(moments: Partial, n: int, pivot: float, ddof: int) -> float:
+    return math.sqrt(_var(moments, n, pivot, ddof))
+
+
+@native
+def _zscore(moments: Partial, n: int, pivot: float, ddof: int, x: float) -> Value:
+    std = _std(moments, n, pivot, ddof)
+    if not 0 < std < math.inf:
+        return Absent.DivideByZero if std == 0 else Absent.DomainError
+    # From the pivot, since the mean itself would be rounded at the scale of a large offset.
+    return ((x - pivot) - moments[0] / n) / std
+
+
+SUM = Statistic("sum", TOTAL, _first_word, fewest=0)
+COUNT = Statistic("count", None, _count, fewest=0)
+MEAN = Statistic("mean", TOTAL, _mean)
+MIN = Statistic("min", LEAST, _first_word)
+MAX = Statistic("max", GREATEST, _first_word)
+VAR = Statistic("var", MOMENTS, _var)
+STD = Statistic("std", MOMENTS, _std)
+ZSCORE = Statistic("zscore", MOMENTS, _zscore)
+QUANTILE_OF = Statistic("quantile", QUANTILE, _first_word, tunes_aggregate=True)
