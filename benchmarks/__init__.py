@@ -1,0 +1,1 @@
+"""tflo against its peers. docs/performance.md gives the method and says how to add a row."""
