@@ -1,0 +1,51 @@
+"""The manual's examples and the scripts in examples/ run, and print what the manual says."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SCRIPTS = sorted((ROOT / "examples").glob("*.py"))
+
+# A Python block, and the text block right after it, if any, that shows what it prints.
+EXAMPLE = re.compile(
+    r"^```python\n(?P<code>.*?)^```\n(?:\n```text\n(?P<output>.*?)^```$)?", re.DOTALL | re.MULTILINE
+)
+LOCAL_LINK = re.compile(r"\]\((?!\w+:)([^)#]+)[^)]*\)")
+
+
+def name_of(path):
+    return path.relative_to(ROOT).as_posix()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_examples_print_what_the_page_shows(page, capsys, monkeypatch, tmp_path):
+    """A page's examples share one namespace, as they would for a reader typing them in turn."""
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text(encoding="utf-8")
+    namespace = {"__name__": "__main__"}
+    for example in EXAMPLE.finditer(text):
+        # The padding makes a traceback's line numbers those of the page.
+        lines_before = text.count("\n", 0, example.start("code"))
+        exec(compile("\n" * lines_before + example["code"], page, "exec"), namespace)
+        printed = capsys.readouterr().out
+        assert printed == (example["output"] or ""), f"{name_of(page)}, line {lines_before}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_to_files(page):
+    targets = LOCAL_LINK.findall(page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=name_of)
+def test_script_runs(script, tmp_path):
+    result = subprocess.run(
+        [sys.executable, script], cwd=tmp_path, capture_output=True, timeout=600, check=False
+    )
+    assert result.returncode == 0, result.stderr.decode()
+    assert result.stdout
