@@ -1,5 +1,6 @@
 """The manual's examples and the scripts in examples/ run, and print what the manual says."""
 
+import os
 import re
 import subprocess
 import sys
@@ -45,7 +46,12 @@ def test_links_lead_to_files(page):
 @pytest.mark.parametrize("script", SCRIPTS, ids=name_of)
 def test_script_runs(script, tmp_path):
     result = subprocess.run(
-        [sys.executable, script], cwd=tmp_path, capture_output=True, timeout=600, check=False
+        [sys.executable, script],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        timeout=600,
+        check=False,
     )
     assert result.returncode == 0, result.stderr.decode()
     assert result.stdout
