@@ -1,0 +1,194 @@
+"""What each operator means, computed from scratch for every record in exact arithmetic.
+
+A definition takes the records of one key and the operator's parameters. It returns that key's
+rows as (time, result) pairs, so one that ticks on timers can give more or fewer rows than records.
+A record is a dict of ``ts`` in milliseconds, the input ``x``, and ``c``, the ``where=`` condition.
+"""
+
+import math
+from datetime import timedelta
+from decimal import Context, Decimal
+from fractions import Fraction
+from typing import NamedTuple
+
+from tflo import Absent
+
+RELATIVE_ERROR = Fraction(1, 10**9)
+# Cancellation in a sum is judged against the largest sample that is still in the window.
+CANCELLATION = Fraction(1, 10**12)
+# Roots and powers are irrational; 50 digits are exact as far as a float64 can tell.
+DIGITS = Context(prec=50)
+
+
+class Exact(NamedTuple):
+    """An exact result, and the absolute error that rounding may add to the relative one."""
+
+    value: Fraction
+    slack: Fraction = Fraction(0)
+
+    def __repr__(self):
+        return f"{float(self.value)!r} ± {float(self.slack):.1g}"
+
+
+def agrees(result, expected):
+    if not isinstance(expected, Exact):
+        return result is expected
+    if type(result) is not float or not math.isfinite(result):
+        return False
+    allowed = abs(expected.value) * RELATIVE_ERROR + expected.slack
+    return abs(Fraction(result) - expected.value) <= allowed
+
+
+def read(x):
+    if x is None or math.isnan(x):
+        return Absent.Missing
+    return Absent.DomainError if math.isinf(x) else Fraction(x)
+
+
+def milliseconds(duration):
+    return duration // timedelta(milliseconds=1)
+
+
+def to_decimal(fraction):
+    return DIGITS.divide(Decimal(fraction.numerator), Decimal(fraction.denominator))
+
+
+def root(fraction):
+    return Fraction(DIGITS.sqrt(to_decimal(fraction)))
+
+
+def decay(age, half_life):
+    return Fraction(DIGITS.power(2, to_decimal(Fraction(-age, half_life))))
+
+
+def rounded(value, xs):
+    return Exact(value, CANCELLATION * max(map(abs, xs), default=0))
+
+
+def total(xs):
+    return rounded(sum(xs, Fraction(0)), xs)
+
+
+def count(xs):
+    return Exact(Fraction(len(xs)))
+
+
+def mean(xs):
+    return rounded(sum(xs) / len(xs), xs)
+
+
+def minimum(xs):
+    return Exact(min(xs))
+
+
+def maximum(xs):
+    return Exact(max(xs))
+
+
+def variance(xs, ddof=1):
+    centre = sum(xs) / len(xs)
+    return Exact(sum((x - centre) ** 2 for x in xs) / (len(xs) - ddof))
+
+
+def deviation(xs, ddof=1):
+    return Exact(root(variance(xs, ddof).value))
+
+
+def quantile(xs, q=0.5):
+    ordered = sorted(xs)
+    rank = Fraction(q) * (len(xs) - 1)
+    low, high = ordered[math.floor(rank)], ordered[math.ceil(rank)]
+    return rounded(low + (high - low) * (rank % 1), xs)
+
+
+def zscore(xs, x, ddof=1):
+    spread = deviation(xs, ddof).value
+    if spread == 0:
+        return Absent.DivideByZero
+    return Exact((x - mean(xs).value) / spread, RELATIVE_ERROR)
+
+
+def each_record(records, answer, where=False, warmup=None):
+    """Call ``answer(now, x, earlier, samples)`` wherever x is present and warm-up is over.
+
+    ``earlier`` are the (time, value) samples before this record; ``samples`` include its own.
+    """
+    rows, samples = [], []
+    for record in records:
+        now, x, earlier = record["ts"], read(record["x"]), samples
+        if isinstance(x, Absent):
+            rows.append((now, x))
+            continue
+        if not where or record["c"] == 1:
+            samples = [*earlier, (now, x)]
+        cold = warmup is not None and (not samples or now - samples[0][0] < milliseconds(warmup))
+        rows.append((now, Absent.WarmingUp if cold else answer(now, x, earlier, samples)))
+    return rows
+
+
+def in_window(now, earlier, samples, window, closed):
+    if isinstance(window, int):
+        return [x for _, x in (earlier if closed == "left" else samples)[-window:]]
+    start = now - milliseconds(window)
+    inside = {
+        "right": lambda ts: start < ts <= now,
+        "both": lambda ts: start <= ts <= now,
+        "left": lambda ts: start <= ts < now,
+    }[closed]
+    return [x for ts, x in samples if inside(ts)]
+
+
+def sliding(statistic, fewest=lambda **_: 1, reads_x=False):
+    """Define a sliding window from a statistic and the fewest samples on which it exists."""
+
+    def define(records, window, closed="right", min_samples=None, where=False, warmup=None, **own):
+        default = window if isinstance(window, int) else 0
+        needed = max(fewest(**own), default if min_samples is None else min_samples)
+
+        def answer(now, x, earlier, samples):
+            xs = in_window(now, earlier, samples, window, closed)
+            if len(xs) < needed:
+                return Absent.WarmingUp
+            return statistic(xs, x, **own) if reads_x else statistic(xs, **own)
+
+        return each_record(records, answer, where, warmup)
+
+    return define
+
+
+def count_ema(samples, n):
+    xs = [x for _, x in samples]
+    level = mean(xs[:n]).value
+    for x in xs[n:]:
+        level += Fraction(2, n + 1) * (x - level)
+    return level
+
+
+def adjusted_ema(samples, half_life):
+    newest = samples[-1][0]
+    weights = [decay(newest - ts, half_life) for ts, _ in samples]
+    return sum(w * x for w, (_, x) in zip(weights, samples, strict=True)) / sum(weights)
+
+
+def recursive_ema(samples, half_life):
+    last, level = samples[0]
+    for ts, x in samples[1:]:
+        last, level = ts, x + decay(ts - last, half_life) * (level - x)
+    return level
+
+
+def ema(records, window, adjust=True, min_samples=None, where=False, warmup=None):
+    counted = isinstance(window, int)
+    default = window if counted else 1
+    needed = max(1, default if min_samples is None else min_samples)
+
+    def answer(_now, _x, _earlier, samples):
+        if len(samples) < needed:
+            return Absent.WarmingUp
+        if counted:
+            level = count_ema(samples, window)
+        else:
+            level = (adjusted_ema if adjust else recursive_ema)(samples, milliseconds(window))
+        return rounded(level, [x for _, x in samples])
+
+    return each_record(records, answer, where, warmup)

@@ -1,0 +1,99 @@
+"""Graphs made from rows of the operator table, and streams of records to feed them."""
+
+import math
+import random
+from datetime import timedelta
+from typing import NamedTuple
+
+from hypothesis import strategies as st
+
+from tests.operator_table import COUNT, DURATION, FORMS, OPERATORS, Form, Operator, durations
+
+KEYS = ["a", "b", "a key too long to fit in a machine word"]
+# Repeats make ties and flat windows; the spikes must leave no trace once they are evicted.
+VALUES = [0.0, 1.0, 1.0, 1.0, 0.1, 0.1, -0.1, 2.5, -3.0, 7.3, 91.3, -1234.56, 3e9, -1e17]
+ABSENT_VALUES = [None, math.nan, math.inf, -math.inf]
+STEPS = [0, 0, 1, 1, 1, 2, 3, 5, 40]
+CONDITIONS = [1.0, 1.0, 1.0, 0.0, None]
+
+
+class Case(NamedTuple):
+    """Operators in one graph. Each case is one shape to compile."""
+
+    operators: tuple[Operator, ...]
+    form: Form
+
+    def __str__(self):
+        return f"{self.operators[0].name if len(self.operators) == 1 else 'fused'}-{self.form}"
+
+    def parameters(self):
+        """A strategy for the parameters of each operator, by name."""
+        if len(self.operators) == 1:
+            (only,) = self.operators
+            return st.fixed_dictionaries({only.name: only.parameters(self.form)})
+        return self.shared_parameters()
+
+    def shared_parameters(self):
+        # Which operators can share a ring is part of the shape, so they all get the same window.
+        lengths = st.integers(3, 9) if self.form.window == "count" else st.integers(1, 20)
+        options = {"min_samples": st.integers(0, 3), "warmup": durations(9)}
+        return st.tuples(lengths, st.fixed_dictionaries({}, optional=options)).map(
+            lambda drawn: self.with_window(drawn[0], **drawn[1])
+        )
+
+    def with_window(self, length, **options):
+        """Default parameters around a window of that many samples or milliseconds."""
+        window = length if self.form.window == "count" else timedelta(milliseconds=length)
+        shared = {"window": window, "where": self.form.where, **options}
+        if self.form.left:
+            shared["closed"] = "left"
+        return {op.name: {**shared, **op.example} for op in self.operators}
+
+    def build(self, parameters):
+        def build(t):
+            t.timestamp("ts", unit="ms")
+            return {op.name: op.build(t, **parameters[op.name]) for op in self.operators}
+
+        return build
+
+
+ALONE = [Case((op,), form) for op in OPERATORS for form in (COUNT, DURATION) if form in op.forms]
+FUSED = [Case(tuple(op for op in OPERATORS if form in op.forms), form) for form in FORMS]
+CASES = ALONE + FUSED
+
+
+def to_records(draws, start=0, offset=0.0):
+    records, now = [], start
+    for key, step, x, c in draws:
+        now += step
+        records.append({"k": key, "ts": now, "x": x if x is None else x + offset, "c": c})
+    return records
+
+
+@st.composite
+def streams(draw, shortest=0):
+    """Records in time order, with keys interleaved, tied times, gaps and absent input."""
+    one = st.tuples(
+        st.sampled_from(KEYS[: draw(st.integers(1, len(KEYS)))]),
+        st.sampled_from(STEPS),
+        st.sampled_from(VALUES + ABSENT_VALUES),
+        st.sampled_from(CONDITIONS),
+    )
+    length = draw(st.sampled_from([25, shortest]))
+    return to_records(
+        draw(st.lists(one, min_size=length, max_size=50)),
+        start=draw(st.sampled_from([0, -30, 1_700_000_000_000])),
+        offset=draw(st.sampled_from([0.0, 0.0, 1e9])),
+    )
+
+
+def seeded_stream(length, keys=KEYS, seed=0):
+    """A long stream of mostly distinct values, whose rate swings so that rings grow and drain."""
+    rng = random.Random(seed)
+
+    def one(i):
+        step = rng.choice([0, 0, 1] if i // 100 % 2 else STEPS)
+        x = rng.choice(VALUES + ABSENT_VALUES) if rng.random() < 0.05 else rng.gauss(0, 10)
+        return rng.choice(keys), step, x, rng.choice(CONDITIONS)
+
+    return to_records(map(one, range(length)))
