@@ -71,7 +71,7 @@ class Graph:
 
         `reasons` adds a `<name>_absent` column for each output. `flush` ends the input.
         """
-        from tflo.adapters.frames import run_frame  # noqa: PLC0415
+        from tflo.adapters.frames import run_frame
 
         result: Frame = run_frame(self._machine, frame, reasons=reasons, flush=flush)
         return result

@@ -5,6 +5,7 @@ The engine is imported only when it is needed, so that an event loop never waits
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from tflo.graph import Build, Graph
 
 Source = TypeVar("Source", covariant=True)
+Given = TypeVar("Given")
 _CHUNK = 512
 
 
@@ -81,7 +83,9 @@ class Stream(Generic[Source]):
     def _whole(self, build: Build, options: GraphOptions, bare: bool) -> Any:
         source = self._source
         if isinstance(source, AsyncIterable):
-            return _async_rows(source, lambda: _prepare(build, options)(), bare, flush=True)
+            return _async_rows(
+                source, functools.partial(_compile, build, options), bare, flush=True
+            )
         make = _prepare(build, options)
         if isinstance(source, Sequence):
             return _rows_by_chunk(source, make, bare)
@@ -94,10 +98,14 @@ def _is_one_value(source: object) -> bool:
 
 def _prepare(build: Build, options: GraphOptions) -> Callable[[], Graph]:
     """Describe a graph now, and give the function that compiles it."""
-    from tflo.graph import Graph, describe  # noqa: PLC0415
+    from tflo.graph import Graph, describe
 
     plan = describe(build, options)
     return lambda: Graph(plan)
+
+
+def _compile(build: Build, options: GraphOptions) -> Graph:
+    return _prepare(build, options)()
 
 
 def _last_rows(graph: Graph, bare: bool) -> list[Any]:
@@ -140,7 +148,7 @@ def _rows(
 async def _async_rows(
     source: AsyncIterable[Any], make: Callable[[], Graph], bare: bool, flush: bool
 ) -> AsyncGenerator[Any, None]:
-    import asyncio  # noqa: PLC0415
+    import asyncio
 
     def start() -> tuple[Graph, Callable[[Any], None]]:
         graph = make()
@@ -165,7 +173,7 @@ async def _async_rows(
                 await closable.aclose()
 
 
-def stream(source: Source) -> Stream[Source]:
+def stream(source: Given) -> Stream[Given]:
     """Wrap a list, an iterator or an async iterator of records.
 
     >>> import tflo

@@ -11,7 +11,7 @@ from typing import Any
 from tflo.native import ring
 from tflo.native.arena import Arena
 from tflo.native.jit import named, native
-from tflo.native.memory import load, store, unlikely
+from tflo.native.memory import greater, lesser, load, store, unlikely
 from tflo.native.structs import Struct, define
 from tflo_ops.samples import Change, Samples, sample
 
@@ -57,6 +57,8 @@ def fold(
         while index < tail:
             state.back = add(state.back, index - flip, sample(window, index, stride), window.pivot)
             index += 1
+            if not change.several:
+                break
         front = (
             load(ring.place(window.ring, head, stride) + offset, empty) if flip > head else empty
         )
@@ -100,7 +102,7 @@ MOMENTS = fold("moments", (0.0, 0.0), _add_moments, _merge_moments)
 
 @native
 def _add_least(partial: Partial, n: int, x: float, pivot: float) -> Partial:
-    return (x if x < partial[0] else partial[0],)
+    return (lesser(x, partial[0]),)
 
 
 @native
@@ -113,7 +115,7 @@ LEAST = fold("least", (math.inf,), _add_least, _merge_least)
 
 @native
 def _add_greatest(partial: Partial, n: int, x: float, pivot: float) -> Partial:
-    return (x if x > partial[0] else partial[0],)
+    return (greater(x, partial[0]),)
 
 
 @native

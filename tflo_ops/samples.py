@@ -37,6 +37,7 @@ class Change(NamedTuple):
     old_head: int
     old_tail: int
     flipped: bool
+    several: bool  # whether more than one may have entered; a constant, so that a loop folds away
 
 
 @native
@@ -53,9 +54,9 @@ def age(ts: int, earlier: int) -> np.uint64:
 
 
 @native
-def move(window: Samples, stride: int, head: int, tail: int) -> Change:
+def move(window: Samples, stride: int, head: int, tail: int, several: bool) -> Change:
     """Make `head` to `tail` the window."""
-    change = Change(window.ring.head, window.tail, head >= window.flip)
+    change = Change(window.ring.head, window.tail, head >= window.flip, several)
     window.ring.head, window.tail = head, tail
     if unlikely(change.flipped):
         window.flip = tail
@@ -73,7 +74,7 @@ def slide_count(
         floats(ring.push(window.ring, arena, stride))[0] = x + 0.0  # no negative zero
     if not left:
         tail = window.ring.end
-    return move(window, stride, max(window.ring.head, tail - length), tail)
+    return move(window, stride, max(window.ring.head, tail - length), tail, False)
 
 
 @native
@@ -102,7 +103,7 @@ def slide_time(
     head = entries.head
     while head < tail and age(ts, ints(ring.place(entries, head, stride))[1]) >= np.uint64(length):
         head += 1
-    return move(window, stride, head, tail)
+    return move(window, stride, head, tail, left)
 
 
 @native

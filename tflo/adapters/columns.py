@@ -50,8 +50,8 @@ class Column:
         """The column as Python objects."""
         data = self.data
         if isinstance(data, np.ndarray):
-            return list(data) if data.dtype.kind in "mM" else data.tolist()  # type: ignore[no-any-return]
-        return data if isinstance(data, list) else data.to_list()  # type: ignore[no-any-return]
+            return list(data) if data.dtype.kind in "mM" else data.tolist()
+        return data if isinstance(data, list) else data.to_list()
 
     def at(self, index: int) -> Any:
         """One value, as a Python object."""
@@ -70,7 +70,7 @@ class Column:
         return problems.bad_value(self._field, self._start + index, self.at(index), reason)
 
     def _array(self) -> tuple[Array, Mask | None] | None:
-        """Numbers, bools or datetimes as an array, not copied if it can be, and where it is null."""
+        """Numbers, bools or datetimes as an array, if possible not a copy, and its nulls."""
         data, nulls = self.data, None
         if isinstance(data, np.ma.MaskedArray):
             data, nulls = data.data, np.ma.getmaskarray(data)
@@ -101,7 +101,7 @@ class Column:
                 values = self._plain(problems.plain_number, values)
             return np.array(values, np.float64)
         with np.errstate(over="ignore"):
-            array = np.require(array, np.float64, "CA")
+            array = _dense(array, np.float64)
         return array if nulls is None else np.where(nulls, np.nan, array)
 
     def times(self, scale: int) -> tuple[Times, int]:
@@ -109,14 +109,16 @@ class Column:
         array, nulls = self._array() or (None, None)
         if array is None or array.dtype.kind not in "iufM":
             return self._times_of_objects(scale), 1
-        if array.dtype.kind == "M":
+        are_dates = array.dtype.kind == "M"
+        if are_dates:
             dtype, scale = times.datetime64_unit(array.dtype)
-            array = np.require(array, dtype.newbyteorder("="), "CA").view(np.int64)
-            if len(array) and array.min() == NO_TIME:
-                nulls = (array == NO_TIME) if nulls is None else (array == NO_TIME) | nulls
-        if nulls is None and scale > 0 and array.dtype == np.int64 and len(array):
-            if max(-int(array.min()), int(array.max())) <= times.limit_of(scale):
-                return np.require(array, requirements="CA"), scale
+            array = _dense(array, dtype.newbyteorder("=")).view(np.int64)
+        limit = times.limit_of(scale)
+        fits = -limit <= array.min(initial=0).item() and array.max(initial=0).item() <= limit
+        if are_dates and not fits:
+            nulls = (array == NO_TIME) if nulls is None else (array == NO_TIME) | nulls
+        if nulls is None and scale > 0 and array.dtype == np.int64 and fits:
+            return _dense(array, np.int64), scale
         if nulls is None:
             return self._times_of_numbers(array, scale, np.arange), 1
         present = np.flatnonzero(~nulls)
@@ -128,7 +130,7 @@ class Column:
         are_floats = array.dtype.kind == "f"
         if array.dtype == np.uint64:
             array = np.minimum(array, 2**63 - 1)
-        array = np.require(array, np.float64 if are_floats else np.int64, "CA")
+        array = _dense(array, np.float64 if are_floats else np.int64)
         out, limit = np.empty(len(array), np.int64), times.limit_of(scale)
         bad = _convert_times(address(array), are_floats, len(out), scale, limit, address(out))
         if bad >= 0:
@@ -187,6 +189,11 @@ class Column:
         if getattr(native.dtype, "storage", None) == "pyarrow":
             return encoding.of_arrow(table, native.array.__arrow_array__())
         return None
+
+
+def _dense(array: Array, dtype: Any) -> Array:
+    """The array as compiled code can read it. It is copied only if it must be."""
+    return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
 
 
 def _datetimes(series: Any) -> Array:

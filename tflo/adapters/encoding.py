@@ -93,7 +93,7 @@ def of_codes(numbers: Slots, codes: np.ndarray[Any, Any]) -> Slots:
 
 def of_arrow(table: Symbols, column: object) -> Slots | None:
     """The numbers of an Arrow column of text, plain or categorical. None for any other type."""
-    import nanoarrow  # noqa: PLC0415
+    import nanoarrow
 
     stream = nanoarrow.c_array_stream(column)
     schema = stream.get_schema()

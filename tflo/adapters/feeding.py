@@ -86,9 +86,9 @@ def _fetch_key_fields(port: Port, record: int) -> int:
 @native
 def _read(port: Port, core: Core, record: int) -> bool:
     kind = py.type_of(record)
-    if unlikely(kind != py.DICT() and kind != port.record_type):
-        if not _call(port.learn_type, record):
-            return False
+    is_new = kind != py.DICT() and kind != port.record_type
+    if unlikely(is_new) and not _call(port.learn_type, record):
+        return False
     if core.keyed:
         key = (
             _fetch_key_fields(port, record)

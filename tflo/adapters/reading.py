@@ -49,10 +49,9 @@ class TimeReader(Struct):
 @native
 def fetch(reader: Reader, record: int, access: int) -> int:
     """A new reference to a field's value, or null."""
-    value: int
     if reader.name:
         if py.type_of(record) == py.DICT():
-            value = py.hold(py.dict_item(record, reader.name))
+            value: int = py.hold(py.dict_item(record, reader.name))
         elif access == MAPPING:
             value = py.item(record, reader.name)
         else:
@@ -62,8 +61,7 @@ def fetch(reader: Reader, record: int, access: int) -> int:
         if py.is_interrupted():
             return 0
         py.clear_error()
-    value = py.call(reader.function, record)
-    return value
+    return int(py.call(reader.function, record))
 
 
 @native

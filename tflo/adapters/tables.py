@@ -27,7 +27,7 @@ class Choice:
     options: Sequence[object]
     codes: NDArray[np.integer]
 
-    def objects(self) -> NDArray[np.object_]:
+    def objects(self) -> Any:
         """The rows themselves."""
         return np.fromiter([*self.options, None], object)[self.codes]
 

@@ -1,6 +1,5 @@
 """Users' timestamps as int64 nanoseconds, and back."""
 
-import math
 import numbers
 import re
 from dataclasses import dataclass
@@ -96,8 +95,10 @@ def plain_time(value: object) -> int | float | tuple[int] | None:
     if not isinstance(value, bool | np.timedelta64):
         if isinstance(value, numbers.Integral):
             return int(value)
+        if isinstance(value, Decimal) and value.is_finite() and value == int(value):
+            return int(value)
         if isinstance(value, numbers.Real | Decimal):
-            return int(value) if math.isfinite(value) and value == int(value) else float(value)
+            return float(value)
     raise TypeError("a time is a datetime, a datetime64, ISO 8601 text or a number")
 
 
@@ -164,7 +165,7 @@ class TimeStyle:
         return ns // self.scale if whole else ns / self.scale
 
 
-def _moment(ns: int, sample: date) -> date:
+def _moment(ns: int, sample: date) -> Any:
     zone = getattr(sample, "tzinfo", None)
     if hasattr(sample, "nanosecond"):
         return type(sample)(ns, tz=zone)  # type: ignore[call-arg]

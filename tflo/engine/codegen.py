@@ -198,5 +198,5 @@ def _compile(source: Source, text: str) -> Program:
     module = types.ModuleType(f"tflo.generated_{name}")
     vars(module).update(_NAMES, Block=block, **{n: f for f, n in source.functions.items()})
     sys.modules[module.__name__] = module
-    exec(compile(text, f"<{module.__name__}>", "exec"), vars(module))  # noqa: S102
+    exec(compile(text, f"<{module.__name__}>", "exec"), vars(module))
     return Program(Routine(module.loop, stored), new(block), source.block_size)

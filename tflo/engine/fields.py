@@ -27,7 +27,7 @@ class Field:
             return cls(str.__str__(source))
         if not callable(source):
             raise TypeError(f"{role} must be a field's name or a function, but is {source!r}.")
-        name = _field_read_by(source.__code__) if type(source) is types.FunctionType else None
+        name = _field_read_by(source.__code__) if isinstance(source, types.FunctionType) else None
         return cls(source if name is None else name)
 
     def __str__(self) -> str:

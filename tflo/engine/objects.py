@@ -53,7 +53,7 @@ def intern_object(table: Symbols, value: int, tuples: bool) -> int:
     for index in range(py.tuple_size(value)):
         part = py.tuple_item(value, index)
         worst = min(worst, _intern_scalar(table, part, True))
-    return worst if worst else symbols.intern_parts(table)
+    return worst or symbols.intern_parts(table)
 
 
 @rarely
@@ -88,7 +88,7 @@ def new_object(table: Symbols, number: int) -> int:
         count, at = count + 1, at + PART_HEADER + load(at + 1, 0)
     parts, at = py.new_tuple(py.TUPLE(), count), start
     for index in range(count if parts else 0):
-        part = _new_scalar(np.int64(octets(at)[0]), at + PART_HEADER, load(at + 1, 0))
+        part = _new_scalar(octets(at)[0] + 0, at + PART_HEADER, load(at + 1, 0))
         if not part:
             py.drop(parts)
             return 0
@@ -107,7 +107,7 @@ def _intern_list(table: Symbols, values: object, numbers: int, tuples: bool) -> 
 @entry
 def _fill_list(table: Symbols, values: object, numbers: int) -> object:
     for index in range(py.list_size(py.reference(values))):
-        value = new_object(table, np.int64(int32s(numbers)[index]))
+        value = new_object(table, int32s(numbers)[index] + 0)
         if not value:
             return py.result(0)
         py.set_list_item(py.reference(values), index, value)

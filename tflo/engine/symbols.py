@@ -73,7 +73,7 @@ def _short_words(kind: int, address: int, size: int) -> tuple[int, int]:
         return first & _LOW | (last & _LOW) << 8 * (size - 4), high
     low = 0
     for index in range(size):
-        low |= np.int64(octets(address)[index]) << 8 * index
+        low |= octets(address)[index] + 0 << 8 * index
     return low, high
 
 

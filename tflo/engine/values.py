@@ -5,6 +5,8 @@ is a NaN that carries the `Absent` member in its low bits, so `x != x` tests for
 compiled code `Absent.WarmingUp` is such a float.
 """
 
+# mypy: allow-untyped-decorators
+
 import math
 from typing import Any
 

@@ -47,12 +47,12 @@ def source_digest(package: str) -> str:
 
 def _private_folder() -> Path:
     """The cache folder. Its entries are code, so nobody else may be able to write there."""
-    root = os.environ.get("TFLO_CACHE_DIR")
-    if not root:
-        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        root = os.path.join(home, "tflo")
-    os.makedirs(root, mode=0o700, exist_ok=True)
-    folder = Path(root, source_digest("tflo"))
+    root = Path(
+        os.environ.get("TFLO_CACHE_DIR")
+        or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tflo")
+    )
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = root / source_digest("tflo")
     folder.mkdir(mode=0o700, exist_ok=True)
     status = folder.stat()
     if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
@@ -99,9 +99,9 @@ class DiskCache(MemoryOnly):
             path = self._path(signature, result.target_context)
             handle, draft = tempfile.mkstemp(dir=path.parent)
             try:
-                with open(handle, "wb") as file:
+                with os.fdopen(handle, "wb") as file:
                     file.write(_checksum(path, code) + code)
-                os.replace(draft, path)
+                Path(draft).replace(path)
             finally:
                 Path(draft).unlink(missing_ok=True)
 

@@ -30,7 +30,7 @@ untrack = external("PyObject_GC_UnTrack", "v:p")
 clear_error = external("PyErr_Clear", "v:")
 _error = external("PyErr_Occurred", "p:")
 _error_matches = external("PyErr_ExceptionMatches", "i:p")
-_EXCEPTION = external_address("PyExc_Exception")
+_EXCEPTION = external_address("PyExc_Exception")  # numba binds this name to the class itself
 
 call = external("PyObject_CallOneArg", "p:pp")  # new
 attribute = external("PyObject_GetAttr", "p:pp")  # new
@@ -127,4 +127,4 @@ def as_utf8(address: int) -> tuple[int, int]:
 @native
 def is_interrupted() -> bool:
     """Whether an exception such as KeyboardInterrupt is set, which must not be cleared."""
-    return bool(_error() != 0 and _error_matches(ints(_EXCEPTION())[0]) == 0)
+    return bool(_error() != 0 and _error_matches(_EXCEPTION()) == 0)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from numba.core import registry, types
+from numba.core import codegen, compiler, registry, types
 
 from tflo.native import cache
 from tflo.native.structs import numba_type
@@ -30,8 +30,46 @@ class _Dispatcher(registry.CPUDispatcher):  # type: ignore[misc]
         return super().get_call_template(tuple(map(types.unliteral, args)), keywords)
 
 
-def _dispatcher(function: Any, stored: bool = True, **options: bool) -> Any:
-    dispatcher = _Dispatcher(function, targetoptions={**_OPTIONS, **options})
+class _PartLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """The code of a function that only compiled code calls.
+
+    numba would optimise it and make machine code of it, and again within each caller, all the way
+    up. Here only the outermost function does, which halves the time of a first compilation.
+    """
+
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if (
+                function.blocks
+                and not function.linkage
+                and "alwaysinline" not in function.attributes
+            ):
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+        self._final_module = self._get_module_for_linking().clone()
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+        super()._finalize_final_module()
+
+
+class _PartCompiler(compiler.Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> Any:
+        name = self.state.func_id.func_qualname
+        self.state.library = _PartLibrary(self.state.targetctx.codegen(), name)
+        self.state.library.enable_object_caching()
+        return super().define_pipelines()
+
+
+def _dispatcher(function: Any, stored: bool = True, part: bool = False, **options: bool) -> Any:
+    pipeline = _PartCompiler if part else compiler.Compiler
+    dispatcher = _Dispatcher(function, {}, {**_OPTIONS, **options}, pipeline)
     identity = identity_of(function) if stored else None
     dispatcher._cache = cache.DiskCache(identity) if identity else cache.MemoryOnly()
     return dispatcher
@@ -39,12 +77,12 @@ def _dispatcher(function: Any, stored: bool = True, **options: bool) -> Any:
 
 def native(function: F) -> F:
     """Compile a function into each compiled function that calls it."""
-    return cast(F, _dispatcher(function, forceinline=True, no_cpython_wrapper=True))
+    return cast(F, _dispatcher(function, part=True, forceinline=True, no_cpython_wrapper=True))
 
 
 def rarely(function: F) -> F:
     """As `native`, for a function that should stay out of its callers' loops."""
-    return cast(F, _dispatcher(function, no_cpython_wrapper=True))
+    return cast(F, _dispatcher(function, part=True, forceinline=False, no_cpython_wrapper=True))
 
 
 def named(name: str) -> Callable[[F], F]:

@@ -143,6 +143,17 @@ def float_of(typing: Any, bits: Any) -> Any:
     return signature, lambda c, builder, _, args: builder.bitcast(args[0], ir.DoubleType())
 
 
+def _choice(comparison: str) -> Callable[..., Any]:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(comparison, *args), *args)
+
+    return instruction(lambda typing, a, b: (types.float64(types.float64, types.float64), emit))
+
+
+# `min` and `max` for floats that are not NaN, each as one instruction.
+lesser, greater = _choice("<"), _choice(">")
+
+
 @instruction
 def bit_length(typing: Any, number: Any) -> Any:
     """As `int.bit_length`, for a number that is not negative."""

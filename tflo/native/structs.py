@@ -8,6 +8,8 @@ In Python an instance is a ctypes structure. In compiled code it is a pointer wi
 attributes, and `pointer[i]` is the i-th struct of an array. Every scalar takes one 8-byte word.
 """
 
+# mypy: allow-untyped-decorators
+
 import ctypes
 import inspect
 import operator
@@ -61,9 +63,16 @@ def _ctypes_type(annotation: Any) -> Any:
     return annotation
 
 
-class _StructClass(type(ctypes.Structure)):  # type: ignore[misc]
-    def __init__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
+if TYPE_CHECKING:
+    from _ctypes import _PyCStructType
+else:
+    _PyCStructType = type(ctypes.Structure)
+
+
+class _StructClass(_PyCStructType):
+    def __init__(self, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
         super().__init__(name, bases, namespace)
+        cls: Any = self
         annotations = inspect.get_annotations(cls)
         if bases == (ctypes.Structure,):
             return
@@ -71,7 +80,7 @@ class _StructClass(type(ctypes.Structure)):  # type: ignore[misc]
         cls._initial_ = {field: namespace[field] for field in annotations if field in namespace}
         cls._fields_ = [(field, _ctypes_type(kind)) for field, kind in annotations.items()]
         fields = {f: (getattr(cls, f).offset, numba_type(kind)) for f, kind in annotations.items()}
-        cls._numba_ = StructType(name, fields, ctypes.sizeof(cls))  # type: ignore[arg-type]
+        cls._numba_ = StructType(name, fields, ctypes.sizeof(cls))
 
 
 class Struct(ctypes.Structure, metaclass=_StructClass):
@@ -91,14 +100,19 @@ class Struct(ctypes.Structure, metaclass=_StructClass):
 
 
 S = TypeVar("S", bound=Struct)
+_defined: dict[object, Any] = {}
 
 
 def define(
     name: str, fields: Mapping[str, Any], initial: Mapping[str, Any] | None = None
 ) -> type[Struct]:
-    """A struct class whose fields are known only at run time."""
-    namespace = {"__annotations__": dict(fields), **(initial or {})}
-    return _StructClass(name, (Struct,), namespace)  # type: ignore[return-value]
+    """A struct class whose fields are known only at run time. Equal ones are one class."""
+    key = name, *fields.items(), repr(initial)
+    if key not in _defined:
+        namespace = {"__annotations__": dict(fields), **(initial or {})}
+        _defined.setdefault(key, _StructClass(name, (Struct,), namespace))
+    kind: type[Struct] = _defined[key]
+    return kind
 
 
 def new(kind: type[S]) -> S:
@@ -112,8 +126,8 @@ def new(kind: type[S]) -> S:
 def nested(kind: type[Struct]) -> Iterator[tuple[str, type[Struct]]]:
     """The fields that are structs themselves."""
     for name, annotation in kind._annotations_.items():
-        if isinstance(annotation, _StructClass):
-            yield name, annotation  # type: ignore[misc]
+        if hasattr(annotation, "_numba_"):
+            yield name, annotation
 
 
 @extending.typeof_impl.register(_StructClass)
