@@ -118,9 +118,11 @@ COMPILE_IN_A_LOOP = """
     from tests.graphs import recent_sum, record
 
     class Watcher(event.Listener):
-        threads = set()
-        def on_start(self, _):
-            self.threads.add(threading.current_thread())
+        compiled, on_the_loop = False, []
+        def on_start(self, started):
+            Watcher.compiled = True
+            if threading.current_thread() is threading.main_thread():
+                self.on_the_loop.append(started.data["dispatcher"].py_func.__name__)
         def on_end(self, _):
             pass
 
@@ -134,11 +136,11 @@ COMPILE_IN_A_LOOP = """
 
     event.register("numba:compile", Watcher())
     asyncio.run(main())
-    print("compiled:", bool(Watcher.threads))
-    print("on the loop:", threading.main_thread() in Watcher.threads)
+    print("compiled:", Watcher.compiled)
+    print("on the loop:", Watcher.on_the_loop)
 """
 
 
 def test_compiling_happens_off_the_event_loop(tmp_path):
     lines = processes.run(COMPILE_IN_A_LOOP, TFLO_CACHE_DIR=tmp_path / "cache")
-    assert lines == ["[1.0, 1.0]", "compiled: True", "on the loop: False"]
+    assert lines == ["[1.0, 1.0]", "compiled: True", "on the loop: []"]

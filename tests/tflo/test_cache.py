@@ -1,5 +1,6 @@
 """The disk cache saves compiling, and none of its failures changes a result."""
 
+import itertools
 import json
 import shutil
 import stat
@@ -75,17 +76,18 @@ def flip_a_bit(content):
     return content[:middle] + bytes(b ^ 1 for b in content[middle:][:1]) + content[middle + 1 :]
 
 
-DAMAGE = {"truncated": lambda content: content[: len(content) // 2], "bit-flipped": flip_a_bit}
+def truncate(content):
+    return content[: len(content) // 2]
 
 
-@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
-def test_a_damaged_cache_is_compiled_again_and_repaired(filled, damage):
-    for path in filled.rglob("*"):
-        if path.is_file():
-            path.write_bytes(damage(path.read_bytes()))
+def test_a_damaged_cache_is_compiled_again_and_repaired(filled):
+    # Every entry is damaged, so all must be compiled again: one that was loaded went unnoticed.
+    entries = sorted(path for path in filled.rglob("*") if path.is_file())
+    for path, damage in zip(entries, itertools.cycle([flip_a_bit, truncate, lambda _: b""])):
+        path.write_bytes(damage(path.read_bytes()))
     values, compiled = finish(start(filled))
     assert values == SUMS
-    assert compiled > 0
+    assert compiled >= len(entries) > 0
     assert finish(start(filled)) == (SUMS, 0)
 
 
