@@ -8,28 +8,31 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tflo.native import ring
+import numpy as np
+
 from tflo.native.arena import Arena
 from tflo.native.jit import named, native
-from tflo.native.memory import greater, lesser, load, store, unlikely
+from tflo.native.memory import greater, lesser, load, multiply_add, store, unlikely
 from tflo.native.structs import Struct, define
-from tflo_ops.samples import Change, Samples, sample
+from tflo_ops.samples import Change, Samples, Strides, sample
 
 Partial = tuple[float, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Aggregate:
-    """Follows a window, with `state` for each key and `width` words beside each sample.
+    """Follows a window, with `state` for each key and `width` words for each sample.
 
-    `follow(state, window, change, arena, stride, offset, *parameters)` gives the summary that the
-    statistics read. `offset` is where its words are in an entry.
+    `follow(state, window, change, arena, strides, offset, *parameters)` gives the summary that the
+    statistics read. `offset` is where its words are in an entry of the front's stack or, if
+    it is not `stacked`, of the ring.
     """
 
     name: str
     state: type[Struct]
     width: int
     follow: Callable[..., Any]
+    stacked: bool = True
 
 
 def fold(
@@ -38,21 +41,21 @@ def fold(
     """The aggregate of a partial result that can take one more sample and be merged.
 
     `add(partial, n, x, pivot)` adds x to a partial of n samples. `merge(a, n_a, b, n_b)` joins two.
-    Each sample of the front has beside it the partial from there to the flip. The back has one.
+    Each sample of the front has the partial from there to the flip. The back has one.
     """
 
     @named(name)
     def follow(
-        state: Any, window: Samples, change: Change, arena: Arena, stride: int, offset: int
+        state: Any, window: Samples, change: Change, arena: Arena, strides: Strides, offset: int
     ) -> Any:
         head, flip, tail = window.ring.head, window.flip, window.tail
-        index = change.old_tail
+        index, stride, stack = change.old_tail, strides[0], window.front + offset
         if unlikely(change.flipped):
             front, index = empty, flip
             while index > head:
                 index -= 1
                 front = add(front, flip - index - 1, sample(window, index, stride), window.pivot)
-                store(ring.place(window.ring, index, stride) + offset, front)
+                store(stack + (flip - 1 - index) * strides[1], front)
             state.back, index = empty, flip
         while index < tail:
             state.back = add(state.back, index - flip, sample(window, index, stride), window.pivot)
@@ -60,7 +63,7 @@ def fold(
             if not change.several:
                 break
         front = (
-            load(ring.place(window.ring, head, stride) + offset, empty) if flip > head else empty
+            load(stack + (flip - 1 - head) * strides[1], empty) if flip > head else empty
         )
         return merge(front, flip - head, state.back, tail - flip)
 
@@ -82,22 +85,32 @@ TOTAL = fold("total", (0.0, 0.0), _add_total, _merge_totals)
 """The sum, and the distance from the pivot in all, which is 0 only in a flat window."""
 
 
+_RECIPROCALS = np.array([0.0, *(1 / n for n in range(1, 1024))])
+
+
+@native
+def reciprocal(n: int) -> float:
+    """1 / n, or 0 for 0. Looking it up is quicker than dividing."""
+    return 1 / n if unlikely(n >= len(_RECIPROCALS)) else _RECIPROCALS[n & 1023]
+
+
 @native
 def _add_moments(partial: Partial, n: int, x: float, pivot: float) -> Partial:
-    # Youngs and Cramer (1971): each term is a square, so nothing cancels.
-    shifted, squares = partial
-    gap = n * (x - pivot) - shifted
-    return shifted + (x - pivot), squares + gap * (gap / max(n * (n + 1), 1))
+    # Welford (1962) and Chan (1979): each term is a square, so nothing cancels.
+    gap = (x - pivot) - partial[0]
+    step = gap * reciprocal(n + 1)
+    return partial[0] + step, multiply_add(gap, gap - step, partial[1])
 
 
 @native
 def _merge_moments(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
-    gap = n_b * a[0] - n_a * b[0]
-    return a[0] + b[0], a[1] + b[1] + gap * (gap / max(float(n_a * n_b) * (n_a + n_b), 1.0))
+    gap = b[0] - a[0]
+    step = gap * (n_b * reciprocal(n_a + n_b))
+    return a[0] + step, multiply_add(step, gap * n_a, a[1] + b[1])
 
 
 MOMENTS = fold("moments", (0.0, 0.0), _add_moments, _merge_moments)
-"""The sum of the samples less the pivot, and the sum of their squared distances from the mean."""
+"""The mean less the pivot, and the sum of the squared distances from the mean."""
 
 
 @native

@@ -2,20 +2,41 @@
 
 import math
 
+import numpy as np
+
 from tflo.engine.absent import Absent
 from tflo.engine.core import NO_TIME
 from tflo.engine.kernel import Maybe, State, number_argument, operator
 from tflo.engine.node import Expression, Node, Span
 from tflo.engine.values import Value
 from tflo.native.jit import native
+from tflo.native.memory import bits_of, float_of, lesser, multiply_add
 from tflo_ops.samples import age, warm
 from tflo_ops.sliding import SampleOptions, Sampling, length_of
+
+
+_STEPS = 2048
+_POWERS = np.array([2.0 ** (-step / _STEPS) for step in range(_STEPS)]).view(np.int64)
+_R = -math.log(2) / _STEPS
+
+
+_ROUNDER = 2.0**52  # Added to a number, it leaves the nearest int in the low bits.
+
+
+@native
+def decayed(ts: int, earlier: int, rate: float) -> float:
+    """The weight left after a time, to the last bit or two. libm takes twice as long."""
+    steps = lesser(np.int64(min(age(ts, earlier), np.uint64(2**63 - 1))) * rate, 1023.0 * _STEPS)
+    whole, r = bits_of(steps + _ROUNDER), steps - (steps + _ROUNDER - _ROUNDER)
+    power = float_of(_POWERS[whole & _STEPS - 1] - (whole // _STEPS << 52))
+    rest = multiply_add(r * r, multiply_add(r, _R**3 / 6, _R**2 / 2), r * _R)
+    return multiply_add(power, rest, power) if steps < 1022.0 * _STEPS else 0.0
 
 
 @native
 def _blend(mean: float, keep: float, x: float, weight: float) -> float:
     # Not mean + weight * (x - mean), which would lose x beside a spike that has decayed away.
-    return x if x == mean else keep * mean + weight * x
+    return x if x == mean else multiply_add(keep, mean, weight * x)
 
 
 @operator(state={"mean": 0.0, "seen": 0})
@@ -32,7 +53,7 @@ def time_ema(
     state: State, ts: int, x: float, where: Maybe, needed: int, half_life: int, adjust: bool
 ) -> Value:
     if where == 1:
-        keep = math.exp(age(ts, state.last) * (-math.log(2) / half_life)) if state.seen else 0.0
+        keep = decayed(ts, state.last, _STEPS / half_life) if state.seen else 0.0
         weight = 1 - keep
         if adjust:
             old = state.weight * keep

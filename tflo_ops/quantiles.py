@@ -10,7 +10,7 @@ from tflo.native.memory import address_of, ints, view
 from tflo.native.ring import Ring
 from tflo.native.structs import Struct
 from tflo_ops.aggregates import Aggregate
-from tflo_ops.samples import Change, Samples, sample
+from tflo_ops.samples import Change, Samples, Strides, sample
 
 _LOW, _HIGH = range(2)
 _ITEM_SIZE = 16
@@ -91,9 +91,9 @@ def _leave(heaps: Heaps, side: int, at: int, column: Column) -> None:
 
 @native
 def _follow(
-    heaps: Heaps, window: Samples, change: Change, arena: Arena, stride: int, offset: int, q: float
+    heaps: Heaps, window: Samples, change: Change, arena: Arena, strides: Strides, offset: int, q: float
 ) -> tuple[float]:
-    head, tail = window.ring.head, window.tail
+    head, tail, stride = window.ring.head, window.tail, strides[0]
     column = window.ring.data + offset, window.ring.mask, stride
     rank = q * (tail - head - 1)
     wanted = int(rank) + 1 if tail > head else 0
@@ -127,4 +127,4 @@ def _follow(
     return (below + step + step,)
 
 
-QUANTILE = Aggregate("quantile", Heaps, 1, _follow)
+QUANTILE = Aggregate("quantile", Heaps, 1, _follow, stacked=False)

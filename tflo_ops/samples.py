@@ -1,11 +1,11 @@
 """Which samples are in a sliding window. What is kept over them is in `aggregates`.
 
 A window's samples lie in one ring. An entry is the sample, its time if the window is a duration,
-and then the columns that the aggregates keep beside it.
+and then any words that an aggregate keeps beside it.
 
 The samples are split at `flip` into the front and the back of Two-Stacks Lite (Tangwongsan, Hirzel
 and Schneider, "In-order sliding-window aggregation in worst-case constant time", 2021). When the
-front has run out, all samples become the front.
+front has run out, all samples become the front. Their partial results lie in a stack, newest first.
 """
 
 from typing import NamedTuple
@@ -14,11 +14,13 @@ import numpy as np
 
 from tflo.engine.core import NO_TIME
 from tflo.native import ring
-from tflo.native.arena import Arena
+from tflo.native.arena import Arena, allocate, release
 from tflo.native.jit import native
 from tflo.native.memory import floats, ints, prefetch, unlikely
 from tflo.native.ring import Ring
 from tflo.native.structs import Struct
+
+_GROUP = 4
 
 
 class Samples(Struct):
@@ -27,8 +29,14 @@ class Samples(Struct):
     ring: Ring
     flip: int
     tail: int
+    front: int  # the address of the stack
+    front_size: int  # its room, in bytes
     pivot: float  # the front's newest sample, so always in the window
     since: int = NO_TIME  # the time of the first sample, kept only for `warmup`
+
+
+Strides = tuple[int, int]
+"""The bytes for each sample in the ring, and in the front's stack."""
 
 
 class Change(NamedTuple):
@@ -54,34 +62,39 @@ def age(ts: int, earlier: int) -> np.uint64:
 
 
 @native
-def move(window: Samples, stride: int, head: int, tail: int, several: bool) -> Change:
+def move(window: Samples, arena: Arena, strides: Strides, head: int, tail: int, several: bool) -> Change:
     """Make `head` to `tail` the window."""
+    stride, needed = strides[0], (tail - head) * strides[1]
     change = Change(window.ring.head, window.tail, head >= window.flip, several)
     window.ring.head, window.tail = head, tail
     if unlikely(change.flipped):
         window.flip = tail
         window.pivot = sample(window, tail - 1, stride) if tail > head else 0.0
+        if needed > window.front_size or 32 * needed < window.front_size - 4096:
+            release(arena, window.front, window.front_size)
+            window.front_size = min(4 * needed, (window.ring.mask + 1) * strides[1])
+            window.front = allocate(arena, window.front_size) if needed else 0
     return change
 
 
 @native
 def slide_count(
-    window: Samples, arena: Arena, stride: int, x: float, take: bool, length: int, left: bool
+    window: Samples, arena: Arena, strides: Strides, x: float, take: bool, length: int, left: bool
 ) -> Change:
     """Step a window of the last `length` samples."""
     tail = window.ring.end
     if take:
-        floats(ring.push(window.ring, arena, stride))[0] = x + 0.0  # no negative zero
+        floats(ring.push(window.ring, arena, strides[0]))[0] = x + 0.0  # no negative zero
     if not left:
         tail = window.ring.end
-    return move(window, stride, max(window.ring.head, tail - length), tail, False)
+    return move(window, arena, strides, max(window.ring.head, tail - length), tail, False)
 
 
 @native
 def slide_time(
     window: Samples,
     arena: Arena,
-    stride: int,
+    strides: Strides,
     x: float,
     take: bool,
     length: int,
@@ -89,21 +102,26 @@ def slide_time(
     ts: int,
 ) -> Change:
     """Step a window of the samples that are younger than `length`."""
-    entries = window.ring
+    entries, stride = window.ring, strides[0]
     ring.trim(entries, arena, stride)
     tail = entries.end
     # Those that wait all have one time.
     if left and tail > window.tail and ints(ring.place(entries, tail - 1, stride))[1] == ts:
         tail = window.tail
-    if take:
-        entry = ring.push(entries, arena, stride)
-        floats(entry)[0], ints(entry)[1] = x + 0.0, ts
+    entry = ring.push(entries, arena, stride)  # Taken or not, it stops the search below.
+    floats(entry)[0], ints(entry)[1] = x + 0.0, ts
+    entries.end -= not take
     if not left:
         tail = entries.end
-    head = entries.head
-    while head < tail and age(ts, ints(ring.place(entries, head, stride))[1]) >= np.uint64(length):
-        head += 1
-    return move(window, stride, head, tail, left)
+    head, gone, horizon = entries.head, _GROUP, max(ts, NO_TIME + length) - length
+    while gone == _GROUP:
+        # A few at once and with no branch, since how many leave cannot be predicted.
+        old, gone = True, 0
+        for index in range(_GROUP):
+            old &= ints(ring.place(entries, head + index, stride))[1] <= horizon
+            gone += old
+        head += gone
+    return move(window, arena, strides, head, tail, left)
 
 
 @native
@@ -115,9 +133,12 @@ def warm(state: Samples, ts: int, take: bool, warmup: int) -> bool:
 
 
 @native
-def fetch_ends(window: Samples, stride: int) -> None:
+def fetch_ends(window: Samples, strides: Strides) -> None:
     """Start to fetch the entries that the next step will touch."""
-    head = ring.place(window.ring, window.ring.head, stride)
-    prefetch(head)
-    prefetch(head + 64)
-    prefetch(ring.place(window.ring, window.ring.end, stride) + 8)
+    entries = window.ring
+    prefetch(ring.place(entries, entries.head + _GROUP - 1, strides[0]))
+    prefetch(ring.place(entries, entries.head, strides[0]))
+    prefetch(ring.place(entries, entries.end, strides[0]))
+    top = window.front + (window.flip - entries.head) * strides[1]
+    prefetch(top - 40)
+    prefetch(top - 104)

@@ -94,20 +94,22 @@ class WindowOp(Op):
     def state(self, readers: Sequence[Node]) -> type[Struct]:
         return define("Window", self.fields(readers))
 
-    def stride(self, readers: Sequence[Node]) -> int:
-        """The bytes in an entry of the ring."""
-        return WORD * (self.words + sum(aggregate.width for aggregate, _ in uses(list(readers))))
+    def layout(self, readers: Sequence[Node]) -> tuple[samples.Strides, list[int]]:
+        """The size of an entry in the ring and in the stack, and each aggregate's offset."""
+        sizes, offsets = [WORD * self.words, 0], []
+        for aggregate, _ in uses(list(readers)):
+            offsets.append(sizes[aggregate.stacked])
+            sizes[aggregate.stacked] += WORD * aggregate.width
+        return (sizes[0], sizes[1]), offsets
 
     def follow(self, site: Site, change: str) -> None:
         """Write the code that brings the aggregates up to date with a change."""
-        window, offset = f"{site.state}.samples", WORD * self.words
+        window, (strides, offsets) = f"{site.state}.samples", self.layout(site.readers)
         site.line(f"change = {change}")
         for n, (aggregate, parameters) in enumerate(uses(site.readers)):
-            arguments = [f"{site.state}.a{n}", window, "change", "arena"]
-            arguments += [str(self.stride(site.readers)), str(offset)]
+            arguments = [f"{site.state}.a{n}, {window}, change, arena, {strides}, {offsets[n]}"]
             arguments += map(site.argument, parameters)
             site.line(f"{site.result}_{n} = {site.use(aggregate.follow)}({', '.join(arguments)})")
-            offset += WORD * aggregate.width
         site.line(f"{site.result}_n = {window}.tail - {window}.ring.head")
         site.line(f"{site.result}_pivot = {window}.pivot")
 
@@ -125,11 +127,11 @@ class Sliding(WindowOp):
 
     def emit(self, site: Site) -> None:
         x, where, length, left, warmup = map(site.argument, site.node.args)
-        window, stride = f"{site.state}.samples", self.stride(site.readers)
+        window, (strides, _) = f"{site.state}.samples", self.layout(site.readers)
         take = "True" if where == "None" else f"{where} == 1"
         slide = site.use(samples.slide_time if self.timed else samples.slide_count)
-        arguments = f"{window}, arena, {stride}, {x}, {take}, {length}, {left}"
-        site.prefetch(f"{site.use(samples.fetch_ends)}({site.state_ahead}.samples, {stride})")
+        arguments = f"{window}, arena, {strides}, {x}, {take}, {length}, {left}"
+        site.prefetch(f"{site.use(samples.fetch_ends)}({site.state_ahead}.samples, {strides})")
         site.line(f"{site.result} = {x}")
         with site.block(f"if not unlikely({x} != {x})"):
             self.follow(site, f"{slide}({arguments}{', ts' * self.timed})")

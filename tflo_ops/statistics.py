@@ -10,7 +10,7 @@ from tflo.engine.codegen import Site
 from tflo.engine.node import Argument, Node, Op
 from tflo.engine.values import Value, from_result
 from tflo.native.jit import native
-from tflo_ops.aggregates import GREATEST, LEAST, MOMENTS, TOTAL, Aggregate, Partial
+from tflo_ops.aggregates import GREATEST, LEAST, MOMENTS, TOTAL, Aggregate, Partial, reciprocal
 from tflo_ops.quantiles import QUANTILE
 
 Use = tuple[Aggregate, tuple[Argument, ...]]
@@ -75,7 +75,7 @@ def _mean(total: Partial, n: int, pivot: float) -> float:
 
 @native
 def _var(moments: Partial, n: int, pivot: float, ddof: int) -> float:
-    return moments[1] / (n - ddof)
+    return moments[1] * reciprocal(n - ddof)
 
 
 @native
@@ -89,7 +89,7 @@ def _zscore(moments: Partial, n: int, pivot: float, ddof: int, x: float) -> Valu
     if not 0 < std < math.inf:
         return Absent.DivideByZero if std == 0 else Absent.DomainError
     # From the pivot, since the mean itself would be rounded at the scale of a large offset.
-    return ((x - pivot) - moments[0] / n) / std
+    return ((x - pivot) - moments[0]) / std
 
 
 SUM = Statistic("sum", TOTAL, _first_word, fewest=0)

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tflo.adapters import encoding, problems, times
-from tflo.engine import objects
+from tflo.engine import objects, order
 from tflo.engine.core import NO_TIME
 from tflo.engine.fields import Field
-from tflo.engine.machine import Floats, Slots, Times, address
+from tflo.engine.machine import Floats, Slots, Stamps, Times, address
 from tflo.engine.symbols import NO_SYMBOL, Symbols
 from tflo.native.jit import parallel_entry
 from tflo.native.memory import floats, ints
@@ -104,29 +104,30 @@ class Column:
             array = _dense(array, np.float64)
         return array if nulls is None else np.where(nulls, np.nan, array)
 
-    def times(self, scale: int) -> tuple[Times, int]:
-        """The column as ints, and the nanoseconds in each. If any is null, they are nanoseconds."""
+    def times(self, scale: int) -> Stamps:
+        """The column as times, given the nanoseconds in a unit of its numbers."""
         array, nulls = self._array() or (None, None)
         if array is None or array.dtype.kind not in "iufM":
-            return self._times_of_objects(scale), 1
+            return _stamps(self._times_of_objects(scale))
         are_dates = array.dtype.kind == "M"
         if are_dates:
             dtype, scale = times.datetime64_unit(array.dtype)
             array = _dense(array, dtype.newbyteorder("=")).view(np.int64)
-        limit = times.limit_of(scale)
-        fits = -limit <= array.min(initial=0).item() and array.max(initial=0).item() <= limit
-        if are_dates and not fits:
+        if nulls is None and scale > 0 and array.dtype == np.int64 and len(array):
+            stamps = _stamps(_dense(array, np.int64), scale)
+            ends = (array[0], array[-1]) if stamps.ascending else (array.min(), array.max())
+            if max(abs(int(end)) for end in ends) <= times.limit_of(scale):
+                return stamps
+        if are_dates:
             nulls = (array == NO_TIME) if nulls is None else (array == NO_TIME) | nulls
-        if nulls is None and scale > 0 and array.dtype == np.int64 and fits:
-            return _dense(array, np.int64), scale
         if nulls is None:
-            return self._times_of_numbers(array, scale, np.arange), 1
+            return _stamps(self._times_of_numbers(array, scale, None))
         present = np.flatnonzero(~nulls)
         converted = np.full(len(array), NO_TIME)
-        converted[present] = self._times_of_numbers(array[present], scale, lambda _: present)
-        return converted, 1
+        converted[present] = self._times_of_numbers(array[present], scale, present)
+        return _stamps(converted)
 
-    def _times_of_numbers(self, array: Array, scale: int, rows: Callable[[int], Array]) -> Times:
+    def _times_of_numbers(self, array: Array, scale: int, rows: Array | None) -> Times:
         are_floats = array.dtype.kind == "f"
         if array.dtype == np.uint64:
             array = np.minimum(array, 2**63 - 1)
@@ -134,7 +135,7 @@ class Column:
         out, limit = np.empty(len(array), np.int64), times.limit_of(scale)
         bad = _convert_times(address(array), are_floats, len(out), scale, limit, address(out))
         if bad >= 0:
-            raise self._bad(int(rows(len(out))[bad]), times.why_unusable(scale))
+            raise self._bad(bad if rows is None else int(rows[bad]), times.why_unusable(scale))
         return out
 
     def _times_of_objects(self, scale: int) -> Times:
@@ -143,12 +144,12 @@ class Column:
         for kind in (int, float):
             rows = np.flatnonzero([type(t) is kind for t in plain])
             numbers = np.array([plain[row] for row in rows], object).clip(-(2**63) + 1, 2**63 - 1)
-            out[rows] = self._times_of_numbers(numbers.astype(kind), scale, lambda _, r=rows: r)  # type: ignore[misc]
+            out[rows] = self._times_of_numbers(numbers.astype(kind), scale, rows)
         return out
 
-    def symbols(self, table: Symbols, tuples: bool = False) -> Slots:
+    def symbols(self, table: Symbols, threads: int, tuples: bool = False) -> Slots:
         """Each value's number in `table`, or `NO_SYMBOL` for null."""
-        numbers = self._encoded(table)
+        numbers = self._encoded(table, threads)
         if numbers is None:
             values = self.values().copy()
             numbers = objects.numbers_of(table, values, tuples)
@@ -161,7 +162,7 @@ class Column:
                 numbers = objects.numbers_of(table, values, tuples)
         return numbers
 
-    def _encoded(self, table: Symbols) -> Slots | None:
+    def _encoded(self, table: Symbols, threads: int) -> Slots | None:
         """`symbols` for the layouts that need no Python object for each row."""
         array, nulls = self._array() or (None, None)
         if array is not None:
@@ -172,7 +173,7 @@ class Column:
                     return None
             elif array.dtype.kind not in "iu" or (array.dtype == np.uint64 and (array >> 63).any()):
                 return None
-            numbers = encoding.of_ints(table, array)
+            numbers = encoding.of_ints(table, array, threads)
             if nulls is not None:
                 numbers[nulls] = NO_SYMBOL
             return numbers
@@ -181,14 +182,19 @@ class Column:
         native = self.data.to_native()
         if not self.data.implementation.is_pandas():
             is_text = self.data.dtype in (nw.String, nw.Binary, nw.Categorical, nw.Enum)
-            return encoding.of_arrow(table, native) if is_text else None
+            return encoding.of_arrow(table, native, threads) if is_text else None
         if native.dtype.name == "category" and len(native.cat.categories) <= len(native):
             numbers = objects.numbers_of(table, native.cat.categories.tolist(), tuples=False)
             usual = not (numbers == objects.UNUSUAL).any()
             return encoding.of_codes(numbers, native.cat.codes.to_numpy()) if usual else None
         if getattr(native.dtype, "storage", None) == "pyarrow":
-            return encoding.of_arrow(table, native.array.__arrow_array__())
+            return encoding.of_arrow(table, native.array.__arrow_array__(), threads)
         return None
+
+
+def _stamps(values: Times, scale: int = 1) -> Stamps:
+    complete = len(values) > 0 and values[0] != NO_TIME
+    return Stamps(values, scale, complete and order.is_sorted(address(values), len(values)))
 
 
 def _dense(array: Array, dtype: Any) -> Array:

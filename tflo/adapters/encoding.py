@@ -7,10 +7,14 @@ import numpy as np
 
 from tflo.engine import symbols
 from tflo.engine.machine import Slots, address, addresses
-from tflo.engine.symbols import NO_SYMBOL, Symbols
+from tflo.engine.symbols import NO_SYMBOL, UNKNOWN, Symbols
+from tflo.engine.threads import ROWS_PER_THREAD, share_out, slices
 from tflo.native.jit import native, parallel_entry
-from tflo.native.memory import int32s, ints, octets
+from tflo.native.memory import int32s, ints, local_copy, octets, unlikely
+from tflo.native.structs import Struct
 
+_SAMPLE = 1 << 14
+_CACHED_SYMBOLS = 1 << 13
 # Arrow's format strings: the kind of symbol, and the bytes for each row in the second buffer.
 _VIEW = 16
 _TEXT_FORMATS = {
@@ -26,34 +30,93 @@ _INDEX_FORMATS = dict(
 )
 
 
-@parallel_entry
-def _encode_ints(table: Symbols, values: int, count: int, out: int) -> None:
-    for index in range(count):
-        int32s(out)[index] = symbols.intern(table, symbols.INT, values + 8 * index, 8)
+class _Layout(Struct):
+    """Where a column's symbols are, in Arrow's terms."""
+
+    kind: int
+    width: int
+    buffers: int
+    offset: int
+    out: int
 
 
 @native
-def _text(buffers: int, width: int, row: int) -> tuple[int, int]:
-    at = ints(buffers)[1] + width * row
+def _bytes(column: _Layout, index: int) -> tuple[int, int]:
+    """The address and size of a row's symbol. The address is null if the row is."""
+    buffers, width, row = ints(column.buffers), column.width, column.offset + index
+    at = buffers[1] + width * row
+    if column.kind == symbols.INT:
+        return at, 8
+    if buffers[0] and not octets(buffers[0])[row >> 3] >> (row & 7) & 1:
+        return 0, 0
     if width == _VIEW:
         size, buffer, offset = int32s(at)[0], int32s(at)[2], int32s(at)[3]
-        return (at + 4 if size <= 12 else ints(buffers)[2 + buffer] + offset), size + 0
-    if width == 8:
-        return ints(buffers)[2] + ints(at)[0], ints(at)[1] - ints(at)[0]
-    return ints(buffers)[2] + int32s(at)[0], int32s(at)[1] - int32s(at)[0]
+        return (at + 4 if size <= 12 else buffers[2 + buffer] + offset), size + 0
+    first, end = (ints(at)[0], ints(at)[1]) if width == 8 else (int32s(at)[0], int32s(at)[1])
+    return (buffers[2] + first if end > first else at), end - first
+
+
+@native
+def _look_ahead(table: Symbols, column: _Layout, index: int, stop: int) -> None:
+    if table.count > _CACHED_SYMBOLS:
+        text, size = _bytes(column, min(index + 12, stop - 1))
+        symbols.expect(table, column.kind, text, size)
+
+
+@native
+def _find_rows(table: Symbols, column: _Layout, start: int, stop: int) -> int:
+    unknown = 0
+    for index in range(start, stop):
+        _look_ahead(table, column, index, stop)
+        text, size = _bytes(column, index)
+        number = symbols.find(table, column.kind, text, size) if text else NO_SYMBOL
+        int32s(column.out)[index] = number
+        unknown += number == UNKNOWN
+    return unknown
 
 
 @parallel_entry
-def _encode_text(
-    table: Symbols, kind: int, width: int, buffers: int, offset: int, count: int, out: int
-) -> None:
-    valid = ints(buffers)[0]
-    for row in range(offset, offset + count):
-        if valid and not octets(valid)[row >> 3] >> (row & 7) & 1:
-            int32s(out)[row - offset] = NO_SYMBOL
-        else:
-            text, size = _text(buffers, width, row)
-            int32s(out)[row - offset] = symbols.intern(table, kind, text, size)
+def _find(shared: Symbols, layout: _Layout, start: int, stop: int) -> int:
+    """Number the rows whose symbols are known. Give how many are not."""
+    table, column = local_copy(shared), local_copy(layout)
+    if column.kind == symbols.INT:  # Under this branch, the code for text folds away.
+        column.kind, column.width = symbols.INT, 8
+        return _find_rows(table, column, start, stop)
+    return _find_rows(table, column, start, stop)
+
+
+@parallel_entry
+def _add_unknown(table: Symbols, column: _Layout, start: int, stop: int) -> None:
+    for index in range(start, stop):
+        if unlikely(int32s(column.out)[index] == UNKNOWN):
+            _look_ahead(table, column, index, stop)
+            text, size = _bytes(column, index)
+            number = symbols.intern(table, column.kind, text, size) if text else NO_SYMBOL
+            int32s(column.out)[index] = number
+
+
+def _encode(table: Symbols, column: _Layout, count: int, threads: int) -> Slots:
+    """Add symbols one by one while many are new. Then threads look up the rest."""
+    out = np.empty(count, np.int32)
+    column.out, done = address(out), 0
+    for start, done in slices(0, count, _SAMPLE):
+        known, out[start:done] = table.count, UNKNOWN
+        _add_unknown(table, column, start, done)
+        if table.count - known < _SAMPLE // 8:
+            break
+    shares = max(min(threads, (count - done) // (8 * ROWS_PER_THREAD)), 1)
+    incomplete = []
+
+    def find(share: int, start: int, stop: int) -> None:
+        first, end = (start + (stop - start) * n // shares for n in (share, share + 1))
+        if _find(table, column, first, end):
+            incomplete.append((first, end))
+
+    _find.compiled()
+    share_out(find, shares, done, count)
+    for start, stop in sorted(incomplete):
+        _add_unknown(table, column, start, stop)
+    return out
 
 
 @parallel_entry
@@ -71,12 +134,11 @@ def _encode_tuples(
         int32s(out)[row] = NO_SYMBOL if least < 0 else symbols.intern_parts(table)
 
 
-def of_ints(table: Symbols, values: np.ndarray[Any, Any]) -> Slots:
+def of_ints(table: Symbols, values: np.ndarray[Any, Any], threads: int) -> Slots:
     """The numbers of a column of ints that fit in int64."""
     values = np.ascontiguousarray(values, np.int64)
-    out = np.empty(len(values), np.int32)
-    _encode_ints(table, address(values), len(out), address(out))
-    return out
+    buffers = np.array([0, address(values)], np.int64)
+    return _encode(table, _Layout(symbols.INT, 8, address(buffers)), len(values), threads)
 
 
 def of_tuples(table: Symbols, parts: Symbols, columns: Sequence[Slots]) -> Slots:
@@ -91,7 +153,7 @@ def of_codes(numbers: Slots, codes: np.ndarray[Any, Any]) -> Slots:
     return np.append(numbers, np.int32(NO_SYMBOL)).take(codes)
 
 
-def of_arrow(table: Symbols, column: object) -> Slots | None:
+def of_arrow(table: Symbols, column: object, threads: int) -> Slots | None:
     """The numbers of an Arrow column of text, plain or categorical. None for any other type."""
     import nanoarrow
 
@@ -99,11 +161,11 @@ def of_arrow(table: Symbols, column: object) -> Slots | None:
     schema = stream.get_schema()
     if (schema.dictionary or schema).format not in _TEXT_FORMATS:
         return None
-    pieces = [_of_chunk(table, chunk) for chunk in stream if chunk.length]
+    pieces = [_of_chunk(table, chunk, threads) for chunk in stream if chunk.length]
     return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, np.int32), *pieces])
 
 
-def _of_chunk(table: Symbols, chunk: Any) -> Slots:
+def _of_chunk(table: Symbols, chunk: Any, threads: int) -> Slots:
     start, stop = chunk.offset, chunk.offset + chunk.length
     if chunk.dictionary is not None:
         layout = chunk.view()
@@ -111,8 +173,7 @@ def _of_chunk(table: Symbols, chunk: Any) -> Slots:
         if chunk.null_count and chunk.buffers[0]:
             valid = np.unpackbits(np.frombuffer(layout.buffer(0), np.uint8), bitorder="little")
             codes = np.where(valid[start:stop], codes.astype(np.int64), -1)
-        return of_codes(_of_chunk(table, chunk.dictionary), codes)
-    out, buffers = np.empty(chunk.length, np.int32), np.array(chunk.buffers, np.int64)
-    kind, width = _TEXT_FORMATS[chunk.schema.format]
-    _encode_text(table, kind, width, address(buffers), start, len(out), address(out))
-    return out
+        return of_codes(_of_chunk(table, chunk.dictionary, threads), codes)
+    buffers = np.array(chunk.buffers, np.int64)
+    layout = _Layout(*_TEXT_FORMATS[chunk.schema.format], address(buffers), start)
+    return _encode(table, layout, chunk.length, threads)

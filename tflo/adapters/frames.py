@@ -65,29 +65,30 @@ def _check_titles(plan: Plan, reasons: bool) -> None:
 
 
 def _labels(machine: Machine, column: Column) -> Floats:
-    numbers = column.symbols(machine.core.labels)
+    numbers = column.symbols(machine.core.labels, machine.plan.options.lanes)
     return np.where(numbers < 0, np.nan, numbers)
 
 
 def _slots(machine: Machine, table: Table, keys: list[Column]) -> Slots | None:
+    threads = machine.plan.options.lanes
     if not machine.plan.key_is_list:
-        return keys[0].symbols(machine.core.keys, tuples=True) if keys else None
+        return keys[0].symbols(machine.core.keys, threads, tuples=True) if keys else None
     parts = owned(symbols.Symbols, table)
     symbols.seed(parts)
-    return encoding.of_tuples(machine.core.keys, parts, [key.symbols(parts) for key in keys])
+    return encoding.of_tuples(machine.core.keys, parts, [key.symbols(parts, threads) for key in keys])
 
 
 def _admit(
     machine: Machine, batch: OpenBatch, table: Table, keys: list[Column], time: Column | None
 ) -> None:
     plan, core = machine.plan, machine.core
-    stamps, scale = time.times(times.scale_of(plan)) if time else (None, 1)
-    refused = batch.admit(table.length, _slots(machine, table, keys), stamps, scale)
+    stamps = time.times(times.scale_of(plan)) if time else None
+    refused = batch.admit(table.length, _slots(machine, table, keys), stamps)
     if batch.slots is None or stamps is None or time is None:
         return
     if refused != order.ADMITTED:
         key = objects_of(core.keys, batch.slots[refused : refused + 1])[0] if keys else None
-        behind = NO_TIME if stamps[refused] == NO_TIME else core.batch.behind
+        behind = NO_TIME if stamps.values[refused] == NO_TIME else core.batch.behind
         raise problems.out_of_order(plan, key, time.at(refused), behind, table.start + refused)
     if core.batch.late and plan.options.on_late:
         for record in table.records(np.flatnonzero(batch.slots == LATE)):

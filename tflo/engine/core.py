@@ -58,6 +58,7 @@ class Core(Struct):
     fresh_block: int
     parameters: int
     loop: int
+    output_count: int
     keyed: bool
     drops_late: bool
     latest: int = NO_TIME

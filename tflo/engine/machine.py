@@ -1,31 +1,29 @@
 """A compiled graph's memory, and the stepping of whole batches over threads."""
 
 import contextlib
-import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tflo.engine import order, stepping, symbols
 from tflo.engine.codegen import compile_plan
-from tflo.engine.core import BROKEN, BUSY, FLUSHED, NO_TIME, READY, Core, Lane
+from tflo.engine.core import BROKEN, BUSY, FLUSHED, READY, Core, Lane
 from tflo.engine.labels import LabelTable
 from tflo.engine.node import LABEL, Label, Labels, Parameter, Span
 from tflo.engine.options import OutOfOrderPolicy
 from tflo.engine.plan import Plan
+from tflo.engine.threads import ROWS_PER_THREAD, share_out
 from tflo.errors import GraphStateError
-from tflo.native.arena import owned
+from tflo.native.arena import owned, populate
 from tflo.native.jit import entry, parallel_entry
+from tflo.native.memory import ints
 
 Floats = NDArray[np.float64]
 Slots = NDArray[np.int32]
 Times = NDArray[np.int64]
 
-_ROWS_PER_THREAD = 10_000
-_ROWS_PER_CALL = 1 << 18  # Ctrl-C is seen between calls.
 _REFUSALS = {
     BUSY: "The graph is already in use, by another thread or by a call that is still running. "
     "A graph serves one caller at a time: compile one for each.",
@@ -48,6 +46,11 @@ def _admit(core: Core, in_order: bool) -> int:
 
 @parallel_entry
 def _step(core: Core, lane: Lane, share: int, shares: int, start: int, stop: int) -> None:
+    if start == 0 and shares > 1:
+        # Left to the loop, every thread would wait for every page of the outputs.
+        size = 8 * core.batch.count // shares
+        for output in range(core.output_count):
+            populate(ints(core.batch.outputs)[output] + share * size, size)
     stepping.step(core, lane, share, shares, start, stop)
 
 
@@ -70,6 +73,16 @@ def addresses(arrays: Sequence[NDArray[Any]]) -> NDArray[np.int64]:
     return np.array([address(array) for array in arrays], np.int64)
 
 
+class Stamps(NamedTuple):
+    """A column of times."""
+
+    values: Times
+    scale: int = 1
+    """The nanoseconds in a unit of the values. It is 1 if any is `NO_TIME`."""
+    ascending: bool = False
+    """True only if none is missing or earlier than the one before."""
+
+
 class Machine:
     """The state of every key, and the program that steps it."""
 
@@ -78,6 +91,7 @@ class Machine:
         self._program, parameters = compile_plan(plan)
         self.core = core = owned(Core, self)
         self._lanes = [core.lane]
+        _acquire.compiled()  # now, and not at a flush on an event loop
         symbols.seed(core.keys)
         self.labels = LabelTable(core.labels, any(node.kind is LABEL for node in plan.nodes))
         self._parameters = np.array([self._word(p) for p in parameters], np.int64)
@@ -85,6 +99,7 @@ class Machine:
         core.loop = self._program.loop.address
         core.fresh_block = self._program.fresh_block.__index__()
         core.block_size = self._program.block_size
+        core.output_count = len(plan.outputs)
         core.keyed = bool(plan.key_fields)
         core.drops_late = plan.options.policy != OutOfOrderPolicy.Error
 
@@ -133,29 +148,11 @@ class Machine:
     def step(self) -> None:
         """Step the admitted batch. The graph counts as broken until `finish`."""
         count = self.core.batch.count
-        shares = min(self.plan.options.lanes, self.core.keys.count, count // _ROWS_PER_THREAD) or 1
+        shares = min(self.plan.options.lanes, self.core.keys.count, count // ROWS_PER_THREAD) or 1
         self._lanes += [owned(Lane, self) for _ in range(len(self._lanes), shares)]
-        step, stop = _step.compiled(), threading.Event()
-
-        def work(share: int) -> None:
-            for start in range(0, count, _ROWS_PER_CALL):
-                if not stop.is_set():
-                    end = min(start + _ROWS_PER_CALL, count)
-                    step(self.core, self._lanes[share], share, shares, start, end)
-
+        step, core, lanes = _step.compiled(), self.core, self._lanes
         self._outcome = BROKEN
-        if shares == 1:
-            work(0)
-        else:
-            # A pool that outlived the call would have no threads in a forked child.
-            with ThreadPoolExecutor(shares - 1, "tflo") as pool:
-                try:
-                    others = [pool.submit(work, share) for share in range(1, shares)]
-                    work(0)
-                    for other in others:
-                        other.result()
-                finally:
-                    stop.set()
+        share_out(lambda n, *rows: step(core, lanes[n], n, shares, *rows), shares, 0, count)
 
 
 class OpenBatch:
@@ -168,23 +165,18 @@ class OpenBatch:
         self.slots: Slots | None = None
         self.stepped = False
 
-    def admit(self, count: int, slots: Slots | None, times: Times | None, scale: int) -> int:
+    def admit(self, count: int, slots: Slots | None, times: Stamps | None) -> int:
         """Mark the late records in `self.slots`, or give the index of one that is refused."""
         core, batch = self._machine.core, self._batch
         batch.count, batch.latest, batch.late = count, core.latest, 0
-        in_order = times is None or not len(times)
-        if times is not None and len(times):
-            first = int(times[0]) * scale
-            in_order = first >= max(core.latest, NO_TIME + 1) and order.is_sorted(
-                address(times), len(times)
-            )
-            if in_order and (slots is None or slots[-1] >= 0):
-                batch.latest = int(times[-1]) * scale
-            else:
-                in_order = False
-        self.slots = np.zeros(batch.count, np.int32) if slots is None and not in_order else slots
+        in_order = times is None or not count
+        if times and count and times.ascending and (slots is None or slots[-1] >= 0):
+            in_order = int(times.values[0]) * times.scale >= core.latest
+            batch.latest = int(times.values[-1]) * times.scale
+        self.slots = np.zeros(count, np.int32) if slots is None and not in_order else slots
         self._times = times
-        batch.slots, batch.times, batch.scale = address(self.slots), address(times), scale
+        batch.slots = address(self.slots)
+        batch.times, batch.scale = (address(times.values), times.scale) if times else (0, 1)
         refused: int = _admit(core, in_order)
         return refused
 

@@ -19,13 +19,16 @@ from tflo.native.memory import (
     load,
     mix,
     octets,
+    prefetch,
     store,
+    unlikely,
     view,
 )
 from tflo.native.structs import WORD, Struct
 
 INT, STR, BYTES, BOOL, BIG_INT, TUPLE = range(1, 7)
 NO_SYMBOL = -1
+UNKNOWN = -2
 PART_HEADER = 9
 """A tuple is its parts in a row: each a byte for the kind, a word for the size, and the bytes."""
 
@@ -92,15 +95,26 @@ def _long_hash(table: Symbols, address: int, size: int) -> int:
 
 
 @native
-def intern(table: Symbols, kind: int, address: int, size: int) -> int:
-    """The number of a symbol, which is added if it is new."""
+def _words(table: Symbols, kind: int, address: int, size: int) -> tuple[int, int, int]:
+    """A symbol's two words, and its hash."""
+    if size > _SHORT:
+        return address, (kind - 8) << 60 | size, _long_hash(table, address, size)
+    low, high = _short_words(kind, address, size)
+    return low, high, _hash(table, low, high)
+
+
+@native
+def expect(table: Symbols, kind: int, address: int, size: int) -> None:
+    """Start to fetch the bucket of a symbol that will soon be looked up."""
+    code = _words(table, kind, address, size)[2]
+    prefetch(table.buckets.data + WORD * (code & table.buckets.count - 1))
+
+
+@native
+def _search(table: Symbols, kind: int, address: int, size: int) -> tuple[int, int, int, int]:
+    """A symbol's number or `UNKNOWN`, then its two words and its hash."""
+    low, high, code = _words(table, kind, address, size)
     short = size <= _SHORT
-    if short:
-        low, high = _short_words(kind, address, size)
-        code = _hash(table, low, high)
-    else:
-        low, high = address, (kind - 8) << 60 | size
-        code = _long_hash(table, address, size)
     mask = table.buckets.count - 1
     index = code & mask
     while mask > 0 and ints(table.buckets.data)[index]:
@@ -111,9 +125,22 @@ def intern(table: Symbols, kind: int, address: int, size: int) -> int:
             if known.high == high and (
                 known.low == low if short else _compare(known.low, address, size) == 0
             ):
-                return number
+                return number, low, high, code
         index = index + 1 & mask
-    return _add(table, low, high, code)
+    return UNKNOWN, low, high, code
+
+
+@native
+def find(table: Symbols, kind: int, address: int, size: int) -> int:
+    """The number of a symbol, or `UNKNOWN`. Several threads may do this at once."""
+    return _search(table, kind, address, size)[0]
+
+
+@native
+def intern(table: Symbols, kind: int, address: int, size: int) -> int:
+    """The number of a symbol, which is added if it is new."""
+    number, low, high, code = _search(table, kind, address, size)
+    return _add(table, low, high, code) if unlikely(number == UNKNOWN) else number
 
 
 @native
@@ -148,7 +175,7 @@ def _add(table: Symbols, low: int, high: int, code: int) -> int:
     if table.count == _MOST:
         raise MemoryError("a graph holds at most 2**30 keys or labels")
     # A small table is kept sparse, since a collision costs more there than the space.
-    if table.count * (8 if table.count < 4096 else 2) >= table.buckets.count:
+    if table.count * (16 if table.count < 1 << 11 else 4 if table.count < 1 << 17 else 2) >= table.buckets.count:
         _rehash(table)
     if high < 0:
         text = allocate(table.arena, high & _SIZE_MASK)

@@ -13,7 +13,7 @@ _madvise = external("madvise", "i:pli")
 
 LINE = 64
 _LINUX = sys.platform == "linux"
-_MADV_HUGEPAGE = 14
+_MADV_HUGEPAGE, _MADV_POPULATE_WRITE = 14, 23
 _PAGE = 1 << 12
 _HUGE_PAGE = 1 << 21
 _LARGEST_CHUNK = 1 << 24
@@ -48,6 +48,13 @@ def _obtain(previous: int, size: int) -> int:
         # State is read at random, so small pages would miss the TLB on every record.
         _madvise(address & -_PAGE, size + (address & _PAGE - 1), _MADV_HUGEPAGE)
     return address
+
+
+@native
+def populate(address: int, size: int) -> None:
+    """Take the page faults of a large new range now, without writing to it."""
+    if _LINUX and size >= _HUGE_PAGE:
+        _madvise(address & -_PAGE, size, _MADV_POPULATE_WRITE)
 
 
 @native

@@ -155,6 +155,18 @@ lesser, greater = _choice("<"), _choice(">")
 
 
 @instruction
+def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, in one instruction where the processor has it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * 3)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.fmuladd.f64")
+        return builder.call(function, args)
+
+    return types.float64(types.float64, types.float64, types.float64), emit
+
+
+@instruction
 def bit_length(typing: Any, number: Any) -> Any:
     """As `int.bit_length`, for a number that is not negative."""
 

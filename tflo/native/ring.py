@@ -45,10 +45,16 @@ def resize(ring: Ring, arena: Arena, stride: int, size: int) -> None:
 
 
 @native
+def roomier(size: int) -> int:
+    """The size to grow to. Most keys of a large graph stay small, and the rest get past it fast."""
+    return max(size * (4 if size < 32 else 2), _SMALLEST)
+
+
+@native
 def push(ring: Ring, arena: Arena, stride: int) -> int:
     """Add an entry, and give its address."""
     if unlikely(ring.end - ring.head > ring.mask):
-        resize(ring, arena, stride, max(2 * (ring.mask + 1), _SMALLEST))
+        resize(ring, arena, stride, roomier(ring.mask + 1))
     ring.end += 1
     return place(ring, ring.end - 1, stride)
 
