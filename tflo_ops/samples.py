@@ -66,14 +66,16 @@ def move(window: Samples, arena: Arena, strides: Strides, head: int, tail: int, 
     """Make `head` to `tail` the window."""
     stride, needed = strides[0], (tail - head) * strides[1]
     change = Change(window.ring.head, window.tail, head >= window.flip, several)
-    window.ring.head, window.tail = head, tail
     if unlikely(change.flipped):
+        ring.trim(window.ring, arena, stride)
         window.flip = tail
         window.pivot = sample(window, tail - 1, stride) if tail > head else 0.0
-        if needed > window.front_size or 32 * needed < window.front_size - 4096:
+        if needed > window.front_size or 16 * needed < window.front_size - 4096:
             release(arena, window.front, window.front_size)
-            window.front_size = min(4 * needed, (window.ring.mask + 1) * strides[1])
-            window.front = allocate(arena, window.front_size) if needed else 0
+            room = min(max(3 * (tail - head) >> 1, 8), window.ring.mask + 1)
+            window.front_size = room * strides[1]
+            window.front = allocate(arena, window.front_size) if strides[1] else 0
+    window.ring.head, window.tail = head, tail
     return change
 
 
@@ -103,7 +105,6 @@ def slide_time(
 ) -> Change:
     """Step a window of the samples that are younger than `length`."""
     entries, stride = window.ring, strides[0]
-    ring.trim(entries, arena, stride)
     tail = entries.end
     # Those that wait all have one time.
     if left and tail > window.tail and ints(ring.place(entries, tail - 1, stride))[1] == ts:

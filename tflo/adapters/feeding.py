@@ -185,7 +185,7 @@ def _take(port: Port, core: Core, record: int, sink: int, bare: bool) -> int:
         return ~READY
     if unlikely(batch.late > 0) and port.on_late and not _call(port.on_late, record):
         return ~READY
-    stepping.step(core, core.lane, 0, 1, 0, 1)
+    stepping.step(core, core.lane, 0, 1)
     stepping.commit(core)
     row = _new_value(port, core)
     if not bare:

@@ -26,7 +26,7 @@ from tflo.native.structs import Struct, define, new
 
 _NAMES = {"Absent": Absent, "Core": Core, "Lane": Lane, "LATE": LATE} | {
     name: getattr(memory, name)
-    for name in ("floats", "int32s", "ints", "local_copy", "prefetch", "unlikely", "view")
+    for name in ("floats", "int32s", "ints", "local_copy", "prefetch", "prefetch_to_write", "unlikely", "view")
 }
 
 
@@ -68,7 +68,7 @@ class Source:
             "batch, arena, blocks = core.batch, lane.arena, core.blocks.data",
             "slots, times, scale = int32s(batch.slots), ints(batch.times), batch.scale",
             *(f"in{n} = floats(ints(batch.inputs)[{n}])" for n in range(len(plan.inputs))),
-            *(f"out{n} = floats(ints(batch.outputs)[{n}])" for n in range(len(plan.outputs))),
+            *(f"at{n} = ints(batch.outputs)[{n}]" for n in range(len(plan.outputs))),
             *self.setup,
         ]
         if plan.key_fields:
@@ -82,6 +82,7 @@ class Source:
                 *_indent(self.lookahead),
                 "i = start + rows[j]",
                 "slot = slots[i]",
+                *(f"prefetch_to_write(at{n} + 8 * i + {4 * LINE})" for n in range(len(plan.outputs))),
                 f"block = view(Block, blocks + slot * {size})",
             ]
             finish = []
@@ -93,12 +94,12 @@ class Source:
             *select,
             "if unlikely(slot < 0):",
             "    skipped = Absent.Late if slot == LATE else Absent.Missing",
-            *(f"    out{n}[i] = skipped" for n in range(len(plan.outputs))),
+            *(f"    floats(at{n})[i] = skipped" for n in range(len(plan.outputs))),
             "    continue",
             f"ts = {'times[i] * scale' if plan.timestamp else '0'}",
             "block.header.last = ts",
             *self.body,
-            *(f"out{n}[i] = v{self.numbers[node]}" for n, node in enumerate(plan.outputs)),
+            *(f"floats(at{n})[i] = v{self.numbers[node]}" for n, node in enumerate(plan.outputs)),
         ]
         lines = [*setup, "for j in range(count):", *_indent(step), *finish]
         return "\n".join(

@@ -42,6 +42,7 @@ class Lane(Struct):
     """What one thread needs to step its share of the keys."""
 
     arena: Arena
+    share: int  # a byte for each group of keys, 1 if it is this lane's; null if all are
     rows: Vector  # the int32 offsets of this lane's records in the stretch in hand
 
 
@@ -59,6 +60,7 @@ class Core(Struct):
     parameters: int
     loop: int
     output_count: int
+    group_shift: int
     keyed: bool
     drops_late: bool
     latest: int = NO_TIME

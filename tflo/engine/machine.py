@@ -14,7 +14,7 @@ from tflo.engine.labels import LabelTable
 from tflo.engine.node import LABEL, Label, Labels, Parameter, Span
 from tflo.engine.options import OutOfOrderPolicy
 from tflo.engine.plan import Plan
-from tflo.engine.threads import ROWS_PER_THREAD, share_out
+from tflo.engine.threads import ROWS_PER_THREAD, divide_keys, share_out
 from tflo.errors import GraphStateError
 from tflo.native.arena import owned, populate
 from tflo.native.jit import entry, parallel_entry
@@ -51,7 +51,7 @@ def _step(core: Core, lane: Lane, share: int, shares: int, start: int, stop: int
         size = 8 * core.batch.count // shares
         for output in range(core.output_count):
             populate(ints(core.batch.outputs)[output] + share * size, size)
-    stepping.step(core, lane, share, shares, start, stop)
+    stepping.step(core, lane, start, stop)
 
 
 @entry
@@ -145,14 +145,21 @@ class Machine:
                     _settle(self.core, batch.stepped)
                     self.labels.collect()
 
-    def step(self) -> None:
+    def step(self, slots: Slots | None) -> None:
         """Step the admitted batch. The graph counts as broken until `finish`."""
         count = self.core.batch.count
         shares = min(self.plan.options.lanes, self.core.keys.count, count // ROWS_PER_THREAD) or 1
         self._lanes += [owned(Lane, self) for _ in range(len(self._lanes), shares)]
         step, core, lanes = _step.compiled(), self.core, self._lanes
         self._outcome = BROKEN
-        share_out(lambda n, *rows: step(core, lanes[n], n, shares, *rows), shares, 0, count)
+        if shares > 1 and slots is not None:
+            core.group_shift, members = divide_keys(slots, core.keys.count, shares)
+            for lane, groups in zip(lanes, members, strict=False):
+                lane.share = address(groups)
+        try:
+            share_out(lambda n, *rows: step(core, lanes[n], n, shares, *rows), shares, 0, count)
+        finally:
+            core.lane.share = 0
 
 
 class OpenBatch:
@@ -185,6 +192,6 @@ class OpenBatch:
         outputs = [np.empty(self._batch.count) for _ in self._machine.plan.outputs]
         self._arrays = inputs, outputs, addresses(inputs), addresses(outputs)
         self._batch.inputs, self._batch.outputs = map(address, self._arrays[2:])
-        self._machine.step()
+        self._machine.step(self.slots)
         self.stepped = True
         return outputs

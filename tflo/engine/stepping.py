@@ -2,9 +2,10 @@
 
 from tflo.engine import symbols
 from tflo.engine.core import BUSY, NO_TIME, READY, Core, Lane, header
+from tflo.engine.threads import GROUPS
 from tflo.native.arena import reserve
 from tflo.native.jit import native
-from tflo.native.memory import call, copy, int32s, ints
+from tflo.native.memory import call, copy, int32s, ints, octets
 
 LOOKAHEAD = 16
 """How many records ahead the loop fetches a key's block. It fetches its rings half as far."""
@@ -32,18 +33,18 @@ def add_blocks(core: Core) -> None:
 
 
 @native
-def step(core: Core, lane: Lane, share: int, shares: int, start: int, stop: int) -> None:
-    """Run the loop on those records from `start` to `stop` whose keys are in one share."""
+def step(core: Core, lane: Lane, start: int, stop: int) -> None:
+    """Run the loop on those records from `start` to `stop` whose keys are a lane's."""
     if not core.keyed:
         call(core.loop, (core, lane, start, stop - start))
         return
     reserve(lane.rows, 4 * (_STRETCH + LOOKAHEAD))
-    rows = int32s(lane.rows.data)
+    rows, share, shift = int32s(lane.rows.data), lane.share, core.group_shift
     while start < stop:
         slots, size, count = int32s(core.batch.slots + 4 * start), min(_STRETCH, stop - start), 0
         for offset in range(size):  # No branch here: it would be a coin toss.
             rows[count] = offset
-            count += (slots[offset] * 40503 & 0xFFFF) * shares >> 16 == share
+            count += octets(share)[slots[offset] >> shift & GROUPS - 1] if share else 1
         for word in range(LOOKAHEAD // 2):
             ints(lane.rows.data + 4 * count)[word] = 0
         call(core.loop, (core, lane, start, count))

@@ -2,10 +2,11 @@
 
 import sys
 import weakref
+from ctypes import addressof
 
 from tflo.native.jit import entry, native, rarely
 from tflo.native.memory import bit_length, copy, external, ints, unlikely, view
-from tflo.native.structs import WORD, S, Struct, nested, new
+from tflo.native.structs import WORD, S, Struct, new, offsets_of
 
 realloc = external("realloc", "p:pl")
 free = external("free", "v:p")
@@ -40,14 +41,17 @@ class Vector(Struct):
 
 
 @rarely
-def _obtain(previous: int, size: int) -> int:
-    address: int = realloc(previous, size)
-    if address == 0:
+def _obtain(previous: int, size: int) -> tuple[int, int]:
+    """An allocation, and the aligned address of `size` bytes in it, past its first word."""
+    huge = _LINUX and size >= _HUGE_PAGE
+    alignment = _HUGE_PAGE if huge else LINE
+    allocation: int = realloc(previous, size + 2 * alignment)
+    if allocation == 0:
         raise MemoryError("tflo is out of memory")
-    if _LINUX and size >= 2 * _HUGE_PAGE:
+    if huge:
         # State is read at random, so small pages would miss the TLB on every record.
-        _madvise(address & -_PAGE, size + (address & _PAGE - 1), _MADV_HUGEPAGE)
-    return address
+        _madvise(allocation & -_PAGE, size + 2 * alignment + (allocation & _PAGE - 1), _MADV_HUGEPAGE)
+    return allocation, allocation + alignment & -alignment
 
 
 @native
@@ -68,13 +72,13 @@ def _size_class(size: int) -> tuple[int, int]:
 @rarely
 def _add_chunk(arena: Arena, size: int) -> None:
     lists = 0 if arena.free_lists else _SIZE_CLASSES * WORD
-    size = max(size + lists + 2 * LINE, min(max(arena.size, 2 * _PAGE), _LARGEST_CHUNK))
-    chunk = _obtain(0, size)
+    size = max(size + lists, min(max(3 * arena.size, 2 * _PAGE), _LARGEST_CHUNK))
+    chunk, start = _obtain(0, size)
     ints(chunk)[0] = arena.chunks
     arena.chunks = chunk
     arena.size += size
-    arena.position = (chunk + LINE & -LINE) + lists
-    arena.end = chunk + size
+    arena.position = start + lists
+    arena.end = start + size
     if lists:
         arena.free_lists = arena.position - lists
         for index in range(_SIZE_CLASSES):
@@ -110,8 +114,7 @@ def release(arena: Arena, piece: int, size: int) -> None:
 def _grow(vector: Vector, size: int) -> None:
     size = max(size, 2 * vector.capacity, 4 * LINE)
     offset = vector.data - vector.allocation
-    vector.allocation = _obtain(vector.allocation, size + LINE)
-    vector.data = vector.allocation + LINE - 1 & -LINE
+    vector.allocation, vector.data = _obtain(vector.allocation, size)
     if vector.data != vector.allocation + offset:
         copy(vector.data, vector.allocation + offset, vector.capacity)
     vector.capacity = size
@@ -145,11 +148,9 @@ def _dispose(address: int, is_arena: bool) -> None:
 
 def dispose(struct: Struct) -> None:
     """Free every arena and vector within a struct."""
-    if isinstance(struct, Arena | Vector):
-        _dispose(struct, isinstance(struct, Arena))
-    else:
-        for name, _ in nested(type(struct)):
-            dispose(getattr(struct, name))
+    for part in (Arena, Vector):
+        for offset in offsets_of(part, type(struct)):
+            _dispose(addressof(struct) + offset, part is Arena)
 
 
 def owned(kind: type[S], owner: object) -> S:

@@ -11,6 +11,7 @@ attributes, and `pointer[i]` is the i-th struct of an array. Every scalar takes 
 # mypy: allow-untyped-decorators
 
 import ctypes
+import functools
 import inspect
 import operator
 from collections.abc import Iterator, Mapping
@@ -117,10 +118,25 @@ def define(
 
 def new(kind: type[S]) -> S:
     """An instance that holds its fields' initial values."""
-    instance = kind(**kind._initial_)
-    for name, inner in nested(kind):
-        setattr(instance, name, new(inner))
-    return instance
+    return kind.from_buffer_copy(_prototype(kind))
+
+
+@functools.cache
+def _prototype(kind: type[Struct]) -> bytes:
+    inner = {name: new(part) for name, part in nested(kind)}
+    return memoryview(kind(**kind._initial_, **inner)).tobytes()
+
+
+@functools.cache
+def offsets_of(part: type[Struct], whole: type[Struct]) -> tuple[int, ...]:
+    """Where the structs of one class are within another, at any depth."""
+    if whole is part:
+        return (0,)
+    return tuple(
+        getattr(whole, name).offset + offset
+        for name, inner in nested(whole)
+        for offset in offsets_of(part, inner)
+    )
 
 
 def nested(kind: type[Struct]) -> Iterator[tuple[str, type[Struct]]]:
