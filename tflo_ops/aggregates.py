@@ -62,9 +62,7 @@ def fold(
             index += 1
             if not change.several:
                 break
-        front = (
-            load(stack + (flip - 1 - head) * strides[1], empty) if flip > head else empty
-        )
+        front = load(stack + (flip - 1 - head) * strides[1], empty) if flip > head else empty
         return merge(front, flip - head, state.back, tail - flip)
 
     kind: Any = tuple[(float,) * len(empty)]  # type: ignore[misc]

@@ -14,7 +14,6 @@ from tflo.native.memory import bits_of, float_of, lesser, multiply_add
 from tflo_ops.samples import age, warm
 from tflo_ops.sliding import SampleOptions, Sampling, length_of
 
-
 _STEPS = 2048
 _POWERS = np.array([2.0 ** (-step / _STEPS) for step in range(_STEPS)]).view(np.int64)
 _R = -math.log(2) / _STEPS

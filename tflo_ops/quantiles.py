@@ -91,7 +91,13 @@ def _leave(heaps: Heaps, side: int, at: int, column: Column) -> None:
 
 @native
 def _follow(
-    heaps: Heaps, window: Samples, change: Change, arena: Arena, strides: Strides, offset: int, q: float
+    heaps: Heaps,
+    window: Samples,
+    change: Change,
+    arena: Arena,
+    strides: Strides,
+    offset: int,
+    q: float,
 ) -> tuple[float]:
     head, tail, stride = window.ring.head, window.tail, strides[0]
     column = window.ring.data + offset, window.ring.mask, stride

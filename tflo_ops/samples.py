@@ -62,7 +62,9 @@ def age(ts: int, earlier: int) -> np.uint64:
 
 
 @native
-def move(window: Samples, arena: Arena, strides: Strides, head: int, tail: int, several: bool) -> Change:
+def move(
+    window: Samples, arena: Arena, strides: Strides, head: int, tail: int, several: bool
+) -> Change:
     """Make `head` to `tail` the window."""
     stride, needed = strides[0], (tail - head) * strides[1]
     change = Change(window.ring.head, window.tail, head >= window.flip, several)

@@ -40,8 +40,10 @@ def run_frame(machine: Machine, frame: object, *, reasons: bool, flush: bool) ->
         if plan.timestamp and time:
             columns[plan.timestamp.title] = table.passed(time)
         outputs = batch.step(inputs)
-        for name, node, values in zip(plan.shape.names, plan.outputs, outputs, strict=True):
-            columns[name] = _result(machine, table, node.kind, values)
+        for n, (name, values) in enumerate(zip(plan.shape.names, outputs, strict=True)):
+            columns[name] = _result(
+                machine, table, plan.outputs[n].kind, values, machine.has_gaps(n)
+            )
             if reasons:
                 why = Choice(_REASON_NAMES, reasons_of(values) - 1)
                 columns[f"{name}_absent"] = table.choices(why)
@@ -75,7 +77,9 @@ def _slots(machine: Machine, table: Table, keys: list[Column]) -> Slots | None:
         return keys[0].symbols(machine.core.keys, threads, tuples=True) if keys else None
     parts = owned(symbols.Symbols, table)
     symbols.seed(parts)
-    return encoding.of_tuples(machine.core.keys, parts, [key.symbols(parts, threads) for key in keys])
+    return encoding.of_tuples(
+        machine.core.keys, parts, [key.symbols(parts, threads) for key in keys]
+    )
 
 
 def _admit(
@@ -95,11 +99,11 @@ def _admit(
             plan.options.on_late(record)
 
 
-def _result(machine: Machine, table: Table, kind: Kind, values: Floats) -> Any:
+def _result(machine: Machine, table: Table, kind: Kind, values: Floats, gaps: bool) -> Any:
     if kind is CONDITION:
         return table.conditions(values)
     if kind is not LABEL:
-        return table.numbers(values)
+        return table.numbers(values, gaps)
     codes = np.where(np.isnan(values), -1, values).astype(np.int64)
     used = np.flatnonzero(np.bincount(codes + 1)[1:])
     places = np.full(used[-1] + 2 if len(used) else 1, -1)

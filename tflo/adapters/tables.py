@@ -76,8 +76,8 @@ class Table:
             for row in zip(*values, strict=True):
                 yield Record(dict(zip(self.names, row, strict=True)))
 
-    def numbers(self, values: Floats) -> Any:
-        """A result column of floats, in which NaN is null."""
+    def numbers(self, values: Floats, gaps: bool = True) -> Any:
+        """A result column of floats, in which NaN is null. `gaps` says if there may be any."""
         return values
 
     def conditions(self, values: Floats) -> Any:
@@ -111,8 +111,8 @@ class _NarwhalsTable(Table):
 
 
 class _PolarsTable(_NarwhalsTable):
-    def numbers(self, values: Floats) -> Any:
-        return self._library.Series(values, nan_to_null=True)
+    def numbers(self, values: Floats, gaps: bool = True) -> Any:
+        return self._library.Series(values, nan_to_null=gaps)
 
     def conditions(self, values: Floats) -> Any:
         return self.numbers(values).cast(self._library.Boolean)
@@ -128,8 +128,8 @@ class _PolarsTable(_NarwhalsTable):
 
 
 class _ArrowTable(_NarwhalsTable):
-    def numbers(self, values: Floats) -> Any:
-        return self._library.array(values, from_pandas=True)
+    def numbers(self, values: Floats, gaps: bool = True) -> Any:
+        return self._library.array(values, from_pandas=gaps)
 
     def conditions(self, values: Floats) -> Any:
         return self._library.array(values == 1, mask=np.isnan(values))

@@ -26,7 +26,16 @@ from tflo.native.structs import Struct, define, new
 
 _NAMES = {"Absent": Absent, "Core": Core, "Lane": Lane, "LATE": LATE} | {
     name: getattr(memory, name)
-    for name in ("floats", "int32s", "ints", "local_copy", "prefetch", "prefetch_to_write", "unlikely", "view")
+    for name in (
+        "floats",
+        "int32s",
+        "ints",
+        "local_copy",
+        "prefetch",
+        "prefetch_to_write",
+        "unlikely",
+        "view",
+    )
 }
 
 
@@ -82,7 +91,10 @@ class Source:
                 *_indent(self.lookahead),
                 "i = start + rows[j]",
                 "slot = slots[i]",
-                *(f"prefetch_to_write(at{n} + 8 * i + {4 * LINE})" for n in range(len(plan.outputs))),
+                *(
+                    f"prefetch_to_write(at{n} + 8 * i + {4 * LINE})"
+                    for n in range(len(plan.outputs))
+                ),
                 f"block = view(Block, blocks + slot * {size})",
             ]
             finish = []
@@ -95,12 +107,16 @@ class Source:
             "if unlikely(slot < 0):",
             "    skipped = Absent.Late if slot == LATE else Absent.Missing",
             *(f"    floats(at{n})[i] = skipped" for n in range(len(plan.outputs))),
+            "    lane.gaps = -1",
             "    continue",
             f"ts = {'times[i] * scale' if plan.timestamp else '0'}",
             "block.header.last = ts",
             *self.body,
             *(f"floats(at{n})[i] = v{self.numbers[node]}" for n, node in enumerate(plan.outputs)),
         ]
+        for n, node in enumerate(plan.outputs):
+            value = f"v{self.numbers[node]}"
+            step += [f"if unlikely({value} != {value}):", f"    lane.gaps |= {1 << min(n, 62)}"]
         lines = [*setup, "for j in range(count):", *_indent(step), *finish]
         return "\n".join(
             ["def loop(core: Core, lane: Lane, start: int, count: int):", *_indent(lines)]

@@ -43,6 +43,7 @@ class Lane(Struct):
 
     arena: Arena
     share: int  # a byte for each group of keys, 1 if it is this lane's; null if all are
+    gaps: int  # bit min(n, 62) is set once output n has been absent
     rows: Vector  # the int32 offsets of this lane's records in the stretch in hand
 
 

@@ -129,6 +129,10 @@ class Machine:
         finally:
             core.status = self._outcome
 
+    def has_gaps(self, output: int) -> bool:
+        """Whether an output may have been absent in the last batch."""
+        return any(lane.gaps >> min(output, 62) & 1 for lane in self._lanes)
+
     def finish(self, flush: bool) -> None:
         """Say that the rows of a step have been made, and whether the input ends here."""
         self._outcome = FLUSHED if flush else READY
@@ -152,6 +156,8 @@ class Machine:
         self._lanes += [owned(Lane, self) for _ in range(len(self._lanes), shares)]
         step, core, lanes = _step.compiled(), self.core, self._lanes
         self._outcome = BROKEN
+        for lane in lanes:
+            lane.gaps = 0
         if shares > 1 and slots is not None:
             core.group_shift, members = divide_keys(slots, core.keys.count, shares)
             for lane, groups in zip(lanes, members, strict=False):

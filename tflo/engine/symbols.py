@@ -175,7 +175,10 @@ def _add(table: Symbols, low: int, high: int, code: int) -> int:
     if table.count == _MOST:
         raise MemoryError("a graph holds at most 2**30 keys or labels")
     # A small table is kept sparse, since a collision costs more there than the space.
-    if table.count * (16 if table.count < 1 << 11 else 4 if table.count < 1 << 17 else 2) >= table.buckets.count:
+    if (
+        table.count * (16 if table.count < 1 << 11 else 4 if table.count < 1 << 17 else 2)
+        >= table.buckets.count
+    ):
         _rehash(table)
     if high < 0:
         text = allocate(table.arena, high & _SIZE_MASK)

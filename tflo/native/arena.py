@@ -50,7 +50,9 @@ def _obtain(previous: int, size: int) -> tuple[int, int]:
         raise MemoryError("tflo is out of memory")
     if huge:
         # State is read at random, so small pages would miss the TLB on every record.
-        _madvise(allocation & -_PAGE, size + 2 * alignment + (allocation & _PAGE - 1), _MADV_HUGEPAGE)
+        _madvise(
+            allocation & -_PAGE, size + 2 * alignment + (allocation & _PAGE - 1), _MADV_HUGEPAGE
+        )
     return allocation, allocation + alignment & -alignment
 
 

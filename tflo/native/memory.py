@@ -108,7 +108,10 @@ def _fetcher(to_write: bool) -> Callable[..., Any]:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [_BYTES, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.inttoptr(args[0], _BYTES), _INT32(int(to_write)), _INT32(3), _INT32(1)])
+        builder.call(
+            function,
+            [builder.inttoptr(args[0], _BYTES), _INT32(int(to_write)), _INT32(3), _INT32(1)],
+        )
         return context.get_dummy_value()
 
     return instruction(lambda typing, address: (types.none(types.int64), emit))
