@@ -51,7 +51,18 @@ class Column:
         data = self.data
         if isinstance(data, np.ndarray):
             return list(data) if data.dtype.kind in "mM" else data.tolist()
-        return data if isinstance(data, list) else data.to_list()
+        if isinstance(data, list):
+            return data
+        if data.implementation.is_polars() and data.dtype == nw.Datetime:
+            stamps = _datetimes(data)
+            if (stamps != stamps.astype("M8[us]"))[~np.isnat(stamps)].any():
+                return list(stamps)  # A datetime would lose the nanoseconds.
+        return list(data.to_list())
+
+    def label_type(self) -> type:
+        """The type of the labels that such a column holds, even if it has none."""
+        array, _ = self._array() or (None, None)
+        return str if array is None else bool if array.dtype.kind == "b" else int
 
     def at(self, index: int) -> Any:
         """One value, as a Python object."""
@@ -83,7 +94,7 @@ class Column:
             return Column(data.to_native().to_numpy(), self._field, 0)._array()
         if dtype == nw.Datetime or dtype == nw.Date:
             return _datetimes(data), None
-        if dtype.is_float() or dtype.is_decimal():
+        if dtype.is_float():
             return data.cast(nw.Float64).to_numpy(), None
         if dtype == nw.Boolean or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):
             if data.null_count():
@@ -95,6 +106,9 @@ class Column:
     def numbers(self) -> Floats:
         """The column as floats, with NaN for null."""
         array, nulls = self._array() or (None, None)
+        if isinstance(self.data, nw.Series) and self.data.dtype.is_decimal():
+            # By way of text, since Arrow's own cast is not correctly rounded.
+            array = self.data.cast(nw.String).cast(nw.Float64).to_numpy()
         if array is None or array.dtype.kind not in "biuf":
             values = self.values()
             if not set(map(type, values)) <= {float, type(None)}:
@@ -168,7 +182,7 @@ class Column:
         if array is not None:
             if array.dtype.kind == "f":
                 nulls = np.isnan(array) if nulls is None else nulls | np.isnan(array)
-                array = np.where(nulls, 0, array)
+                array = np.where(nulls, 0, array).astype(np.float64)
                 if not np.all((np.abs(array) < 2**63) & (array == np.rint(array))):
                     return None
             elif array.dtype.kind not in "iu" or (array.dtype == np.uint64 and (array >> 63).any()):
@@ -181,6 +195,8 @@ class Column:
             return None
         native = self.data.to_native()
         if not self.data.implementation.is_pandas():
+            if self.data.dtype in (nw.Categorical, nw.Enum):
+                native = _without_long_dictionaries(self.data)
             is_text = self.data.dtype in (nw.String, nw.Binary, nw.Categorical, nw.Enum)
             return encoding.of_arrow(table, native, threads) if is_text else None
         if native.dtype.name == "category" and len(native.cat.categories) <= len(native):
@@ -200,6 +216,16 @@ def _stamps(values: Times, scale: int = 1) -> Stamps:
 def _dense(array: Array, dtype: Any) -> Array:
     """The array as compiled code can read it. It is copied only if it must be."""
     return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+
+
+def _without_long_dictionaries(series: Any) -> Any:
+    """A categorical series, decoded if that is less work than reading all of its categories."""
+    native = series.to_native()
+    if series.implementation.is_polars():
+        size = len(native.dtype.categories) if series.dtype == nw.Enum else 0
+        return series.cast(nw.String).to_native() if size > len(series) else native
+    size = sum(len(chunk.dictionary) for chunk in native.chunks)
+    return native.cast(native.type.value_type) if size > len(series) else native
 
 
 def _datetimes(series: Any) -> Array:

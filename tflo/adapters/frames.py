@@ -11,8 +11,9 @@ from tflo.adapters.tables import Choice, Table, table_of
 from tflo.engine import order, symbols
 from tflo.engine.absent import Absent
 from tflo.engine.core import LATE, NO_TIME
+from tflo.engine.fields import field_of
 from tflo.engine.machine import Floats, Machine, OpenBatch, Slots
-from tflo.engine.node import CONDITION, LABEL, Kind
+from tflo.engine.node import CONDITION, LABEL, Node
 from tflo.engine.objects import objects_of
 from tflo.engine.plan import Plan
 from tflo.engine.values import reasons_of
@@ -41,9 +42,7 @@ def run_frame(machine: Machine, frame: object, *, reasons: bool, flush: bool) ->
             columns[plan.timestamp.title] = table.passed(time)
         outputs = batch.step(inputs)
         for n, (name, values) in enumerate(zip(plan.shape.names, outputs, strict=True)):
-            columns[name] = _result(
-                machine, table, plan.outputs[n].kind, values, machine.has_gaps(n)
-            )
+            columns[name] = _result(machine, table, plan.outputs[n], values, machine.has_gaps(n))
             if reasons:
                 why = Choice(_REASON_NAMES, reasons_of(values) - 1)
                 columns[f"{name}_absent"] = table.choices(why)
@@ -99,7 +98,8 @@ def _admit(
             plan.options.on_late(record)
 
 
-def _result(machine: Machine, table: Table, kind: Kind, values: Floats, gaps: bool) -> Any:
+def _result(machine: Machine, table: Table, node: Node, values: Floats, gaps: bool) -> Any:
+    kind = node.kind
     if kind is CONDITION:
         return table.conditions(values)
     if kind is not LABEL:
@@ -108,4 +108,6 @@ def _result(machine: Machine, table: Table, kind: Kind, values: Floats, gaps: bo
     used = np.flatnonzero(np.bincount(codes + 1)[1:])
     places = np.full(used[-1] + 2 if len(used) else 1, -1)
     places[used] = np.arange(len(used))
-    return table.choices(Choice(objects_of(machine.core.labels, used), places[codes]))
+    source = field_of(node)
+    presumed = str if len(used) or callable(source.source) else table.column(source).label_type()
+    return table.choices(Choice(objects_of(machine.core.labels, used), places[codes], presumed))

@@ -3,8 +3,10 @@
 import difflib
 import numbers
 import reprlib
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
@@ -49,6 +51,39 @@ def no_field(name: str, position: int, present: Iterable[object]) -> FieldError:
     close = difflib.get_close_matches(name, names[:1000], 1)
     hint = f"Did you mean {close[0]!r}?" if close else f"It has {_short.repr(names)}."
     return FieldError(f"The record at position {position} has no field {name!r}. {hint}")
+
+
+def placed(error: Exception, reader: object, record: Any, position: int) -> Exception:
+    """What a user's function raised on a record, with the record's position."""
+    name = error.name if isinstance(error, AttributeError) and error.obj is record else None
+    if isinstance(error, KeyError) and isinstance(record, Mapping) and error.args:
+        innermost = traceback.extract_tb(error.__traceback__)[-1]
+        # The same key may as well have been looked up in some table of the user's.
+        if repr(error.args[0])[1:-1] in (innermost.line or "") or innermost.name == "__getitem__":
+            name = error.args[0]
+    if isinstance(name, str):
+        missing = no_field(name, position, fields_of(record))
+        missing.__cause__ = error
+        return missing
+    error.add_note(f"Raised by the {reader}, on the record at position {position}.")
+    return error
+
+
+def has_items(record: object) -> bool:
+    """Whether fields are items: in a mapping, or in a row of NumPy, pandas or sqlite3."""
+    if isinstance(record, Mapping | np.void):
+        return True
+    return hasattr(type(record), "keys") and hasattr(type(record), "__getitem__")
+
+
+def fields_of(record: Any) -> list[Any]:
+    """The names of a record's fields."""
+    if isinstance(record, np.void):
+        return list(record.dtype.names or ())
+    if has_items(record):
+        return list(record if isinstance(record, Mapping) else record.keys())
+    names = getattr(record, "_fields", None) or getattr(record, "__dict__", None) or dir(record)
+    return [name for name in names if not name.startswith("_")]
 
 
 def out_of_order(plan: Plan, key: object, ts: object, behind: int, position: int) -> Exception:

@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 from tflo.adapters import feeding, problems, times
 from tflo.adapters.feeding import Port, Writer
 from tflo.adapters.reading import ATTRIBUTES, MAPPING, Reader
-from tflo.adapters.rows import Row
-from tflo.engine.core import NO_TIME
+from tflo.adapters.rows import Record, Row
+from tflo.engine.core import NO_TIME, Core
 from tflo.engine.fields import Field
 from tflo.engine.machine import Machine
 from tflo.engine.node import LABEL
@@ -72,7 +72,7 @@ class RecordPort:
             reader.name = self._keep(field.source)
             reader.function = self._method(RecordPort._look_again, field.source)
         else:
-            reader.function = self._keep(field.source)
+            reader.function = self._keep(_guarded(field, field.source, self._machine.core))
         reader.is_label = convert is plain
         return reader
 
@@ -119,15 +119,15 @@ class RecordPort:
     def _learn_type(self, record: object) -> None:
         self._record_type = type(record)
         self._port.record_type = id(self._record_type)
-        self._port.access = MAPPING if _has_items(record) else ATTRIBUTES
+        self._port.access = MAPPING if problems.has_items(record) else ATTRIBUTES
 
     def _look_again(self, name: str, record: Any) -> object:
         try:
-            return record[name] if _has_items(record) else getattr(record, name)
-        except (LookupError, AttributeError) as error:
-            if hasattr(type(record), name) and not _has_items(record):
+            return record[name] if problems.has_items(record) else getattr(record, name)
+        except (LookupError, AttributeError, ValueError) as error:
+            if hasattr(type(record), name) and not problems.has_items(record):
                 raise  # from within a property
-            present = record.keys() if _has_items(record) else _attributes(record)
+            present = problems.fields_of(record)
             raise problems.no_field(name, self._machine.core.records, present) from error
 
     def _convert(self, field: Field, convert: Callable[[object], object], value: object) -> object:
@@ -150,21 +150,24 @@ class RecordPort:
         raise problems.out_of_order(self._machine.plan, key, ts, behind, core.records)
 
 
+def _guarded(field: Field, function: Callable[[Any], Any], core: Core) -> Callable[[Any], Any]:
+    """A user's function of the record. It may read a dict's fields as attributes, as in a frame."""
+
+    def read(record: Any) -> Any:
+        try:
+            return function(record)
+        except Exception as error:
+            wants_attribute = isinstance(error, AttributeError) and error.obj is record
+            if wants_attribute and isinstance(record, Mapping) and type(record) is not Record:
+                return read(Record(record))
+            raise problems.placed(error, field, record, core.records)  # noqa: B904
+
+    return read
+
+
 def _object_at(address: int) -> object:
     return ctypes.cast(address, ctypes.py_object).value if address else None
 
 
 def _plain_parts(parts: Any) -> object:
     return tuple(map(plain, parts))
-
-
-def _has_items(record: object) -> bool:
-    """Whether fields are items: in a mapping, or in a row of pandas or sqlite3."""
-    if isinstance(record, Mapping):
-        return True
-    return hasattr(type(record), "keys") and hasattr(type(record), "__getitem__")
-
-
-def _attributes(record: object) -> list[str]:
-    names = getattr(record, "_fields", None) or getattr(record, "__dict__", None) or dir(record)
-    return [name for name in names if not name.startswith("_")]

@@ -25,7 +25,8 @@ class Record(Mapping[str, Any]):
         vars(self).update(fields)
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"The record has no field {name!r}. It has {list(vars(self))}.")
+        message = f"The record has no field {name!r}. It has {list(vars(self))}."
+        raise AttributeError(message, name=name, obj=self)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A Record is read-only.")

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,20 @@ class Choice:
 
     options: Sequence[object]
     codes: NDArray[np.integer]
+    presumed: type = str
+    """The type of the column if no option shows it."""
+
+    def kind(self) -> Any:
+        """The one type of the options, a NumPy one for ints, or `object` if there are several."""
+        present: list[Any] = [option for option in self.options if option is not None]
+        kind, *others = set(map(type, present)) or {self.presumed}
+        if others or kind is not int:
+            return object if others else kind
+        low, high = min(present, default=0), max(present, default=0)
+        fitting = (
+            t for t in (np.int64, np.uint64) if np.iinfo(t).min <= low <= high <= np.iinfo(t).max
+        )
+        return next(fitting, object)
 
     def objects(self) -> Any:
         """The rows themselves."""
@@ -48,8 +62,8 @@ class Table:
     def length(self) -> int:
         """The number of rows."""
         shapes = {name: self._data(name).shape for name in self.names}
-        if len(set(shapes.values())) > 1 or any(len(shape) != 1 for shape in shapes.values()):
-            raise FieldError(f"Columns must be flat and of one length, but have shapes {shapes}.")
+        if len({shape[:1] for shape in shapes.values()}) > 1 or () in shapes.values():
+            raise FieldError(f"Columns must be arrays of one length, but have shapes {shapes}.")
         return next((int(shape[0]) for shape in shapes.values()), 0)
 
     def _data(self, name: str) -> Any:
@@ -61,10 +75,22 @@ class Table:
     def column(self, field: Field) -> Column:
         """A field's values."""
         if not isinstance(field.source, str):
-            return Column(list(map(field.source, self.records())), field, self.start)
+            return Column(self._computed(field, field.source), field, self.start)
         if field.source not in self.names:
             raise problems.no_field(field.source, self.start, self.names)
-        return Column(self._data(field.source), field, self.start)
+        data = self._data(field.source)
+        if len(data.shape) != 1:
+            raise FieldError(f"The {field} must be a flat array, but has the shape {data.shape}.")
+        return Column(data, field, self.start)
+
+    def _computed(self, field: Field, function: Callable[[Any], Any]) -> list[Any]:
+        values: list[Any] = []
+        for record in self.records():
+            try:
+                values.append(function(record))
+            except Exception as error:
+                raise problems.placed(error, field, record, self.start + len(values))  # noqa: B904
+        return values
 
     def records(self, rows: NDArray[np.int64] | None = None) -> Iterator[Record]:
         """The given rows, or all of them."""
@@ -118,10 +144,10 @@ class _PolarsTable(_NarwhalsTable):
         return self.numbers(values).cast(self._library.Boolean)
 
     def choices(self, choice: Choice) -> Any:
-        pl, options = self._library, list(choice.options)
-        kinds = set(map(type, options)) - {type(None)}
-        dtype = pl.Object if len(kinds) > 1 or tuple in kinds else None if kinds else pl.String
-        return pl.Series([*options, None], dtype=dtype).gather(choice.codes)
+        pl = self._library
+        known = {np.int64: pl.Int64, np.uint64: pl.UInt64, str: pl.String, bool: pl.Boolean}
+        dtype = pl.Object if choice.kind() in (object, tuple) else known.get(choice.kind())
+        return pl.Series([*choice.options, None], dtype=dtype).gather(choice.codes)
 
     def frame(self, columns: dict[str, Any]) -> Any:
         return self._library.DataFrame(columns)
@@ -135,10 +161,15 @@ class _ArrowTable(_NarwhalsTable):
         return self._library.array(values == 1, mask=np.isnan(values))
 
     def choices(self, choice: Choice) -> Any:
-        pa, options = self._library, list(choice.options)
-        if any(isinstance(option, tuple) for option in options):
-            options = [o and {f"field_{n}": p for n, p in enumerate(o)} for o in options]  # type: ignore[var-annotated,arg-type]
-        array = pa.array(options, None if any(o is not None for o in options) else pa.string())
+        pa, kind = self._library, choice.kind()
+        known = {np.int64: pa.int64(), np.uint64: pa.uint64(), str: pa.string(), bool: pa.bool_()}
+        options: Any = choice.options
+        if kind is tuple:
+            options = [o and {f"field_{n}": part for n, part in enumerate(o)} for o in options]
+        try:
+            array = pa.array(options, known.get(kind))
+        except (pa.ArrowException, OverflowError):  # No Arrow type holds them all.
+            array = pa.array([None if o is None else str(o) for o in choice.options])
         return array.take(pa.array(choice.codes, mask=choice.codes < 0))
 
     def frame(self, columns: dict[str, Any]) -> Any:
@@ -146,15 +177,28 @@ class _ArrowTable(_NarwhalsTable):
 
 
 class _PandasTable(_NarwhalsTable):
+    def __init__(self, frame: Any, start: int) -> None:
+        self._repeated = frame.columns[frame.columns.duplicated()]
+        super().__init__(
+            frame.drop(columns=self._repeated) if len(self._repeated) else frame, start
+        )
+
+    def column(self, field: Field) -> Column:
+        if isinstance(field.source, str) and field.source in self._repeated:
+            raise FieldError(f"The frame has several columns named {field.source!r}.")
+        return super().column(field)
+
     def conditions(self, values: Floats) -> Any:
         return self._library.arrays.BooleanArray(values == 1, np.isnan(values))
 
     def choices(self, choice: Choice) -> Any:
-        options = np.fromiter([*choice.options, None], object)
-        column = self._library.Series(options if (choice.codes < 0).any() else options[:-1])
-        if (choice.codes < 0).any() and not any(isinstance(option, str) for option in options):
-            return column.convert_dtypes().array[choice.codes]  # so that ints stay ints
-        return column.infer_objects().array[choice.codes]
+        pd, options = self._library, np.fromiter([*choice.options, None], object)
+        nullable = {np.int64: "Int64", np.uint64: "UInt64", bool: "boolean"}.get(choice.kind())
+        if nullable:
+            return pd.array(options, nullable)[choice.codes]
+        return pd.Series(options, dtype=None if choice.kind() is not object else object).array[
+            choice.codes
+        ]
 
     def passed(self, column: Column) -> Any:
         result = super().passed(column)

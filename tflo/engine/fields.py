@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tflo.engine.node import LABEL, Kind, Op
+from tflo.engine.node import LABEL, Kind, Node, Op
 from tflo.engine.values import from_input
 
 if TYPE_CHECKING:
@@ -67,3 +67,10 @@ class Input(Op):
 
     def emit(self, site: "Site") -> None:
         site.line(f"{site.result} = {site.use(from_input)}({site.column()})")
+
+
+def field_of(label: Node) -> Field:
+    """The field that a label node passes on."""
+    while not isinstance(label.op, Input):
+        label = label.inputs[0]
+    return label.op.field

@@ -1,5 +1,7 @@
 """Python's keys and labels as symbols, and back."""
 
+from decimal import Decimal
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -142,6 +144,8 @@ def plain(value: object, tuples: bool = False) -> object:
         return value
     if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
         return int(value)  # pandas turns a column of ints into floats when one is missing
+    if isinstance(value, Decimal) and value.is_finite() and value == int(value):
+        return int(value)
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if tuples and isinstance(value, tuple | list):
