@@ -1,0 +1,1 @@
+"""Snapshots: the state of a graph as bytes, and back."""
