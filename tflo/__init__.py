@@ -4,52 +4,98 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tflo.adapters.rows import Record, Row
+    from tflo import testing
+    from tflo.adapters.rows import Record, Row, Tick
     from tflo.engine.absent import Absent
+    from tflo.engine.kernel import operator
     from tflo.engine.options import OutOfOrderPolicy
-    from tflo.errors import FieldError, GraphStateError, OutOfOrderError, TfloError
+    from tflo.engine.results import Nanoseconds, Time
+    from tflo.engine.timers import Alarm, Timers
+    from tflo.errors import (
+        FieldError,
+        FingerprintMismatch,
+        GraphStateError,
+        LimitError,
+        OutOfOrderError,
+        SnapshotError,
+        TfloError,
+    )
     from tflo.graph import Graph, Stats, compile  # noqa: A004
+    from tflo.heartbeats import heartbeat
+    from tflo.routers import HashShard, LocalShard, ShardRouter
     from tflo.streams import Stream, stream
     from tflo_ops.builder import Builder
-    from tflo_ops.expr import Expr
+    from tflo_ops.closing import Window
+    from tflo_ops.detectors import Band, Cross, Pulse, PulseKind
+    from tflo_ops.expr import ClosingWindow, Expr
+    from tflo_ops.spans import Closed
 
 __all__ = [
     "Absent",
+    "Alarm",
+    "Band",
     "Builder",
+    "Closed",
+    "ClosingWindow",
+    "Cross",
     "Expr",
     "FieldError",
+    "FingerprintMismatch",
     "Graph",
     "GraphStateError",
+    "HashShard",
+    "LimitError",
+    "LocalShard",
+    "Nanoseconds",
     "OutOfOrderError",
     "OutOfOrderPolicy",
+    "Pulse",
+    "PulseKind",
     "Record",
     "Row",
+    "ShardRouter",
+    "SnapshotError",
     "Stats",
     "Stream",
     "TfloError",
+    "Tick",
+    "Time",
+    "Timers",
+    "Window",
     "compile",
+    "heartbeat",
+    "operator",
     "stream",
+    "testing",
 ]
 
-# Searched in order, so the modules that need no numba come first.
-_HOMES = (
-    "tflo.errors",
-    "tflo.engine.absent",
-    "tflo.engine.options",
-    "tflo.adapters.rows",
-    "tflo.streams",
-    "tflo.graph",
-    "tflo_ops.expr",
-)
+_HOMES = {
+    "tflo.adapters.rows": "Record Row Tick",
+    "tflo.engine.absent": "Absent",
+    "tflo.engine.kernel": "operator",
+    "tflo.engine.options": "OutOfOrderPolicy",
+    "tflo.engine.results": "Nanoseconds Time",
+    "tflo.engine.timers": "Alarm Timers",
+    "tflo.graph": "Graph Stats compile",
+    "tflo.heartbeats": "heartbeat",
+    "tflo.routers": "HashShard LocalShard ShardRouter",
+    "tflo.streams": "Stream stream",
+    "tflo_ops.builder": "Builder",
+    "tflo_ops.closing": "Window",
+    "tflo_ops.detectors": "Band Cross Pulse PulseKind",
+    "tflo_ops.expr": "ClosingWindow Expr",
+    "tflo_ops.spans": "Closed",
+}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        for home in _HOMES if name in __all__ else ():
-            members = vars(importlib.import_module(home))
-            if name in members:
-                return globals().setdefault(name, members[name])
-        raise AttributeError(f"module 'tflo' has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module 'tflo' has no attribute {name!r}")
+        if name == "testing":
+            return importlib.import_module("tflo.testing")
+        home = next((h for h, names in _HOMES.items() if name in names.split()), "tflo.errors")
+        return globals().setdefault(name, getattr(importlib.import_module(home), name))
 
     def __dir__() -> list[str]:
         return __all__

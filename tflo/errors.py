@@ -15,3 +15,15 @@ class OutOfOrderError(TfloError, ValueError):
 
 class GraphStateError(TfloError, RuntimeError):
     """The graph takes no input now: it is in use, has been flushed, or failed in mid-step."""
+
+
+class LimitError(TfloError, RuntimeError):
+    """The input asks for more work or memory than a stated limit allows."""
+
+
+class SnapshotError(TfloError, ValueError):
+    """A snapshot cannot be made, is damaged, or does not fit the graph."""
+
+
+class FingerprintMismatch(SnapshotError):
+    """A snapshot is of another graph."""

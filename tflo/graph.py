@@ -1,20 +1,26 @@
 """`compile`, and the `Graph` that it gives."""
 
 import functools
+import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
-from tflo.adapters.records import RecordPort
-from tflo.adapters.rows import Row
-from tflo.engine.core import FLUSHED
+from tflo.adapters.records import END, RecordPort
+from tflo.adapters.rows import Row, Tick
+from tflo.engine.core import BROKEN, FLUSHED, NO_TIME
 from tflo.engine.machine import Machine
 from tflo.engine.options import GraphOptions, Options
 from tflo.engine.plan import Plan
+from tflo.native.arrays import array_at
+from tflo.snapshots import envelope, fingerprints, saving
+from tflo.snapshots.restoring import Restored
 from tflo_ops.builder import Builder
 
 Build = Callable[[Builder], Any]
+FilePath = str | os.PathLike[str]
 Frame = TypeVar("Frame")
 
 
@@ -63,29 +69,82 @@ class Graph:
     def stats(self) -> Stats:
         """The counters as they are now."""
         core = self._machine.core
-        keys = core.keys.count if core.keyed else int(core.records > core.late)
-        return Stats(core.records, core.late, keys, 0)
+        blocks = array_at(core.blocks.data, min(core.blocks.count, 1))
+        keys = core.keys.count if core.keyed else int((blocks != NO_TIME).sum())
+        return Stats(core.records, core.late, keys, core.lane.timers)
 
     def run(self, frame: Frame, *, reasons: bool = False, flush: bool = False) -> Frame:
         """Take a frame's records, and give their results as a frame of the same library.
 
-        `reasons` adds a `<name>_absent` column for each output. `flush` ends the input.
+        `reasons` adds a `<name>_absent` column for each output. `flush` ends the input, and adds
+        the rows of that.
         """
         from tflo.adapters.frames import run_frame
 
-        result: Frame = run_frame(self._machine, frame, reasons=reasons, flush=flush)
+        result: Frame = run_frame(self._machine, frame, self._pending, reasons=reasons, flush=flush)
         return result
 
     def push(self, record: object) -> list[Row]:
         """Take one record: a mapping, or an object with attributes."""
-        return self._port.push(record)
+        rows: list[Row] = []
+        self._port.feed(rows.append, False, False, record)
+        return self._after_pending(rows) if self._pending else rows
+
+    def _after_pending(self, rows: list[Row]) -> list[Row]:
+        rows[:0] = self._pending
+        self._pending.clear()
+        return rows
+
+    def advance(self, ts: Any) -> list[Row]:
+        """Move the clock to a time with no record, and give the rows of the timers that fire."""
+        return self.push(Tick(ts))
 
     def flush(self) -> list[Row]:
-        """End the input."""
-        if self._machine.core.status != FLUSHED:
-            with self._machine.held():
-                self._machine.finish(flush=True)
-        return []
+        """End the input: release buffered records, and close open sessions and tumbling windows."""
+        return self._after_pending([]) if self._machine.core.status == FLUSHED else self.push(END)
+
+    @functools.cached_property
+    def _lines(self) -> list[str]:
+        return fingerprints.lines_of(self._machine.plan)
+
+    def fingerprint(self) -> bytes:
+        """32 bytes that stand for the operators, their parameters and wiring, the fields and key."""
+        return fingerprints.fingerprint_of(self._lines)
+
+    def snapshot(self, cursor: object = None) -> bytes:
+        """All of the state, with a cursor: any msgpack value, such as the source's position."""
+        with self._machine.held(FLUSHED):
+            content = saving.content_of(self._machine, self._pending, cursor)
+            return envelope.seal({"graph": self._lines, **content})
+
+    def restore(self, snapshot: bytes | Sequence[bytes]) -> Any:
+        """Replace the state by a snapshot's, and give its cursor.
+
+        Several snapshots with no key in common give a list of cursors. If it raises, which is a
+        `SnapshotError` for data that is damaged or of another graph, nothing has changed.
+        """
+        several = isinstance(snapshot, list | tuple)
+        snapshots = list(snapshot) if several else [snapshot]
+        if not snapshots:
+            raise ValueError("restore needs at least one snapshot.")
+        machine = self._machine
+        with machine.held(BROKEN, FLUSHED):
+            restored = Restored(machine.plan, self._lines, snapshots)
+            machine.exchange(restored.machine)
+            machine.outcome = restored.status
+            self._pending.clear()
+            self._pending += restored.rows
+        return restored.cursors if several else restored.cursors[0]
+
+    def save(self, path: FilePath, cursor: object = None) -> None:
+        """Write a snapshot to a file. A crash on the way leaves the earlier file whole."""
+        envelope.write_atomically(Path(path), self.snapshot(cursor))
+
+    def load(self, path: FilePath | Sequence[FilePath]) -> Any:
+        """`restore` from a file, or from several."""
+        if isinstance(path, str | os.PathLike):
+            return self.restore(Path(path).read_bytes())
+        return self.restore([Path(each).read_bytes() for each in path])
 
 
 def compile(build: Build, **options: Unpack[GraphOptions]) -> Graph:  # noqa: A001
@@ -101,6 +160,11 @@ def compile(build: Build, **options: Unpack[GraphOptions]) -> Graph:  # noqa: A0
     Options:
         key: A field's name, a list of names or a function. Each key has state of its own.
         policy: What happens to a late record. The default is `OutOfOrderPolicy.Error`.
+        clock: "key" gives each key a clock of its own, for input that is sorted by key first.
+        ttl: Forget a key that has been idle for longer, and has no timer pending.
+        max_jump: A record further ahead of the latest time than this is late.
+        router: Says which keys this graph owns. The default is all of them.
+        version: In a fingerprint, stands for the source of the graph's functions.
         on_late: Called with each record that is dropped for being late.
         threads: How many threads share a frame's keys. Results do not depend on it.
     """

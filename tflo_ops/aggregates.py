@@ -49,7 +49,7 @@ def fold(
         state: Any, window: Samples, change: Change, arena: Arena, strides: Strides, offset: int
     ) -> Any:
         head, flip, tail = window.ring.head, window.flip, window.tail
-        index, stride, stack = change.old_tail, strides[0], window.front + offset
+        index, stride, stack = change.old_tail, strides[0], window.front.data + offset
         if unlikely(change.flipped):
             front, index = empty, flip
             while index > head:
@@ -58,12 +58,13 @@ def fold(
                 store(stack + (flip - 1 - index) * strides[1], front)
             state.back, index = empty, flip
         while index < tail:
-            state.back = add(state.back, index - flip, sample(window, index, stride), window.pivot)
+            x = sample(window, index, stride)
+            state.back = add(state.back, index - flip + change.dropped, x, window.pivot)
             index += 1
             if not change.several:
                 break
         front = load(stack + (flip - 1 - head) * strides[1], empty) if flip > head else empty
-        return merge(front, flip - head, state.back, tail - flip)
+        return merge(front, flip - head, state.back, tail - flip + change.dropped)
 
     kind: Any = tuple[(float,) * len(empty)]  # type: ignore[misc]
     return Aggregate(name, define("Fold", {"back": kind}, {"back": empty}), len(empty), follow)
@@ -135,3 +136,18 @@ def _merge_greatest(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
 
 
 GREATEST = fold("greatest", (-math.inf,), _add_greatest, _merge_greatest)
+
+
+@native
+def _follow_ends(
+    state: Any, window: Samples, change: Change, arena: Arena, strides: Strides, offset: int
+) -> Partial:
+    head, tail = window.ring.head, window.tail
+    if tail == head:
+        return 0.0, 0.0
+    first = window.pivot if change.dropped else sample(window, head, strides[0])
+    return first, sample(window, tail - 1, strides[0])
+
+
+ENDS = Aggregate("ends", define("Nothing", {}), 0, _follow_ends)
+"""The first sample and the last."""

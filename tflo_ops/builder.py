@@ -9,25 +9,30 @@ from tflo_ops.expr import Expr
 
 
 class Builder:
-    """Names what a graph reads. A field is given by its name, or by a function of the record."""
+    """Names what a graph reads. A field is given by its name, or by a function of the record.
+
+    In a fingerprint, `version` stands for that function's source.
+    """
 
     def __init__(self) -> None:
         self.declared_timestamp: Timestamp | None = None
 
-    def timestamp(self, field: Getter, unit: str | None = None) -> None:
+    def timestamp(
+        self, field: Getter, unit: str | None = None, *, version: str | None = None
+    ) -> None:
         """Say where a record's time is. A number needs a `unit` if the graph uses any duration."""
         if unit is not None and (not isinstance(unit, str) or unit not in UNITS):
             raise ValueError(f"unit must be one of {', '.join(UNITS)}, but is {unit!r}.")
         title = field if isinstance(field, str) else "ts"
-        timestamp = Timestamp(Field.of(field, "timestamp"), unit, title)
+        timestamp = Timestamp(Field.of(field, "timestamp", version), unit, title)
         if self.declared_timestamp not in (None, timestamp):
             raise ValueError("A graph has one timestamp, but t.timestamp was given two.")
         self.declared_timestamp = timestamp
 
-    def prop(self, field: Getter) -> Expr:
+    def prop(self, field: Getter, *, version: str | None = None) -> Expr:
         """A number, as a float64."""
-        return Expr(Node(Input(Field.of(field, "prop"), NUMBER), (), NUMBER))
+        return Expr(Node(Input(Field.of(field, "prop", version), NUMBER), (), NUMBER))
 
-    def field(self, field: Getter) -> Expr:
+    def field(self, field: Getter, *, version: str | None = None) -> Expr:
         """A label: a str, int or bool. It has `==`, `!=` and `is_in`, and can be an output."""
-        return Expr(Node(Input(Field.of(field, "field"), LABEL), (), LABEL))
+        return Expr(Node(Input(Field.of(field, "field", version), LABEL), (), LABEL))

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from tflo.engine.absent import Absent
+from tflo.engine.arguments import number_argument
 from tflo.engine.core import NO_TIME
-from tflo.engine.kernel import Maybe, State, number_argument, operator
+from tflo.engine.kernel import Maybe, State, operator
 from tflo.engine.node import Expression, Node, Span
 from tflo.engine.values import Value
 from tflo.native.jit import native

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Concatenate, NoReturn, ParamSpec, TypeVar, Unpack
 
+from tflo.engine.durations import Duration
 from tflo.engine.node import Expression
-from tflo_ops import decay, pointwise, sliding, statistics
+from tflo_ops import closing, decay, detectors, events, pointwise, sliding, statistics
 from tflo_ops.pointwise import arithmetic, logic
 from tflo_ops.sliding import Length, SampleOptions, WindowOptions
 
@@ -189,3 +190,138 @@ class Expr(Expression):
         the one before.
         """
         return Expr(decay.ema(self, window, adjust, options))
+
+    # Events
+
+    def at(self, event: Expr | ClosingWindow) -> Expr:
+        """This as last computed, each time that `event` ticks."""
+        return Expr(events.at(self, event))
+
+    def get(self, field: str) -> Expr:
+        """One field of a result that has several, such as a pulse's "peak"."""
+        return Expr(events.part(self, field))
+
+    # Windows that close
+
+    def session_tumbling(
+        self,
+        inactivity_gap: Duration,
+        max_session: Duration | None = None,
+        *,
+        where: Expr | None = None,
+    ) -> ClosingWindow:
+        """Sessions. One closes when its gap is exceeded, or when it is `max_session` long."""
+        return ClosingWindow(closing.session(self, inactivity_gap, max_session, where))
+
+    def tumbling(
+        self,
+        size: Duration,
+        *,
+        every: Duration | None = None,
+        offset: Duration | None = None,
+        empty: bool = False,
+        where: Expr | None = None,
+    ) -> ClosingWindow:
+        """The windows [k * every + offset, k * every + offset + size), counted from the epoch.
+
+        `every` is `size` unless it is given. A window with no sample ticks only if `empty`.
+        """
+        return ClosingWindow(closing.tumbling(self, size, every, offset, empty, where))
+
+    # Detectors
+
+    def cross(self, level: Expr | float) -> Expr:
+        """Ticks a `Cross` when this changes side. The first sample only sets the side."""
+        return detectors.cross(self, level, True, True)
+
+    def cross_above(self, level: Expr | float) -> Expr:
+        """Ticks `Cross.Rising` when this goes from below `level` to at or above it."""
+        return detectors.cross(self, level, True, False)
+
+    def cross_under(self, level: Expr | float) -> Expr:
+        """Ticks `Cross.Falling` when this goes from at or above `level` to below it."""
+        return detectors.cross(self, level, False, True)
+
+    def hysteresis(self, on: Expr | float, off: Expr | float) -> Expr:
+        """Ticks `Rising` when it is off and x >= on, and `Falling` when it is on and x < off."""
+        return Expr(detectors.hysteresis_of(self, on, off))
+
+    def band(self, low: Expr | float, high: Expr | float) -> Expr:
+        """Ticks a `Band` when this enters or leaves [low, high]."""
+        detectors.ordered("band", low=low, high=high)
+        return detectors.band(self, low, high)
+
+    def glitch(self, level: Expr | float, min_width: Duration) -> Expr:
+        """Ticks a `Pulse` when one ends: `Valid` if it lasted `min_width`, else `Glitch`."""
+        return detectors.glitch(self, level, min_width)
+
+    def runt(self, low: Expr | float, high: Expr | float) -> Expr:
+        """Ticks a `Pulse` when one above `low` ends: `Valid` if it reached `high`, else `Runt`."""
+        detectors.ordered("runt", low=low, high=high)
+        return detectors.runt(self, low, high)
+
+    def pulse_width(self, level: Expr | float, min_width: Duration, max_width: Duration) -> Expr:
+        """Ticks a `Pulse`: `TooShort` or `Valid` at its end, or `TooLong` as soon as it is."""
+        return Expr(detectors.pulse_width_of(self, level, min_width, max_width))
+
+    def silence(self, duration: Duration) -> Expr:
+        """Ticks True, once, when the key has had no sample for longer than `duration`."""
+        return Expr(detectors.silence_of(self, duration))
+
+    def held(self, duration: Duration) -> Expr:
+        """Ticks True, once, when this condition has been true for longer than `duration`."""
+        return Expr(detectors.held_of(self, duration))
+
+
+class ClosingWindow(Expression):
+    """Sessions, or tumbling windows. As an output each is a `Window`. Its aggregates are events."""
+
+    __slots__ = ()
+
+    def sum(self) -> Expr:
+        """The sum of each window's samples."""
+        return Expr(closing.statistic_of(self.node, statistics.SUM))
+
+    def mean(self) -> Expr:
+        """The mean of each window's samples."""
+        return Expr(closing.statistic_of(self.node, statistics.MEAN))
+
+    def count(self) -> Expr:
+        """How many samples each window has."""
+        return Expr(closing.statistic_of(self.node, statistics.COUNT))
+
+    def min(self) -> Expr:
+        """Each window's least sample."""
+        return Expr(closing.statistic_of(self.node, statistics.MIN))
+
+    def max(self) -> Expr:
+        """Each window's greatest sample."""
+        return Expr(closing.statistic_of(self.node, statistics.MAX))
+
+    def first(self) -> Expr:
+        """Each window's first sample."""
+        return Expr(closing.statistic_of(self.node, statistics.FIRST))
+
+    def last(self) -> Expr:
+        """Each window's last sample."""
+        return Expr(closing.statistic_of(self.node, statistics.LAST))
+
+    def var(self, *, ddof: int = 1) -> Expr:
+        """Each window's variance."""
+        return Expr(closing.spread_of(self.node, statistics.VAR, ddof))
+
+    def std(self, *, ddof: int = 1) -> Expr:
+        """Each window's standard deviation."""
+        return Expr(closing.spread_of(self.node, statistics.STD, ddof))
+
+    def quantile(self, q: float) -> Expr:
+        """Each window's quantile `q`, from 0 to 1, interpolated linearly."""
+        return Expr(closing.statistic_of(self.node, statistics.QUANTILE_OF, sliding.fraction(q)))
+
+    def median(self) -> Expr:
+        """Each window's quantile 0.5."""
+        return self.quantile(0.5)
+
+    def get(self, field: str) -> Expr:
+        """One field of each `Window`, such as "reason"."""
+        return Expr(events.part(self, field))

@@ -3,80 +3,83 @@
 from collections.abc import Iterable
 
 from tflo.engine.absent import Absent
-from tflo.engine.kernel import Kernel, Maybe, Truth, number_argument, operator
+from tflo.engine.arguments import number_argument
+from tflo.engine.kernel import Kernel, Maybe, operator
 from tflo.engine.labels import canonical
 from tflo.engine.node import CONDITION, LABEL, NUMBER, Argument, Expression, Label, Labels, Node
 from tflo.engine.objects import plain
+from tflo.engine.results import Truth
+from tflo.engine.ticks import is_event
 from tflo.engine.values import Value
 from tflo.native.memory import floats
 
 
-@operator()
+@operator
 def add(a: float, b: float) -> float:
     return a + b
 
 
-@operator()
+@operator
 def subtract(a: float, b: float) -> float:
     return a - b
 
 
-@operator()
+@operator
 def multiply(a: float, b: float) -> float:
     return a * b
 
 
-@operator()
+@operator
 def divide(a: float, b: float) -> Value:
     return a / b if b != 0 else Absent.DivideByZero
 
 
-@operator()
+@operator
 def power(a: float, b: float) -> Value:
     return Absent.DivideByZero if a == 0 and b < 0 else a**b
 
 
-@operator()
+@operator
 def negate(x: float) -> float:
     return -x
 
 
-@operator()
+@operator
 def absolute(x: float) -> float:
     return abs(x)
 
 
-@operator()
+@operator
 def less(a: float, b: float) -> bool:
     return a < b
 
 
-@operator()
+@operator
 def at_most(a: float, b: float) -> bool:
     return a <= b
 
 
-@operator()
+@operator
 def greater(a: float, b: float) -> bool:
     return a > b
 
 
-@operator()
+@operator
 def at_least(a: float, b: float) -> bool:
     return a >= b
 
 
-@operator()
+@operator
 def equal(a: float, b: float) -> bool:
     return a == b
 
 
-@operator()
+@operator
 def same_label(a: float, b: float) -> bool:
     return canonical(a) == canonical(b)
 
 
-@operator()
+@operator
 def label_in(label: float, members: int) -> bool:
     numbers, label = floats(members), canonical(label)
     low, high = 1, int(numbers[0]) + 1
@@ -88,38 +91,48 @@ def label_in(label: float, members: int) -> bool:
     return False
 
 
-@operator()
+@operator
 def label_truth(label: float) -> Truth:
     return canonical(label) if canonical(label) <= 1 else Absent.DomainError
 
 
-@operator()
+@operator
 def both(a: Maybe, b: Maybe) -> Truth:
     if a == 0 or b == 0:
         return 0.0
     return a if a != a else b
 
 
-@operator()
+@operator
 def either(a: Maybe, b: Maybe) -> Truth:
     if a == 1 or b == 1:
         return 1.0
     return a if a != a else b
 
 
-@operator()
+@operator
 def invert(condition: float) -> bool:
     return condition == 0
 
 
-@operator()
+@operator
 def is_absent(x: Maybe) -> bool:
     return x != x
 
 
-@operator()
+@operator
 def otherwise(x: Maybe, replacement: Maybe) -> float:
     return x if x == x else replacement
+
+
+@operator
+def ticked(event: Maybe) -> bool:
+    return True
+
+
+@operator
+def sampled(x: Maybe, event: Maybe) -> float:
+    return x
 
 
 def arithmetic(kernel: Kernel, *operands: object) -> Node:
@@ -128,11 +141,16 @@ def arithmetic(kernel: Kernel, *operands: object) -> Node:
 
 
 def condition(value: object, name: str) -> Argument:
-    """An expression or constant, where a condition belongs. A label of bools is one."""
+    """An expression or constant, where a condition belongs. A label of bools is one.
+
+    So is an event such as a crossing: it is true when it ticks.
+    """
     if isinstance(value, bool):
         return float(value)
     if isinstance(value, Expression) and value.node.kind in (CONDITION, LABEL):
         return value.node if value.node.kind is CONDITION else label_truth.node(value.node)
+    if isinstance(value, Expression) and is_event(value.node):
+        return ticked.node(value.node)
     got = f"a {value.node.kind.name}" if isinstance(value, Expression) else repr(value)
     raise TypeError(
         f"{name} needs a condition, such as x > 0, but got {got}. "
@@ -158,6 +176,14 @@ def _label(value: object) -> str | int | bytes:
 
 def _like(node: Node, other: object, name: str) -> Argument:
     """`other` as something that can stand beside `node`."""
+    if node.kind.fields:
+        raise TypeError(f"{name} cannot take a whole {node.kind.name}. Read a field with get().")
+    if node.kind.choices and node.kind is not CONDITION:
+        if isinstance(other, Expression) and other.node.kind == node.kind:
+            return other.node
+        if not any(other is member for member in node.kind.choices):
+            raise TypeError(f"{name} needs a member of {node.kind.name} here, but got {other!r}.")
+        return float(node.kind.choices.index(other))
     if node.kind is not LABEL:
         return number_argument(other, name)
     if not isinstance(other, Expression):
@@ -170,8 +196,6 @@ def _like(node: Node, other: object, name: str) -> Argument:
 def equals(x: Expression, other: object) -> Node:
     """`x == other`, for numbers or for labels."""
     kernel = same_label if x.node.kind is LABEL else equal
-    if kernel is equal:
-        number_argument(x, "==")
     return kernel.node(x.node, _like(x.node, other, "=="))
 
 

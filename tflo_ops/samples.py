@@ -8,14 +8,16 @@ and Schneider, "In-order sliding-window aggregation in worst-case constant time"
 front has run out, all samples become the front. Their partial results lie in a stack, newest first.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from tflo.engine.core import NO_TIME
+from tflo.engine.core import NO_TIME, earlier
+from tflo.engine.reviving import require
 from tflo.native import ring
-from tflo.native.arena import Arena, allocate, release
-from tflo.native.jit import native
+from tflo.native.arena import Arena, Piece, allocate, release, resize_piece
+from tflo.native.jit import native, rarely
 from tflo.native.memory import floats, ints, prefetch, unlikely
 from tflo.native.ring import Ring
 from tflo.native.structs import Struct
@@ -29,8 +31,7 @@ class Samples(Struct):
     ring: Ring
     flip: int
     tail: int
-    front: int  # the address of the stack
-    front_size: int  # its room, in bytes
+    front: Piece  # the stack
     pivot: float  # the front's newest sample, so always in the window
     since: int = NO_TIME  # the time of the first sample, kept only for `warmup`
 
@@ -46,6 +47,7 @@ class Change(NamedTuple):
     old_tail: int
     flipped: bool
     several: bool  # whether more than one may have entered; a constant, so that a loop folds away
+    dropped: int  # how many samples of the window are no longer in the ring, before its head
 
 
 @native
@@ -56,9 +58,9 @@ def sample(window: Samples, index: int, stride: int) -> float:
 
 
 @native
-def age(ts: int, earlier: int) -> np.uint64:
+def age(ts: int, then: int) -> np.uint64:
     """The time between two times, which may not fit in an int64."""
-    return np.uint64(ts) - np.uint64(earlier)
+    return np.uint64(ts) - np.uint64(then)
 
 
 @native
@@ -67,16 +69,16 @@ def move(
 ) -> Change:
     """Make `head` to `tail` the window."""
     stride, needed = strides[0], (tail - head) * strides[1]
-    change = Change(window.ring.head, window.tail, head >= window.flip, several)
+    change = Change(window.ring.head, window.tail, head >= window.flip, several, 0)
     if unlikely(change.flipped):
         ring.trim(window.ring, arena, stride)
         window.flip = tail
         window.pivot = sample(window, tail - 1, stride) if tail > head else 0.0
-        if needed > window.front_size or 16 * needed < window.front_size - 4096:
-            release(arena, window.front, window.front_size)
+        if needed > window.front.size or 16 * needed < window.front.size - 4096:
+            release(arena, window.front.data, window.front.size)
             room = min(max(3 * (tail - head) >> 1, 8), window.ring.mask + 1)
-            window.front_size = room * strides[1]
-            window.front = allocate(arena, window.front_size) if strides[1] else 0
+            window.front.size = room * strides[1]
+            window.front.data = allocate(arena, window.front.size) if strides[1] else 0
     window.ring.head, window.tail = head, tail
     return change
 
@@ -116,7 +118,7 @@ def slide_time(
     entries.end -= not take
     if not left:
         tail = entries.end
-    head, gone, horizon = entries.head, _GROUP, max(ts, NO_TIME + length) - length
+    head, gone, horizon = entries.head, _GROUP, earlier(ts, length)
     while gone == _GROUP:
         # A few at once and with no branch, since how many leave cannot be predicted.
         old, gone = True, 0
@@ -125,6 +127,32 @@ def slide_time(
             gone += old
         head += gone
     return move(window, arena, strides, head, tail, left)
+
+
+@rarely
+def revive(window: Samples, arena: Arena, strides: Strides, timed: bool, now: int) -> Change:
+    """Check a restored window that holds all its samples. The change rebuilds its aggregates."""
+    entries, latest = window.ring, NO_TIME
+    head, stride = entries.head, strides[0]
+    require(head <= window.flip <= window.tail <= entries.end and window.since <= now)
+    for index in range(head, entries.end):
+        require(abs(sample(window, index, stride)) < math.inf)
+        if timed:
+            ts = ints(ring.place(entries, index, stride))[1]
+            require(latest <= ts <= now and (index <= window.tail or ts == latest))
+            latest = ts
+    if window.tail > head:
+        window.pivot = sample(window, max(window.flip - 1, head), stride)
+    resize_piece(window.front, arena, (window.flip - head) * strides[1])
+    return Change(head, head, True, True, 0)
+
+
+@native
+def check_sliding(window: Samples, most: int, most_waiting: int) -> None:
+    """Check that a restored window is one that sliding could have left."""
+    count = window.tail - window.ring.head
+    require(count <= most and window.ring.end - window.tail <= most_waiting)
+    require(count == 0 or window.flip > window.ring.head)
 
 
 @native
@@ -142,6 +170,6 @@ def fetch_ends(window: Samples, strides: Strides) -> None:
     prefetch(ring.place(entries, entries.head + _GROUP - 1, strides[0]))
     prefetch(ring.place(entries, entries.head, strides[0]))
     prefetch(ring.place(entries, entries.end, strides[0]))
-    top = window.front + (window.flip - entries.head) * strides[1]
+    top = window.front.data + (window.flip - entries.head) * strides[1]
     prefetch(top - 40)
     prefetch(top - 104)

@@ -1,21 +1,20 @@
 """Sliding windows: their options, and the code that steps one along with its aggregates."""
 
 import numbers
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal, TypeAlias, TypedDict
 
 import numpy as np
 
-from tflo.engine.codegen import Site
+from tflo.engine.arguments import number_argument, whole_number
 from tflo.engine.durations import Duration, nanoseconds
-from tflo.engine.kernel import number_argument, whole_number
-from tflo.engine.node import INTERNAL, NUMBER, Argument, Expression, Node, Op, Span
-from tflo.native.structs import WORD, Struct, define
+from tflo.engine.node import INTERNAL, NUMBER, Argument, Expression, Node, Span
+from tflo.engine.site import Site
 from tflo_ops import samples, statistics
 from tflo_ops.pointwise import condition
-from tflo_ops.statistics import Statistic, uses
+from tflo_ops.statistics import Statistic
+from tflo_ops.windows import WindowOp
 
 Length: TypeAlias = int | Duration
 """A window: a number of samples, or a duration."""
@@ -76,68 +75,41 @@ class Sampling:
         )
 
 
-class WindowOp(Op):
-    """A window, and the aggregates that its readers need.
-
-    Its variable is absent if the statistics are to be. It also sets `_n`, `_pivot`, and `_0`, `_1`
-    and so on to the aggregates' summaries.
-    """
-
-    words: int
-    """How many words a sample takes in the ring."""
-
-    def fields(self, readers: Sequence[Node]) -> dict[str, type[Struct]]:
-        """The state of the window and of each aggregate."""
-        kept = {f"a{n}": aggregate.state for n, (aggregate, _) in enumerate(uses(list(readers)))}
-        return {"samples": samples.Samples, **kept}
-
-    def state(self, readers: Sequence[Node]) -> type[Struct]:
-        return define("Window", self.fields(readers))
-
-    def layout(self, readers: Sequence[Node]) -> tuple[samples.Strides, list[int]]:
-        """The size of an entry in the ring and in the stack, and each aggregate's offset."""
-        sizes, offsets = [WORD * self.words, 0], []
-        for aggregate, _ in uses(list(readers)):
-            offsets.append(sizes[aggregate.stacked])
-            sizes[aggregate.stacked] += WORD * aggregate.width
-        return (sizes[0], sizes[1]), offsets
-
-    def follow(self, site: Site, change: str) -> None:
-        """Write the code that brings the aggregates up to date with a change."""
-        window, (strides, offsets) = f"{site.state}.samples", self.layout(site.readers)
-        site.line(f"change = {change}")
-        for n, (aggregate, parameters) in enumerate(uses(site.readers)):
-            arguments = [f"{site.state}.a{n}, {window}, change, arena, {strides}, {offsets[n]}"]
-            arguments += map(site.argument, parameters)
-            site.line(f"{site.result}_{n} = {site.use(aggregate.follow)}({', '.join(arguments)})")
-        site.line(f"{site.result}_n = {window}.tail - {window}.ring.head")
-        site.line(f"{site.result}_pivot = {window}.pivot")
-
-
 @dataclass(frozen=True)
 class Sliding(WindowOp):
     """A node's arguments are x, `where`, the length, whether it is closed left, and `warmup`."""
 
-    timed: bool
+    duration: int
+    """As the user gave it, or 0 for a count."""
     name = "sliding"
 
     @property
-    def words(self) -> int:  # type: ignore[override]
-        return 1 + self.timed
+    def timed(self) -> bool:
+        return self.duration > 0
+
+    def reach(self, node: Node) -> int:
+        return self.duration
 
     def emit(self, site: Site) -> None:
         x, where, length, left, warmup = map(site.argument, site.node.args)
         window, (strides, _) = f"{site.state}.samples", self.layout(site.readers)
         take = "True" if where == "None" else f"{where} == 1"
         slide = site.use(samples.slide_time if self.timed else samples.slide_count)
-        arguments = f"{window}, arena, {strides}, {x}, {take}, {length}, {left}"
+        arguments = f"{self.arguments(site)}, {x}, {take}, {length}, {left}"
         site.prefetch(f"{site.use(samples.fetch_ends)}({site.state_ahead}.samples, {strides})")
         site.line(f"{site.result} = {x}")
-        with site.block(f"if not unlikely({x} != {x})"):
+        with site.when(f"not unlikely({x} != {x})"):
             self.follow(site, f"{slide}({arguments}{', ts' * self.timed})")
             if warmup != "None":
-                with site.block(f"if not {site.use(samples.warm)}({window}, ts, {take}, {warmup})"):
+                with site.when(f"not {site.use(samples.warm)}({window}, ts, {take}, {warmup})"):
                     site.line(f"{site.result} = Absent.WarmingUp")
+
+    def emit_restore(self, site: Site) -> None:
+        super().emit_restore(site)
+        _, _, length, left, _ = site.node.args
+        most = "NEVER" if self.timed else site.argument(length)
+        waiting = "0" if not left else "NEVER" if self.timed else "1"
+        site.line(f"{site.use(samples.check_sliding)}({site.state}.samples, {most}, {waiting})")
 
 
 def over(
@@ -153,7 +125,10 @@ def over(
     length, closed = length_of(window), options.get("closed", "right")
     if closed not in ("right", "both", "left"):
         raise ValueError(f'closed must be "right", "both" or "left", but is {closed!r}.')
-    needed = sampling.min_samples
+    needed, op = (
+        sampling.min_samples,
+        Sliding(length.nanoseconds if isinstance(length, Span) else 0),
+    )
     if isinstance(length, Span):
         length = Span(length.nanoseconds + (closed != "right"))  # Times are whole nanoseconds.
     elif closed == "both":
@@ -163,7 +138,6 @@ def over(
     elif needed > length:
         raise ValueError(f"min_samples is {needed}, but the window holds only {length} samples.")
     source = number_argument(x, statistic.name)
-    op = Sliding(isinstance(length, Span))
     node = Node(op, (source, sampling.where, length, closed == "left", sampling.warmup), INTERNAL)
     return Node(statistic, (node, max(needed or 0, statistic.fewest, fewest), *arguments), NUMBER)
 

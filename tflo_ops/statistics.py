@@ -1,16 +1,25 @@
 """The statistics of a window: each reads the summary of one aggregate."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tflo.engine.absent import Absent
-from tflo.engine.codegen import Site
 from tflo.engine.node import Argument, Node, Op
+from tflo.engine.site import Site
 from tflo.engine.values import Value, from_result
 from tflo.native.jit import native
-from tflo_ops.aggregates import GREATEST, LEAST, MOMENTS, TOTAL, Aggregate, Partial, reciprocal
+from tflo_ops.aggregates import (
+    ENDS,
+    GREATEST,
+    LEAST,
+    MOMENTS,
+    TOTAL,
+    Aggregate,
+    Partial,
+    reciprocal,
+)
 from tflo_ops.quantiles import QUANTILE
 
 Use = tuple[Aggregate, tuple[Argument, ...]]
@@ -52,7 +61,7 @@ class Statistic(Op):
         )
 
 
-def uses(readers: list[Node]) -> list[Use]:
+def uses(readers: Sequence[Node]) -> list[Use]:
     """The distinct aggregates that a window's readers need."""
     wanted = (node.op.use(node) for node in readers if isinstance(node.op, Statistic))
     return list(dict.fromkeys(use for use in wanted if use))
@@ -61,6 +70,11 @@ def uses(readers: list[Node]) -> list[Use]:
 @native
 def _first_word(summary: Partial, n: int, pivot: float) -> float:
     return summary[0]
+
+
+@native
+def _second_word(summary: Partial, n: int, pivot: float) -> float:
+    return summary[1]
 
 
 @native
@@ -97,6 +111,8 @@ COUNT = Statistic("count", None, _count, fewest=0)
 MEAN = Statistic("mean", TOTAL, _mean)
 MIN = Statistic("min", LEAST, _first_word)
 MAX = Statistic("max", GREATEST, _first_word)
+FIRST = Statistic("first", ENDS, _first_word)
+LAST = Statistic("last", ENDS, _second_word)
 VAR = Statistic("var", MOMENTS, _var)
 STD = Statistic("std", MOMENTS, _std)
 ZSCORE = Statistic("zscore", MOMENTS, _zscore)

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from tflo.adapters import encoding, problems, times
 from tflo.engine import objects, order
+from tflo.engine.batches import Stamps
 from tflo.engine.core import NO_TIME
 from tflo.engine.fields import Field
-from tflo.engine.machine import Floats, Slots, Stamps, Times, address
 from tflo.engine.symbols import NO_SYMBOL, Symbols
+from tflo.native.arrays import Floats, Ints, Slots, address
 from tflo.native.jit import parallel_entry
 from tflo.native.memory import floats, ints
 
@@ -63,6 +64,22 @@ class Column:
         """The type of the labels that such a column holds, even if it has none."""
         array, _ = self._array() or (None, None)
         return str if array is None else bool if array.dtype.kind == "b" else int
+
+    def numpy_type(self) -> np.dtype[Any] | None:
+        """What the column is as an array of numbers or datetimes, if it is one."""
+        array, _ = Column(self.data[:0], self._field, 0)._array() or (None, None)
+        return None if array is None else array.dtype
+
+    def time_zone(self) -> Any:
+        """The zone of a column of datetimes, or None."""
+        if not isinstance(self.data, nw.Series):
+            return None
+        own = (
+            getattr(self.data.to_native().dtype, "tz", None)
+            if self.data.implementation.is_pandas()
+            else None
+        )
+        return own or getattr(self.data.dtype, "time_zone", None)
 
     def at(self, index: int) -> Any:
         """One value, as a Python object."""
@@ -141,7 +158,7 @@ class Column:
         converted[present] = self._times_of_numbers(array[present], scale, present)
         return _stamps(converted)
 
-    def _times_of_numbers(self, array: Array, scale: int, rows: Array | None) -> Times:
+    def _times_of_numbers(self, array: Array, scale: int, rows: Array | None) -> Ints:
         are_floats = array.dtype.kind == "f"
         if array.dtype == np.uint64:
             array = np.minimum(array, 2**63 - 1)
@@ -152,7 +169,7 @@ class Column:
             raise self._bad(bad if rows is None else int(rows[bad]), times.why_unusable(scale))
         return out
 
-    def _times_of_objects(self, scale: int) -> Times:
+    def _times_of_objects(self, scale: int) -> Ints:
         plain = self._plain(times.plain_time)
         out = np.array([t[0] if type(t) is tuple else NO_TIME for t in plain], np.int64)
         for kind in (int, float):
@@ -208,7 +225,7 @@ class Column:
         return None
 
 
-def _stamps(values: Times, scale: int = 1) -> Stamps:
+def _stamps(values: Ints, scale: int = 1) -> Stamps:
     complete = len(values) > 0 and values[0] != NO_TIME
     return Stamps(values, scale, complete and order.is_sorted(address(values), len(values)))
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from tflo.engine import symbols
-from tflo.engine.machine import Slots, address, addresses
 from tflo.engine.symbols import NO_SYMBOL, UNKNOWN, Symbols
 from tflo.engine.threads import ROWS_PER_THREAD, share_out, slices
+from tflo.native.arrays import Slots, address, addresses
 from tflo.native.jit import native, parallel_entry
 from tflo.native.memory import int32s, ints, local_copy, octets, unlikely
 from tflo.native.structs import Struct
@@ -151,6 +151,18 @@ def of_tuples(table: Symbols, parts: Symbols, columns: Sequence[Slots]) -> Slots
 def of_codes(numbers: Slots, codes: np.ndarray[Any, Any]) -> Slots:
     """The numbers of a categorical column, given those of its categories. A code of -1 is null."""
     return np.append(numbers, np.int32(NO_SYMBOL)).take(codes)
+
+
+def distinct(numbers: np.ndarray[Any, Any]) -> tuple[Slots, Slots]:
+    """The distinct symbols among some numbers, and each one's index there; -1 for no symbol."""
+    top = int(numbers.max(initial=0))
+    if top > 8 * len(numbers):
+        used, codes = np.unique(numbers, return_inverse=True)
+        return used[used >= 0], (codes - (used < 0).sum()).astype(np.int32)
+    seen = np.zeros(top + 2, np.bool_)
+    seen[numbers] = True
+    used = np.flatnonzero(seen[:-1]).astype(np.int32)
+    return used, of_codes(np.cumsum(seen[:-1], dtype=np.int32) - 1, numbers)
 
 
 def of_arrow(table: Symbols, column: object, threads: int) -> Slots | None:

@@ -1,7 +1,8 @@
-"""Compiled code that takes one Python record through a graph, and makes its rows."""
+"""Compiled code that takes one Python record, tick or flush through a graph."""
 
 import math
 
+from tflo.adapters import writing
 from tflo.adapters.reading import (
     FAILED,
     Reader,
@@ -11,24 +12,14 @@ from tflo.adapters.reading import (
     read_symbol,
     read_time,
 )
-from tflo.engine import order, stepping
-from tflo.engine.core import BROKEN, READY, Core
-from tflo.engine.labels import SPARE_LABELS
-from tflo.engine.objects import new_object
-from tflo.engine.values import REASON_MASK
+from tflo.adapters.writing import RowMaker
+from tflo.engine import arranging, buffer, labels, order, stepping
+from tflo.engine.core import BROKEN, FLUSHED, FOREIGN, NO_TIME, READY, Core
 from tflo.native import cpython as py
+from tflo.native.arena import Vector, reserve
 from tflo.native.jit import entry, native, rarely
-from tflo.native.memory import address_of, attempt, bits_of, unlikely, view
-from tflo.native.structs import Struct
-
-
-class Writer(Struct):
-    """How to give one output to Python."""
-
-    value: float
-    name: int
-    choices: int  # a tuple that the value indexes, or null
-    is_label: bool
+from tflo.native.memory import address_of, attempt, ints, stack_word, unlikely, view
+from tflo.native.structs import WORD, Struct
 
 
 class Port(Struct):
@@ -39,15 +30,13 @@ class Port(Struct):
     key: Reader
     key_names: int  # a tuple, if the key is a list of fields
     time: TimeReader
+    tick: Reader
     readers: int
-    reader_count: int
-    writers: int
-    writer_count: int
-    container: int  # the type that holds a row's outputs; null for a lone one
-    row_type: int
-    reasons: int
     inputs: int
-    outputs: int
+    outputs: Vector  # the address of each column, and then the columns
+    maker: RowMaker
+    tick_type: int
+    end: int  # the object that stands for a flush
     # The type of the last record that was no dict, and how its fields are read.
     record_type: int
     access: int
@@ -55,11 +44,9 @@ class Port(Struct):
     learn_type: int
     refuse_use: int
     refuse_order: int
+    owns: int
     on_late: int
     collect_labels: int
-    # References that are held while a record is in hand:
-    key_object: int
-    time_object: int
 
 
 @native
@@ -70,12 +57,11 @@ def _call(function: int, argument: int) -> bool:
 
 
 @rarely
-def _fetch_key_fields(port: Port, record: int) -> int:
+def _fetch_key_fields(port: Port, core: Core, record: int) -> int:
     count = py.tuple_size(port.key_names)
     parts = py.new_tuple(py.TUPLE(), count)
     for index in range(count if parts else 0):
-        reader = view(Reader, port.readers)[port.reader_count + index]
-        part = fetch(reader, record, port.access)
+        part = fetch(view(Reader, port.readers)[core.input_count + index], record, port.access)
         if not part:
             py.drop(parts)
             return 0
@@ -84,27 +70,32 @@ def _fetch_key_fields(port: Port, record: int) -> int:
 
 
 @native
-def _read(port: Port, core: Core, record: int) -> bool:
-    kind = py.type_of(record)
-    is_new = kind != py.DICT() and kind != port.record_type
-    if unlikely(is_new) and not _call(port.learn_type, record):
+def _read_key(port: Port, core: Core, record: int) -> bool:
+    by_names = port.key_names != 0
+    key = (
+        _fetch_key_fields(port, core, record) if by_names else fetch(port.key, record, port.access)
+    )
+    if not key:
         return False
-    if core.keyed:
-        key = (
-            _fetch_key_fields(port, record)
-            if port.key_names
-            else fetch(port.key, record, port.access)
-        )
-        if not key:
-            return False
-        port.slot, port.key_object = read_symbol(port.key, core.keys, key, True)
-        if port.slot == FAILED:
-            return False
-    if core.batch.times:
-        port.time_object = fetch(port.time.reader, record, port.access)
-        if not port.time_object or not read_time(port.time, port.time_object):
-            return False
-    for index in range(port.reader_count):
+    port.slot, port.maker.key = read_symbol(port.key, core.keys, key, True)
+    if port.slot == FAILED:
+        return False
+    if unlikely(port.slot < 0):
+        py.drop(port.maker.key)
+        port.maker.key, core.batch.unowned = 0, 1
+    elif unlikely(port.owns != 0):
+        answer = py.call(port.owns, port.maker.key)
+        owned = py.is_true(answer) if answer else -1
+        py.drop(answer)
+        if owned == 0:
+            port.slot, core.batch.unowned = FOREIGN, 1
+        return bool(owned >= 0)
+    return True
+
+
+@native
+def _read_inputs(port: Port, core: Core, record: int) -> bool:
+    for index in range(core.input_count):
         reader = view(Reader, port.readers)[index]
         value = fetch(reader, record, port.access)
         if not value:
@@ -121,78 +112,66 @@ def _read(port: Port, core: Core, record: int) -> bool:
 
 
 @native
-def _new_output(port: Port, core: Core, writer: Writer) -> int:
-    value = writer.value
-    if value != value:
-        return py.hold(py.tuple_item(port.reasons, bits_of(value) & REASON_MASK))
-    if writer.choices:
-        return py.hold(py.tuple_item(writer.choices, int(value)))
-    if writer.is_label:
-        return new_object(core.labels, int(value))
-    number: int = py.new_float(value)
-    return number
+def _admit(port: Port, core: Core, record: int) -> bool:
+    """Read and admit a record, a tick or a flush. Nothing changes if that fails."""
+    kind, maker = py.type_of(record), port.maker
+    is_record = kind != port.tick_type and record != port.end
+    order.begin(core, is_record)
+    is_new = is_record and kind != py.DICT() and kind != port.record_type
+    if unlikely(is_new) and not _call(port.learn_type, record):
+        return False
+    if is_record and core.keyed and not _read_key(port, core, record):
+        return False
+    if core.batch.times and record != port.end:
+        maker.ts = fetch(port.time.reader if is_record else port.tick, record, port.access)
+        if not maker.ts or not read_time(port.time, maker.ts):
+            return False
+    if is_record and not _read_inputs(port, core, record):
+        return False
+    stepping.add_blocks(core)
+    admitted = order.admit(core) == order.ADMITTED
+    if unlikely(record == port.end):
+        order.admit_end(core)
+    elif unlikely(not is_record) and maker.ts:
+        admitted = order.admit_tick(core, port.time.value)
+    if unlikely(not admitted):
+        return _call(port.refuse_order, record)
+    if unlikely(core.batch.late > 0) and port.on_late and not _call(port.on_late, record):
+        return False
+    if is_record and maker.ts and port.time.value != NO_TIME:
+        py.set_list_item(maker.time_sample, 0, py.hold(maker.ts))
+    return True
 
 
 @native
-def _new_value(port: Port, core: Core) -> int:
-    writers, count = view(Writer, port.writers), port.writer_count
-    if not port.container:
-        return _new_output(port, core, writers[0])
-    named = port.container == py.DICT()
-    container: int = py.new_dict() if named else py.new_tuple(port.container, count)
-    for index in range(count if container else 0):
-        output = _new_output(port, core, writers[index])
-        failed = not output
-        if output and named:
-            failed = py.set_dict_item(container, writers[index].name, output) != 0
-            py.drop(output)
-        elif output:
-            py.set_tuple_item(container, index, output)
-        if failed:
-            py.drop(container)
-            return 0
-    return container
-
-
-@native
-def _new_row(port: Port, value: int, key: int, ts: int) -> int:
-    """A `Row`, which steals `value`."""
-    row = py.new_tuple(port.row_type, 3) if value else 0
-    if not row:
-        py.drop(value)
-        return 0
-    py.set_tuple_item(row, 0, py.hold(key or py.NONE()))
-    py.set_tuple_item(row, 1, py.hold(ts or py.NONE()))
-    py.set_tuple_item(row, 2, value)
-    if not port.container:
-        py.untrack(row)  # It can be in no cycle, and a million tracked rows slow every collection.
-    return row
+def _make_columns(port: Port, core: Core) -> None:
+    columns, size = core.column_count, WORD * max(core.batch.count, 1)
+    reserve(port.outputs, columns * (WORD + size))
+    core.batch.outputs = port.outputs.data
+    for column in range(columns):
+        ints(port.outputs.data)[column] = port.outputs.data + columns * WORD + column * size
 
 
 @native
 def _take(port: Port, core: Core, record: int, sink: int, bare: bool) -> int:
     """Give the record's rows to `sink`. The result is the graph's status, negated on an error."""
     batch = core.batch
-    batch.count, batch.scale, batch.inputs, batch.outputs = 1, 1, port.inputs, port.outputs
-    batch.slots, port.slot = address_of(port), 0
+    batch.slots, batch.inputs, port.slot = address_of(port), port.inputs, 0
     batch.times = address_of(port.time) if port.time.reader.function else 0
-    if not _read(port, core, record):
+    batch.clocks, batch.scale, batch.clock_scale = stack_word(), 1, 1
+    if not _admit(port, core, record):
+        order.retract(core)
         return ~READY
-    key = port.key_object if port.slot >= 0 else 0
-    stepping.add_blocks(core)
-    if unlikely(order.admit(core) != order.ADMITTED):
-        _call(port.refuse_order, record)
-        return ~READY
-    if unlikely(batch.late > 0) and port.on_late and not _call(port.on_late, record):
-        return ~READY
-    stepping.step(core, core.lane, 0, 1)
+    if unlikely(core.buffers):
+        buffer.reorder(core)
+    _make_columns(port, core)
+    stepping.step(core, core.lane, 0, batch.count)
+    stepping.close(core)
+    arranging.arrange(core)
+    if not writing.deliver(port.maker, core, sink, bare):
+        return ~BROKEN
     stepping.commit(core)
-    row = _new_value(port, core)
-    if not bare:
-        row = _new_row(port, row, key, port.time_object)
-    answer = py.call_with(sink, row)
-    py.drop(answer)
-    return READY if answer else ~BROKEN
+    return FLUSHED if batch.ending else READY
 
 
 @rarely
@@ -201,13 +180,14 @@ def _feed(port: Port, record: int, sink: int, bare: bool) -> bool:
     if unlikely(not stepping.acquire(core)):
         return _call(port.refuse_use, record)
     status = attempt(_take, (port, core, record, sink, bare), address_of(core), BROKEN)
-    py.drop(port.key_object)
-    py.drop(port.time_object)
-    port.key_object = port.time_object = 0
-    if core.keys.fresh.count:
-        stepping.forget_unused_keys(core)
+    py.drop(port.maker.key)
+    py.drop(port.maker.ts)
+    port.maker.key = port.maker.ts = 0
+    if unlikely(core.keys.fresh.count + core.lane.expired.count > 0):
+        stepping.forget_unused(core, core.keys.fresh)
+        stepping.forget_unused(core, core.lane.expired)
     succeeded: bool = status >= 0
-    if unlikely(core.labels.fresh.count > SPARE_LABELS) and succeeded:
+    if unlikely(labels.is_crowded(core)) and succeeded:
         succeeded = _call(port.collect_labels, record)
     core.status = max(status, ~status)
     return succeeded

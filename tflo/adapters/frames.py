@@ -1,32 +1,33 @@
-"""Takes a frame through a machine, and makes the result frame."""
+"""Takes a frame through a machine."""
 
-from collections import Counter
+from collections import deque
 from typing import Any
 
 import numpy as np
 
 from tflo.adapters import encoding, problems, times
 from tflo.adapters.columns import Column
-from tflo.adapters.tables import Choice, Table, table_of
+from tflo.adapters.libraries import table_of
+from tflo.adapters.results import Result, check_titles
+from tflo.adapters.rows import Row
+from tflo.adapters.tables import Table
 from tflo.engine import order, symbols
-from tflo.engine.absent import Absent
-from tflo.engine.core import LATE, NO_TIME
-from tflo.engine.fields import field_of
-from tflo.engine.machine import Floats, Machine, OpenBatch, Slots
-from tflo.engine.node import CONDITION, LABEL, Node
+from tflo.engine.batches import OpenBatch, Stamps, open_batch
+from tflo.engine.core import FOREIGN, LATE, NO_TIME
+from tflo.engine.machine import Machine
+from tflo.engine.node import LABEL
 from tflo.engine.objects import objects_of
-from tflo.engine.plan import Plan
-from tflo.engine.values import reasons_of
 from tflo.native.arena import owned
+from tflo.native.arrays import Floats, Slots
 
-_REASON_NAMES = [member.name for member in Absent]
 
-
-def run_frame(machine: Machine, frame: object, *, reasons: bool, flush: bool) -> Any:
-    """The results of a frame's records, as a frame of the same library."""
+def run_frame(
+    machine: Machine, frame: object, pending: deque[Row], *, reasons: bool, flush: bool
+) -> Any:
+    """The pending rows and those of a frame's records, as a frame of the same library."""
     plan = machine.plan
-    _check_titles(plan, reasons)
-    with machine.batch() as batch:
+    check_titles(plan, reasons)
+    with open_batch(machine) as batch:
         table = table_of(frame, machine.core.records)
         keys = [table.column(field) for field in plan.key_fields]
         time = table.column(plan.timestamp.field) if plan.timestamp else None
@@ -36,33 +37,15 @@ def run_frame(machine: Machine, frame: object, *, reasons: bool, flush: bool) ->
             else table.column(source.field).numbers()
             for source in plan.inputs
         ]
-        _admit(machine, batch, table, keys, time)
-        columns = dict(zip(plan.key_titles, map(table.passed, keys), strict=True))
-        if plan.timestamp and time:
-            columns[plan.timestamp.title] = table.passed(time)
-        outputs = batch.step(inputs)
-        for n, (name, values) in enumerate(zip(plan.shape.names, outputs, strict=True)):
-            columns[name] = _result(machine, table, plan.outputs[n], values, machine.has_gaps(n))
-            if reasons:
-                why = Choice(_REASON_NAMES, reasons_of(values) - 1)
-                columns[f"{name}_absent"] = table.choices(why)
-        result = table.frame(columns)
-        machine.finish(flush)
-    return result
-
-
-def _check_titles(plan: Plan, reasons: bool) -> None:
-    titles = [*plan.key_titles, *plan.shape.names]
-    if plan.timestamp and plan.timestamp.field not in plan.key_fields:
-        titles.append(plan.timestamp.title)
-    if reasons:
-        titles += [f"{name}_absent" for name in plan.shape.names]
-    title, count = Counter(titles).most_common(1)[0]
-    if count > 1:
-        raise ValueError(
-            f"The result would have two columns named {title!r}. "
-            "Return a dict from build, and give the output another name."
-        )
+        stamps = time.times(times.scale_of(plan)) if time else None
+        refused = batch.admit(table.length, _slots(machine, table, keys), stamps, flush)
+        if time and stamps:
+            _answer_for_order(machine, batch, table, time, stamps, refused)
+        result = Result(machine, batch, table, batch.step(inputs, bool(pending)), list(pending))
+        made = result.frame(keys, time, stamps, reasons)
+        pending.clear()
+        batch.finish()
+    return made
 
 
 def _labels(machine: Machine, column: Column) -> Floats:
@@ -71,43 +54,37 @@ def _labels(machine: Machine, column: Column) -> Floats:
 
 
 def _slots(machine: Machine, table: Table, keys: list[Column]) -> Slots | None:
-    threads = machine.plan.options.lanes
-    if not machine.plan.key_is_list:
-        return keys[0].symbols(machine.core.keys, threads, tuples=True) if keys else None
-    parts = owned(symbols.Symbols, table)
-    symbols.seed(parts)
-    return encoding.of_tuples(
-        machine.core.keys, parts, [key.symbols(parts, threads) for key in keys]
-    )
+    options, known = machine.plan.options, machine.core.keys
+    if not keys:
+        return None
+    if machine.plan.key_is_list:
+        parts = owned(symbols.Symbols, table)
+        symbols.seed(parts)
+        slots = encoding.of_tuples(
+            known, parts, [key.symbols(parts, options.lanes) for key in keys]
+        )
+    else:
+        slots = keys[0].symbols(known, options.lanes, tuples=True)
+    if not options.owns:
+        return slots
+    distinct, codes = encoding.distinct(slots)
+    verdicts = np.fromiter(map(options.owns, objects_of(known, distinct)), np.bool_, len(distinct))
+    return encoding.of_codes(np.where(verdicts, distinct, FOREIGN).astype(np.int32), codes)
 
 
-def _admit(
-    machine: Machine, batch: OpenBatch, table: Table, keys: list[Column], time: Column | None
+def _answer_for_order(
+    machine: Machine, batch: OpenBatch, table: Table, time: Column, stamps: Stamps, refused: int
 ) -> None:
+    """Raise for a refused record, or report the late ones."""
     plan, core = machine.plan, machine.core
-    stamps = time.times(times.scale_of(plan)) if time else None
-    refused = batch.admit(table.length, _slots(machine, table, keys), stamps)
-    if batch.slots is None or stamps is None or time is None:
-        return
-    if refused != order.ADMITTED:
-        key = objects_of(core.keys, batch.slots[refused : refused + 1])[0] if keys else None
-        behind = NO_TIME if stamps.values[refused] == NO_TIME else core.batch.behind
-        raise problems.out_of_order(plan, key, time.at(refused), behind, table.start + refused)
+    if batch.slots is not None and refused != order.ADMITTED:
+        key = objects_of(core.keys, batch.slots[refused : refused + 1])[0] if core.keyed else None
+        ns = int(stamps.values[refused]) * stamps.scale
+        raise problems.out_of_order(machine, key, time.at(refused), ns, table.start + refused)
     if core.batch.late and plan.options.on_late:
         for record in table.records(np.flatnonzero(batch.slots == LATE)):
             plan.options.on_late(record)
-
-
-def _result(machine: Machine, table: Table, node: Node, values: Floats, gaps: bool) -> Any:
-    kind = node.kind
-    if kind is CONDITION:
-        return table.conditions(values)
-    if kind is not LABEL:
-        return table.numbers(values, gaps)
-    codes = np.where(np.isnan(values), -1, values).astype(np.int64)
-    used = np.flatnonzero(np.bincount(codes + 1)[1:])
-    places = np.full(used[-1] + 2 if len(used) else 1, -1)
-    places[used] = np.arange(len(used))
-    source = field_of(node)
-    presumed = str if len(used) or callable(source.source) else table.column(source).label_type()
-    return table.choices(Choice(objects_of(machine.core.labels, used), places[codes], presumed))
+    if len(stamps.values):
+        last = -1 if stamps.values[-1] != NO_TIME else int(stamps.values.argmax())
+        if stamps.values[last] != NO_TIME:
+            machine.time_sample[0] = time.at(last % len(stamps.values))

@@ -12,10 +12,12 @@ import numpy as np
 
 from tflo.adapters.times import TimeStyle, scale_of
 from tflo.engine.core import NO_TIME
+from tflo.engine.durations import describe
 from tflo.engine.fields import Field
+from tflo.engine.machine import Machine
 from tflo.engine.objects import is_missing
-from tflo.engine.plan import Plan
-from tflo.errors import FieldError, OutOfOrderError
+from tflo.engine.order import MOST_EMPTY_WINDOWS
+from tflo.errors import FieldError, LimitError, OutOfOrderError
 
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 80
@@ -86,15 +88,29 @@ def fields_of(record: Any) -> list[Any]:
     return [name for name in names if not name.startswith("_")]
 
 
-def out_of_order(plan: Plan, key: object, ts: object, behind: int, position: int) -> Exception:
-    """The error for a late record. `behind` is `NO_TIME` if it has no time."""
-    who = f"{', '.join(plan.key_titles)} {_short.repr(key)}" if plan.key_fields else "The stream"
-    if behind == NO_TIME:
+def out_of_order(machine: Machine, key: object, ts: object, ns: int, position: int) -> Exception:
+    """The error for the record that admission refused. `ns` is its time `ts` in nanoseconds."""
+    plan, batch = machine.plan, machine.core.batch
+    who = "The stream" if key is None else f"{', '.join(plan.key_titles)} {_short.repr(key)}"
+    if ns == NO_TIME:
         return OutOfOrderError(
             f"{who} has a record with no time at position {position}. "
             "Remove such records, or use OutOfOrderPolicy.Drop."
         )
+    move = f"from {TimeStyle(ts, scale_of(plan))(batch.behind)} to {ts} at position {position}"
+    if batch.leaps:
+        return LimitError(
+            f"{who} jumped {move}, which would close over {MOST_EMPTY_WINDOWS:,} empty windows. "
+            "If that time is wrong, set max_jump. If it is right, advance to it in smaller steps."
+        )
+    if ns > batch.behind:
+        return OutOfOrderError(
+            f"{who} jumped {move}, further than max_jump={describe(plan.options.max_jump_ns)}. "
+            "If that time is right, call advance first. If not, use OutOfOrderPolicy.Drop."
+        )
+    shared = plan.clocked and plan.key_fields and plan.options.clock == "stream"
+    clock = ' All keys share this graph\'s clock; if the input is sorted by key, use clock="key".'
     return OutOfOrderError(
-        f"{who} went back from {TimeStyle(ts, scale_of(plan))(behind)} to {ts} at position "
-        f"{position}. Sort by time, or use OutOfOrderPolicy.Drop."
+        f"{who} went back {move}.{clock if shared else ''} Sort by time, or use "
+        'OutOfOrderPolicy.Buffer("5s") or OutOfOrderPolicy.Drop.'
     )

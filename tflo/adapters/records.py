@@ -7,18 +7,22 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, NoReturn
 
-from tflo.adapters import feeding, problems, times
-from tflo.adapters.feeding import Port, Writer
+from tflo.adapters import feeding, outputs, problems, times
+from tflo.adapters.feeding import Port
 from tflo.adapters.reading import ATTRIBUTES, MAPPING, Reader
-from tflo.adapters.rows import Record, Row
-from tflo.engine.core import NO_TIME, Core
+from tflo.adapters.rows import Record, Row, Tick
+from tflo.adapters.writing import Writer
+from tflo.engine.core import Core
 from tflo.engine.fields import Field
 from tflo.engine.machine import Machine
-from tflo.engine.node import LABEL
-from tflo.engine.objects import plain
+from tflo.engine.node import LABEL, Kind
+from tflo.engine.objects import is_missing, plain
 from tflo.engine.values import REASONS
+from tflo.native.arena import owned
 
 Sink = Callable[[Any], object]
+END = object()
+"""In place of a record, flushes the graph."""
 
 
 class RecordPort:
@@ -28,27 +32,24 @@ class RecordPort:
         plan = machine.plan
         self._machine = machine
         self._kept: list[object] = []
-        self._port = port = Port(core=ctypes.addressof(machine.core), access=MAPPING)
-        self._feed = functools.partial(feeding.feed.compiled(), ctypes.addressof(port))
+        self._port = port = owned(Port, self)
+        port.core, port.tick_type, port.end = ctypes.addressof(machine.core), id(Tick), id(END)
+        self.feed = functools.partial(feeding.feed.compiled(), ctypes.addressof(port))
+        """Takes a sink, `bare`, `many` and the input, as `feeding.feed` does."""
         self._connect_inputs()
         self._connect_outputs()
         port.learn_type = self._method(RecordPort._learn_type)
         port.refuse_use = self._method(RecordPort._refuse_use)
         port.refuse_order = self._method(RecordPort._refuse_order)
         port.collect_labels = self._keep(machine.labels.collect)
+        port.owns = self._keep(plan.options.owns) if plan.options.owns else 0
         port.on_late = self._keep(plan.options.on_late) if plan.options.on_late else 0
 
     def feeder(
         self, sink: Sink, *, bare: bool = False, many: bool = False
     ) -> Callable[[Any], None]:
         """A function of a record, or a list of them. It is valid while this port lives."""
-        return functools.partial(self._feed, sink, bare, many)
-
-    def push(self, record: object) -> list[Row]:
-        """The rows of one record."""
-        rows: list[Row] = []
-        self._feed(rows.append, False, False, record)
-        return rows
+        return functools.partial(self.feed, sink, bare, many)
 
     def _keep(self, value: object) -> int:
         self._kept.append(value)
@@ -61,10 +62,6 @@ class RecordPort:
     def _array(self, kind: Any, items: list[Any]) -> Any:
         self._kept.append((kind * len(items))(*items))
         return self._kept[-1]
-
-    def _addresses_of_values(self, structs: Any, kind: Any) -> int:
-        places = [ctypes.addressof(struct) + kind.value.offset for struct in structs]
-        return ctypes.addressof(self._array(ctypes.c_int64, places))
 
     def _reader(self, field: Field, convert: Callable[[object], object]) -> Reader:
         reader = Reader(make_plain=self._method(RecordPort._convert, field, convert))
@@ -89,8 +86,10 @@ class RecordPort:
             port.key = self._reader(Field(", ".join(plan.key_titles)), _plain_parts)
             port.key_names = self._keep(tuple(plan.key_titles))
         array = self._array(Reader, readers + keys)
-        port.readers, port.reader_count = ctypes.addressof(array), len(readers)
-        port.inputs = self._addresses_of_values(array, Reader)
+        port.readers = ctypes.addressof(array)
+        values = [ctypes.addressof(reader) + Reader.value.offset for reader in array]  # type: ignore[attr-defined]
+        port.inputs = ctypes.addressof(self._array(ctypes.c_int64, values))
+        port.tick.function = id(_time_of_tick)
         if plan.timestamp:
             time = port.time
             time.reader = self._reader(plan.timestamp.field, times.plain_time)
@@ -101,20 +100,30 @@ class RecordPort:
             time.refuse_number = self._method(RecordPort._refuse_number, plan.timestamp.field)
 
     def _connect_outputs(self) -> None:
-        plan, port = self._machine.plan, self._port
-        writers = [
-            Writer(
-                name=self._keep(name),
-                choices=self._keep(node.kind.choices) if node.kind.choices else 0,
-                is_label=node.kind is LABEL,
-            )
-            for name, node in zip(plan.shape.names, plan.outputs, strict=True)
-        ]
-        array = self._array(Writer, writers)
-        port.writers, port.writer_count = ctypes.addressof(array), len(writers)
-        port.outputs = self._addresses_of_values(array, Writer)
-        port.container = self._keep(plan.shape.container) if plan.shape.container else 0
-        port.row_type, port.reasons = id(Row), id(REASONS)
+        machine, plan, maker = self._machine, self._machine.plan, self._port.maker
+        writers = []
+        for name, node, first in zip(
+            plan.shape.names, plan.outputs, machine.layout.first_words, strict=True
+        ):
+            kind, is_event = node.kind, plan.ticks.is_event(node)
+            writer = Writer(self._keep(name), is_event, first, is_label=kind is LABEL)
+            writer.choices = self._keep(kind.choices) if kind.choices else 0
+            writer.decode = self._method(RecordPort._decode, kind, is_event) if kind.fields else 0
+            writers.append(writer)
+        maker.writers, maker.count = ctypes.addressof(self._array(Writer, writers)), len(writers)
+        maker.container = self._keep(plan.shape.container) if plan.shape.container else 0
+        maker.is_flat = not plan.shape.container and not plan.outputs[0].kind.fields
+        maker.row_type, maker.reasons = id(Row), id(REASONS)
+        maker.time_sample, maker.scale = id(machine.time_sample), times.scale_of(plan)
+        maker.styled = self._method(RecordPort._styled)
+
+    def _decode(self, kind: Kind, is_event: bool, address: int) -> object:
+        step = 1 if is_event else max(self._machine.core.batch.count, 1)
+        words = (ctypes.c_int64 * (1 + len(kind.fields) * step)).from_address(address)
+        return outputs.value_of(self._machine, kind, words[::step])
+
+    def _styled(self, ns: int) -> object:
+        return outputs.style_of(self._machine)(ns)
 
     def _learn_type(self, record: object) -> None:
         self._record_type = type(record)
@@ -144,10 +153,15 @@ class RecordPort:
         raise self._machine.refusal(self._machine.core.status)
 
     def _refuse_order(self, record: object) -> NoReturn:
-        port, core = self._port, self._machine.core
-        key, ts = _object_at(port.key_object), _object_at(port.time_object)
-        behind = NO_TIME if port.time.value == NO_TIME else core.batch.behind
-        raise problems.out_of_order(self._machine.plan, key, ts, behind, core.records)
+        port, machine = self._port, self._machine
+        key, ts = _object_at(port.maker.key), _object_at(port.maker.ts)
+        raise problems.out_of_order(machine, key, ts, port.time.value, machine.core.records)
+
+
+def _time_of_tick(tick: Tick) -> object:
+    if is_missing(tick.ts):
+        raise ValueError(f"The clock cannot be moved to {tick.ts!r}, which is no time.")
+    return tick.ts
 
 
 def _guarded(field: Field, function: Callable[[Any], Any], core: Core) -> Callable[[Any], Any]:

@@ -1,6 +1,7 @@
 """The records that users' functions see, and the rows that come out."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 
@@ -50,3 +51,10 @@ class Record(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return f"Record({vars(self)!r})"
+
+
+@dataclass(frozen=True)
+class Tick:
+    """In a source of records, moves the clock to `ts` as `graph.advance` does."""
+
+    ts: Any

@@ -1,8 +1,8 @@
-"""Each frame library behind one small interface: columns in, and a frame of the same kind out."""
+"""A frame behind one small interface: columns in, and a frame of the same kind out."""
 
+import contextlib
 import functools
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tflo.adapters import problems
-from tflo.adapters.columns import Column
+from tflo.adapters.columns import Column, Mask
 from tflo.adapters.rows import Record
 from tflo.engine.fields import Field
-from tflo.engine.machine import Floats
 from tflo.errors import FieldError
+from tflo.native.arrays import Floats, Ints
 
+Codes = NDArray[np.integer]
 _RECORDS_AT_ONCE = 4096
 
 
@@ -32,7 +33,8 @@ class Choice:
     def kind(self) -> Any:
         """The one type of the options, a NumPy one for ints, or `object` if there are several."""
         present: list[Any] = [option for option in self.options if option is not None]
-        kind, *others = set(map(type, present)) or {self.presumed}
+        kinds = set(map(type, present)) or {self.presumed}
+        kind, *others = [float] if kinds == {int, float} else kinds
         if others or kind is not int:
             return object if others else kind
         low, high = min(present, default=0), max(present, default=0)
@@ -106,9 +108,24 @@ class Table:
         """A result column of floats, in which NaN is null. `gaps` says if there may be any."""
         return values
 
-    def conditions(self, values: Floats) -> Any:
-        """A result column of bools, from 0, 1 and NaN."""
+    def wholes(self, values: Ints, nulls: Mask | None) -> Any:
+        """A result column of ints."""
+        if nulls is None or not nulls.any():
+            return values
+        exact = np.abs(values[~nulls]).max(initial=0) <= 2**53
+        return np.where(nulls, np.nan, values) if exact else np.where(nulls, None, values)  # type: ignore[call-overload]
+
+    def datetimes(self, values: NDArray[Any], zone: Any) -> Any:
+        """A result column of datetime64 in UTC, shown in a zone, or of timedelta64. NaT is null."""
         return values
+
+    def conditions(self, codes: Codes) -> Any:
+        """A result column of bools, from 0, 1 and -1 for null."""
+        return np.where(codes < 0, np.nan, codes)
+
+    def members(self, names: Sequence[str], codes: Codes) -> Any:
+        """A result column of the names of an enum's members, from their indexes and -1 for null."""
+        return self.choices(Choice(names, codes))
 
     def choices(self, choice: Choice) -> Any:
         """A result column of Python objects."""
@@ -121,108 +138,23 @@ class Table:
             return self.choices(Choice(data, np.arange(len(data))))
         return data.to_native() if isinstance(data, nw.Series) else data
 
-    def frame(self, columns: dict[str, Any]) -> Any:
-        """A frame of result columns."""
+    def picked(self, column: Column, more: list[Any], rows: Ints) -> Any:
+        """Some rows of an input column that has more values after its own, as a result column."""
+        data = column.data
+        native = data.to_native() if isinstance(data, nw.Series) else data
+        result = None if isinstance(data, list) else self._picked(native, more, rows)
+        return self.choices(Choice(column.values() + more, rows)) if result is None else result
+
+    def _picked(self, native: Any, more: list[Any], rows: Ints) -> Any:
+        """`picked` in the column's own type, or None if that cannot hold the other values."""
+        if not more:
+            return native.take(rows)
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            added = np.array(more, native.dtype.kind if native.dtype.kind in "US" else native.dtype)
+            if added.tolist() == more and not np.ma.isMaskedArray(native):
+                return np.concatenate([native, added]).take(rows)
+        return None
+
+    def frame(self, columns: dict[str, Any], keep_index: bool) -> Any:
+        """A frame of result columns. `keep_index` says that it matches the input row for row."""
         return columns
-
-
-class _NarwhalsTable(Table):
-    def __init__(self, frame: Any, start: int) -> None:
-        super().__init__(nw.from_native(frame, eager_only=True), start)
-        self.names, self.length = self._frame.columns, len(self._frame)
-        self._library = self._frame.implementation.to_native_namespace()
-
-    def _data(self, name: str) -> Any:
-        return self._frame.get_column(name)
-
-
-class _PolarsTable(_NarwhalsTable):
-    def numbers(self, values: Floats, gaps: bool = True) -> Any:
-        return self._library.Series(values, nan_to_null=gaps)
-
-    def conditions(self, values: Floats) -> Any:
-        return self.numbers(values).cast(self._library.Boolean)
-
-    def choices(self, choice: Choice) -> Any:
-        pl = self._library
-        known = {np.int64: pl.Int64, np.uint64: pl.UInt64, str: pl.String, bool: pl.Boolean}
-        dtype = pl.Object if choice.kind() in (object, tuple) else known.get(choice.kind())
-        return pl.Series([*choice.options, None], dtype=dtype).gather(choice.codes)
-
-    def frame(self, columns: dict[str, Any]) -> Any:
-        return self._library.DataFrame(columns)
-
-
-class _ArrowTable(_NarwhalsTable):
-    def numbers(self, values: Floats, gaps: bool = True) -> Any:
-        return self._library.array(values, from_pandas=gaps)
-
-    def conditions(self, values: Floats) -> Any:
-        return self._library.array(values == 1, mask=np.isnan(values))
-
-    def choices(self, choice: Choice) -> Any:
-        pa, kind = self._library, choice.kind()
-        known = {np.int64: pa.int64(), np.uint64: pa.uint64(), str: pa.string(), bool: pa.bool_()}
-        options: Any = choice.options
-        if kind is tuple:
-            options = [o and {f"field_{n}": part for n, part in enumerate(o)} for o in options]
-        try:
-            array = pa.array(options, known.get(kind))
-        except (pa.ArrowException, OverflowError):  # No Arrow type holds them all.
-            array = pa.array([None if o is None else str(o) for o in choice.options])
-        return array.take(pa.array(choice.codes, mask=choice.codes < 0))
-
-    def frame(self, columns: dict[str, Any]) -> Any:
-        return self._library.table(columns)
-
-
-class _PandasTable(_NarwhalsTable):
-    def __init__(self, frame: Any, start: int) -> None:
-        self._repeated = frame.columns[frame.columns.duplicated()]
-        super().__init__(
-            frame.drop(columns=self._repeated) if len(self._repeated) else frame, start
-        )
-
-    def column(self, field: Field) -> Column:
-        if isinstance(field.source, str) and field.source in self._repeated:
-            raise FieldError(f"The frame has several columns named {field.source!r}.")
-        return super().column(field)
-
-    def conditions(self, values: Floats) -> Any:
-        return self._library.arrays.BooleanArray(values == 1, np.isnan(values))
-
-    def choices(self, choice: Choice) -> Any:
-        pd, options = self._library, np.fromiter([*choice.options, None], object)
-        nullable = {np.int64: "Int64", np.uint64: "UInt64", bool: "boolean"}.get(choice.kind())
-        if nullable:
-            return pd.array(options, nullable)[choice.codes]
-        return pd.Series(options, dtype=None if choice.kind() is not object else object).array[
-            choice.codes
-        ]
-
-    def passed(self, column: Column) -> Any:
-        result = super().passed(column)
-        if isinstance(result, self._library.Series) and self._library.__version__ < "3":
-            return result.copy()  # Later versions copy on write.
-        return result
-
-    def frame(self, columns: dict[str, Any]) -> Any:
-        return self._library.DataFrame(columns, index=self._frame.to_native().index, copy=False)
-
-
-def table_of(frame: object, start: int) -> Table:
-    """The table for a user's frame."""
-    if isinstance(frame, Mapping):
-        return Table(frame, start)
-    if nw.dependencies.is_polars_dataframe(frame):
-        return _PolarsTable(frame, start)
-    if nw.dependencies.is_pandas_dataframe(frame):
-        return _PandasTable(frame, start)
-    if nw.dependencies.is_pyarrow_table(frame):
-        return _ArrowTable(frame, start)
-    if (pa := sys.modules.get("pyarrow")) and isinstance(frame, pa.RecordBatch):
-        return _ArrowTable(pa.Table.from_batches([frame]), start)
-    raise TypeError(
-        "run needs a Polars or pandas DataFrame, a PyArrow Table or a dict of NumPy arrays, but "
-        f"got a {type(frame).__name__}. Collect a lazy frame first; give records to tflo.stream."
-    )

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from tflo.engine.core import NO_TIME
-from tflo.engine.durations import UNITS
+from tflo.engine.durations import UNITS, nanoseconds
 from tflo.engine.objects import is_missing
 from tflo.engine.plan import Plan
-from tflo.native.jit import native
-from tflo.native.memory import bits_of
+from tflo.native.arrays import Floats, Ints, address
+from tflo.native.jit import entry, native, parallel_entry
+from tflo.native.memory import bits_of, floats, ints
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 NAIVE_EPOCH = datetime(1970, 1, 1)
@@ -68,6 +69,51 @@ def from_float(number: float, scale: int, limit: int) -> int:
         return _rank(number, abs(whole) - _EXACT)
     # The whole part is scaled as an int: as a float the product would be off by hundreds.
     return whole * scale + int(np.rint((number - whole) * scale))
+
+
+@native
+def to_float(ns: int, scale: int) -> float:
+    """A time as a number in its unit."""
+    if ns == NO_TIME:
+        return np.nan
+    common = (ns | scale) & -(ns | scale)
+    if abs(ns // common) <= _EXACT:
+        return (ns // common) / (scale // common)
+    return ns // scale + ns % scale / scale
+
+
+@parallel_entry
+def _to_floats(values: int, count: int, scale: int, out: int) -> None:
+    for index in range(count):
+        floats(out)[index] = to_float(ints(values)[index], scale)
+
+
+def to_floats(values: Ints, scale: int) -> Floats:
+    """`to_float` of each."""
+    values, out = np.ascontiguousarray(values), np.empty(len(values))
+    _to_floats(address(values), len(out), scale, address(out))
+    return out
+
+
+def nanoseconds_of(value: object, scale: int) -> int:
+    """Any one time, or a duration as `TimeStyle.span` gives it."""
+    if isinstance(value, timedelta | np.timedelta64):
+        return nanoseconds(value, "duration", signed=True)
+    plain = plain_time(value)
+    if plain is None or isinstance(plain, tuple):
+        return plain[0] if plain else NO_TIME
+    ns: int = (_from_int if isinstance(plain, int) else _from_float)(plain, scale, limit_of(scale))
+    return ns
+
+
+@entry
+def _from_int(number: int, scale: int, limit: int) -> int:
+    return from_int(number, scale, limit)
+
+
+@entry
+def _from_float(number: float, scale: int, limit: int) -> int:
+    return from_float(number, scale, limit)
 
 
 def limit_of(scale: int) -> int:
@@ -156,13 +202,31 @@ class TimeStyle:
             )
         if isinstance(sample, date):
             return _moment(ns, sample)
+        if self.scale == UNIT_NEEDED:
+            return _moment(ns, EPOCH)
         if self.scale == ORDER_ONLY:
             excess = max(abs(ns) - _EXACT_BITS, 0)
             number = float(np.int64(abs(ns) - excess).view(np.float64))
             size = int(number) + excess if number.is_integer() else number
             return -size if ns < 0 else size
         whole = ns % self.scale == 0 and not isinstance(sample, float | np.floating)
-        return ns // self.scale if whole else ns / self.scale
+        return ns // self.scale if whole else to_float.py_func(ns, self.scale)  # type: ignore[attr-defined]
+
+    def many(self, values: Ints) -> list[Any]:
+        """Each of some times."""
+        if isinstance(self.sample, float) and self.scale > 0:
+            return list(to_floats(values, self.scale).tolist())
+        return list(map(self, values.tolist()))
+
+    def span(self, ns: int) -> Any:
+        """A duration: a number in the unit, or else a timedelta."""
+        if isinstance(self.sample, np.datetime64) or (
+            ns % 1000 and isinstance(self.sample, date | str)
+        ):
+            return np.timedelta64(ns, "ns")
+        return (
+            timedelta(microseconds=ns // 1000) if isinstance(self.sample, date | str) else self(ns)
+        )
 
 
 def _moment(ns: int, sample: date) -> Any:

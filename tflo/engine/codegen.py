@@ -1,219 +1,209 @@
-"""Writes a plan's fused loop as Python source, and compiles it.
+"""Writes a plan's functions as Python source: the fused loop, and those for timers and restores.
 
 The source holds only names that are made here. Users' field names, labels and numbers are data.
 """
 
-import contextlib
-import sys
-import threading
-import types
-from collections.abc import Iterator
-from ctypes import sizeof
-from dataclasses import dataclass
-from typing import Any
-
-from tflo.engine.absent import Absent
-from tflo.engine.core import LATE, Core, Header, Lane
-from tflo.engine.fields import Input
-from tflo.engine.node import Argument, Label, Node, Parameter
+from tflo.engine import clock, timers
+from tflo.engine.layout import Layout
+from tflo.engine.node import Node
 from tflo.engine.plan import Plan
+from tflo.engine.site import Draft, Site
 from tflo.engine.stepping import LOOKAHEAD
-from tflo.native import memory
+from tflo.engine.ticks import Pass
+from tflo.engine.timers import REACH
+from tflo.engine.values import no_tick
 from tflo.native.arena import LINE
-from tflo.native.cache import digest
-from tflo.native.jit import Routine, identity_of
-from tflo.native.structs import Struct, define, new
+from tflo.native.structs import WORD
 
-_NAMES = {"Absent": Absent, "Core": Core, "Lane": Lane, "LATE": LATE} | {
-    name: getattr(memory, name)
-    for name in (
-        "floats",
-        "int32s",
-        "ints",
-        "local_copy",
-        "prefetch",
-        "prefetch_to_write",
-        "unlikely",
-        "view",
-    )
-}
+# Each function's parameters follow those of the one before, where the first word says.
+_PARAMETERS = {kind: f"ints(core.parameters)[{index}]" for index, kind in enumerate(Pass)}
 
 
-@dataclass(frozen=True)
-class Program:
-    """A compiled loop, and the layout of the block that it keeps for each key."""
-
-    loop: Routine
-    fresh_block: Struct
-    block_size: int
-
-
-class Source:
-    """The loop of one plan, while it is written."""
-
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.numbers = {node: number for number, node in enumerate(plan.nodes)}
-        self.states = {
-            f"n{number}": state
-            for node, number in self.numbers.items()
-            if (state := node.op.state(plan.readers[node])) is not None
-        }
-        self.block_size = sizeof(Header) + sum(map(sizeof, self.states.values()))
-        if plan.key_fields:
-            self.block_size = -(-self.block_size // LINE) * LINE  # No two threads share a line.
-        self.functions: dict[object, str] = {}
-        self.parameters: list[Parameter] = []
-        self.setup: list[str] = []
-        self.lookahead: list[str] = []
-        self.body: list[str] = []
-        for node in plan.nodes:
-            node.op.emit(Site(self, node))
-
-    def text(self) -> str:
-        """The function `loop`, which steps `count` records from `start` on."""
-        plan, size = self.plan, self.block_size
-        setup = [
-            "batch, arena, blocks = core.batch, lane.arena, core.blocks.data",
-            "slots, times, scale = int32s(batch.slots), ints(batch.times), batch.scale",
-            *(f"in{n} = floats(ints(batch.inputs)[{n}])" for n in range(len(plan.inputs))),
-            *(f"at{n} = ints(batch.outputs)[{n}]" for n in range(len(plan.outputs))),
-            *self.setup,
-        ]
-        if plan.key_fields:
-            setup.append("rows = int32s(lane.rows.data)")
-            select = [
-                f"far = blocks + slots[start + rows[j + {LOOKAHEAD}]] * {size}",
-                *(f"prefetch(far + {offset})" for offset in range(0, min(size, 8 * LINE), LINE)),
-                f"near = slots[start + rows[j + {LOOKAHEAD // 2}]]",
-                "if near >= 0:",
-                f"    ahead = view(Block, blocks + near * {size})",
-                *_indent(self.lookahead),
-                "i = start + rows[j]",
-                "slot = slots[i]",
-                *(
-                    f"prefetch_to_write(at{n} + 8 * i + {4 * LINE})"
-                    for n in range(len(plan.outputs))
-                ),
-                f"block = view(Block, blocks + slot * {size})",
-            ]
-            finish = []
-        else:
-            setup += ["block, late = local_copy(view(Block, blocks)), batch.late"]
-            select = ["i = start + j", "slot = slots[i] if unlikely(late > 0) else 0"]
-            finish = ["view(Block, blocks)[0] = block"]
-        step = [
-            *select,
-            "if unlikely(slot < 0):",
-            "    skipped = Absent.Late if slot == LATE else Absent.Missing",
-            *(f"    floats(at{n})[i] = skipped" for n in range(len(plan.outputs))),
-            "    lane.gaps = -1",
-            "    continue",
-            f"ts = {'times[i] * scale' if plan.timestamp else '0'}",
-            "block.header.last = ts",
-            *self.body,
-            *(f"floats(at{n})[i] = v{self.numbers[node]}" for n, node in enumerate(plan.outputs)),
-        ]
-        for n, node in enumerate(plan.outputs):
-            value = f"v{self.numbers[node]}"
-            step += [f"if unlikely({value} != {value}):", f"    lane.gaps |= {1 << min(n, 62)}"]
-        lines = [*setup, "for j in range(count):", *_indent(step), *finish]
-        return "\n".join(
-            ["def loop(core: Core, lane: Lane, start: int, count: int):", *_indent(lines)]
-        )
+def write(plan: Plan, layout: Layout, kind: Pass) -> tuple[str, Draft]:
+    """The text of one function, and the draft that tells what it uses."""
+    draft = Draft(plan, layout, kind)
+    arguments, lines = {Pass.RECORD: _loop, Pass.TIMER: _fire, Pass.RESTORE: _revive}[kind](draft)
+    lines = [f"arena, parameters = lane.arena, {_PARAMETERS[kind]}", *draft.setup, *lines]
+    header = f"def {kind.value}(core: Core, lane: Lane, {arguments}):"
+    return "\n".join([header, *_indent(lines)]), draft
 
 
 def _indent(lines: list[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
-class Site:
-    """Where one node writes its code. There, `ts` is the time and `arena` the allocator."""
-
-    def __init__(self, source: Source, node: Node) -> None:
-        self._source = source
-        self._depth = 0
-        self.node = node
-        self.readers = source.plan.readers[node]
-        self.result = self.variable(node)
-        """The variable that the node must set."""
-        self.state = f"block.n{source.numbers[node]}"
-        self.state_ahead = f"ahead.n{source.numbers[node]}"
-        """The state of a key whose record comes soon, for `prefetch`."""
-
-    def variable(self, node: Node) -> str:
-        """The name of a node's value, and the prefix of any other variable that it sets."""
-        return f"v{self._source.numbers[node]}"
-
-    def readers_of(self, node: Node) -> list[Node]:
-        """The nodes that have `node` as an argument."""
-        return self._source.plan.readers[node]
-
-    def argument(self, argument: Argument) -> str:
-        """The code for an argument's value."""
-        if isinstance(argument, Node):
-            return self.variable(argument)
-        if argument is None or isinstance(argument, bool):
-            return repr(argument)
-        index = len(self._source.parameters)
-        self._source.parameters.append(argument)
-        array = "floats" if isinstance(argument, float | Label) else "ints"
-        self._source.setup.append(f"p{index} = {array}(core.parameters)[{index}]")
-        return f"p{index}"
-
-    def column(self) -> str:
-        """The code for what this `Input` node reads."""
-        assert isinstance(self.node.op, Input)
-        return f"in{self._source.plan.inputs.index(self.node.op)}[i]"
-
-    def use(self, function: object) -> str:
-        """The name by which the code can call a compiled function."""
-        functions = self._source.functions
-        return functions.setdefault(function, f"f{len(functions)}")
-
-    def line(self, code: str) -> None:
-        """Add a line to the step."""
-        self._source.body.append("    " * self._depth + code)
-
-    def prefetch(self, code: str) -> None:
-        """Add a line that fetches what a later step will need."""
-        self._source.lookahead.append(code)
-
-    @contextlib.contextmanager
-    def block(self, opening: str) -> Iterator[None]:
-        """Write the lines under an `if` or `else`."""
-        self.line(f"{opening}:")
-        self._depth += 1
-        yield
-        self._depth -= 1
+def _block_of(draft: Draft, slot: str) -> str:
+    return f"view(Block, core.blocks.data + {slot} * {draft.layout.size})"
 
 
-_programs: dict[object, Program] = {}
-_compiling = threading.Lock()
+def _loop(draft: Draft) -> tuple[str, list[str]]:
+    """Steps `count` items from `start` on."""
+    plan, columns = draft.plan, range(draft.layout.columns)
+    setup = [
+        "batch, blocks = core.batch, core.blocks.data",
+        "slots, times, scale = int32s(batch.slots), ints(batch.times), batch.scale",
+        *(f"in{n} = floats(ints(batch.inputs)[{n}])" for n in range(len(plan.inputs))),
+        *(f"at{n} = ints(batch.outputs)[{n}]" for n in columns),
+    ]
+    with draft.when("unlikely(slot < 0)"):
+        draft.line("skipped = Absent.Late if slot == LATE else Absent.Missing")
+        for n in columns:
+            draft.line(f"floats(at{n})[i] = skipped")
+        draft.line("lane.gaps = -1")
+        draft.line("continue")
+    draft.line(f"ts = {'times[i] * scale' if plan.timestamp else '0'}")
+    position = "ints(batch.positions)[i]" if plan.options.buffers else "records + i"
+    setup.append("records, steps, own = core.records, core.steps, core.own_clocks")
+    draft.line(f"position = {position}")
+    if plan.clocked:
+        with draft.when("unlikely(ts >= (block.clocked.due if own else lane.due))"):
+            draft.line(f"{draft.use(clock.before_step)}(core, lane, slot, i, ts)")
+        if plan.options.buffers:
+            draft.line("if position < 0: continue")
+        draft.line("block.clocked.position, lane.order = position, steps + i")
+    draft.line("block.header.last = ts")
+    _nodes(draft)
+    _value_outputs(draft)
+    _event_outputs(draft, f"3 * i + {clock.WITH}", "ts", "position")
+    if plan.clocked:
+        with draft.when("unlikely(lane.woken or (lane.expires and block.clocked.due == NEVER))"):
+            draft.line(f"{draft.use(clock.after_step)}(core, lane, slot, i, ts)")
+    before, select, after = _keyed(draft) if plan.key_fields else _unkeyed(draft)
+    loop = ["for j in range(count):", *_indent(select + draft.body)]
+    return "start: int, count: int", setup + before + loop + after
 
 
-def compile_plan(plan: Plan) -> tuple[Program, list[Parameter]]:
-    """The program of a plan, and the parameters that it reads. Equal code is compiled once."""
-    source = Source(plan)
-    text = source.text()
-    key = text, *source.functions, *source.states.values()
-    if key not in _programs:
-        with _compiling:
-            if key not in _programs:
-                _programs[key] = _compile(source, text)
-    return _programs[key], source.parameters
+def _keyed(draft: Draft) -> tuple[list[str], list[str], list[str]]:
+    size, columns = draft.layout.size, range(draft.layout.columns)
+    select = [
+        f"far = blocks + slots[start + rows[j + {LOOKAHEAD}]] * {size}",
+        *(f"prefetch(far + {offset})" for offset in range(0, min(size, 8 * LINE), LINE)),
+        f"near = slots[start + rows[j + {LOOKAHEAD // 2}]]",
+        "if near >= 0:",
+        f"    ahead = view(Block, blocks + near * {size})",
+        *_indent(draft.lookahead),
+        "i = start + rows[j]",
+        "slot = slots[i] + 0",
+        *(f"prefetch_to_write(at{n} + 8 * i + {4 * LINE})" for n in columns),
+        f"block = view(Block, blocks + slot * {size})",
+    ]
+    return ["rows = int32s(lane.rows.data)"], select, []
 
 
-def _compile(source: Source, text: str) -> Program:
-    fields: dict[str, Any] = {"header": Header, **source.states}
-    spare = source.block_size - sum(map(sizeof, fields.values()))
-    block = define("Block", fields | {f"spare{n}": int for n in range(spare // 8)})
-    identities = [identity_of(function) for function in source.functions]
-    stored = all(identities)
-    # numba confuses functions that share a name, so the module's name stands for its content.
-    name = digest(text, block._numba_, identities, None if stored else len(_programs))
-    module = types.ModuleType(f"tflo.generated_{name}")
-    vars(module).update(_NAMES, Block=block, **{n: f for f, n in source.functions.items()})
-    sys.modules[module.__name__] = module
-    exec(compile(text, f"<{module.__name__}>", "exec"), vars(module))
-    return Program(Routine(module.loop, stored), new(block), source.block_size)
+def _unkeyed(draft: Draft) -> tuple[list[str], list[str], list[str]]:
+    before = ["block, late = view(Block, blocks), batch.slots != 0"]
+    select = ["i = start + j", "slot = slots[i] + 0 if unlikely(late) else 0"]
+    if draft.plan.clocked:
+        return before, select, []
+    # With no timer to reach it from outside, the block can live in registers.
+    return [*before, "block = local_copy(block)"], select, ["view(Block, blocks)[0] = block"]
+
+
+def _fire(draft: Draft) -> tuple[str, list[str]]:
+    """Steps one key for its timers of one time and kind, or for a flush."""
+    draft.line(f"block = {_block_of(draft, 'slot')}")
+    # A timer can be set in the past, but the time that windows see never goes back.
+    draft.line("ts = block.clocked.fired = max(lane.ts, block.clocked.fired, block.header.last)")
+    # A node whose timer and step could both tick it has its timer fire in a pass of its own.
+    draft.line("alone = -1")
+    ticks = draft.plan.ticks
+    for node in draft.plan.nodes:
+        steps = ticks.possible(ticks.steps_on[node], Pass.TIMER)
+        if steps and node.op.timers and node.op.makes_events and node.op.ticks_on_step:
+            site = Site(draft, node)
+            with draft.when(f"{draft.use(timers.is_firing)}({site.alarm}, lane, {REACH})"):
+                draft.line(f"alone = {site.number}")
+    _nodes(draft)
+    _event_outputs(draft, "lane.place", "lane.ts", "block.clocked.position")
+    return "slot: int, ending: bool", draft.body
+
+
+def _revive(draft: Draft) -> tuple[str, list[str]]:
+    """Checks the restored state of each key, and makes what is derived from it."""
+    for node in draft.plan.nodes:
+        site = Site(draft, node)
+        _lend_lane(site)
+        node.op.emit_restore(site)
+    select = [f"block = {_block_of(draft, 'slot')}", "ts = block.header.last"]
+    if draft.plan.clocked:
+        select.append("ts = max(ts, block.clocked.fired)")
+    return "count: int", ["for slot in range(count):", *_indent(select + draft.body)]
+
+
+def _lend_lane(site: Site) -> None:
+    if site.node.op.timers:
+        site.line(f"{site.alarm}.lane = address_of(lane)")
+
+
+def _nodes(draft: Draft) -> None:
+    ticks = draft.plan.ticks
+    for node in draft.plan.nodes:
+        site, op = Site(draft, node), node.op
+        steps, cell = draft.any_ticks(ticks.steps_on[node]), f"block.h{site.number}"
+        fires = draft.kind is Pass.TIMER and op.timers is not None
+        if steps != "True" or op.makes_events:
+            draft.line(f"{site.result} = {cell if node in ticks.held else '0.0'}")
+        if op.makes_events:
+            draft.line(f"t{site.number} = False")
+        if fires or steps != "False":
+            _lend_lane(site)
+        if fires and steps != "False":
+            _timer(draft, site, [REACH])  # before the inputs of its time; the other kind, after
+        if steps != "False":
+            with draft.when(steps):
+                op.emit(site)
+        if fires:
+            _timer(draft, site, [0] if steps != "False" else [REACH, 0])
+        if node in ticks.held and site.ticked(node) != "False":
+            with draft.when(site.ticked(node)):
+                draft.line(f"{cell} = {site.result}")
+
+
+def _timer(draft: Draft, site: Site, kinds: list[int]) -> None:
+    op = site.node.op
+    due = " or ".join(f"{draft.use(timers.is_firing)}({site.alarm}, lane, {k})" for k in kinds)
+    condition = f"({due}) and (alone < 0 or alone == {site.number})"
+    is_open = op.is_open(site) if 0 in kinds else None
+    if is_open:
+        condition = f"({is_open} if ending else {condition})"
+    if op.makes_events:
+        condition += f" and not t{site.number}"  # If it has ticked, its timer waits for a pass.
+    with draft.when(condition):
+        if is_open:
+            draft.line("lane.closed = True")
+        op.emit_timer(site)
+
+
+def _words(draft: Draft, node: Node) -> list[str]:
+    value = f"v{draft.layout.numbers[node]}"
+    return [value, *(f"{value}_{k}" for k in range(len(node.kind.fields)))]
+
+
+def _value_outputs(draft: Draft) -> None:
+    plan = draft.plan
+    for node, first in zip(plan.outputs, draft.layout.first_words, strict=True):
+        if not plan.ticks.is_event(node):
+            words = _words(draft, node)
+            for column, word in enumerate(words, first):
+                draft.line(f"store(at{column} + 8 * i, {word})")
+            with draft.when(f"unlikely({words[0]} != {words[0]})"):
+                draft.line(f"lane.gaps |= {1 << min(first, 62)}")
+
+
+def _event_outputs(draft: Draft, place: str, ts: str, position: str) -> None:
+    plan, ticks = draft.plan, draft.plan.ticks
+    outputs = zip(plan.outputs, draft.layout.first_words, strict=True)
+    events = [(node, first) for node, first in outputs if ticks.is_event(node)]
+    sources = tuple(dict.fromkeys(source for node, _ in events for source in ticks.ticks_on[node]))
+    if draft.any_ticks(sources) == "False":
+        return
+    with draft.when(draft.any_ticks(sources)):
+        draft.line(
+            f"row = {draft.use(clock.add_event)}(core, lane, slot, {place}, {ts}, {position})"
+        )
+        for node, first in events:
+            draft.line(f"store(row + {WORD * first}, {draft.use(no_tick)}())")
+            if (ticked := draft.any_ticks(ticks.ticks_on[node])) != "False":
+                with draft.when(ticked):
+                    for index, word in enumerate(_words(draft, node), first):
+                        draft.line(f"store(row + {WORD * index}, {word})")

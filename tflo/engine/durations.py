@@ -1,13 +1,15 @@
 """Lengths of time, as int nanoseconds."""
 
 import re
+import sys
 from datetime import timedelta
 from fractions import Fraction
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, Union
 
-import numpy as np
+if TYPE_CHECKING:
+    import numpy as np
 
-Duration: TypeAlias = str | timedelta | np.timedelta64
+Duration: TypeAlias = Union[str, timedelta, "np.timedelta64"]
 
 UNITS = {
     "ns": 1,
@@ -39,7 +41,8 @@ def _length(duration: object, name: str) -> int:
     if isinstance(duration, timedelta):
         extra: int = getattr(duration, "nanoseconds", 0)  # pandas keeps them
         return timedelta.__floordiv__(duration, timedelta(microseconds=1)) * 1000 + extra
-    if isinstance(duration, np.timedelta64):
+    np = sys.modules.get("numpy")  # Not imported here, so that an event loop need not wait for it.
+    if np and isinstance(duration, np.timedelta64):
         unit, step = np.datetime_data(duration.dtype)
         unit = {"D": "d", "W": "w"}.get(unit, unit)
         return _parse(f"{int(duration.astype(np.int64)) * step}{unit}", name)

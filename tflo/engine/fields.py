@@ -2,16 +2,20 @@
 
 import dis
 import functools
+import hashlib
+import json
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from tflo.engine.callables import identify
 from tflo.engine.node import LABEL, Kind, Node, Op
 from tflo.engine.values import from_input
+from tflo.errors import SnapshotError
 
 if TYPE_CHECKING:
-    from tflo.engine.codegen import Site
+    from tflo.engine.site import Site
 
 
 @dataclass(frozen=True)
@@ -19,21 +23,41 @@ class Field:
     """A field by its name, or a function of the record."""
 
     source: str | Callable[[Any], Any]
+    version: str | None = None
 
     @classmethod
-    def of(cls, source: object, role: str) -> "Field":
+    def of(cls, source: object, role: str, version: str | None = None) -> "Field":
         """The field that a user gave for `role`. A function that only reads one is its name."""
         if isinstance(source, str):
             return cls(str.__str__(source))
         if not callable(source):
             raise TypeError(f"{role} must be a field's name or a function, but is {source!r}.")
         name = _field_read_by(source.__code__) if isinstance(source, types.FunctionType) else None
-        return cls(source if name is None else name)
+        return cls(source, version) if name is None else cls(name)
+
+    def identity(self, version: str | None) -> str:
+        """What stands for it in a fingerprint."""
+        if isinstance(self.source, str):
+            return json.dumps(self.source)
+        return identity_of_callable(self.source, self.version or version)
 
     def __str__(self) -> str:
         if isinstance(self.source, str):
             return f"field {self.source!r}"
         return f"function {getattr(self.source, '__name__', self.source)}"
+
+
+def identity_of_callable(function: Callable[..., Any], version: str | None) -> str:
+    """What stands for a user's function in a fingerprint: its version, or else its source."""
+    if version is not None:
+        return f"function(version={json.dumps(str(version))})"
+    source = identify(function)
+    if source is None:
+        raise SnapshotError(
+            f"The function {getattr(function, '__name__', function)} has no source to tell it by. "
+            'Give tflo.compile a version="1", and change that whenever the function changes.'
+        )
+    return f"function({hashlib.sha256(source.encode()).hexdigest()[:16]})"
 
 
 def _shape(code: types.CodeType) -> tuple[list[str], list[Any]]:
@@ -64,6 +88,9 @@ class Input(Op):
     @property
     def name(self) -> str:  # type: ignore[override]
         return "field" if self.kind is LABEL else "prop"
+
+    def identity(self, version: str | None) -> str:
+        return f"{self.name}[{self.field.identity(version)}]"
 
     def emit(self, site: "Site") -> None:
         site.line(f"{site.result} = {site.use(from_input)}({site.column()})")

@@ -1,17 +1,24 @@
 """Labels: in the loop, each is its number in a table that forgets those no longer needed."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tflo.engine import symbols
+from tflo.engine.core import Core
+from tflo.engine.layout import Layout
+from tflo.engine.node import LABEL
 from tflo.engine.objects import numbers_of
+from tflo.engine.plan import Plan
 from tflo.engine.symbols import Symbols
+from tflo.native.arrays import Floats, address, rows_at
 from tflo.native.jit import entry, native
+from tflo.native.memory import octets
+from tflo.native.structs import WORD
 
-SPARE_LABELS = 1 << 14
-"""How many labels are added between two collections."""
+_SPARE = 1 << 14
 _FIRST = (False, True, 0, 1)
 
 
@@ -21,40 +28,69 @@ def canonical(label: float) -> float:
     return label - 2.0 if 2.0 <= label < 4.0 else label
 
 
+@native
+def is_crowded(core: Core) -> bool:
+    """Whether enough labels have been added to pay for a look at all the state."""
+    return core.labels.fresh.count > _SPARE + core.blocks.count + core.buffered.count
+
+
 @entry
-def _forget_from(table: Symbols, first: int) -> None:
-    for number in range(first, table.symbols.count):
-        symbols.remove(table, number)
+def _is_crowded(core: Core) -> bool:
+    return is_crowded(core)
+
+
+@entry
+def _forget_others(table: Symbols, needed: int) -> None:
+    for number in range(table.symbols.count):
+        if not octets(needed)[number]:
+            symbols.remove(table, number)
     table.fresh.count = 0
 
 
 class LabelTable:
     """The owner of a graph's labels. The constants come first, and stay."""
 
-    def __init__(self, table: Symbols, used: bool) -> None:
-        self.table = table
-        self._sets: list[NDArray[np.float64]] = []
+    def __init__(self, core: Core, plan: Plan, layout: Layout) -> None:
+        self._core, self._plan, self._layout = core, plan, layout
         self._constants = 0
-        if used:
-            symbols.seed(table)
+        if any(node.kind is LABEL for node in plan.nodes):
+            symbols.seed(core.labels)
             self._add(_FIRST)
 
     def _add(self, values: Iterable[object]) -> NDArray[np.int32]:
-        numbers = numbers_of(self.table, list(values), tuples=False)
-        self._constants = self.table.count
+        numbers = numbers_of(self._core.labels, list(values), tuples=False)
+        self._constants = max(self._constants, int(numbers.max(initial=0)) + 1)
         return numbers
 
     def constant(self, value: object) -> int:
         """The number of a label that the graph names."""
         return int(self._add([value])[0])
 
-    def constant_set(self, values: Iterable[object]) -> NDArray[np.float64]:
+    def constant_set(self, values: Iterable[object]) -> Floats:
         """The count of some labels, then their canonical numbers in order."""
         numbers = np.unique(self._add(bool(v) if v in _FIRST else v for v in values))
-        self._sets.append(np.array([len(numbers), *numbers], np.float64))
-        return self._sets[-1]
+        return np.array([len(numbers), *numbers], np.float64)
+
+    def _in_state(self) -> list[Any]:
+        """Each column of labels that the state holds."""
+        core, layout = self._core, self._layout
+        blocks = rows_at(core.blocks.data, core.blocks.count, layout.size).view(np.float64)
+        held = [f"h{layout.numbers[node]}" for node in self._plan.ticks.held if node.kind is LABEL]
+        rows = rows_at(
+            core.buffered.rows.data, core.buffered.rows.count, WORD * (1 + core.input_count)
+        )
+        waiting = rows[rows[:, 0] >= 0].view(np.float64)
+        inputs = [n for n, source in enumerate(self._plan.inputs, 1) if source.kind is LABEL]
+        return [
+            *(blocks[:, getattr(layout.block, name).offset // WORD] for name in held),
+            *(waiting[:, column] for column in inputs),
+        ]
 
     def collect(self, _: object = None) -> None:
         """If many labels have been added, forget those that nothing refers to."""
-        if self.table.fresh.count > SPARE_LABELS:
-            _forget_from(self.table, self._constants)
+        if self._constants and _is_crowded(self._core):
+            needed = np.zeros(self._core.labels.symbols.count, np.bool_)
+            needed[: self._constants] = True
+            for column in self._in_state():
+                needed[column[~np.isnan(column)].astype(np.int64)] = True
+            _forget_others(self._core.labels, address(needed))

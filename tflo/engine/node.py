@@ -1,13 +1,14 @@
 """The nodes of a graph, and what an operator must provide."""
 
-from collections.abc import Sequence
+import enum
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tflo.native.structs import Struct
 
 if TYPE_CHECKING:
-    from tflo.engine.codegen import Site
+    from tflo.engine.site import Site
 
 
 @dataclass(frozen=True)
@@ -15,8 +16,19 @@ class Kind:
     """What a node's float stands for."""
 
     name: str
-    choices: tuple[object, ...] = ()
+    choices: tuple[Any, ...] = ()
     """If there are any, the float is an index into these."""
+    fields: tuple[tuple[str, "Kind"], ...] = ()
+    """If there are any, the float only says whether they are there, and each is a word more."""
+    container: Any = None
+    """The named tuple that holds the fields."""
+    is_int: bool = False
+    """For a field: whether its word is an int64."""
+
+    @classmethod
+    def of_enum(cls, members: type[enum.Enum]) -> "Kind":
+        """The kind whose values are an enum's members."""
+        return cls(members.__name__, tuple(members))
 
 
 NUMBER = Kind("number")
@@ -24,6 +36,9 @@ CONDITION = Kind("condition", (False, True))
 LABEL = Kind("label")
 INTERNAL = Kind("window")
 """No float: the node's operator and its readers agree on variables of their own."""
+WHOLE = Kind("int", is_int=True)
+TIME = Kind("time", is_int=True)
+SPAN = Kind("duration", is_int=True)
 
 
 @dataclass(frozen=True)
@@ -53,20 +68,66 @@ Argument: TypeAlias = "Node | Parameter | bool | None"
 """A bool or None is written into the code."""
 
 
+@dataclass(frozen=True)
+class Storage:
+    """How a snapshot treats an operator's state. Fields are named by their dotted paths."""
+
+    rings: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """The rings to save: the bytes in an entry, and how many of its first words to save."""
+    derived: tuple[str, ...] = ()
+    """What `Op.emit_restore` makes again. So it does the other rings, and pieces of the arena."""
+
+
 class Op:
-    """An operator. Equal ones with equal arguments make one node."""
+    """An operator. Equal ones with equal arguments make one node.
+
+    It steps when an input that is an event ticks or, if there is none, on every record.
+    """
 
     name: str
     uses_time = False
     """Whether it reads the time as nanoseconds even with no `Span` among its arguments."""
+    makes_events = False
+    """Whether its code says when it ticks, through `Site.tick`. If not, it ticks at each step."""
+    ticks_on_step = True
+    """False if only its timers can make it tick."""
+    timers: type[Struct] | None = None
+    """What it has for timers: an `Alarm`, or a struct that starts with one."""
+
+    def identity(self, version: str | None) -> str:
+        """What stands for it in a fingerprint. `version` stands for users' functions."""
+        return self.name
 
     def state(self, readers: Sequence["Node"]) -> type[Struct] | None:
         """What it keeps for each key, given the nodes that read it."""
         return None
 
+    def storage(self, readers: Sequence["Node"]) -> Storage:
+        """What a snapshot holds of that state."""
+        return Storage()
+
+    def reach(self, node: "Node") -> int:
+        """For how many nanoseconds a sample matters, which a ttl must not cut short."""
+        return 0
+
+    def period(self, node: "Node") -> int:
+        """The nanoseconds between its rows, if it gives them with no end while a key is idle."""
+        return 0
+
     def emit(self, site: "Site") -> None:
         """Write the code of one step."""
         raise NotImplementedError
+
+    def emit_timer(self, site: "Site") -> None:
+        """Write the code for its earliest timer, or for a flush if the variable `ending` is true."""
+        raise NotImplementedError
+
+    def is_open(self, site: "Site") -> str | None:
+        """The code for whether a flush has something of it to close."""
+        return None
+
+    def emit_restore(self, site: "Site") -> None:
+        """Write the code that checks restored state, and makes what is derived from it."""
 
 
 @dataclass(frozen=True, eq=False)

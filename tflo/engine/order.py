@@ -1,36 +1,112 @@
 """Admission: find the late records of a batch before any of it changes the graph."""
 
-from tflo.engine.core import LATE, NO_KEY, NO_TIME, Core, header
+from tflo.engine.core import (
+    FOREIGN,
+    LATE,
+    NO_KEY,
+    NO_TIME,
+    Core,
+    earlier,
+    header,
+    later,
+    waiting,
+)
 from tflo.native.jit import native, parallel_entry
-from tflo.native.memory import int32s, ints
+from tflo.native.memory import int32s, ints, unlikely
 
 ADMITTED = -1
+MOST_EMPTY_WINDOWS = 10_000_000
+"""How many empty windows one move of the clock may close, over all keys."""
+FEW_EMPTY_WINDOWS = 100
+"""So many for each key are always allowed."""
+
+
+@native
+def begin(core: Core, count: int) -> None:
+    """Start a batch of so many records."""
+    batch = core.batch
+    batch.count = batch.records = count
+    batch.clock, batch.latest = core.clock, core.latest
+    batch.late = batch.unowned = batch.positions = 0
+    batch.ending = batch.leaps = False
+
+
+@native
+def _leaps(core: Core, start: int, ts: int, keys: int) -> bool:
+    """Whether moving a clock would close too many empty windows."""
+    if not core.period or start == NO_TIME or ts <= start:
+        return False
+    core.batch.behind, windows = start, (float(ts) - float(start)) / core.period
+    core.batch.leaps = windows > FEW_EMPTY_WINDOWS and windows * keys > MOST_EMPTY_WINDOWS
+    return core.batch.leaps
+
+
+@native
+def _key_limits(core: Core, slot: int) -> tuple[int, int]:
+    """The earliest time that a key with no shared clock accepts, and the latest that it has."""
+    key = header(core, slot)
+    earliest = max(key.last, earlier(key.checked, core.delay))
+    latest = max(key.last, key.checked, core.clock)
+    if core.buffers:
+        earliest = max(earliest, waiting(core, slot).clock)
+        latest = max(latest, waiting(core, slot).latest)
+    return max(earliest, core.clock) if core.clocked else earliest, latest
 
 
 @native
 def admit(core: Core) -> int:
-    """Mark the late records. If the policy refuses them, give the first one's index instead."""
+    """Mark the late records. If one is refused, give its index instead."""
     batch = core.batch
-    batch.latest, batch.late = core.latest, 0
-    if not batch.times:
-        return ADMITTED
-    slots, times = int32s(batch.slots), ints(batch.times)
-    for index in range(batch.count):
-        if slots[index] == NO_KEY:
-            continue
-        key = header(core, slots[index])
-        earliest = max(key.last, key.checked)
-        ts = times[index] * batch.scale
-        if ts >= earliest and ts != NO_TIME:
-            key.checked = ts
-            batch.latest = max(batch.latest, ts)
-        elif core.drops_late:
+    slots, times, clocks = int32s(batch.slots), ints(batch.times), ints(batch.clocks)
+    shared = core.clocked and not core.own_clocks
+    keys = max(core.keys.count, 1) if shared else 1
+    for index in range(batch.count if batch.times else 0):
+        slot, ts = slots[index], times[index] * batch.scale
+        earliest, latest = batch.clock if shared else NO_TIME, batch.latest
+        if slot >= 0 and not shared:
+            earliest, own = _key_limits(core, slot)
+            latest = own if core.own_clocks else latest
+        elif slot >= 0 and unlikely(ts < core.ahead):
+            earliest = max(earliest, header(core, slot).last)
+        jumps = core.max_jump and latest != NO_TIME and ts > later(latest, core.max_jump)
+        clock = batch.clock
+        if slot == NO_KEY:
+            pass
+        elif ts >= earliest and ts != NO_TIME and not jumps:
+            if (shared or slot >= 0) and _leaps(core, latest, ts, keys):
+                return index
+            batch.latest, clock = max(batch.latest, ts), max(earliest, earlier(ts, core.delay))
+            if shared:
+                clock = batch.clock = max(batch.clock, earlier(ts, core.delay))
+            elif slot >= 0:
+                header(core, slot).checked = max(header(core, slot).checked, ts)
+        elif slot != FOREIGN:
+            if not core.drops_late:
+                batch.behind = latest if jumps else earliest
+                return index
             slots[index] = LATE
             batch.late += 1
-        else:
-            batch.behind = earliest
-            return index
+        if batch.clocks:
+            clocks[index] = clock
     return ADMITTED
+
+
+@native
+def admit_tick(core: Core, ts: int) -> bool:
+    """Move the batch's clock with no record. The result is whether that is allowed."""
+    batch = core.batch
+    if core.blocks.count and _leaps(core, batch.latest, ts, max(core.keys.count, 1)):
+        return False
+    batch.clock, batch.latest = max(batch.clock, ts), max(batch.latest, ts)
+    return True
+
+
+@native
+def admit_end(core: Core) -> None:
+    """Let a flush follow the batch."""
+    core.batch.ending = True
+    if not core.own_clocks:
+        core.batch.clock = core.batch.latest
 
 
 @native
@@ -38,7 +114,7 @@ def retract(core: Core) -> None:
     """Undo `admit`."""
     batch = core.batch
     for index in range(batch.count if batch.slots else 0):
-        if int32s(batch.slots)[index] >= 0:
+        if 0 <= int32s(batch.slots)[index] < core.blocks.count:
             header(core, int32s(batch.slots)[index]).checked = NO_TIME
 
 

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tflo.engine.durations import describe
 from tflo.engine.fields import Field, Input
 from tflo.engine.node import INTERNAL, Expression, Node, Span
 from tflo.engine.options import Options
+from tflo.engine.ticks import Ticks
 
 MOST_NODES = 2000
 
@@ -25,7 +27,21 @@ class Shape:
     """How the outputs are named, and the container, if any, that holds them in a row."""
 
     names: tuple[Any, ...]
-    container: type | None
+    container: Any
+
+    def part(self, value: Any, index: int) -> Any:
+        """One output of a row's value."""
+        return (
+            value[self.names[index] if self.container is dict else index]
+            if self.container
+            else value
+        )
+
+    def whole(self, parts: list[Any]) -> Any:
+        """The row's value that has these outputs."""
+        if self.container is dict:
+            return dict(zip(self.names, parts, strict=True))
+        return tuple.__new__(self.container, parts) if self.container else parts[0]
 
 
 class Plan:
@@ -43,12 +59,25 @@ class Plan:
         for node in self.nodes:
             for source in node.inputs:
                 self.readers[source].append(node)
-        timed = next((node for node in self.nodes if _uses_time(node)), None)
-        self.uses_time = timed is not None
-        if timed is not None and timestamp is None:
+        self.ticks = Ticks(self.nodes)
+        self.has_timers = any(node.op.timers for node in self.nodes)
+        self.clocked = self.has_timers or options.buffers or options.ttl_ns > 0
+        self.period = min(filter(None, (node.op.period(node) for node in self.nodes)), default=0)
+        self.row_for_row = not (
+            options.buffers or options.owns or any(map(self.ticks.is_event, self.outputs))
+        )
+        """Whether each record gives one row, at once, and nothing else gives any."""
+        self.uses_time = self.clocked or options.max_jump_ns > 0 or any(map(_uses_time, self.nodes))
+        if self.uses_time and timestamp is None:
             raise ValueError(
                 "The graph uses a duration, so it needs the records' time. "
                 'Call t.timestamp("name") in build.'
+            )
+        reach = max(node.op.reach(node) for node in self.nodes)
+        if 0 < options.ttl_ns < reach:
+            raise ValueError(
+                f"ttl is {describe(options.ttl_ns)}, but the graph has a window of "
+                f"{describe(reach)}, whose samples it would forget. Make the ttl at least as long."
             )
 
 

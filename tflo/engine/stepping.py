@@ -1,11 +1,12 @@
 """The compiled steps around a graph's generated loop, the same for a frame and for one record."""
 
-from tflo.engine import symbols
-from tflo.engine.core import BUSY, NO_TIME, READY, Core, Lane, header
-from tflo.engine.threads import GROUPS
-from tflo.native.arena import reserve
-from tflo.native.jit import native
-from tflo.native.memory import call, copy, int32s, ints, octets
+from tflo.engine import clock, symbols
+from tflo.engine.clock import GROUPS
+from tflo.engine.core import BUSY, NO_TIME, READY, Core, Lane, block, header, waiting
+from tflo.native.arena import Vector, append, reserve
+from tflo.native.heap import NOWHERE
+from tflo.native.jit import native, rarely
+from tflo.native.memory import call, copy, int32s, ints, octets, unlikely
 
 LOOKAHEAD = 16
 """How many records ahead the loop fetches a key's block. It fetches its rings half as far."""
@@ -24,20 +25,31 @@ def acquire(core: Core) -> bool:
 @native
 def add_blocks(core: Core) -> None:
     """Give each new key a block."""
-    blocks, size = core.blocks, core.block_size
+    blocks = core.blocks
     needed = core.keys.symbols.count if core.keyed else 1
-    while blocks.count < needed:
-        reserve(blocks, needed * size)
-        copy(blocks.data + blocks.count * size, core.fresh_block, size)
+    while unlikely(blocks.count < needed):
+        reserve(blocks, needed * core.block_size)
+        copy(block(core, blocks.count), core.fresh_block, core.block_size)
+        if core.clocked:
+            int32s(append(core.places, 4))[0] = NOWHERE
         blocks.count += 1
 
 
 @native
 def step(core: Core, lane: Lane, start: int, stop: int) -> None:
-    """Run the loop on those records from `start` to `stop` whose keys are a lane's."""
-    if not core.keyed:
+    """Run the loop on those items from `start` to `stop` whose keys are a lane's."""
+    if start == 0:
+        lane.cursor = lane.gaps = lane.events.count = 0
+    if core.keyed:
+        _step_keys(core, lane, start, stop)
+    else:
         call(core.loop, (core, lane, start, stop - start))
-        return
+    if stop == core.batch.count and lane.due <= core.batch.clock:
+        clock.drain(core, lane, core.batch.clock, stop)
+
+
+@native
+def _step_keys(core: Core, lane: Lane, start: int, stop: int) -> None:
     reserve(lane.rows, 4 * (_STRETCH + LOOKAHEAD))
     rows, share, shift = int32s(lane.rows.data), lane.share, core.group_shift
     while start < stop:
@@ -52,19 +64,31 @@ def step(core: Core, lane: Lane, start: int, stop: int) -> None:
 
 
 @native
-def commit(core: Core) -> None:
-    """Count a batch that has been stepped."""
-    core.latest = core.batch.latest
-    core.records += core.batch.count
-    core.late += core.batch.late
+def close(core: Core) -> None:
+    """Carry out the flush, if one follows the batch."""
+    if unlikely(core.batch.ending) and core.closes:
+        clock.close_all(core)
 
 
 @native
-def forget_unused_keys(core: Core) -> None:
-    """Drop the new keys that took no step."""
-    fresh = core.keys.fresh
-    for index in range(fresh.count):
-        slot = int32s(fresh.data)[index]
-        if slot >= core.blocks.count or header(core, slot).last == NO_TIME:
-            symbols.remove(core.keys, slot)
-    fresh.count = 0
+def commit(core: Core) -> None:
+    """Count a batch that has been stepped."""
+    batch = core.batch
+    core.clock, core.latest = batch.clock, batch.latest
+    core.steps += batch.count
+    core.records += batch.records
+    core.late += batch.late
+    core.unowned += batch.unowned
+
+
+@rarely
+def forget_unused(core: Core, slots: Vector) -> None:
+    """Drop those of some keys that have no state: they took no step, or have expired."""
+    for index in range(slots.count if core.keyed else 0):
+        slot = int32s(slots.data)[index] + 0
+        if slot < core.blocks.count:
+            if header(core, slot).last != NO_TIME or (core.buffers and waiting(core, slot).count):
+                continue
+            copy(block(core, slot), core.fresh_block, core.state_offset)
+        symbols.remove(core.keys, slot)
+    slots.count = 0

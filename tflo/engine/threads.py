@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
-GROUPS = 128
+from tflo.engine.clock import GROUPS
+from tflo.native.arrays import array_at
+
 ROWS_PER_THREAD = 10_000
 """A thread is not worth starting for fewer."""
 _ROWS_PER_CALL = 1 << 18
@@ -41,14 +43,14 @@ def share_out(work: Callable[[int, int, int], object], shares: int, start: int, 
             stopped.set()
 
 
-def divide_keys(slots: NDArray[np.int32], keys: int, shares: int) -> tuple[int, NDArray[np.uint8]]:
+def divide_keys(slots: int, count: int, keys: int, shares: int) -> tuple[int, NDArray[np.uint8]]:
     """Give each share about as many records. A key's group is `slot >> shift` modulo `GROUPS`.
 
     The result is the shift, and for each share a row that is 1 at its groups. Neighbours stay
     together where there are enough of them, or each core would prefetch the other's blocks.
     """
     shift = min(max(keys.bit_length() - 7, 0), 6)
-    sample = slots[:: len(slots) // 4096 | 1]
+    sample = array_at(slots, count, np.int32)[:: count // 4096 | 1]
     sizes = np.bincount(sample >> shift & GROUPS - 1, minlength=GROUPS).tolist()
     members, loads = np.zeros((shares, GROUPS), np.uint8), [0] * shares
     for group in sorted(range(GROUPS), key=sizes.__getitem__, reverse=True):

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from tflo.engine.absent import Absent, AbsentClass
 from tflo.native.jit import native
-from tflo.native.memory import bits_of, unlikely
+from tflo.native.memory import bits_of, float_of, unlikely
 
 _TAG = 0x7FF8_7F10_0000_0000
 REASON_MASK = 7
@@ -30,6 +30,16 @@ REASONS: tuple[Absent | None, ...] = (None, *Absent, None)
 def encode(member: Absent) -> float:
     """The float that stands for a member."""
     return float(np.int64(_TAG | member.value).view(np.float64))
+
+
+NO_TICK = float(np.int64(_TAG | REASON_MASK).view(np.float64))
+"""In a row, an output that did not tick."""
+
+
+def is_value(words: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Whether each word is a finite float or an absent value."""
+    reasons = words - _TAG
+    return np.isfinite(words.view(np.float64)) | ((reasons > 0) & (reasons < REASON_MASK))
 
 
 def reasons_of(values: NDArray[np.float64]) -> NDArray[np.int64]:
@@ -60,6 +70,13 @@ def _member(context: Any, builder: Any, kind: Any, value: Any, name: str) -> Any
 
 Value = Any
 """What a kernel returns: a number, or a member of `Absent`."""
+
+
+@native
+def no_tick() -> float:
+    """`NO_TICK`. As a constant it would lose its bits on the way through the compiler."""
+    tagged: float = float_of(_TAG | REASON_MASK)
+    return tagged
 
 
 @native

@@ -31,6 +31,13 @@ class Arena(Struct):
     size: int
 
 
+class Piece(Struct):
+    """Memory from an arena that a key holds."""
+
+    data: int
+    size: int
+
+
 class Vector(Struct):
     """An array that grows. `data` is aligned to a cache line, and moves when it does."""
 
@@ -113,6 +120,13 @@ def release(arena: Arena, piece: int, size: int) -> None:
 
 
 @rarely
+def resize_piece(piece: Piece, arena: Arena, size: int) -> None:
+    """Exchange a piece for one of another size, which may be 0. Its content is lost."""
+    release(arena, piece.data, piece.size)
+    piece.data, piece.size = allocate(arena, size) if size else 0, size
+
+
+@rarely
 def _grow(vector: Vector, size: int) -> None:
     size = max(size, 2 * vector.capacity, 4 * LINE)
     offset = vector.data - vector.allocation
@@ -153,6 +167,14 @@ def dispose(struct: Struct) -> None:
     for part in (Arena, Vector):
         for offset in offsets_of(part, type(struct)):
             _dispose(addressof(struct) + offset, part is Arena)
+
+
+def empty(vector: Vector) -> None:
+    """Remove a vector's elements, and free its memory if that is much."""
+    vector.count = 0
+    if vector.capacity > _HUGE_PAGE // 8:
+        _dispose(addressof(vector), False)
+        vector.data = vector.capacity = vector.allocation = 0
 
 
 def owned(kind: type[S], owner: object) -> S:

@@ -32,6 +32,7 @@ _error = external("PyErr_Occurred", "p:")
 _error_matches = external("PyErr_ExceptionMatches", "i:p")
 _EXCEPTION = external_address("PyExc_Exception")  # numba binds this name to the class itself
 
+is_true = external("PyObject_IsTrue", "i:p")
 call = external("PyObject_CallOneArg", "p:pp")  # new
 attribute = external("PyObject_GetAttr", "p:pp")  # new
 item = external("PyObject_GetItem", "p:pp")  # new

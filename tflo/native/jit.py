@@ -18,8 +18,10 @@ _OPTIONS = {"nopython": True, "_nrt": False, "error_model": "numpy", "no_cfunc_w
 
 def identity_of(function: Any) -> tuple[str, ...] | None:
     """What names a function and its source in every process. None for a user's function."""
-    package = function.__module__.partition(".")[0]
-    if package not in OWN_PACKAGES:
+    package = (function.__module__ or "").partition(".")[0]
+    # A doctest's function has its module's name, but not its file.
+    source = getattr(getattr(function, "py_func", function), "__code__", None)
+    if package not in OWN_PACKAGES or (source and source.co_filename.startswith("<doctest")):
         return None
     return function.__module__, function.__qualname__, cache.source_digest(package)
 

@@ -12,7 +12,8 @@ _NEVER_SHRINKS = 256
 class Ring(Struct):
     """Holds the entries `head` to `end`. An entry keeps its index for as long as it is there."""
 
-    data: int
+    data: int  # with `size`, a `Piece`
+    size: int
     mask: int = -1
     head: int
     end: int
@@ -41,7 +42,7 @@ def _moved(arena: Arena, data: int, mask: int, head: int, end: int, stride: int,
 def resize(ring: Ring, arena: Arena, stride: int, size: int) -> None:
     """Move the entries to a place for `size` of them."""
     ring.data = _moved(arena, ring.data, ring.mask, ring.head, ring.end, stride, size)
-    ring.mask = size - 1
+    ring.mask, ring.size = size - 1, size * stride
 
 
 @native
@@ -57,6 +58,13 @@ def push(ring: Ring, arena: Arena, stride: int) -> int:
         resize(ring, arena, stride, roomier(ring.mask + 1))
     ring.end += 1
     return place(ring, ring.end - 1, stride)
+
+
+@native
+def clear(ring: Ring, arena: Arena) -> None:
+    """Give back all the room of a ring that is empty."""
+    release(arena, ring.data, ring.size)
+    ring.data, ring.size, ring.mask = 0, 0, -1
 
 
 @native

@@ -6,6 +6,7 @@
 
 In Python an instance is a ctypes structure. In compiled code it is a pointer with the same
 attributes, and `pointer[i]` is the i-th struct of an array. Every scalar takes one 8-byte word.
+A struct's public methods are for compiled code.
 """
 
 # mypy: allow-untyped-decorators
@@ -49,6 +50,26 @@ class StructType(types.Type):  # type: ignore[misc]
         super().__init__(f"{name}_{digest(fields)[:10]}")
 
 
+class _ClassType(StructType):
+    """A pointer to a struct that has methods."""
+
+
+_methods: dict[str, dict[StructType, Any]] = {}
+
+
+def _add_method(owner: StructType, name: str, function: Any) -> None:
+    if name not in _methods:  # numba takes one definition of a name.
+        options = {"_nrt": False, "forceinline": True}
+        overload = extending.overload_method(_ClassType, name, jit_options=options, strict=False)
+
+        def choose(kind: Any, *args: Any, **keywords: Any) -> Any:
+            return _methods[name].get(kind)
+
+        choose.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+        overload(choose)
+    _methods.setdefault(name, {})[owner] = function
+
+
 def numba_type(annotation: Any) -> Any:
     """The compiled type of a field or argument."""
     if get_origin(annotation) is tuple:
@@ -81,7 +102,10 @@ class _StructClass(_PyCStructType):
         cls._initial_ = {field: namespace[field] for field in annotations if field in namespace}
         cls._fields_ = [(field, _ctypes_type(kind)) for field, kind in annotations.items()]
         fields = {f: (getattr(cls, f).offset, numba_type(kind)) for f, kind in annotations.items()}
-        cls._numba_ = StructType(name, fields, ctypes.sizeof(cls))
+        methods = {n: f for n, f in namespace.items() if inspect.isfunction(f) and n[0] != "_"}
+        cls._numba_ = (_ClassType if methods else StructType)(name, fields, ctypes.sizeof(cls))
+        for method, function in methods.items():
+            _add_method(cls._numba_, method, function)
 
 
 class Struct(ctypes.Structure, metaclass=_StructClass):
@@ -151,6 +175,7 @@ def _type_of_class(kind: Any, context: Any) -> Any:
     return types.TypeRef(kind._numba_)
 
 
+@extending.register_model(_ClassType)
 @extending.register_model(StructType)
 class _Model(extending.models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: Any) -> None:

@@ -1,0 +1,58 @@
+"""An output's words as the Python value that a row holds, and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tflo.adapters import times
+from tflo.engine.absent import Absent
+from tflo.engine.machine import Machine
+from tflo.engine.node import LABEL, SPAN, TIME, Kind
+from tflo.engine.objects import numbers_of, objects_of
+from tflo.engine.values import NO_TICK, REASON_MASK, REASONS, encode
+
+
+def style_of(machine: Machine) -> times.TimeStyle:
+    """The kind of time that a machine's rows have."""
+    return times.TimeStyle(machine.time_sample[0], times.scale_of(machine.plan))
+
+
+def value_of(machine: Machine, kind: Kind, words: Sequence[int]) -> Any:
+    """The value of an output of some kind."""
+    if kind.is_int:
+        style = style_of(machine)
+        return (
+            style(words[0]) if kind is TIME else style.span(words[0]) if kind is SPAN else words[0]
+        )
+    number = np.int64(words[0]).view(np.float64).item()
+    if number != number:
+        return REASONS[words[0] & REASON_MASK]
+    if kind.fields:
+        parts = zip(kind.fields, words[1:], strict=False)
+        return kind.container(*(value_of(machine, part, [word]) for (_, part), word in parts))
+    if kind is LABEL:
+        return objects_of(machine.core.labels, np.array([int(number)]))[0]
+    return kind.choices[int(number)] if kind.choices else number
+
+
+def words_of(machine: Machine, kind: Kind, value: Any) -> list[int]:
+    """The reverse of `value_of`. Raises a TypeError or ValueError if the value is of another kind."""
+    if kind.is_int:
+        scale = times.scale_of(machine.plan)
+        return [
+            times.nanoseconds_of(value, scale) if kind in (TIME, SPAN) else int(np.int64(value))
+        ]
+    rest = [0] * len(kind.fields)
+    if value is None or isinstance(value, Absent):
+        number = NO_TICK if value is None else encode(value)
+    elif kind.fields:
+        parts = zip(kind.fields, value, strict=True)
+        number, rest = 0.0, [words_of(machine, part, field)[0] for (_, part), field in parts]
+    elif kind is LABEL:
+        number = numbers_of(machine.core.labels, [value], tuples=False)[0]
+    else:
+        number = kind.choices.index(value) if kind.choices else value + 0.0
+    if kind is LABEL and number < 0:
+        raise TypeError(f"{value!r} is no label")
+    return [np.float64(number).view(np.int64).item(), *rest]

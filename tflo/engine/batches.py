@@ -1,0 +1,202 @@
+"""Takes a whole batch of records through a machine, over threads."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tflo.engine import arranging, buffer, clock, order, stepping
+from tflo.engine.core import BROKEN, FLUSHED, READY, Core, Lane
+from tflo.engine.machine import Machine
+from tflo.engine.threads import ROWS_PER_THREAD, divide_keys, share_out
+from tflo.native.arena import Vector, empty, populate
+from tflo.native.arrays import Floats, Ints, Slots, address, addresses
+from tflo.native.jit import entry, parallel_entry
+from tflo.native.memory import ints
+
+
+@parallel_entry
+def _admit(core: Core, count: int, in_order: bool, ending: bool) -> int:
+    stepping.add_blocks(core)
+    order.begin(core, count)
+    batch, refused = core.batch, order.ADMITTED
+    if not in_order:
+        refused = order.admit(core)
+    elif count and batch.times:
+        batch.latest = ints(batch.times)[count - 1] * batch.scale
+        if core.clocked and not core.own_clocks:
+            batch.clock = batch.latest
+    if ending:
+        order.admit_end(core)
+    return refused
+
+
+@parallel_entry
+def _reorder(core: Core) -> None:
+    buffer.reorder(core)
+
+
+@parallel_entry
+def _step(core: Core, lane: Lane, share: int, shares: int, start: int, stop: int) -> None:
+    if start == 0 and shares > 1:
+        # Left to the loop, every thread would wait for every page of the outputs.
+        size = 8 * core.batch.count // shares
+        for column in range(core.column_count):
+            populate(ints(core.batch.outputs)[column] + share * size, size)
+    stepping.step(core, lane, start, stop)
+
+
+@parallel_entry
+def _hand_over(core: Core, source: Lane, target: Lane) -> None:
+    clock.hand_over(core, source, target)
+
+
+@parallel_entry
+def _close_and_arrange(core: Core) -> None:
+    stepping.close(core)
+    arranging.arrange(core)
+
+
+@entry
+def _settle(core: Core, stepped: bool) -> None:
+    if stepped:
+        stepping.commit(core)
+    else:
+        order.retract(core)
+
+
+@entry
+def _forget_unused(core: Core, slots: Vector) -> None:
+    stepping.forget_unused(core, slots)
+
+
+class Stamps(NamedTuple):
+    """A column of times."""
+
+    values: Ints
+    scale: int = 1
+    """The nanoseconds in a unit of the values. It is 1 if any is `NO_TIME`."""
+    ascending: bool = False
+    """True only if none is missing or earlier than the one before."""
+
+
+class OpenBatch:
+    """A batch on its way through a machine. It keeps the arrays that compiled code points to."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._batch = machine.core.batch
+        self._batch.slots = 0
+        self._kept: list[object] = []
+        self._lanes = machine.lanes(1)
+        self.slots: Slots | None = None
+
+    def admit(self, count: int, slots: Slots | None, times: Stamps | None, ending: bool) -> int:
+        """Mark the late records in `self.slots`, or give the index of one that is refused."""
+        core, batch, plan = self._machine.core, self._batch, self._machine.plan
+        sifted = slots is not None and count and (not plan.row_for_row or core.clocked)
+        unowned = int(np.count_nonzero(slots < 0)) if sifted and slots is not None else 0
+        in_order = times is None or (
+            times.ascending
+            and not (core.buffers or core.max_jump or core.period or unowned)
+            and (slots is None or slots[-1] >= 0)
+            and int(times.values[0]) * times.scale >= core.latest
+        )
+        self.slots = np.zeros(count, np.int32) if slots is None and not in_order else slots
+        clocks = times if in_order else Stamps(np.empty(count, np.int64)) if core.clocked else None
+        self._kept += [times, clocks]
+        batch.slots = address(self.slots)
+        batch.times, batch.scale = (address(times.values), times.scale) if times else (0, 1)
+        batch.clocks, batch.clock_scale = (
+            (address(clocks.values), clocks.scale) if clocks else (0, 1)
+        )
+        refused: int = _admit(core, count, in_order, ending)
+        batch.unowned = unowned
+        return refused
+
+    def step(self, inputs: Sequence[Floats], arrange: bool) -> list[Floats]:
+        """Step the items, and give the columns of the outputs that are values.
+
+        The rows are arranged if they need to be, or if `arrange`. The graph counts as broken until `finish`.
+        """
+        machine, batch = self._machine, self._batch
+        batch.inputs = self._table_of(inputs)
+        machine.outcome = BROKEN
+        if machine.core.buffers:
+            _reorder(machine.core)
+        columns = [np.empty(batch.count) for _ in range(machine.layout.columns)]
+        batch.outputs = self._table_of(columns)
+        self._step_lanes(machine.core)
+        if arrange or not machine.plan.row_for_row:
+            _close_and_arrange(machine.core)
+        return columns
+
+    def _table_of(self, arrays: Sequence[Floats]) -> int:
+        table = addresses(arrays)
+        self._kept += [arrays, table]
+        return address(table)
+
+    def _step_lanes(self, core: Core) -> None:
+        count, step = self._batch.count, _step.compiled()
+        # Sharing out the queue takes time too.
+        worthwhile = count // ROWS_PER_THREAD if count >= 2 * core.lane.queue.end else 0
+        shares = min(self._machine.plan.options.lanes, core.keys.count, worthwhile) or 1
+        main, *others = lanes = self._lanes = self._machine.lanes(shares)
+        if others:
+            core.group_shift, members = divide_keys(
+                self._batch.slots, count, core.keys.count, shares
+            )
+            for lane, groups in zip(lanes, members, strict=True):
+                lane.share = address(groups)
+        for lane in others if main.queue.end else ():
+            _hand_over(core, main, lane)
+        try:
+            if count:
+                share_out(lambda n, *rows: step(core, lanes[n], n, shares, *rows), shares, 0, count)
+            else:
+                step(core, main, 0, 1, 0, 0)
+        finally:
+            main.share = 0
+        for lane in others:
+            main.gaps, main.timers, lane.timers = (
+                main.gaps | lane.gaps,
+                main.timers + lane.timers,
+                0,
+            )
+            if lane.queue.end:
+                _hand_over(core, lane, main)
+            if lane.events.count:
+                arranging.merge_events(core, lane)
+
+    def has_gaps(self, column: int) -> bool:
+        """Whether a column may have an absent value."""
+        return bool(self._lanes[0].gaps >> min(column, 62) & 1)
+
+    def finish(self) -> None:
+        """Say that the rows have been made."""
+        _settle(self._machine.core, True)
+        self._batch.slots = 0
+        self._machine.outcome = FLUSHED if self._batch.ending else READY
+
+    def tidy(self) -> None:
+        """Undo the admission if the batch was not stepped, and let go of what it took."""
+        core = self._machine.core
+        _settle(core, False)
+        for slots in [core.keys.fresh, *(lane.expired for lane in self._lanes)]:
+            _forget_unused(core, slots)
+        for vector in [core.released, core.arranged, *(lane.events for lane in self._lanes)]:
+            empty(vector)
+        self._machine.labels.collect()
+
+
+@contextlib.contextmanager
+def open_batch(machine: Machine) -> Iterator[OpenBatch]:
+    """Read, admit and step a batch. An error before the step leaves the graph as it was."""
+    with machine.held():
+        batch = OpenBatch(machine)
+        try:
+            yield batch
+        finally:
+            if machine.outcome != BROKEN:
+                batch.tidy()

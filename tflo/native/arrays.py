@@ -1,0 +1,35 @@
+"""Between NumPy's arrays and addresses."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Slots = NDArray[np.int32]
+
+
+def address(array: NDArray[Any] | None) -> int:
+    """Where an array's data is. The caller keeps the array alive."""
+    return 0 if array is None else int(array.__array_interface__["data"][0])
+
+
+def addresses(arrays: Sequence[NDArray[Any]]) -> Ints:
+    """A table of where each array's data is."""
+    return np.array([address(array) for array in arrays], np.int64)
+
+
+def array_at(start: int, count: int, dtype: Any = np.int64) -> NDArray[Any]:
+    """The array at an address. It is valid only until that memory moves."""
+    size = count * np.dtype(dtype).itemsize
+    if not size:
+        return np.empty(0, dtype)
+    return np.frombuffer((ctypes.c_char * (1 << 47)).from_address(start), dtype, count)
+
+
+def rows_at(start: int, count: int, size: int) -> Ints:
+    """The words of `count` structs of `size` bytes, a row for each."""
+    return array_at(start, count * size // 8).reshape(count, size // 8)

@@ -1,0 +1,74 @@
+"""A snapshot's outside: one msgpack map with a format version, which ends in its checksum."""
+
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+from tflo.errors import SnapshotError
+
+VERSION = 1
+_START = msgpack.packb("format") + msgpack.packb("tflo snapshot")
+_CHECKSUM_SIZE = 32
+_MOST_ENTRIES = 1 << 17  # in any list or map, since everything that grows with the keys is bytes
+
+
+def seal(content: dict[str, Any]) -> bytes:
+    """The snapshot that has some content."""
+    document = {"format": "tflo snapshot", "version": VERSION, **content}
+    packer = msgpack.Packer(autoreset=False)
+    try:
+        packer.pack(document | {"checksum": bytes(_CHECKSUM_SIZE)})
+    except ValueError as error:
+        raise SnapshotError("One part of the state is over 4 GiB. Use more shards.") from error
+    with packer.getbuffer() as whole, whole[:-_CHECKSUM_SIZE] as body:
+        return b"".join([body, hashlib.sha256(body).digest()])
+
+
+def unseal(data: object) -> dict[str, Any]:
+    """The content of a snapshot whose checksum and version are right."""
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise TypeError(
+            f"A snapshot is bytes, but got a {type(data).__name__}. For a file, use load."
+        )
+    whole = memoryview(data).cast("B")
+    if whole[1 : 1 + len(_START)] != _START:
+        raise SnapshotError("This is not a tflo snapshot, or its start is damaged.")
+    if hashlib.sha256(whole[:-_CHECKSUM_SIZE]).digest() != whole[-_CHECKSUM_SIZE:]:
+        raise SnapshotError("The snapshot is damaged or cut short: its checksum is wrong.")
+    try:
+        content = msgpack.unpackb(whole, max_array_len=_MOST_ENTRIES, max_map_len=_MOST_ENTRIES)
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        raise SnapshotError(f"The snapshot is damaged: it is not msgpack ({error}).") from None
+    version = content.get("version") if isinstance(content, dict) else None
+    if type(version) is not int or version != VERSION:
+        raise SnapshotError(
+            f"The snapshot has format version {str(version)[:20]}, and this tflo reads {VERSION}. "
+            "Upgrade tflo."
+        )
+    return dict(content)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Replace a file, so that a crash leaves either the old one or the new one."""
+    path = path.resolve()
+    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp")
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(handle)
+        if path.exists():
+            Path(draft).chmod(path.stat().st_mode)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    if os.name == "posix":  # The new name must reach the disk too.
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

@@ -1,0 +1,110 @@
+"""Which parts of a key's block a snapshot holds, under names that do not depend on the layout."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from tflo.engine.machine import Machine
+from tflo.engine.node import Kind, Storage
+from tflo.engine.timers import PENDING_SIZE, Alarm, IntTimers
+from tflo.native.arena import Piece
+from tflo.native.ring import Ring
+from tflo.native.structs import WORD, nested
+
+COUNTERS = ("clock", "latest", "ahead", "steps", "records", "late", "unowned")
+_ALARM = Storage(derived=("lane",))
+_TIMERS = Storage({"pending": (PENDING_SIZE, PENDING_SIZE // WORD)}, ("alarm", "live"))
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """One word of each block."""
+
+    word: int
+    type: type
+    held: Kind | None = None
+    """If it is a node's last value, the node's kind."""
+
+
+@dataclass(frozen=True)
+class Queue:
+    """One ring of each block."""
+
+    offset: int
+    stride: int
+    width: int
+    """How many of each entry's words are saved."""
+
+
+class Schema:
+    """The saved parts of a machine's blocks."""
+
+    def __init__(self, machine: Machine) -> None:
+        plan, layout = machine.plan, machine.layout
+        self.scalars: dict[str, Scalar] = {}
+        self.queues: dict[str, Queue] = {}
+        self.alarms: list[str] = []
+        block = layout.block
+        for node, number in layout.numbers.items():
+            if (state := getattr(block, f"n{number}", None)) is not None:
+                storage = node.op.storage(plan.readers[node])
+                self._add(
+                    f"{number}.state", block._annotations_[f"n{number}"], state.offset, storage
+                )
+            if (kind := node.op.timers) is not None:
+                kind = kind._annotations_["timers"] if kind is IntTimers else kind
+                offset = getattr(block, f"t{number}").offset
+                self._add(f"{number}.timers", kind, offset, _ALARM if kind is Alarm else _TIMERS)
+                self.alarms += [f"{number}.timers"] * (kind is Alarm)
+            if node in plan.ticks.held:
+                word = getattr(block, f"h{number}").offset // WORD
+                self.scalars[f"{number}.value"] = Scalar(word, float, node.kind)
+        self.words = _own_words(block) | {
+            name: scalar.word for name, scalar in self.scalars.items()
+        }
+        """Where each column is in a block."""
+        for name, queue in self.queues.items():
+            for end in ("head", "end"):
+                self.words[f"{name}.{end}"] = (queue.offset + getattr(Ring, end).offset) // WORD
+
+    def _add(self, prefix: str, kind: Any, start: int, storage: Storage) -> None:
+        for path, part, offset in _leaves(kind, "", start):
+            if any(f"{path}.".startswith(f"{derived}.") for derived in storage.derived):
+                continue
+            if path in storage.rings:
+                self.queues[f"{prefix}.{path}"] = Queue(offset, *storage.rings[path])
+            elif part not in (Ring, Piece):
+                self.scalars[f"{prefix}.{path}"] = Scalar(offset // WORD, part)
+
+
+def _leaves(kind: Any, prefix: str, start: int) -> Iterator[tuple[str, Any, int]]:
+    structs = dict(nested(kind))
+    for name, part in kind._annotations_.items():
+        path, offset = prefix + name, start + getattr(kind, name).offset
+        if name in structs and part not in (Ring, Piece):
+            yield from _leaves(part, f"{path}.", offset)
+        elif get_args(part):
+            yield from (
+                (f"{path}.{n}", float, offset + WORD * n) for n in range(len(get_args(part)))
+            )
+        else:
+            yield path, part, offset
+
+
+def _own_words(block: Any) -> dict[str, int]:
+    """Where the engine's times are in a block. Which it has depends on the options."""
+    parts = block._annotations_
+    places = {"last": "header", "fired": "clocked", "clock": "waiting"}
+    return {
+        name: (getattr(block, part).offset + getattr(parts[part], name).offset) // WORD
+        for name, part in places.items()
+        if part in parts
+    }
+
+
+def classes_of(machine: Machine) -> list[type]:
+    """The enums and named tuples that a machine's rows can hold."""
+    kinds = [node.kind for node in machine.plan.outputs]
+    kinds += [field for kind in kinds for _, field in kind.fields]
+    found = (kind.container or (kind.choices and type(kind.choices[0])) for kind in kinds)
+    return list(dict.fromkeys(kind for kind in found if kind and kind is not bool))

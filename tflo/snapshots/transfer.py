@@ -1,0 +1,87 @@
+"""Compiled copying between the keys' blocks and a snapshot's columns."""
+
+from tflo.engine import buffer, clock, stepping
+from tflo.engine.core import NEVER, Core, block, waiting
+from tflo.engine.timers import Alarm
+from tflo.native import ring
+from tflo.native.heap import ITEM_SIZE, Item
+from tflo.native.jit import native, parallel_entry
+from tflo.native.memory import bit_length, call, ints, view
+from tflo.native.ring import Ring
+
+
+@parallel_entry
+def move_words(core: Core, slots: int, count: int, table: int, width: int, inward: bool) -> None:
+    """Copy columns out of the blocks or into them. `table` has each one's word and address."""
+    for index in range(count):
+        words = ints(block(core, ints(slots)[index]))
+        for column in range(width):
+            word, values = ints(table)[2 * column], ints(ints(table)[2 * column + 1])
+            if inward:
+                words[word] = values[index]
+            else:
+                values[index] = words[word]
+
+
+@parallel_entry
+def move_entries(
+    core: Core, slots: int, count: int, offset: int, stride: int, width: int, at: int, inward: bool
+) -> None:
+    """Copy the entries of a ring of each key, whose head and end are in place."""
+    words, done = ints(at), 0
+    for index in range(count):
+        entries = view(Ring, block(core, ints(slots)[index]) + offset)
+        head, end = entries.head, entries.end
+        if inward and end > head:
+            entries.end = head
+            ring.resize(entries, core.lane.arena, stride, 1 << bit_length(max(end - head - 1, 1)))
+            entries.end = end
+        for position in range(head, end):
+            entry = ints(ring.place(entries, position, stride))
+            for word in range(width):
+                if inward:
+                    entry[word] = words[done + word]
+                else:
+                    words[done + word] = entry[word]
+            done += width
+
+
+@native
+def _list(items: Ring, out: Item, done: int) -> int:
+    for index in range(items.head, items.end):
+        out[done] = view(Item, ring.place(items, index, ITEM_SIZE))
+        done += 1
+    return done
+
+
+@parallel_entry
+def list_waiting(core: Core, out: Item) -> None:
+    """Write the time, position and row of each buffered record."""
+    done = _list(core.buffered.heap, out, _list(core.buffered.line, out, 0))
+    for slot in range(core.blocks.count if core.own_clocks else 0):
+        done = _list(waiting(core, slot).heap, out, done)
+
+
+@parallel_entry
+def hold_all(core: Core, count: int, slots: int, times: int, positions: int, inputs: int) -> None:
+    """Put records into the buffer."""
+    for index in range(count):
+        slot, ts, position = ints(slots)[index], ints(times)[index], ints(positions)[index]
+        buffer.hold(core, slot, ts, position, inputs, index)
+
+
+@parallel_entry
+def add_blocks(core: Core) -> None:
+    """Give each key a fresh block."""
+    stepping.add_blocks(core)
+
+
+@parallel_entry
+def revive(core: Core, routine: int) -> None:
+    """Check the operators' state, make what is derived from it, and queue the timers."""
+    call(routine, (core, core.lane, core.blocks.count))
+    for slot in range(core.blocks.count if core.clocked else 0):
+        for index in range(ints(core.alarms)[0]):
+            alarm = view(Alarm, block(core, slot) + ints(core.alarms)[1 + index])
+            core.lane.timers += alarm.due != NEVER
+        clock.requeue(core, core.lane, slot)

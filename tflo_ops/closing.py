@@ -1,0 +1,208 @@
+"""Windows that close: sessions, and tumbling and hopping windows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tflo.engine import results
+from tflo.engine.arguments import number_argument, whole_number
+from tflo.engine.durations import nanoseconds
+from tflo.engine.node import INTERNAL, NUMBER, Argument, Expression, Node, Op, Span
+from tflo.engine.results import Time
+from tflo.engine.site import Site
+from tflo.engine.timers import Alarm
+from tflo.native.structs import Struct
+from tflo_ops import spans, statistics
+from tflo_ops.pointwise import condition
+from tflo_ops.spans import Closed
+from tflo_ops.statistics import Statistic, uses
+from tflo_ops.windows import WindowOp
+
+MOST_OVERLAP = 1_000_000
+
+
+class Window(NamedTuple):
+    """A window that has closed. Where it has no sample, all from `mean` to `last` are absent."""
+
+    start: Time
+    """A session's first sample's time, or a tumbling window's lower bound."""
+    end: Time
+    """A session's last sample's time, or a tumbling window's upper bound."""
+    count: int  # type: ignore[assignment]
+    sum: float
+    mean: float
+    min: float
+    max: float
+    first: float
+    last: float
+    reason: Closed
+
+
+class _Closing(WindowOp):
+    """A node's arguments are x, `where`, and then the window's own.
+
+    It also sets the variables `_start`, `_end` and `_reason`.
+    """
+
+    makes_events = True
+    ticks_on_step = False
+    timers = Alarm
+
+    def fields(self) -> dict[str, type[Struct]]:
+        return {**super().fields(), "extent": spans.Extent}
+
+    def holds_all(self, readers: Sequence[Node]) -> bool:
+        return self.timed or any(not aggregate.stacked for aggregate, _ in uses(readers))
+
+    def is_open(self, site: Site) -> str:
+        return f"{site.timers}.due != NEVER"
+
+    def _is_sample(self, site: Site) -> tuple[str, str]:
+        x, where = map(site.argument, site.node.args[:2])
+        return x, f"{x} == {x}" + (f" and {where} == 1" if where != "None" else "")
+
+    def _enter(self, site: Site, x: str) -> None:
+        if self.timed:
+            change = f"{site.use(spans.enter_hopping)}({self.arguments(site)}, {x}, ts)"
+        else:
+            rest = f"{site.state}.extent, {x}, {self.holds_all(site.readers)}"
+            change = f"{site.use(spans.enter)}({self.arguments(site)}, {rest})"
+        self.follow(site, change, read=False)
+
+    def _parts(self, site: Site) -> str:
+        return f"{site.state}.samples, {site.state}.extent, {site.timers}"
+
+    def _close(self, site: Site, change: str | None, close: str) -> None:
+        as_it_is = f"{site.use(spans.as_it_is)}({site.state}.samples, {site.state}.extent)"
+        self.follow(site, change or as_it_is)
+        site.line(f"{site.result}_start, {site.result}_end, {site.result}_reason = {close}")
+        with site.when(f"{site.result}_reason != {spans.NOT_OPEN}"):
+            site.tick("0.0")
+
+    def emit_restore(self, site: Site) -> None:
+        super().emit_restore(site)
+        rest = f"{self.layout(site.readers)[0][0]}, {self.holds_all(site.readers)}, {self.timed}"
+        site.line(f"{site.use(spans.check)}({self._parts(site)}, {rest})")
+
+
+@dataclass(frozen=True)
+class Session(_Closing):
+    """Its own arguments are the gap and the greatest length."""
+
+    name = "session"
+
+    def emit(self, site: Site) -> None:
+        (x, is_sample), (gap, longest) = (
+            self._is_sample(site),
+            map(site.argument, site.node.args[2:]),
+        )
+        with site.when(is_sample):
+            extend = site.use(spans.extend_session)
+            site.line(f"{extend}({site.state}.extent, {site.timers}, ts, {gap}, {longest})")
+            self._enter(site, x)
+
+    def emit_timer(self, site: Site) -> None:
+        self._close(site, None, f"{site.use(spans.close_session)}({self._parts(site)}, ending)")
+
+
+@dataclass(frozen=True)
+class Tumbling(_Closing):
+    """Its own arguments are the size, the step, the offset, and whether empty windows count."""
+
+    overlaps: bool
+    name = "tumbling"
+
+    @property
+    def timed(self) -> bool:
+        return self.overlaps
+
+    def period(self, node: Node) -> int:
+        _, _, _, every, _, empty = node.args
+        return every.nanoseconds if empty and isinstance(every, Span) else 0
+
+    def emit(self, site: Site) -> None:
+        (x, is_sample), grid = self._is_sample(site), map(site.argument, site.node.args[2:])
+        place = (
+            f"{site.use(spans.place)}({site.state}.extent, {site.timers}, ts, {', '.join(grid)})"
+        )
+        with site.when(f"{is_sample} and {place}"):
+            self._enter(site, x)
+
+    def emit_timer(self, site: Site) -> None:
+        size, every, _, empty = map(site.argument, site.node.args[2:])
+        hop = f"{site.use(spans.hop)}({self.arguments(site)}, {site.state}.extent, {size})"
+        rest = f"ending, ts, {size}, {every}, {empty}, {self.layout(site.readers)[0][0]}"
+        close = f"{site.use(spans.close_window)}({self._parts(site)}, {rest})"
+        self._close(site, hop if self.overlaps else None, close)
+
+    def emit_restore(self, site: Site) -> None:
+        super().emit_restore(site)
+        site.line(f"{site.use(spans.check_bound)}({site.state}.extent, {site.timers})")
+
+
+@dataclass(frozen=True)
+class Summary(Op):
+    """A `Window`. A node's arguments are the window, and its statistics from `sum` to `last`."""
+
+    name = "window"
+
+    def emit(self, site: Site) -> None:
+        window, *parts = map(site.argument, site.node.args)
+        values = [f"{window}_start", f"{window}_end", f"{window}_n", *parts, f"{window}_reason"]
+        for index, value in enumerate(values):
+            site.line(f"{site.result}_{index} = {value}")
+
+
+_WINDOW, _ = results.declared(Window)
+_SUMMARISED = (
+    statistics.SUM,
+    statistics.MEAN,
+    statistics.MIN,
+    statistics.MAX,
+    statistics.FIRST,
+    statistics.LAST,
+)
+
+
+def statistic_of(
+    summary: Node, statistic: Statistic, *arguments: Argument, fewest: int = 0
+) -> Node:
+    """A statistic of the window that a summary is of."""
+    return _of_window(summary.inputs[0], statistic, *arguments, fewest=fewest)
+
+
+def spread_of(summary: Node, statistic: Statistic, ddof: int) -> Node:
+    """The variance or the standard deviation."""
+    ddof = whole_number(ddof, "ddof", least=0)
+    return statistic_of(summary, statistic, ddof, fewest=ddof + 1)
+
+
+def _of_window(window: Node, statistic: Statistic, *arguments: Argument, fewest: int = 0) -> Node:
+    return Node(statistic, (window, max(statistic.fewest, fewest), *arguments), NUMBER)
+
+
+def _summary(op: Op, x: Expression, where: object, *own: Argument) -> Node:
+    taken = None if where is None else condition(where, "where")
+    window = Node(op, (number_argument(x, op.name), taken, *own), INTERNAL)
+    assert _WINDOW is not None
+    return Node(Summary(), (window, *(_of_window(window, s) for s in _SUMMARISED)), _WINDOW)
+
+
+def session(x: Expression, gap: Any, longest: Any, where: object) -> Node:
+    """The summary of each session."""
+    limit = 0 if longest is None else nanoseconds(longest, "max_session")
+    return _summary(Session(), x, where, Span(nanoseconds(gap, "inactivity_gap")), Span(limit))
+
+
+def tumbling(x: Expression, size: Any, every: Any, offset: Any, empty: bool, where: object) -> Node:
+    """The summary of each tumbling or hopping window."""
+    size = nanoseconds(size, "size")
+    every = size if every is None else nanoseconds(every, "every")
+    offset = 0 if offset is None else nanoseconds(offset, "offset", signed=True) % every
+    if size > MOST_OVERLAP * every:
+        raise ValueError(
+            f"Each sample would be in over {MOST_OVERLAP:,} windows. Make every longer."
+        )
+    if not isinstance(empty, bool):
+        raise TypeError(f"empty must be True or False, but is {empty!r}.")
+    return _summary(Tumbling(every < size), x, where, Span(size), Span(every), Span(offset), empty)
