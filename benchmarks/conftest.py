@@ -5,9 +5,10 @@ from typing import Any
 
 import pytest
 
-from benchmarks.race import Outcome, Race, table
+from benchmarks.race import Footprint, Outcome, Race, memory_table, table
 
 _OUTCOMES = pytest.StashKey[list[Outcome]]()
+_FOOTPRINTS = pytest.StashKey[list[Footprint]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -38,8 +39,18 @@ def race(request: pytest.FixtureRequest, benchmark: Any) -> Race:
     )
 
 
+@pytest.fixture
+def footprints(pytestconfig: pytest.Config) -> list[Footprint]:
+    """Where a benchmark of memory adds its row."""
+    return pytestconfig.stash.setdefault(_FOOTPRINTS, [])
+
+
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
     if outcomes := config.stash.get(_OUTCOMES, []):
         terminalreporter.section("tflo against its peers (above 1x, tflo is faster)")
         for line in table(outcomes):
+            terminalreporter.write_line(line)
+    if measured := config.stash.get(_FOOTPRINTS, []):
+        terminalreporter.section("memory")
+        for line in memory_table(measured):
             terminalreporter.write_line(line)

@@ -57,6 +57,12 @@ def window_holding(samples: int, keys: int = 1) -> timedelta:
     return MEAN_GAP * samples * keys
 
 
+def jittered(frame: pl.DataFrame, delay: timedelta) -> pl.DataFrame:
+    """The frame in order of arrival, when each row takes a random time of up to `delay` to come."""
+    delays = np.random.default_rng(1).integers(delay // timedelta(microseconds=1), size=len(frame))
+    return frame[np.argsort(frame["ts"].dt.epoch("us").to_numpy() + delays)].rechunk()
+
+
 def with_numeric_time(frame: pl.DataFrame) -> pl.DataFrame:
     """The frame with `ts` as whole microseconds."""
     return frame.with_columns(pl.col("ts").cast(pl.Int64))

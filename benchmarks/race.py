@@ -1,7 +1,7 @@
 """Time tflo and its peers in turn, and lay the outcomes out as a table."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -28,6 +28,16 @@ class Outcome:
         return self.peer_seconds / self.seconds
 
 
+@dataclass(frozen=True)
+class Footprint:
+    """A measure of memory, and the most that it should be."""
+
+    name: str
+    amount: float
+    unit: str
+    most: float
+
+
 @dataclass
 class Race:
     """What the `race` fixture gives a benchmark: call it once to measure one row."""
@@ -45,17 +55,19 @@ class Race:
         rows: int | None = None,
         target: float | None = None,
         same_answer: bool = True,
+        answer: Callable[[Any], Any] = lambda result: result,
         prepare: Callable[[], None] = lambda: None,
     ) -> None:
         """Check the answers, then compare tflo's best time with that of the fastest peer.
 
         A contender returns a frame, or a sync or async iterable of (key, ts, value) that is
-        exhausted on the clock. `prepare` runs off the clock before each call of `ours`.
+        exhausted on the clock. Off the clock, `answer` picks what to compare from each result, and
+        `prepare` runs before each call of `ours`.
         """
         for name, peer in peers.items():
             prepare()
             if same_answer:
-                assert_same(ours(), peer(), name)
+                assert_same(answer(ours()), answer(peer()), name)
             else:
                 exhaust(ours())
 
@@ -94,7 +106,23 @@ def _rounds_for(seconds_per_round: float) -> int:
 def table(outcomes: list[Outcome]) -> Iterator[str]:
     """The lines of a Markdown table that also reads well in a terminal."""
     header = ("Row", "tflo", "ns a row", "Peer", "Peer's time", "Speed", "Target")
-    body = [_cells(outcome) for outcome in outcomes]
+    return _lines(header, [_cells(outcome) for outcome in outcomes])
+
+
+def memory_table(footprints: list[Footprint]) -> Iterator[str]:
+    """The same for measures of memory."""
+    body = [
+        (
+            footprint.name,
+            f"{footprint.amount:,.{2 if footprint.amount < 10 else 0}f} {footprint.unit}",
+            f"{footprint.most:g} {'met' if footprint.amount <= footprint.most else 'MISSED'}",
+        )
+        for footprint in footprints
+    ]
+    return _lines(("Row", "Memory", "Target"), body)
+
+
+def _lines(header: tuple[str, ...], body: Sequence[tuple[str, ...]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
     for cells in (header, tuple("-" * width for width in widths), *body):
         yield "| " + " | ".join(map(str.ljust, cells, widths)) + " |"

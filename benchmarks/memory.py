@@ -1,0 +1,80 @@
+"""Jobs whose memory is measured. Each runs in a process of its own, which prints a number of bytes.
+
+The input comes in small frames and the results are dropped, so what grows is the graph's state.
+"""
+
+import gc
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import tflo
+
+FRAME_ROWS = 10_000
+Frame = dict[str, np.ndarray]
+
+
+def mean_and_ema(t: tflo.Builder) -> dict[str, tflo.Expr]:
+    t.timestamp("ts", unit="ms")
+    x = t.prop("value")
+    return {"mean": x.mean("1h"), "ema": x.ema("1h")}
+
+
+def _frame(rows: np.ndarray, numbers: np.ndarray) -> Frame:
+    # The factor scatters the keys, so that none can be used as an index.
+    return {"key": numbers * 1_000_003, "ts": rows, "value": rows % 17 * 0.5}
+
+
+def twice_each(keys: int, start: int, stop: int) -> Frame:
+    """Some rows of a stream that goes through its keys in turn, a millisecond apart."""
+    rows = np.arange(start, stop)
+    return _frame(rows, rows % keys)
+
+
+def _resident() -> int:
+    gc.collect()
+    return psutil.Process().memory_info().rss
+
+
+def many_keys(keys: int) -> int:
+    """How much the process grows while `keys` keys get two samples each."""
+    tflo.compile(mean_and_ema, key="key").run(twice_each(100, 0, FRAME_ROWS))
+    before = _resident()
+    graph = tflo.compile(mean_and_ema, key="key")
+    for start in range(0, 2 * keys, FRAME_ROWS):
+        graph.run(twice_each(keys, start, min(start + FRAME_ROWS, 2 * keys)))
+    assert graph.stats.keys == keys
+    return _resident() - before
+
+
+def passing_keys(length: int) -> int:
+    """The process's greatest size over a stream whose keys have four rows and never return."""
+
+    def build(t: tflo.Builder) -> dict[str, tflo.Expr]:
+        t.timestamp("ts", unit="ms")
+        x = t.prop("value")
+        return {"mean": x.mean("1m"), "ema": x.ema("1m")}
+
+    graph, greatest = tflo.compile(build, key="key", ttl="1m"), 0
+    process = psutil.Process()
+    for start in range(0, length, FRAME_ROWS):
+        rows = np.arange(start, min(start + FRAME_ROWS, length))
+        graph.run(_frame(rows, rows // 4))
+        greatest = max(greatest, process.memory_info().rss)
+    assert graph.stats.keys <= 60_000 // 4 + 2
+    return greatest
+
+
+def measure(job: str, size: int) -> int:
+    """A job's bytes, from a process that finds its code compiled: the compiler is large too."""
+    command = [sys.executable, "-m", "benchmarks.memory", job]
+    root = Path(__file__).parent.parent
+    subprocess.check_output([*command, str(FRAME_ROWS)], cwd=root)
+    return int(subprocess.check_output([*command, str(size)], cwd=root))
+
+
+if __name__ == "__main__":
+    print(globals()[sys.argv[1]](int(sys.argv[2])))  # noqa: T201
