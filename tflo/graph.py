@@ -108,7 +108,7 @@ class Graph:
         return fingerprints.lines_of(self._machine.plan)
 
     def fingerprint(self) -> bytes:
-        """32 bytes that stand for the operators, their parameters and wiring, the fields and key."""
+        """32 bytes that stand for the operators, their parameters and wiring, fields and key."""
         return fingerprints.fingerprint_of(self._lines)
 
     def snapshot(self, cursor: object = None) -> bytes:

@@ -37,7 +37,7 @@ def value_of(machine: Machine, kind: Kind, words: Sequence[int]) -> Any:
 
 
 def words_of(machine: Machine, kind: Kind, value: Any) -> list[int]:
-    """The reverse of `value_of`. Raises a TypeError or ValueError if the value is of another kind."""
+    """The reverse of `value_of`. A value of another kind raises a TypeError or ValueError."""
     if kind.is_int:
         scale = times.scale_of(machine.plan)
         return [

@@ -200,7 +200,7 @@ class Result:
             self._machine.layout.first_words[index]
         )
         made = [] if fields else [self._column(node, node.kind, own, rows, gaps)]
-        absent = np.flatnonzero(np.isnan(tags)) if fields else []
+        absent = np.flatnonzero(np.isnan(tags if fields else tags[:0]))
         for words, (_, kind) in zip(fields, node.kind.fields, strict=True):
             words[absent] = NO_TIME if kind.is_int else _NO_TICK
             made.append(self._column(node, kind, words, rows, True))

@@ -118,7 +118,8 @@ class OpenBatch:
     def step(self, inputs: Sequence[Floats], arrange: bool) -> list[Floats]:
         """Step the items, and give the columns of the outputs that are values.
 
-        The rows are arranged if they need to be, or if `arrange`. The graph counts as broken until `finish`.
+        The rows are arranged if they need to be, or if `arrange`.
+        The graph counts as broken until `finish`.
         """
         machine, batch = self._machine, self._batch
         batch.inputs = self._table_of(inputs)

@@ -1,4 +1,4 @@
-"""`OutOfOrderPolicy.Buffer`: records wait for the clock, and then go on in (time, arrival) order."""
+"""`OutOfOrderPolicy.Buffer`: records wait for the clock, then go on in (time, arrival) order."""
 
 from tflo.engine.core import FOREIGN, NO_RECORD, Core, waiting
 from tflo.native import heap, ring

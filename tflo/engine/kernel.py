@@ -76,7 +76,7 @@ class Kernel(Op):
         for name, value in state.items():
             if type(value) not in (int, float, bool) or not name[:1].isalpha():
                 raise TypeError(
-                    f"State holds ints, floats and bools under plain names, but has {name}={value!r}."
+                    f"State is ints, floats and bools under plain names, not {name}={value!r}."
                 )
         self._state = define("State", {name: type(v) for name, v in state.items()}, state)
 

@@ -14,7 +14,7 @@ _NOT_YET = encode(Absent.WarmingUp)
 
 
 class Layout:
-    """A block has the engine's parts, and then for node n its state `n`, timers `t` and value `h`."""
+    """A block has the engine's parts, then each node's state `n`, timers `t` and value `h`."""
 
     def __init__(self, plan: Plan) -> None:
         self.numbers = {node: number for number, node in enumerate(plan.nodes)}

@@ -76,7 +76,7 @@ class Machine:
         core.loop = self.compile(Pass.RECORD)
         core.fire = self.compile(Pass.TIMER) if plan.has_timers else 0
         core.closes = plan.has_timers
-        core.fresh_block = keep(np.frombuffer(new(layout.block), np.uint8))
+        core.fresh_block = keep(np.frombuffer(memoryview(new(layout.block)), np.uint8))
         core.block_size, core.state_offset = layout.size, layout.state_offset
         pieces = [
             offset
@@ -129,7 +129,10 @@ class Machine:
 
     @contextlib.contextmanager
     def held(self, *also: int) -> Iterator[None]:
-        """Use the graph alone, if it is ready or has one of these statuses. `outcome` is its next."""
+        """Use the graph alone, if it is ready or has one of these statuses.
+
+        Afterwards its status is `outcome`.
+        """
         status = _acquire(self.core, sum(1 << status for status in also))
         if status < 0:
             raise self.refusal(~status)

@@ -119,7 +119,7 @@ class Op:
         raise NotImplementedError
 
     def emit_timer(self, site: "Site") -> None:
-        """Write the code for its earliest timer, or for a flush if the variable `ending` is true."""
+        """Write the code for its earliest timer or, if the variable `ending` is true, a flush."""
         raise NotImplementedError
 
     def is_open(self, site: "Site") -> str | None:

@@ -1,8 +1,8 @@
 """The timers that an operator sets. Times are int nanoseconds.
 
-A timer is ordered by (due, order). One that fires once the clock is past T is due at T + 1. One that
-fires when the clock reaches T is due at T, and has `REACH` in its order, so it follows those that
-are past T - 1. The rest of the order is the number of the step that set it.
+A timer is ordered by (due, order). One that fires once the clock is past T is due at T + 1. One
+that fires when the clock reaches T is due at T, and has `REACH` in its order, so it follows those
+that are past T - 1. The rest of the order is the number of the step that set it.
 """
 
 from typing import Any

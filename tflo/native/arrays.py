@@ -27,7 +27,8 @@ def array_at(start: int, count: int, dtype: Any = np.int64) -> NDArray[Any]:
     size = count * np.dtype(dtype).itemsize
     if not size:
         return np.empty(0, dtype)
-    return np.frombuffer((ctypes.c_char * (1 << 47)).from_address(start), dtype, count)
+    memory: Any = (ctypes.c_char * (1 << 47)).from_address(start)  # ctypes keeps a type per size
+    return np.frombuffer(memory, dtype, count)
 
 
 def rows_at(start: int, count: int, size: int) -> Ints:

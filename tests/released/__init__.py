@@ -1,0 +1,1 @@
+"""Snapshots as released versions wrote them."""

@@ -1,0 +1,90 @@
+"""The graphs whose snapshots are committed. Running this writes those that do not exist yet."""
+
+import random
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import tflo
+from tflo import OutOfOrderPolicy
+
+FOLDER = Path(__file__).parent
+START = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+@tflo.operator(state={"id": 0, "armed": False, "total": 0.0}, version="1")
+def echo(state, ts, timers, x: float, delay: tflo.Nanoseconds):
+    if x < 2:
+        timers.cancel(state.id)
+    state.id, state.armed = timers.schedule(ts + delay, x), not state.armed
+
+
+@echo.on_timer
+def _(state, payload):
+    state.total += payload
+    return state.total if state.armed else -state.total
+
+
+def streams(t):
+    t.timestamp("ts")
+    x, site = t.prop("x"), t.field("site")
+    session, minute = x.session_tumbling("4s", "15s"), x.tumbling("5s", empty=True)
+    return {
+        "sliding": x.mean("9s") + x.std("9s") + x.max("9s") + x.min("9s") + x.median("9s"),
+        "left": x.sum(3, closed="left", warmup="2s") + x.count("5s", closed="left"),
+        "ema": x.ema(3, warmup="1s") + x.ema("3s"),
+        "session": session,
+        "session_std": session.std(),
+        "median": minute.median().ema(2),
+        "hop": x.tumbling("6s", every="2s").var(),
+        "site": site.at(session),
+        "cross": x.cross(5),
+        "hysteresis": x.hysteresis(on=7, off=2),
+        "band": x.band(3, 6),
+        "glitch": x.glitch(5, "2s"),
+        "runt": x.runt(3, 8),
+        "pulse": x.pulse_width(4, "1s", "3s"),
+        "silence": x.silence("3s"),
+        "held": (x > 2).held("4s"),
+        "echo": echo(x, "7s"),
+    }
+
+
+GRAPHS = {
+    "v1-streams": (streams, {"key": "k", "policy": OutOfOrderPolicy.Buffer("2s"), "ttl": "1m"}),
+}
+
+
+def records(count=160):
+    draw = random.Random(1).random  # The one method whose sequence Python promises to keep.
+    keys = ["a", 7, b"raw", ("x", 1), "a key that is longer than fifteen bytes"]
+    return [
+        {
+            "k": keys[int(draw() * len(keys))],
+            "ts": START + timedelta(milliseconds=400 * n + int(draw() * 2500)),
+            "x": None if draw() < 0.05 else int(draw() * 40) / 4,
+            "site": ["north", "south", 3][int(draw() * 3)],
+        }
+        for n in range(count)
+    ]
+
+
+def compiled(name):
+    build, options = GRAPHS[name]
+    return tflo.compile(build, **options)
+
+
+def interrupted(name):
+    """A graph stopped between two rows of one record, how many records it took, and rows it gave."""
+    graph, given = compiled(name), 0
+    for _ in tflo.stream(records()).through(graph):
+        given += 1
+        if graph.stats.records >= 80 and graph._pending:
+            return graph, graph.stats.records, given
+    raise AssertionError("no record gave two rows")
+
+
+if __name__ == "__main__":
+    for name in GRAPHS:
+        if not (path := FOLDER / f"{name}.snapshot").exists():
+            graph, taken, given = interrupted(name)
+            graph.save(path, cursor={"taken": taken, "given": given})
