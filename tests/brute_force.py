@@ -1,7 +1,7 @@
 """What each operator means, computed from scratch for every record in exact arithmetic.
 
 A definition takes the records of one key and the operator's parameters. It returns that key's
-rows as (time, result) pairs, so one that ticks on timers can give more or fewer rows than records.
+rows as (time, result) pairs. Events are defined in `brute_force_events`.
 A record is a dict of ``ts`` in milliseconds, the input ``x``, and ``c``, the ``where=`` condition.
 """
 
@@ -32,7 +32,9 @@ class Exact(NamedTuple):
 
 def agrees(result, expected):
     if not isinstance(expected, Exact):
-        return result is expected
+        if isinstance(expected, tuple) and type(result) is type(expected):
+            return all(map(agrees, result, expected))
+        return type(result) is type(expected) and result == expected
     if type(result) is not float or not math.isfinite(result):
         return False
     allowed = abs(expected.value) * RELATIVE_ERROR + expected.slack

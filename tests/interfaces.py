@@ -7,7 +7,10 @@ import tflo
 import tflo.pandas
 import tflo.polars
 from tests.frames import LIBRARIES, columns_of, frame_of
-from tflo import Absent, OutOfOrderPolicy
+from tflo import Absent, Band, Closed, Cross, OutOfOrderPolicy, Pulse, PulseKind, Window
+
+MEMBERS = {member.name: member for enum in (Cross, Band, PulseKind, Closed) for member in enum}
+WHOLE_FIELDS = ("start", "end", "width", "count")
 
 
 async def as_async(records):
@@ -27,23 +30,44 @@ def plain(rows):
 
 
 def bits(rows):
-    """Rows in a form whose equality tells 0.0 from -0.0, and 1.0 from True."""
-    return [(key, ts, {name: repr(v) for name, v in values.items()}) for key, ts, values in rows]
+    """Rows in a form whose equality tells 0.0 from -0.0. Bools are floats, as in a NumPy frame."""
+    return [
+        (key, ts, {name: repr(float(v) if type(v) is bool else v) for name, v in values.items()})
+        for key, ts, values in rows
+    ]
 
 
 def rows_of_frame(frame):
     """Read a result frame that has reason columns back into rows."""
     columns = columns_of(frame)
-    outputs = [name for name in columns if f"{name}_absent" in columns]
 
     def cell(name, i):
-        value, reason = columns[name][i], columns[f"{name}_absent"][i]
+        value = columns[name][i]
+        reason = columns[f"{name}_absent"][i] if f"{name}_absent" in columns else None
         assert value is None or reason is None
-        return value if reason is None else Absent[reason]
+        return MEMBERS.get(value, value) if reason is None else Absent[reason]
+
+    def gathered(kind, name, i):
+        cells = {field: cell(f"{name}_{field}", i) for field in kind._fields}
+        if set(cells.values()) == {None}:
+            return None
+        # Fields have no reason columns, and only those of an empty window are absent.
+        cells = {f: Absent.WarmingUp if v is None else v for f, v in cells.items()}
+        # A column of ints that has nulls is one of floats in NumPy.
+        return kind(**{f: int(v) if f in WHOLE_FIELDS else v for f, v in cells.items()})
+
+    readers = {}
+    for column in columns:
+        name, _, field = column.rpartition("_")
+        spread = [k for k in (Window, Pulse) if all(f"{name}_{f}" in columns for f in k._fields)]
+        if spread and field in spread[0]._fields:
+            readers[name] = partial(gathered, spread[0], name)
+        elif f"{column}_absent" in columns:
+            readers[column] = partial(cell, column)
 
     keys = columns.get("k", [None] * len(columns["ts"]))
     return [
-        (key, ts, {name: cell(name, i) for name in outputs})
+        (key, ts, {name: read(i) for name, read in readers.items()})
         for i, (key, ts) in enumerate(zip(keys, columns["ts"], strict=True))
     ]
 
@@ -74,6 +98,18 @@ def in_parts(build, parts, at_cut=lambda graph: graph, key="k", **options):
         rows += FEEDS[feed](graph, records)
         graph = at_cut(graph)
     return rows + plain(graph.flush())
+
+
+def restarted(graph, build, key="k", **options):
+    """A new graph that has restored a snapshot of this one."""
+    fresh = tflo.compile(build, key=key, **options)
+    fresh.restore(graph.snapshot())
+    return fresh
+
+
+def with_restarts(build, parts, **options):
+    """As `in_parts`, but a new graph takes over from a snapshot after each part."""
+    return in_parts(build, parts, partial(restarted, build=build, **options), **options)
 
 
 def in_one_part(feed, build, records, **options):

@@ -1,5 +1,6 @@
 """Graphs made from rows of the operator table, and streams of records to feed them."""
 
+import itertools
 import math
 import random
 from datetime import timedelta
@@ -7,6 +8,8 @@ from typing import NamedTuple
 
 from hypothesis import strategies as st
 
+from tests.event_cases import EVENT_CASES
+from tests.interfaces import FEEDS
 from tests.operator_table import COUNT, DURATION, FORMS, OPERATORS, Form, Operator, durations
 
 KEYS = ["a", "b", "a key too long to fit in a machine word"]
@@ -60,6 +63,7 @@ class Case(NamedTuple):
 ALONE = [Case((op,), form) for op in OPERATORS for form in (COUNT, DURATION) if form in op.forms]
 FUSED = [Case(tuple(op for op in OPERATORS if form in op.forms), form) for form in FORMS]
 CASES = ALONE + FUSED
+ALL_CASES = CASES + EVENT_CASES
 
 
 def to_records(draws, start=0, offset=0.0):
@@ -97,3 +101,23 @@ def seeded_stream(length, keys=KEYS, seed=0):
         return rng.choice(keys), step, x, rng.choice(CONDITIONS)
 
     return to_records(map(one, range(length)))
+
+
+def delayed(records, most, seed=0):
+    """The records as they arrive when each is held up by at most that many milliseconds."""
+    rng = random.Random(seed)
+    return sorted(records, key=lambda record: record["ts"] + rng.uniform(0, most))
+
+
+def by_time(records):
+    return sorted(records, key=lambda record: record["ts"])
+
+
+@st.composite
+def cut(draw, records):
+    """The records in parts, some of them empty, each with its own way of being fed."""
+    cuts = sorted(draw(st.lists(st.integers(0, len(records)), min_size=1, max_size=5)))
+    return [
+        (draw(st.sampled_from(list(FEEDS))), records[start:end])
+        for start, end in itertools.pairwise([0, *cuts, len(records)])
+    ]

@@ -1,7 +1,5 @@
 """The promise, for every operator in the table: the same records give the same bits."""
 
-import itertools
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,25 +7,15 @@ from hypothesis import strategies as st
 import tflo
 from tests.brute_force import read
 from tests.frames import frame_of
-from tests.interfaces import FEEDS, INTERFACES, bits, in_parts
-from tests.table_cases import CASES, seeded_stream, streams
+from tests.interfaces import INTERFACES, bits, in_parts, restarted, with_restarts
+from tests.table_cases import ALL_CASES, cut, seeded_stream, streams
 from tflo import Absent
 
-pytestmark = pytest.mark.parametrize("case", CASES, ids=str)
+pytestmark = pytest.mark.parametrize("case", ALL_CASES, ids=str)
 
 
 def reference(build, records):
     return bits(INTERFACES["push"](build, records))
-
-
-@st.composite
-def cut(draw, records):
-    """The records in parts, some of them empty, each with its own way of being fed."""
-    cuts = sorted(draw(st.lists(st.integers(0, len(records)), min_size=1, max_size=5)))
-    return [
-        (draw(st.sampled_from(list(FEEDS))), records[start:end])
-        for start, end in itertools.pairwise([0, *cuts, len(records)])
-    ]
 
 
 def test_through_every_interface(case):
@@ -43,6 +31,19 @@ def test_through_every_interface(case):
 def test_at_any_cuts_and_with_interfaces_mixed(case, data, records):
     build = case.build(data.draw(case.parameters()))
     assert bits(in_parts(build, data.draw(cut(records)))) == reference(build, records)
+
+
+@settings(max_examples=10)
+@given(data=st.data(), records=streams())
+def test_across_snapshots_at_any_cuts(case, data, records):
+    build = case.build(data.draw(case.parameters()))
+    assert bits(with_restarts(build, data.draw(cut(records)))) == reference(build, records)
+
+
+def test_across_snapshots_while_long_windows_grow_and_drain(case):
+    records, build = seeded_stream(400), case.build(case.with_window(40))
+    parts = [("push", records[start : start + 37]) for start in range(0, len(records), 37)]
+    assert bits(with_restarts(build, parts)) == reference(build, records)
 
 
 @settings(max_examples=5)
@@ -61,6 +62,8 @@ def test_absent_input_leaves_no_trace(case, data, records):
         return [row for row in rows if not any(v in passed_through for v in row[2].values())]
 
     build = case.build(data.draw(case.parameters()))
+    # An absent record does move the clock, so both streams are made to end at the same time.
+    records = [*records, {**records[-1], "x": 1.0}]
     present = [record for record in records if not isinstance(read(record["x"]), Absent)]
     with_absent = answered(INTERFACES["push"](build, records))
     assert bits(with_absent) == reference(build, present)
@@ -74,12 +77,11 @@ def large_frame():
 
 
 def test_on_any_number_of_threads(case, large_frame):
-    def run(threads, parts):
-        graph = tflo.compile(case.build(case.with_window(300)), key="k", threads=threads)
-        return [graph.run(part, reasons=True) for part in parts]
-
-    halves = [large_frame[:70_000], large_frame[70_000:]]
-    (whole,) = run(1, [large_frame])
-    for threads in (2, 5):
-        first, second = run(threads, halves)
-        assert first.vstack(second).equals(whole)
+    build = case.build(case.with_window(300))
+    whole = tflo.compile(build, key="k", threads=1).run(large_frame, reasons=True, flush=True)
+    for threads, threads_after_restart in [(2, None), (5, 3)]:
+        graph = tflo.compile(build, key="k", threads=threads)
+        first = graph.run(large_frame[:70_000], reasons=True)
+        if threads_after_restart:
+            graph = restarted(graph, build, threads=threads_after_restart)
+        assert first.vstack(graph.run(large_frame[70_000:], reasons=True, flush=True)).equals(whole)
