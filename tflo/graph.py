@@ -59,6 +59,7 @@ class Graph:
 
     def __init__(self, plan: Plan) -> None:
         self._machine = Machine(plan)
+        self._description = fingerprints.Description(plan)
         self._pending: deque[Row] = deque()
 
     @functools.cached_property
@@ -103,9 +104,9 @@ class Graph:
         """End the input: release buffered records, and close open sessions and tumbling windows."""
         return self._after_pending([]) if self._machine.core.status == FLUSHED else self.push(END)
 
-    @functools.cached_property
+    @property
     def _lines(self) -> list[str]:
-        return fingerprints.lines_of(self._machine.plan)
+        return self._description.lines()
 
     def fingerprint(self) -> bytes:
         """32 bytes that stand for the operators, their parameters and wiring, fields and key."""

@@ -74,10 +74,9 @@ def compiled(name):
 
 
 def interrupted(name):
-    """A graph stopped between two rows of one record, how many records it took, and rows it gave."""
-    graph, given = compiled(name), 0
-    for _ in tflo.stream(records()).through(graph):
-        given += 1
+    """A graph stopped between two rows of one record, and its counts of records and rows."""
+    graph = compiled(name)
+    for given, _ in enumerate(tflo.stream(records()).through(graph), 1):
         if graph.stats.records >= 80 and graph._pending:
             return graph, graph.stats.records, given
     raise AssertionError("no record gave two rows")

@@ -70,6 +70,18 @@ class Column:
         array, _ = Column(self.data[:0], self._field, 0)._array() or (None, None)
         return None if array is None else array.dtype
 
+    def ids(self) -> Ints | None:
+        """The column as an array, if it is plain int64 with no null."""
+        if self.numpy_type() != np.int64:
+            return None
+        native = self.data.to_native() if isinstance(self.data, nw.Series) else self.data
+        is_plain = (
+            isinstance(getattr(native, "dtype", None), np.dtype)
+            or not self.data.implementation.is_pandas()
+        )
+        array, nulls = self._array() or (None, None)
+        return _dense(array, np.int64) if is_plain and array is not None and nulls is None else None
+
     def time_zone(self) -> Any:
         """The zone of a column of datetimes, or None."""
         if not isinstance(self.data, nw.Series):

@@ -7,7 +7,7 @@ import numpy as np
 
 from tflo.engine import symbols
 from tflo.engine.symbols import NO_SYMBOL, UNKNOWN, Symbols
-from tflo.engine.threads import ROWS_PER_THREAD, share_out, slices
+from tflo.engine.threads import slices, split
 from tflo.native.arrays import Slots, address, addresses
 from tflo.native.jit import native, parallel_entry
 from tflo.native.memory import int32s, ints, local_copy, octets, unlikely
@@ -104,16 +104,13 @@ def _encode(table: Symbols, column: _Layout, count: int, threads: int) -> Slots:
         _add_unknown(table, column, start, done)
         if table.count - known < _SAMPLE // 8:
             break
-    shares = max(min(threads, (count - done) // (8 * ROWS_PER_THREAD)), 1)
-    incomplete = []
+    incomplete, look_up = [], _find.compiled()
 
-    def find(share: int, start: int, stop: int) -> None:
-        first, end = (start + (stop - start) * n // shares for n in (share, share + 1))
-        if _find(table, column, first, end):
-            incomplete.append((first, end))
+    def find(start: int, stop: int) -> None:
+        if look_up(table, column, start, stop):
+            incomplete.append((start, stop))
 
-    _find.compiled()
-    share_out(find, shares, done, count)
+    split(find, threads, done, count)
     for start, stop in sorted(incomplete):
         _add_unknown(table, column, start, stop)
     return out

@@ -166,7 +166,7 @@ def _take(port: Port, core: Core, record: int, sink: int, bare: bool) -> int:
         buffer.reorder(core)
     _make_columns(port, core)
     stepping.step(core, core.lane, 0, batch.count)
-    stepping.close(core)
+    stepping.conclude(core)
     arranging.arrange(core)
     if not writing.deliver(port.maker, core, sink, bare):
         return ~BROKEN

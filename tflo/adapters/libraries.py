@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tflo.adapters.columns import Column, Mask
 from tflo.adapters.tables import Choice, Codes, Table
+from tflo.engine.core import NO_TIME
 from tflo.engine.fields import Field
 from tflo.errors import FieldError
 from tflo.native.arrays import Floats, Ints
@@ -47,16 +48,23 @@ class _PolarsTable(_NarwhalsTable):
         return self._library.Series(data)
 
     def datetimes(self, values: NDArray[Any], zone: Any) -> Any:
-        series = self._library.Series(values)
-        return series.cast(self._library.Datetime(series.dtype.time_unit, zone)) if zone else series
+        pl, counts, (unit, _) = self._library, values.view(np.int64), np.datetime_data(values.dtype)
+        series = self.wholes(counts, np.isnat(values) if counts.min(initial=0) == NO_TIME else None)
+        if unit == "D":
+            return series.cast(pl.Date)
+        return series.cast(
+            pl.Datetime(unit, zone) if values.dtype.kind == "M" else pl.Duration(unit)
+        )
 
     def conditions(self, codes: Codes) -> Any:
         return self._library.Series(_arrow_bools(codes))
 
     def members(self, names: Sequence[str], codes: Codes) -> Any:
         pl = self._library
-        places = pl.Series(_arrow_array("uint32", len(codes), codes.astype(np.uint32), codes >= 0))
-        return pl.Series(names, dtype=pl.Enum(names)).gather(places)
+        options, rows = pl.Series([None, *names], dtype=pl.Enum(names)), np.flatnonzero(codes >= 0)
+        if 8 * len(rows) > len(codes):
+            return options.gather(codes.astype(np.uint32) + 1)
+        return options.new_from_index(0, len(codes)).scatter(rows, options.gather(codes[rows] + 1))
 
     def choices(self, choice: Choice) -> Any:
         pl = self._library
@@ -130,8 +138,7 @@ class _PandasTable(_NarwhalsTable):
         return super().column(field)
 
     def wholes(self, values: Ints, nulls: Mask | None) -> Any:
-        complete = nulls is None or not nulls.any()
-        return values if complete else self._library.arrays.IntegerArray(values, nulls)
+        return values if nulls is None else self._library.arrays.IntegerArray(values, nulls)
 
     def datetimes(self, values: NDArray[Any], zone: Any) -> Any:
         array = self._library.Series(values, copy=False).array

@@ -17,7 +17,7 @@ from tflo.native.memory import int32s, unlikely
 from tflo.native.structs import Struct
 
 MAPPING, ATTRIBUTES = range(2)
-FAILED = -4
+FAILED = -5
 """In place of a symbol's number, when an exception is set."""
 _DELTA_FIELDS = object.__basicsize__ + 8  # days, seconds and microseconds, after the hash
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tflo.adapters import encoding, outputs, time_columns, times
+from tflo.adapters import encoding, gathering, outputs, time_columns
 from tflo.adapters.columns import Column
+from tflo.adapters.heads import Heads
 from tflo.adapters.rows import Row
 from tflo.adapters.tables import Choice, Table
 from tflo.engine.absent import Absent
@@ -18,10 +19,7 @@ from tflo.engine.node import CONDITION, LABEL, SPAN, TIME, Kind, Node
 from tflo.engine.objects import objects_of
 from tflo.engine.plan import Plan
 from tflo.engine.values import NO_TICK, REASON_MASK, reasons_of
-from tflo.native.arrays import Floats, Ints, address, array_at, rows_at
-from tflo.native.jit import parallel_entry
-from tflo.native.memory import ints
-from tflo.native.structs import WORD
+from tflo.native.arrays import Floats, Ints, Slots, array_at
 
 _REASON_NAMES = [member.name for member in Absent]
 _NO_TICK = np.float64(NO_TICK).view(np.int64)
@@ -48,13 +46,6 @@ def check_titles(plan: Plan, reasons: bool) -> None:
         )
 
 
-@parallel_entry
-def _gather(items: int, count: int, column: int, others: int, step: int, out: int) -> None:
-    for row in range(count):
-        item = ints(items)[row]
-        ints(out)[row] = ints(column)[item] if item >= 0 else ints(others + ~item * step)[0]
-
-
 class Result:
     """The rows of a batch, after any that were pending.
 
@@ -72,23 +63,11 @@ class Result:
         core = machine.core
         self._machine, self._batch, self._table = machine, batch, table
         self._dense, self._pending = dense, pending
-        self._events = rows_at(core.lane.events.data, core.lane.events.count, core.event_size)
-        self._items: Ints | None = None
+        self._events = gathering.event_columns(machine)
+        self._items: Slots | None = None
         if pending or not machine.plan.row_for_row:
-            self._items = array_at(core.arranged.data, core.arranged.count)
+            self._items = array_at(core.arranged.data, core.arranged.count, np.int32)
         self._count = len(pending) + (table.length if self._items is None else len(self._items))
-
-    def _event_column(self, name: str) -> Ints:
-        return self._events[:, getattr(Event, name).offset // WORD]
-
-    def _by_row(self, column: Any, others: Any, pending: list[int]) -> Ints:
-        """For each row its item's word in `column`, or else its event's in `others`."""
-        assert self._items is not None
-        out, others = np.empty(self._count, np.int64), np.broadcast_to(others, len(self._events))
-        out[: len(pending)], new = pending, out[len(pending) :]
-        places = address(self._items), len(new), address(column), address(others)
-        _gather(*places, others.strides[0], address(new))
-        return out
 
     def frame(
         self, keys: list[Column], time: Column | None, stamps: Stamps | None, reasons: bool
@@ -99,72 +78,14 @@ class Result:
         if self._items is None:
             heads = [table.passed(column) for column in (*keys, time) if column]
         else:
-            heads = self._heads(keys, time, stamps)
+            maker = Heads(self._machine, table, self._items, self._events, self._pending)
+            heads = maker.keys(keys) if keys else []
+            heads += [maker.times(time, stamps)] if time and stamps else []
         titles = [*plan.key_titles, *([plan.timestamp.title] if plan.timestamp else [])]
         columns = dict(zip(titles, heads, strict=True))
         for index, name in enumerate(plan.shape.names):
             columns |= self._output(index, name, reasons)
         return table.frame(columns, keep_index=self._items is None)
-
-    def _heads(self, keys: list[Column], time: Column | None, stamps: Stamps | None) -> list[Any]:
-        core, table, pending = self._machine.core, self._table, self._pending
-        batch, start = core.batch, table.start
-        assert self._items is not None
-        # For each row, a row of the frame that has its key. It is negative if there is none.
-        if core.buffers:
-            sources = array_at(batch.positions, batch.count) - start
-            sources = self._by_row(
-                sources, self._event_column("position") - start, [-1] * len(pending)
-            )
-        else:
-            sources = np.concatenate([np.full(len(pending), -1), self._items])
-            timed = np.flatnonzero(self._items[self._event_column("place")] < 0)
-            rows = self._event_column("place")[timed] + len(pending)
-            sources[rows] = self._event_column("position")[timed] - start
-        heads = self._keys(keys, sources) if keys else []
-        if time and stamps:
-            heads.append(self._times(time, stamps))
-        return heads
-
-    def _keys(self, keys: list[Column], sources: Ints) -> list[Any]:
-        core, table, skipped = self._machine.core, self._table, len(self._pending)
-        assert self._items is not None
-        strangers = [row.key for row in self._pending]
-        if len(sources) and sources.min() < 0:
-            sources[:skipped] = table.length + np.arange(skipped)
-            rows = np.flatnonzero(sources < 0)
-            items = self._items[rows - skipped]
-            slots = np.empty(len(rows), np.int32)
-            slots[items < 0] = self._event_column("slot")[~items[items < 0]]
-            slots[items >= 0] = array_at(core.batch.slots, core.batch.count, np.int32)[
-                items[items >= 0]
-            ]
-            distinct, codes = encoding.distinct(slots)
-            sources[rows] = table.length + skipped + codes
-            strangers += objects_of(core.keys, distinct)
-        if not self._machine.plan.key_is_list:
-            return [table.picked(keys[0], strangers, sources)]
-        parts = ([key and key[n] for key in strangers] for n in range(len(keys)))
-        return [table.picked(key, more, sources) for key, more in zip(keys, parts, strict=True)]
-
-    def _times(self, time: Column, stamps: Stamps) -> Any:
-        core, table, style = self._machine.core, self._table, outputs.style_of(self._machine)
-        assert self._items is not None
-        earlier, fired = [row.ts for row in self._pending], self._event_column("ts")
-        if not core.buffers and not time_columns.is_exact(time, style.scale):
-            # The records' own times, which may not come back the same from nanoseconds.
-            rows = np.concatenate([np.full(len(earlier), -1), self._items])
-            timers = ~self._items[self._items < 0]
-            rows[rows < 0] = table.length + np.arange(len(earlier) + len(timers))
-            return table.picked(time, earlier + style.many(fired[timers]), rows)
-        known = [times.nanoseconds_of(ts, style.scale) for ts in earlier]
-        values, scale, _ = (
-            Stamps(array_at(core.batch.times, core.batch.count)) if core.buffers else stamps
-        )
-        if scale > 1 and (earlier or (fired % scale).any()):
-            values, scale = values * scale, 1
-        by_row = self._by_row(values, fired // scale, known)
-        return time_columns.times_like(table, time, style, by_row, scale)
 
     def _words(self, index: int) -> tuple[list[Ints], Ints | None]:
         """An output's words, a column for each. For an event, only at the rows also given."""
@@ -176,19 +97,17 @@ class Result:
         ]
         known = np.array(earlier, np.int64).reshape(len(earlier), width)
         if machine.plan.ticks.is_event(node):
-            words = [
-                np.concatenate([known[:, n], self._events[:, _HEAD + first + n]])
-                for n in range(width)
-            ]
+            words = self._events[_HEAD + first : _HEAD + first + width]
+            if earlier:
+                words = [np.concatenate(parts) for parts in zip(known.T, words, strict=True)]
             if not machine.layout.columns:
                 return words, None
-            return words, np.concatenate(
-                [np.arange(len(known)), self._event_column("place") + len(known)]
-            )
+            return words, np.concatenate([np.arange(len(known)), self._events[0] + len(known)])
         words = [column.view(np.int64) for column in self._dense[first : first + width]]
         if self._items is not None:
             words = [
-                self._by_row(word, _NO_TICK, known[:, n].tolist()) for n, word in enumerate(words)
+                gathering.gather(machine, self._items, word, _NO_TICK, known[:, n].tolist())
+                for n, word in enumerate(words)
             ]
         return words, None
 
@@ -200,10 +119,11 @@ class Result:
             self._machine.layout.first_words[index]
         )
         made = [] if fields else [self._column(node, node.kind, own, rows, gaps)]
+        complete = plan.ticks.is_event(node) and len(plan.outputs) == 1
         absent = np.flatnonzero(np.isnan(tags if fields else tags[:0]))
         for words, (_, kind) in zip(fields, node.kind.fields, strict=True):
             words[absent] = NO_TIME if kind.is_int else _NO_TICK
-            made.append(self._column(node, kind, words, rows, True))
+            made.append(self._column(node, kind, words, rows, not (kind.is_int and complete)))
         columns = dict(zip(_titles(plan, name, node.kind), made, strict=True))
         if reasons:
             codes = self._spread(reasons_of(tags) % REASON_MASK - 1, rows, -1)
@@ -222,10 +142,10 @@ class Result:
         if kind.is_int:
             words, style = self._spread(words, rows, NO_TIME), outputs.style_of(self._machine)
             if kind is TIME and self._time:
-                return time_columns.times_like(table, self._time, style, words, 1)
+                return time_columns.times_like(table, self._time, style, words, 1, gaps)
             if kind is SPAN and self._time:
-                return time_columns.spans_like(table, self._time, style, words)
-            return table.wholes(words, words == NO_TIME)
+                return time_columns.spans_like(table, self._time, style, words, gaps)
+            return table.wholes(words, words == NO_TIME if gaps or NO_TIME in words else None)
         if not kind.choices and kind is not LABEL:
             return table.numbers(self._spread(values, rows, np.nan), gaps)
         narrow = np.int8 if 0 < len(kind.choices) < 128 else np.int32

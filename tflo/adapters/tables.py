@@ -110,7 +110,7 @@ class Table:
 
     def wholes(self, values: Ints, nulls: Mask | None) -> Any:
         """A result column of ints."""
-        if nulls is None or not nulls.any():
+        if nulls is None:
             return values
         exact = np.abs(values[~nulls]).max(initial=0) <= 2**53
         return np.where(nulls, np.nan, values) if exact else np.where(nulls, None, values)  # type: ignore[call-overload]

@@ -6,6 +6,7 @@ from tflo.engine.core import NO_TIME, Core
 from tflo.engine.objects import new_object
 from tflo.engine.values import REASON_MASK
 from tflo.native import cpython as py
+from tflo.native.heap import Item
 from tflo.native.jit import native, rarely
 from tflo.native.memory import address_of, bits_of, floats, int32s, ints, view
 from tflo.native.structs import WORD, Struct
@@ -123,11 +124,11 @@ def _new_row(maker: RowMaker, core: Core, value: int, item: int, slot: int, ns: 
 @native
 def deliver(maker: RowMaker, core: Core, sink: int, bare: bool) -> bool:
     """Call `sink` with each arranged row, or with its bare value."""
-    events, taken = core.lane.events, 0
+    listed, taken = view(Item, core.events.data), 0
     for row in range(core.arranged.count):
-        item, words, slot, ns = ints(core.arranged.data)[row], 0, 0, 0
-        if taken < events.count and event_at(core, events, taken).place == row:
-            event = event_at(core, events, taken)
+        item, words, slot, ns = int32s(core.arranged.data)[row] + 0, 0, 0, 0
+        if taken < core.events.count and listed[taken].first == row:
+            event = event_at(core, taken)
             words, slot, ns, taken = address_of(event[1]), event.slot, event.ts, taken + 1
         made = _new_value(maker, core, item, words)
         answer = py.call_with(sink, made if bare else _new_row(maker, core, made, item, slot, ns))

@@ -6,14 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflo.engine import arranging, buffer, clock, order, stepping
+from tflo.engine import arranging, buffer, order, stepping
 from tflo.engine.core import BROKEN, FLUSHED, READY, Core, Lane
 from tflo.engine.machine import Machine
 from tflo.engine.threads import ROWS_PER_THREAD, divide_keys, share_out
+from tflo.errors import LimitError
 from tflo.native.arena import Vector, empty, populate
 from tflo.native.arrays import Floats, Ints, Slots, address, addresses
 from tflo.native.jit import entry, parallel_entry
 from tflo.native.memory import ints
+
+MOST_ROWS = 1_000_000_000
 
 
 @parallel_entry
@@ -48,14 +51,15 @@ def _step(core: Core, lane: Lane, share: int, shares: int, start: int, stop: int
 
 
 @parallel_entry
-def _hand_over(core: Core, source: Lane, target: Lane) -> None:
-    clock.hand_over(core, source, target)
+def _take_in(core: Core, lane: Lane) -> None:
+    stepping.take_in(core, lane)
 
 
 @parallel_entry
-def _close_and_arrange(core: Core) -> None:
-    stepping.close(core)
-    arranging.arrange(core)
+def _conclude(core: Core, arrange: bool) -> None:
+    stepping.conclude(core)
+    if arrange:
+        arranging.arrange(core)
 
 
 @entry
@@ -95,6 +99,8 @@ class OpenBatch:
     def admit(self, count: int, slots: Slots | None, times: Stamps | None, ending: bool) -> int:
         """Mark the late records in `self.slots`, or give the index of one that is refused."""
         core, batch, plan = self._machine.core, self._batch, self._machine.plan
+        if count > MOST_ROWS:
+            raise LimitError(f"A frame has at most {MOST_ROWS:,} rows. Run this one in parts.")
         sifted = slots is not None and count and (not plan.row_for_row or core.clocked)
         unowned = int(np.count_nonzero(slots < 0)) if sifted and slots is not None else 0
         in_order = times is None or (
@@ -129,8 +135,9 @@ class OpenBatch:
         columns = [np.empty(batch.count) for _ in range(machine.layout.columns)]
         batch.outputs = self._table_of(columns)
         self._step_lanes(machine.core)
-        if arrange or not machine.plan.row_for_row:
-            _close_and_arrange(machine.core)
+        arrange = arrange or not machine.plan.row_for_row
+        if arrange or machine.core.clocked:
+            _conclude(machine.core, arrange)
         return columns
 
     def _table_of(self, arrays: Sequence[Floats]) -> int:
@@ -140,9 +147,9 @@ class OpenBatch:
 
     def _step_lanes(self, core: Core) -> None:
         count, step = self._batch.count, _step.compiled()
-        # Sharing out the queue takes time too.
-        worthwhile = count // ROWS_PER_THREAD if count >= 2 * core.lane.queue.end else 0
-        shares = min(self._machine.plan.options.lanes, core.keys.count, worthwhile) or 1
+        shares = (
+            min(self._machine.plan.options.lanes, core.keys.count, count // ROWS_PER_THREAD) or 1
+        )
         main, *others = lanes = self._lanes = self._machine.lanes(shares)
         if others:
             core.group_shift, members = divide_keys(
@@ -150,8 +157,6 @@ class OpenBatch:
             )
             for lane, groups in zip(lanes, members, strict=True):
                 lane.share = address(groups)
-        for lane in others if main.queue.end else ():
-            _hand_over(core, main, lane)
         try:
             if count:
                 share_out(lambda n, *rows: step(core, lanes[n], n, shares, *rows), shares, 0, count)
@@ -160,15 +165,7 @@ class OpenBatch:
         finally:
             main.share = 0
         for lane in others:
-            main.gaps, main.timers, lane.timers = (
-                main.gaps | lane.gaps,
-                main.timers + lane.timers,
-                0,
-            )
-            if lane.queue.end:
-                _hand_over(core, lane, main)
-            if lane.events.count:
-                arranging.merge_events(core, lane)
+            _take_in(core, lane)
 
     def has_gaps(self, column: int) -> bool:
         """Whether a column may have an absent value."""
@@ -186,8 +183,11 @@ class OpenBatch:
         _settle(core, False)
         for slots in [core.keys.fresh, *(lane.expired for lane in self._lanes)]:
             _forget_unused(core, slots)
-        for vector in [core.released, core.arranged, *(lane.events for lane in self._lanes)]:
+        for vector in (core.released, core.arranged, core.events):
             empty(vector)
+        for lane in self._lanes:
+            empty(lane.events)
+            empty(lane.ranks)
         self._machine.labels.collect()
 
 

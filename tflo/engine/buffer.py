@@ -5,7 +5,7 @@ from tflo.native import heap, ring
 from tflo.native.arena import append, reserve
 from tflo.native.heap import ITEM_SIZE, Item, Triple
 from tflo.native.jit import native, rarely
-from tflo.native.memory import int32s, ints, local_copy, view
+from tflo.native.memory import int32s, ints, local_copy, unlikely, view
 from tflo.native.structs import WORD
 
 _REACH = 16
@@ -41,8 +41,12 @@ def _enqueue(core: Core, value: Triple) -> None:
 @native
 def hold(core: Core, slot: int, ts: int, position: int, inputs: int, index: int) -> None:
     """Make a record wait. Its values are at `index` in the columns `inputs`."""
-    buffered, key = core.buffered, waiting(core, slot)
-    row = buffered.free
+    buffered = core.buffered
+    buffered.count += 1
+    if unlikely(slot < 0):
+        _enqueue(core, (ts, position, -1))
+        return
+    key, row = waiting(core, slot), buffered.free
     if row < 0:
         row = buffered.rows.count
         append(buffered.rows, WORD * (1 + core.input_count))
@@ -52,7 +56,6 @@ def hold(core: Core, slot: int, ts: int, position: int, inputs: int, index: int)
     words[0] = slot
     for column in range(core.input_count):
         words[1 + column] = ints(ints(inputs)[column])[index]
-    buffered.count += 1
     key.count += 1
     if core.own_clocks:
         key.latest = max(key.latest, ts)
@@ -75,12 +78,15 @@ def _add_item(core: Core, slot: int, ts: int, clock: int, position: int) -> int:
 def _let_go(core: Core, value: Triple) -> None:
     ts, position, row = value
     words, buffered = ints(_row(core, row)), core.buffered
+    buffered.count -= 1
+    if unlikely(row < 0):
+        _add_item(core, FOREIGN, ts, ts, position)
+        return
     index = _add_item(core, words[0], ts, ts, position)
     for column in range(core.input_count):
         ints(ints(core.batch.inputs)[column])[index] = words[1 + column]
     waiting(core, words[0]).count -= 1
     words[0], buffered.free = ~(buffered.free + 1), row
-    buffered.count -= 1
 
 
 @rarely
@@ -124,12 +130,14 @@ def reorder(core: Core) -> None:
     start = batch.inputs + WORD * core.input_count
     batch.slots, batch.times, batch.clocks = start, start + size, start + 2 * size
     batch.positions, batch.count, batch.scale, batch.clock_scale = start + 3 * size, 0, 1, 1
+    if not came.late and not came.unowned:
+        batch.clocks = batch.times  # They differ only at items that take no step.
     for column in range(core.input_count):
         ints(batch.inputs)[column] = start + (4 + column) * size
     for index in range(came.count):
         slot, clock = int32s(came.slots)[index] + 0, ints(came.clocks)[index]
         ts = ints(came.times)[index] * came.scale
-        if slot >= 0:
+        if slot >= 0 or (slot == FOREIGN and not core.own_clocks):
             hold(core, slot, ts, core.records + index, came.inputs, index)
             if core.own_clocks:
                 waiting(core, slot).clock = clock
@@ -138,7 +146,7 @@ def reorder(core: Core) -> None:
                 _add_item(core, slot, clock, clock, NO_RECORD)
             elif index & 63 == 0:
                 _release(core, clock)
-        elif slot != FOREIGN:
+        else:
             _release(core, clock)
             _add_item(core, slot, ts, clock, core.records + index)
     clock = came.latest if came.ending else came.clock

@@ -4,6 +4,7 @@ The source holds only names that are made here. Users' field names, labels and n
 """
 
 from tflo.engine import clock, timers
+from tflo.engine.core import later
 from tflo.engine.layout import Layout
 from tflo.engine.node import Node
 from tflo.engine.plan import Plan
@@ -53,21 +54,27 @@ def _loop(draft: Draft) -> tuple[str, list[str]]:
         draft.line("continue")
     draft.line(f"ts = {'times[i] * scale' if plan.timestamp else '0'}")
     position = "ints(batch.positions)[i]" if plan.options.buffers else "records + i"
-    setup.append("records, steps, own = core.records, core.steps, core.own_clocks")
+    setup.append("records, steps, ttl = core.records, core.steps, core.ttl")
     draft.line(f"position = {position}")
+    alarms = [f"{Site(draft, node).alarm}.due" for node in plan.nodes if node.op.timers]
+    due = f"due = min({', '.join(alarms)}, NEVER)" if alarms else "due = NEVER"
     if plan.clocked:
-        with draft.when("unlikely(ts >= (block.clocked.due if own else lane.due))"):
-            draft.line(f"{draft.use(clock.before_step)}(core, lane, slot, i, ts)")
+        draft.line(due)
+        idle = f"ttl and due == NEVER and ts > {draft.use(later)}(block.header.last, ttl)"
+        with draft.when(f"unlikely(ts >= due or bool({idle}))"):
+            draft.line(f"{draft.use(clock.catch_up)}(core, lane, slot, i, {clock.BEFORE}, ts)")
         if plan.options.buffers:
             draft.line("if position < 0: continue")
         draft.line("block.clocked.position, lane.order = position, steps + i")
     draft.line("block.header.last = ts")
     _nodes(draft)
     _value_outputs(draft)
-    _event_outputs(draft, f"3 * i + {clock.WITH}", "ts", "position")
+    _event_outputs(draft)
     if plan.clocked:
-        with draft.when("unlikely(lane.woken or (lane.expires and block.clocked.due == NEVER))"):
-            draft.line(f"{draft.use(clock.after_step)}(core, lane, slot, i, ts)")
+        draft.line(due)
+        draft.line(f"if ttl and due == NEVER: due = {draft.use(later)}(ts, ttl + 1)")
+        with draft.when("unlikely(due <= ts or due < block.clocked.queued)"):
+            draft.line(f"{draft.use(clock.catch_up)}(core, lane, slot, i, {clock.AFTER}, ts)")
     before, select, after = _keyed(draft) if plan.key_fields else _unkeyed(draft)
     loop = ["for j in range(count):", *_indent(select + draft.body)]
     return "start: int, count: int", setup + before + loop + after
@@ -114,7 +121,7 @@ def _fire(draft: Draft) -> tuple[str, list[str]]:
             with draft.when(f"{draft.use(timers.is_firing)}({site.alarm}, lane, {REACH})"):
                 draft.line(f"alone = {site.number}")
     _nodes(draft)
-    _event_outputs(draft, "lane.place", "lane.ts", "block.clocked.position")
+    _event_outputs(draft)
     return "slot: int, ending: bool", draft.body
 
 
@@ -190,7 +197,7 @@ def _value_outputs(draft: Draft) -> None:
                 draft.line(f"lane.gaps |= {1 << min(first, 62)}")
 
 
-def _event_outputs(draft: Draft, place: str, ts: str, position: str) -> None:
+def _event_outputs(draft: Draft) -> None:
     plan, ticks = draft.plan, draft.plan.ticks
     outputs = zip(plan.outputs, draft.layout.first_words, strict=True)
     events = [(node, first) for node, first in outputs if ticks.is_event(node)]
@@ -198,9 +205,11 @@ def _event_outputs(draft: Draft, place: str, ts: str, position: str) -> None:
     if draft.any_ticks(sources) == "False":
         return
     with draft.when(draft.any_ticks(sources)):
-        draft.line(
-            f"row = {draft.use(clock.add_event)}(core, lane, slot, {place}, {ts}, {position})"
-        )
+        whose = "lane.ts, block.clocked.position"
+        if draft.kind is Pass.RECORD:
+            whose = "ts, position"
+            draft.line(f"{draft.use(clock.place_events)}(core, lane, 3 * i + {clock.WITH}, ts)")
+        draft.line(f"row = {draft.use(clock.add_event)}(core, lane, slot, {whose})")
         for node, first in events:
             draft.line(f"store(row + {WORD * first}, {draft.use(no_tick)}())")
             if (ticked := draft.any_ticks(ticks.ticks_on[node])) != "False":

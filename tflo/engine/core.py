@@ -18,6 +18,7 @@ NEVER = 2**63 - 1
 NO_KEY = -1
 LATE = -2
 FOREIGN = -3  # Another shard owns the key.
+FOREIGN_LATE = -4
 
 NO_RECORD = -1
 """In place of a position."""
@@ -35,7 +36,7 @@ class Header(Struct):
 class Clocked(Struct):
     """Follows the header in a graph that has a clock."""
 
-    due: int = NEVER  # no later than the key's next timer or expiry
+    queued: int = NEVER  # no later than the key's next timer or expiry
     fired: int = NO_TIME  # the time of the key's latest timer
     position: int = NO_RECORD  # of the key's latest record
 
@@ -79,8 +80,6 @@ class Event(Struct):
     """A row, or the part of one, in which events tick. The outputs' words follow."""
 
     place: int  # 3 * item, plus 0, 1 or 2 if it comes before, with or after that item
-    due: int
-    order: int
     ts: int
     slot: int
     position: int  # of some record of its key
@@ -94,27 +93,27 @@ class Lane(Struct):
     gaps: int  # bit min(n, 62) is set once column n has been absent
     rows: Vector  # the int32 offsets of this lane's records in the stretch in hand
     events: Vector
-    expired: Vector  # int32 slots
-    # A heap of (due, order, slot), one for each key with a timer. A key whose timer has moved
-    # later keeps its entry until that comes up.
-    queue: Ring
-    due: int = NEVER  # the top of the queue
-    cursor: int  # no timer that is still to fire comes before this item
+    ranks: Vector  # for each event, the two ints to sort it by and its offset
+    expired: Vector  # int32 slots, as is the next
+    woken: Vector
     timers: int  # how many were set, less those fired and cancelled
-    expires: bool
     # The step in hand:
     order: int  # which step set it off: its number among all steps
     firing: int = NO_TIME  # the due time of its timer
     firing_order: int
     ts: int
     place: int
+    rank_time: int
+    rank_order: int
     repeats: int
-    woken: bool  # whether the key may now be due earlier than it is queued
     closed: bool  # whether a flush closed anything
 
 
 class Buffered(Struct):
-    """The records that wait under `Buffer`, each as a triple of time, position and row."""
+    """The records that wait under `Buffer`, each as a triple of time, position and row.
+
+    Those of other shards wait too, with the row -1, so that all shards number their steps alike.
+    """
 
     line: Ring  # sorted: those that came nearly in order
     heap: Ring  # the rest
@@ -132,9 +131,13 @@ class Core(Struct):
     keys: Symbols
     labels: Symbols
     blocks: Vector  # the state of each key, by slot
-    places: Vector  # where each key is in its lane's queue, as int32
+    # A heap with (due, 0, slot) for each key that has a timer or can expire. If that has moved
+    # later, the key keeps its entry until it comes up.
+    queue: Ring
+    places: Vector  # where each key is in the queue, as int32
     buffered: Buffered
     released: Vector  # the columns of the items that the buffer has released
+    events: Vector  # those of all lanes
     arranged: Vector  # what each row of the batch is
     clock: int = NO_TIME  # under clock="key", the time that `advance` has brought all keys to
     latest: int = NO_TIME
@@ -161,6 +164,7 @@ class Core(Struct):
     keyed: bool
     clocked: bool
     own_clocks: bool
+    routes: bool
     drops_late: bool
     buffers: bool
     delay: int

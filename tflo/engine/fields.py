@@ -51,7 +51,7 @@ def identity_of_callable(function: Callable[..., Any], version: str | None) -> s
     """What stands for a user's function in a fingerprint: its version, or else its source."""
     if version is not None:
         return f"function(version={json.dumps(str(version))})"
-    source = identify(function)
+    source = identify(function, home=getattr(function, "__module__", None))
     if source is None:
         raise SnapshotError(
             f"The function {getattr(function, '__name__', function)} has no source to tell it by. "
@@ -88,6 +88,10 @@ class Input(Op):
     @property
     def name(self) -> str:  # type: ignore[override]
         return "field" if self.kind is LABEL else "prop"
+
+    @property
+    def is_users(self) -> bool:
+        return callable(self.field.source)
 
     def identity(self, version: str | None) -> str:
         return f"{self.name}[{self.field.identity(version)}]"

@@ -147,12 +147,17 @@ class Kernel(Op):
             return value
         return number_argument(value, self.name)
 
+    @property
+    def is_users(self) -> bool:
+        return identity_of(self._step.source) is None
+
     def identity(self, version: str | None) -> str:
-        if identity_of(self._step.source):
+        if not self.is_users:
             return self.name
         functions = [f.source for f in (self._step, self._callback) if f]
         code = [identity_of_callable(f, self._version or version) for f in functions]
-        return f"operator({', '.join(code)}, state={self._state._initial_})"
+        kinds = [kind.name if kind else None for kind, _ in self._returns]
+        return f"operator({', '.join(code)}, state={self._state._initial_}, gives={kinds})"
 
     def state(self, readers: Sequence[Node]) -> type[Struct] | None:
         return self._state

@@ -93,11 +93,10 @@ class Machine:
     def _load_options(self) -> None:
         core, plan, options = self.core, self.plan, self.plan.options
         core.keyed, core.clocked = bool(plan.key_fields), plan.clocked
-        core.own_clocks = options.clock == "key"
+        core.own_clocks, core.routes = options.clock == "key", options.owns is not None
         core.drops_late = options.policy.name != "Error"
         core.buffers, core.delay = options.buffers, options.policy.delay
         core.ttl, core.max_jump, core.period = options.ttl_ns, options.max_jump_ns, plan.period
-        core.lane.expires = core.ttl > 0
 
     def compile(self, kind: Pass) -> int:
         """The address of one of the graph's functions, with its parameters in place."""
@@ -120,7 +119,6 @@ class Machine:
         others = self._memory.lanes
         while len(others) < count - 1:
             others.append(owned(Lane, self._memory))
-            others[-1].expires = self.core.lane.expires
         return [self.core.lane, *others[: count - 1]]
 
     def refusal(self, status: int) -> GraphStateError:

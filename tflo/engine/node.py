@@ -94,6 +94,11 @@ class Op:
     timers: type[Struct] | None = None
     """What it has for timers: an `Alarm`, or a struct that starts with one."""
 
+    @property
+    def is_users(self) -> bool:
+        """Whether a user's function is part of it."""
+        return False
+
     def identity(self, version: str | None) -> str:
         """What stands for it in a fingerprint. `version` stands for users' functions."""
         return self.name

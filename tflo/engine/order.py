@@ -2,6 +2,7 @@
 
 from tflo.engine.core import (
     FOREIGN,
+    FOREIGN_LATE,
     LATE,
     NO_KEY,
     NO_TIME,
@@ -27,7 +28,7 @@ def begin(core: Core, count: int) -> None:
     batch = core.batch
     batch.count = batch.records = count
     batch.clock, batch.latest = core.clock, core.latest
-    batch.late = batch.unowned = batch.positions = 0
+    batch.late = batch.unowned = batch.positions = core.events.count = 0
     batch.ending = batch.leaps = False
 
 
@@ -80,7 +81,9 @@ def admit(core: Core) -> int:
                 clock = batch.clock = max(batch.clock, earlier(ts, core.delay))
             elif slot >= 0:
                 header(core, slot).checked = max(header(core, slot).checked, ts)
-        elif slot != FOREIGN:
+        elif slot == FOREIGN:
+            slots[index] = FOREIGN_LATE
+        else:
             if not core.drops_late:
                 batch.behind = latest if jumps else earliest
                 return index

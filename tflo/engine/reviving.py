@@ -19,7 +19,7 @@ def require(condition: bool) -> None:
 @native
 def is_order(order: int, steps: int) -> bool:
     """Whether one of the steps so far could have given a timer this order."""
-    return order >= 0 and order & REACH - 1 <= steps
+    return 0 <= order < 2 * REACH and order & REACH - 1 <= steps
 
 
 @rarely

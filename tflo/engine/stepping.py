@@ -1,13 +1,14 @@
 """The compiled steps around a graph's generated loop, the same for a frame and for one record."""
 
-from tflo.engine import clock, symbols
-from tflo.engine.clock import GROUPS
+from tflo.engine import arranging, clock, symbols
 from tflo.engine.core import BUSY, NO_TIME, READY, Core, Lane, block, header, waiting
 from tflo.native.arena import Vector, append, reserve
 from tflo.native.heap import NOWHERE
 from tflo.native.jit import native, rarely
 from tflo.native.memory import call, copy, int32s, ints, octets, unlikely
 
+GROUPS = 128
+"""Keys are shared out between threads in so many groups."""
 LOOKAHEAD = 16
 """How many records ahead the loop fetches a key's block. It fetches its rings half as far."""
 _STRETCH = 2048
@@ -39,13 +40,11 @@ def add_blocks(core: Core) -> None:
 def step(core: Core, lane: Lane, start: int, stop: int) -> None:
     """Run the loop on those items from `start` to `stop` whose keys are a lane's."""
     if start == 0:
-        lane.cursor = lane.gaps = lane.events.count = 0
+        lane.gaps = lane.events.count = lane.ranks.count = 0
     if core.keyed:
         _step_keys(core, lane, start, stop)
     else:
         call(core.loop, (core, lane, start, stop - start))
-    if stop == core.batch.count and lane.due <= core.batch.clock:
-        clock.drain(core, lane, core.batch.clock, stop)
 
 
 @native
@@ -64,10 +63,23 @@ def _step_keys(core: Core, lane: Lane, start: int, stop: int) -> None:
 
 
 @native
-def close(core: Core) -> None:
-    """Carry out the flush, if one follows the batch."""
-    if unlikely(core.batch.ending) and core.closes:
-        clock.close_all(core)
+def take_in(core: Core, lane: Lane) -> None:
+    """Take over what another thread's lane has done."""
+    clock.queue_woken(core, lane)
+    arranging.gather(core, lane)
+    core.lane.gaps |= lane.gaps
+    core.lane.timers, lane.timers = core.lane.timers + lane.timers, 0
+
+
+@native
+def conclude(core: Core) -> None:
+    """Bring the idle keys up to the clock, and carry out the flush if one follows the batch."""
+    if core.clocked:
+        clock.queue_woken(core, core.lane)
+        clock.drain(core)
+        if unlikely(core.batch.ending) and core.closes:
+            clock.close_all(core)
+    arranging.gather(core, core.lane)
 
 
 @native

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
-from tflo.engine.clock import GROUPS
+from tflo.engine.stepping import GROUPS
 from tflo.native.arrays import array_at
 
 ROWS_PER_THREAD = 10_000
@@ -58,3 +58,19 @@ def divide_keys(slots: int, count: int, keys: int, shares: int) -> tuple[int, ND
         members[share, group] = 1
         loads[share] += sizes[group] + 1
     return shift, members
+
+
+def split(work: Callable[[int, int], object], threads: int, start: int, stop: int) -> None:
+    """Call `work(first, end)` on parts of a range, whose rows take a few nanoseconds each."""
+    shares = max(min(threads, (stop - start) // (8 * ROWS_PER_THREAD)), 1)
+    if shares == 1:
+        for bounds in slices(start, stop):
+            work(*bounds)
+        return
+    size = -(-(stop - start) // shares)
+
+    def part(share: int, first: int, end: int) -> None:
+        offset = start + share * size
+        work(min(offset + first, stop), min(offset + end, stop))
+
+    share_out(part, shares, 0, size)

@@ -15,7 +15,7 @@ from tflo.native.memory import address_of, bits_of, float_of, unlikely, view
 from tflo.native.ring import Ring
 from tflo.native.structs import Struct
 
-REACH = 1 << 62
+REACH = 1 << 61
 MOST_REPEATS = 100_000
 _REPEATS = (
     f"A timer set itself {MOST_REPEATS:,} times without moving on in time. "
@@ -57,23 +57,12 @@ def _count_repeat(lane: Lane, due: int) -> None:
 
 
 @native
-def move(alarm: Alarm, due: int, order: int) -> None:
-    """Make an alarm due at a time, or `NEVER`."""
-    lane = view(Lane, alarm.lane)
-    if unlikely(due <= alarm.due and (due < alarm.due or order < alarm.order)):
-        lane.woken = True
-    elif due == NEVER and lane.expires:
-        lane.woken = True  # With no timer pending, the key can expire.
-    alarm.due, alarm.order = due, order
-
-
-@native
 def _arm(alarm: Alarm, due: int, kind: int) -> None:
     lane = view(Lane, alarm.lane)
     _count_repeat(lane, due)
     if unlikely(alarm.due == NEVER):
         lane.timers += 1
-    move(alarm, due, lane.order | kind)
+    alarm.due, alarm.order = due, lane.order | kind
 
 
 @native
@@ -81,7 +70,7 @@ def disarm(alarm: Alarm) -> None:
     """Clear an alarm."""
     if alarm.due != NEVER:
         view(Lane, alarm.lane).timers -= 1
-        move(alarm, NEVER, 0)
+        alarm.due, alarm.order = NEVER, 0
 
 
 @native
@@ -160,7 +149,7 @@ def show_earliest(timers: Timers) -> None:
     while timers.heap.end and entries[heap.top(timers.heap)[2]].due == NEVER:
         heap.remove(timers.heap, 0, 0)
     due, order, _ = heap.top(timers.heap) if timers.heap.end else (NEVER, 0, 0)
-    move(timers.alarm, due, order)
+    timers.alarm.due, timers.alarm.order = due, order
 
 
 @rarely

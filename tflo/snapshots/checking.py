@@ -18,7 +18,7 @@ from tflo.native.arrays import Ints
 from tflo.snapshots import codec
 from tflo.snapshots.schema import COUNTERS, Schema, classes_of
 
-_MOST = 2**60  # for a count, so that sums of them cannot overflow
+_MOST = 2**56  # for a count, so that sums of them cannot overflow
 
 
 def require(condition: object, what: str) -> None:
@@ -66,6 +66,14 @@ class Checked:
         self.waiting = _arrays(content, "waiting", ["key", "time", "position", *inputs])
         self._check_columns(schema)
         self._check_waiting(machine)
+
+    def own_orders(self, schema: Schema) -> list[Ints]:
+        """The orders of all timers, which from here on may be changed in place."""
+        names = [f"{name}.order" for name in schema.alarms]
+        lists = [name for name in schema.queues if name.endswith(".timers.pending")]
+        self.columns |= {name: self.columns[name].copy() for name in names}
+        self.rings |= {name: self.rings[name].copy() for name in lists}
+        return [self.columns[name] for name in names] + [self.rings[name][2::4] for name in lists]
 
     def _check_counters(self) -> None:
         counters = self.counters
@@ -127,7 +135,8 @@ class Checked:
         for name in schema.alarms:
             due, order = columns[f"{name}.due"], columns[f"{name}.order"]
             require(
-                (order >= 0) & (order % REACH <= self.counters["steps"]), f"the order of {name!r}"
+                (order >= 0) & (order < 2 * REACH) & (order % REACH <= self.counters["steps"]),
+                f"the order of {name!r}",
             )
             require(
                 (due > NO_TIME) & ((due == NEVER) | (columns["last"] > NO_TIME)),
@@ -138,10 +147,10 @@ class Checked:
         waiting, counters = self.waiting, self.counters
         keys, ts, positions = waiting["key"], waiting["time"], waiting["position"]
         require({len(column) for column in waiting.values()} == {len(keys)}, "its buffered records")
-        require((keys >= 0) & (keys < len(self.keys)), "a buffered record's key")
+        require((keys >= -1) & (keys < len(self.keys)), "a buffered record's key")
         require((ts > NO_TIME) & (ts <= counters["latest"]), "a buffered record's time")
         require(
-            ts >= np.maximum(self.columns["last"][keys], counters["clock"]),
+            ts >= np.maximum(np.append(self.columns["last"], NO_TIME)[keys], counters["clock"]),
             "a buffered record's time",
         )
         require(
@@ -150,5 +159,5 @@ class Checked:
         for n, source in enumerate(machine.plan.inputs):
             self._check_values(waiting[f"input {n}"], source.kind, "a buffered record's label")
         idle = self.columns["last"] == NO_TIME
-        idle[keys] = False
+        idle[keys[keys >= 0]] = False
         require(~idle, "a key with no state")

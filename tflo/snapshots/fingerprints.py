@@ -1,5 +1,6 @@
 """A graph as lines of text that are the same in every process, and their hash."""
 
+import contextlib
 import hashlib
 import itertools
 import json
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from tflo.engine.durations import describe
 from tflo.engine.node import Argument, Label, Labels, Node, Span
 from tflo.engine.plan import Plan
+from tflo.errors import SnapshotError
 
 
 def _text(value: object) -> str:
@@ -24,8 +26,24 @@ def _argument(argument: Argument, numbers: dict[Node, int]) -> str:
     return _text(argument.value if isinstance(argument, Label) else argument)
 
 
-def lines_of(plan: Plan) -> list[str]:
-    """The key, the time, each node, and the outputs."""
+class Description:
+    """A plan's lines. Users' functions are read at once, before their files or constants change."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._lines: list[str] | None = None
+        fields = [*plan.key_fields, *([plan.timestamp.field] if plan.timestamp else [])]
+        if any(callable(f.source) for f in fields) or any(n.op.is_users for n in plan.nodes):
+            with contextlib.suppress(SnapshotError):  # It matters only once a snapshot is wanted.
+                self.lines()
+
+    def lines(self) -> list[str]:
+        """The key, the time, each node, and the outputs."""
+        self._lines = self._lines or _lines_of(self._plan)
+        return self._lines
+
+
+def _lines_of(plan: Plan) -> list[str]:
     version, numbers = plan.options.version, {node: n for n, node in enumerate(plan.nodes)}
     key = ", ".join(field.identity(version) for field in plan.key_fields) or "none"
     time = plan.timestamp and f"{plan.timestamp.field.identity(version)} in {plan.timestamp.unit}"

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from tflo.adapters.rows import Row
-from tflo.engine.core import FLUSHED, READY
+from tflo.engine.core import FLUSHED, FOREIGN, READY
 from tflo.engine.machine import Machine
 from tflo.engine.node import LABEL
 from tflo.engine.objects import numbers_of
 from tflo.engine.plan import Plan
 from tflo.engine.ticks import Pass
+from tflo.engine.timers import REACH
 from tflo.errors import FingerprintMismatch, SnapshotError
 from tflo.native.arrays import Ints, address, addresses
 from tflo.snapshots import envelope, fingerprints, transfer
@@ -33,11 +34,16 @@ class Restored:
         self.cursors: list[Any] = [part.cursor for part in parts]
         owns = plan.options.owns or (lambda key: True)
         self.rows: list[Row] = [row for part in parts for row in part.rows if owns(row.key)]
+        self._foreign: set[tuple[int, ...]] = set()
+        self._own: list[Ints] = []
         self._set_counters(parts)
+        if len(parts) > 1:
+            self._interleave_steps(parts)
         for part in parts:
             self._add(part)
             if part.time_sample is not None:
                 machine.time_sample[0] = part.time_sample
+        self._add_foreign()
         machine.core.keys.fresh.count = 0
         transfer.revive(machine.core, routine)
 
@@ -65,6 +71,17 @@ class Restored:
                 clock, ahead = max(clock, min(trailing)), core.latest
             clocks.append(clock)
         core.clock, core.ahead = min(clocks), core.latest if len(parts) > 1 else ahead
+
+    def _interleave_steps(self, parts: list[Checked]) -> None:
+        """Number the steps that set timers anew, so that no two shards' keys tie."""
+        orders = [
+            (n, column) for n, part in enumerate(parts) for column in part.own_orders(self._schema)
+        ]
+        steps = [(column % REACH) * len(parts) + n for n, column in orders]
+        distinct = np.unique(np.concatenate([np.empty(0, np.int64), *steps]))
+        for (_, column), step in zip(orders, steps, strict=True):
+            column[:] += np.searchsorted(distinct, step) - column % REACH
+        self.machine.core.steps = max(self.machine.core.steps, len(distinct))
 
     def _add(self, part: Checked) -> None:
         machine, schema, owns = self.machine, self._schema, self.machine.plan.options.owns
@@ -110,9 +127,21 @@ class Restored:
             transfer.add_blocks(core)
         return slots
 
+    def _add_foreign(self) -> None:
+        """Let the buffered records of other shards wait, once each."""
+        core = self.machine.core
+        if self._foreign and core.buffers and core.routes and not core.own_clocks:
+            others = sorted(self._foreign - set(map(tuple, np.concatenate(self._own).tolist())))
+            ts, positions = np.array(others, np.int64).reshape(-1, 2).T.copy()
+            arrays = np.full(len(ts), FOREIGN), ts, positions
+            transfer.hold_all(core, len(ts), *map(address, arrays), 0)
+
     def _add_waiting(self, part: Checked, slot_of: Ints, labels: Any) -> None:
         core, plan = self.machine.core, self.machine.plan
-        slots = slot_of[part.waiting["key"]]
+        slots = np.append(slot_of, -1)[part.waiting["key"]]
+        both = np.stack([part.waiting["time"], part.waiting["position"]], axis=1)
+        self._foreign |= set(map(tuple, both[slots < 0].tolist()))
+        self._own.append(both[slots >= 0])
         waiting = {name: column[slots >= 0] for name, column in part.waiting.items()}
         slots = slots[slots >= 0]
         if not len(slots):

@@ -31,9 +31,10 @@ def content_of(machine: Machine, pending: Iterable[Row], cursor: object) -> dict
     waiting = _waiting(machine)
     lasts = rows_at(core.blocks.data, core.blocks.count, core.block_size)[:, 0]
     live = lasts != NO_TIME
-    live[waiting["key"]] = True
+    owned = waiting["key"] >= 0
+    live[waiting["key"][owned]] = True
     slots = np.flatnonzero(live)
-    waiting["key"] = np.searchsorted(slots, waiting["key"])
+    waiting["key"][owned] = np.searchsorted(slots, waiting["key"][owned])
     columns, rings = _state(machine, schema, slots)
     held = [columns[name] for name, scalar in schema.scalars.items() if scalar.held is LABEL]
     read = [waiting[f"input {n}"] for n, source in enumerate(plan.inputs) if source.kind is LABEL]
@@ -90,9 +91,9 @@ def _waiting(machine: Machine) -> dict[str, Ints]:
     if buffered.count:
         transfer.list_waiting(core, address(items))
     items = items[np.lexsort((items[:, 1], items[:, 0]))]
-    rows = rows_at(buffered.rows.data, buffered.rows.count, WORD * (1 + core.input_count))[
-        items[:, 2]
-    ]
+    pool = rows_at(buffered.rows.data, buffered.rows.count, WORD * (1 + core.input_count))
+    rows = np.full((len(items), pool.shape[1]), -1)  # As an input, -1 is a NaN.
+    rows[items[:, 2] >= 0] = pool[items[items[:, 2] >= 0, 2]]
     inputs = {f"input {n}": rows[:, 1 + n] for n in range(core.input_count)}
     return {"key": rows[:, 0], "time": items[:, 0], "position": items[:, 1], **inputs}
 

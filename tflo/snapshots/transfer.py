@@ -84,4 +84,4 @@ def revive(core: Core, routine: int) -> None:
         for index in range(ints(core.alarms)[0]):
             alarm = view(Alarm, block(core, slot) + ints(core.alarms)[1 + index])
             core.lane.timers += alarm.due != NEVER
-        clock.requeue(core, core.lane, slot)
+        clock.requeue(core, slot)
