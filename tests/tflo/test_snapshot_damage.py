@@ -27,8 +27,14 @@ def sealed(content):
     return body + hashlib.sha256(body).digest()
 
 
+def words_of(content, part, name):
+    data = content[part][name]
+    width = len(data) // (len(content["columns"]["last"]) // 8) if part == "columns" else 8
+    return np.frombuffer(data, f"<i{width}").astype("<i8")
+
+
 def with_word(content, part, name, index, change):
-    words = np.frombuffer(content[part][name], "<i8").copy()
+    words = words_of(content, part, name)
     words[index] = change(int(words[index]))
     content[part][name] = words.tobytes()
 
@@ -103,7 +109,7 @@ def damage(content, draw):
     words = content[part][name]
     if isinstance(words, bytes) and words and draw.random() < 0.9:
         step, odd = draw.choice([-2, -1, 1, 2, 0, 0]), draw.choice(ODD_WORDS)
-        index = draw.randrange(len(words) // 8)
+        index = draw.randrange(len(words_of(content, part, name)))
         with_word(content, part, name, index, lambda word: word ^ abs(step) if step else odd)
     else:
         content[part][name] = draw.choice(ODD_VALUES + ODD_WORDS)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from tflo.engine import symbols
 from tflo.engine.symbols import NO_SYMBOL, PART_HEADER, Symbols
 from tflo.native import cpython as py
+from tflo.native.arrays import rows_at
 from tflo.native.jit import entry, native, rarely
 from tflo.native.memory import int32s, ints, load, octets, stack_word
 
@@ -128,6 +129,16 @@ def objects_of(table: Symbols, numbers: NDArray[np.integer]) -> list[object]:
     packed = np.ascontiguousarray(numbers, np.int32)
     values: list[object] = _fill_list(table, [None] * len(packed), packed.ctypes.data)
     return values
+
+
+def ints_of(table: Symbols, numbers: NDArray[np.integer]) -> NDArray[np.int64] | None:
+    """What some numbers stand for, if those are all ints that fit in 64 bits."""
+    words = rows_at(table.symbols.data, table.symbols.count, 16)
+    return (
+        words[:, 0][numbers]
+        if (words[:, 1][numbers] == (symbols.INT << 4 | 8) << 56).all()
+        else None
+    )
 
 
 def plain(value: object, tuples: bool = False) -> object:

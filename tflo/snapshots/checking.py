@@ -33,16 +33,16 @@ def _typed(value: Any, kind: type, what: str) -> Any:
 
 
 def _arrays(
-    content: Any, what: str, needed: Collection[str], optional: Collection[str] = ()
+    content: Any, what: str, needed: Collection[str], optional: Collection[str] = (), count: int = 0
 ) -> dict[str, Ints]:
-    parts = _typed(content.get(what), dict, f"its {what}")
+    """A map of words. If their `count` is known, they may be narrower than 8 bytes."""
+    parts, arrays = _typed(content.get(what), dict, f"its {what}"), {}
     require(set(needed) <= set(parts) <= {*needed, *optional}, f"the names of its {what}")
     for name, data in parts.items():
-        require(type(data) is bytes and len(data) % 8 == 0, f"the size of {name!r}")
-    return {
-        name: np.frombuffer(data, "<i8").astype(np.int64, copy=False)
-        for name, data in parts.items()
-    }
+        width = len(_typed(data, bytes, repr(name))) // count if count else 8
+        require(width in (1, 2, 4, 8) and len(data) % width == 0, f"the size of {name!r}")
+        arrays[name] = np.frombuffer(data, f"<i{width}").astype(np.int64, copy=False)
+    return arrays
 
 
 class Checked:
@@ -55,11 +55,17 @@ class Checked:
         self._check_counters()
         try:
             self._read_objects(content, machine)
+        except SnapshotError:
+            raise
         except (TypeError, ValueError, OverflowError) as error:
             raise SnapshotError(f"The snapshot is damaged: {error}") from None
         bounds = [f"{name}.{end}" for name in schema.queues for end in ("head", "end")]
         self.columns = _arrays(
-            content, "columns", ["last", *schema.scalars, *bounds], ["fired", "clock"]
+            content,
+            "columns",
+            ["last", *schema.scalars, *bounds],
+            ["fired", "clock"],
+            len(self.keys),
         )
         self.rings = _arrays(content, "rings", schema.queues)
         inputs = [f"input {n}" for n in range(len(machine.plan.inputs))]
@@ -89,14 +95,17 @@ class Checked:
         )
 
     def _read_objects(self, content: dict[str, Any], machine: Machine) -> None:
-        plan, names = machine.plan, ("cursor", "time_sample", "keys", "labels", "rows")
-        cursor, sample, keys, labels, rows = (
-            _typed(content.get(n), bytes, f"its {n}") for n in names
-        )
+        plan, names = machine.plan, ("cursor", "time_sample", "labels", "rows")
+        cursor, sample, labels, rows = (_typed(content.get(n), bytes, f"its {n}") for n in names)
         self.cursor, self.time_sample = codec.unpack(cursor), codec.unpack(sample)
         times.plain_time(self.time_sample)
-        self.keys, self.labels = list(codec.unpack_keys(keys)), list(codec.unpack_keys(labels))
-        require(plan.key_fields or self.keys in ([], [None]), "its keys")
+        self.labels = list(codec.unpack_keys(labels))
+        self.keys: list[Any] | Ints
+        if type(content.get("keys")) is bytes:
+            self.keys = list(codec.unpack_keys(content["keys"]))
+        else:
+            self.keys = _arrays(content, "keys", ["ints"])["ints"]
+        require(plan.key_fields or list(self.keys[:2]) in ([], [None]), "its keys")
         if plan.key_is_list:
             width = len(plan.key_fields)
             require(all(type(key) is tuple and len(key) == width for key in self.keys), "its keys")

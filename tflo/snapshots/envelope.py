@@ -1,8 +1,11 @@
 """A snapshot's outside: one msgpack map with a format version, which ends in its checksum."""
 
 import hashlib
+import io
 import os
 import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,7 @@ from tflo.errors import SnapshotError
 
 VERSION = 1
 _START = msgpack.packb("format") + msgpack.packb("tflo snapshot")
+_BIN_32 = b"\xc6"
 _CHECKSUM_SIZE = 32
 _MOST_ENTRIES = 1 << 17  # in any list or map, since everything that grows with the keys is bytes
 
@@ -19,13 +23,30 @@ _MOST_ENTRIES = 1 << 17  # in any list or map, since everything that grows with 
 def seal(content: dict[str, Any]) -> bytes:
     """The snapshot that has some content."""
     document = {"format": "tflo snapshot", "version": VERSION, **content}
-    packer = msgpack.Packer(autoreset=False)
-    try:
-        packer.pack(document | {"checksum": bytes(_CHECKSUM_SIZE)})
-    except ValueError as error:
-        raise SnapshotError("One part of the state is over 4 GiB. Use more shards.") from error
-    with packer.getbuffer() as whole, whole[:-_CHECKSUM_SIZE] as body:
-        return b"".join([body, hashlib.sha256(body).digest()])
+    pieces = list(_pieces(document | {"checksum": bytes(_CHECKSUM_SIZE)}))
+    pieces[-1] = pieces[-1][:-_CHECKSUM_SIZE]
+    out, checksum = io.BytesIO(), hashlib.sha256()
+    with ThreadPoolExecutor(1) as pool:  # Hashing takes about as long as copying.
+        hashed = pool.submit(lambda: list(map(checksum.update, pieces)))
+        out.writelines(pieces)
+        hashed.result()
+    out.write(checksum.digest())
+    return out.getvalue()
+
+
+def _pieces(value: Any) -> Iterator[bytes | memoryview]:
+    """A value as msgpack, with no copy of its arrays."""
+    if isinstance(value, dict):
+        yield msgpack.Packer().pack_map_header(len(value))
+        for name, part in value.items():
+            yield msgpack.packb(name)
+            yield from _pieces(part)
+    elif isinstance(value, memoryview) and len(value) >= 1 << 16:
+        if len(value) >= 1 << 32:
+            raise SnapshotError("One part of the state is over 4 GiB. Use more shards.")
+        yield from (_BIN_32 + len(value).to_bytes(4, "big"), value)
+    else:
+        yield msgpack.packb(value)
 
 
 def unseal(data: object) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """Makes a new machine from snapshots. The old one is not touched, so a failure changes nothing."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from tflo.adapters import encoding
 from tflo.adapters.rows import Row
 from tflo.engine.core import FLUSHED, FOREIGN, READY
 from tflo.engine.machine import Machine
@@ -86,8 +88,12 @@ class Restored:
     def _add(self, part: Checked) -> None:
         machine, schema, owns = self.machine, self._schema, self.machine.plan.options.owns
         core, keys = machine.core, part.keys
-        kept = np.fromiter(map(owns, keys), np.bool_, len(keys)) if owns else None
-        slots = self._slots(keys if kept is None else [keys[n] for n in np.flatnonzero(kept)])
+        kept = None
+        if owns:
+            keys = keys if isinstance(keys, list) else keys.tolist()
+            kept = np.fromiter(map(owns, keys), np.bool_, len(keys))
+            keys = list(itertools.compress(keys, kept))
+        slots = self._slots(keys)
         labels = numbers_of(core.labels, part.labels, tuples=False) if part.labels else np.empty(0)
         require(labels >= 0, "a label")
         words, columns = schema.words, dict(part.columns)
@@ -105,25 +111,29 @@ class Restored:
                 entries = entries[np.repeat(kept, sizes)]
             shape = queue.offset, queue.stride, queue.width
             transfer.move_entries(core, address(slots), len(slots), *shape, address(entries), True)
-        slot_of = np.full(len(keys), -1)
-        slot_of[slice(None) if kept is None else kept] = slots
-        self._add_waiting(part, slot_of, labels)
+        if len(part.waiting["key"]):
+            slot_of = np.full(len(part.keys), -1)
+            slot_of[slice(None) if kept is None else kept] = slots
+            self._add_waiting(part, slot_of, labels)
 
-    def _slots(self, keys: list[Any]) -> Ints:
+    def _slots(self, keys: list[Any] | Ints) -> Ints:
         core = self.machine.core
         before = core.blocks.count
-        if core.keyed:
+        if not isinstance(keys, list):
+            slots = encoding.of_ints(core.keys, keys, 1).astype(np.int64)
+        elif core.keyed:
             slots = numbers_of(core.keys, keys, tuples=True).astype(np.int64)
             require(slots >= 0, "a key")
         else:
             slots = np.zeros(len(keys), np.int64)
         repeated = np.flatnonzero(slots != before + np.arange(len(slots)))
         if len(repeated):
+            key = keys[repeated[0]] if isinstance(keys, list) else int(keys[repeated[0]])
             raise SnapshotError(
-                f"The key {keys[repeated[0]]!r} has state twice. Snapshots that are restored "
+                f"The key {key!r} has state twice. Snapshots that are restored "
                 "together must have no key in common."
             )
-        if keys:
+        if len(keys):
             transfer.add_blocks(core)
         return slots
 

@@ -9,7 +9,7 @@ from tflo.adapters.rows import Row
 from tflo.engine.core import FLUSHED, NO_TIME
 from tflo.engine.machine import Machine
 from tflo.engine.node import LABEL
-from tflo.engine.objects import objects_of
+from tflo.engine.objects import ints_of, objects_of
 from tflo.errors import SnapshotError
 from tflo.native.arrays import Ints, address, rows_at
 from tflo.native.structs import WORD
@@ -52,19 +52,35 @@ def content_of(machine: Machine, pending: Iterable[Row], cursor: object) -> dict
         "shared_clock": bool(core.clocked and not core.own_clocks),
         "counters": {name: getattr(core, name) for name in COUNTERS},
         "time_sample": codec.pack(machine.time_sample[0]),
-        "keys": codec.pack_keys(
-            objects_of(core.keys, slots) if core.keyed else [None] * len(slots)
-        ),
+        "keys": _keys(machine, slots),
         "labels": codec.pack_keys(_renumber(machine, held + read)),
-        "columns": _as_bytes(columns),
+        "columns": _as_bytes({name: _narrowed(column) for name, column in columns.items()}),
         "rings": _as_bytes(rings),
         "waiting": _as_bytes(waiting),
         "rows": codec.pack(rows, classes_of(machine)),
     }
 
 
-def _as_bytes(arrays: Mapping[str, Ints]) -> dict[str, Any]:
-    return {name: np.ascontiguousarray(a, "<i8").view(np.uint8).data for name, a in arrays.items()}
+def _keys(machine: Machine, slots: Ints) -> Any:
+    core = machine.core
+    if not core.keyed:
+        return codec.pack_keys([None] * len(slots))
+    ints = ints_of(core.keys, slots)
+    return (
+        codec.pack_keys(objects_of(core.keys, slots)) if ints is None else _as_bytes({"ints": ints})
+    )
+
+
+def _narrowed(column: Ints) -> Any:
+    largest = max(int(column.max(initial=0)), ~int(column.min(initial=0)))
+    return column.astype(np.min_scalar_type(~largest), copy=False)
+
+
+def _as_bytes(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: np.ascontiguousarray(a, a.dtype.newbyteorder("<")).view(np.uint8).data
+        for name, a in arrays.items()
+    }
 
 
 def _state(
