@@ -138,7 +138,8 @@ def _admit(port: Port, core: Core, record: int) -> bool:
         return _call(port.refuse_order, record)
     if unlikely(core.batch.late > 0) and port.on_late and not _call(port.on_late, record):
         return False
-    if is_record and maker.ts and port.time.value != NO_TIME:
+    is_sample = port.slot >= 0 or py.list_item(maker.time_sample, 0) == py.NONE()
+    if is_record and is_sample and maker.ts and port.time.value != NO_TIME:
         py.set_list_item(maker.time_sample, 0, py.hold(maker.ts))
     return True
 

@@ -84,7 +84,11 @@ def _answer_for_order(
     if core.batch.late and plan.options.on_late:
         for record in table.records(np.flatnonzero(batch.slots == LATE)):
             plan.options.on_late(record)
-    if len(stamps.values):
-        last = -1 if stamps.values[-1] != NO_TIME else int(stamps.values.argmax())
-        if stamps.values[last] != NO_TIME:
-            machine.time_sample[0] = time.at(last % len(stamps.values))
+    last, slots = len(stamps.values) - 1, batch.slots
+    if last >= 0 and slots is not None and slots[last] < 0:
+        usable = np.flatnonzero(slots >= 0)
+        if not len(usable) and machine.time_sample[0] is None:
+            usable = np.flatnonzero(stamps.values != NO_TIME)
+        last = int(usable.max(initial=-1))
+    if last >= 0:
+        machine.time_sample[0] = time.at(last)

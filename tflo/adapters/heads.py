@@ -54,7 +54,7 @@ class Heads:
         """The key columns. A key is taken from a row of the frame that has it, if there is one."""
         table, sources = self._table, self._sources
         outside = np.flatnonzero(sources < 0)
-        distinct, codes = encoding.distinct(self._slots[outside])
+        distinct, codes = encoding.distinct(np.maximum(self._slots[outside], -1))
         sources[outside] = np.where(codes < 0, 0, table.length + len(self._pending) + codes)
         more: list[Any] = [row.key for row in self._pending]
         more += objects_of(self._machine.core.keys, distinct)

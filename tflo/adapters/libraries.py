@@ -77,9 +77,12 @@ class _PolarsTable(_NarwhalsTable):
         pl = self._library
         if more:
             try:
-                native = pl.concat([native, pl.Series(more, dtype=native.dtype)], rechunk=True)
+                added = pl.Series(more, dtype=native.dtype)
             except (TypeError, OverflowError, pl.exceptions.PolarsError):
                 return None
+            if added.to_list() != more:
+                return None
+            native = pl.concat([native, added], rechunk=True)
         return native.gather(rows.astype(np.uint32) if len(native) < 2**32 else rows)
 
     def frame(self, columns: dict[str, Any], keep_index: bool) -> Any:

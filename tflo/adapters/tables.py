@@ -142,7 +142,9 @@ class Table:
         """Some rows of an input column that has more values after its own, as a result column."""
         data = column.data
         native = data.to_native() if isinstance(data, nw.Series) else data
-        result = None if isinstance(data, list) else self._picked(native, more, rows)
+        # Libraries make an empty column of floats when they know no better.
+        untyped = more and not len(data) and getattr(column.numpy_type(), "kind", "") == "f"
+        result = None if isinstance(data, list) or untyped else self._picked(native, more, rows)
         return self.choices(Choice(column.values() + more, rows)) if result is None else result
 
     def _picked(self, native: Any, more: list[Any], rows: Ints) -> Any:

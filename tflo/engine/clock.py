@@ -120,6 +120,17 @@ def queue_woken(core: Core, lane: Lane) -> None:
     lane.woken.count = 0
 
 
+@rarely
+def next_due(core: Core) -> int:
+    """When the earliest of all keys is due."""
+    while core.queue.end:
+        due, _, slot = heap.top(core.queue)
+        if due >= _earliest(core, slot)[0]:
+            return due
+        requeue(core, slot)
+    return NEVER
+
+
 @native
 def drain(core: Core) -> None:
     """Fire the timers of all keys up to the batch's clock."""

@@ -172,6 +172,9 @@ def _timer(draft: Draft, site: Site, kinds: list[int]) -> None:
     condition = f"({due}) and (alone < 0 or alone == {site.number})"
     is_open = op.is_open(site) if 0 in kinds else None
     if is_open:
+        # What feeds a node closes first, and may take several passes to.
+        feeders = (n.op.is_open(Site(draft, n)) for n in draft.plan.ticks.upstream[site.node])
+        is_open += "".join(f" and not ({code})" for code in feeders if code)
         condition = f"({is_open} if ending else {condition})"
     if op.makes_events:
         condition += f" and not t{site.number}"  # If it has ticked, its timer waits for a pass.

@@ -16,7 +16,7 @@ from tflo.engine.results import Nanoseconds, Returns, Truth
 from tflo.engine.site import Site
 from tflo.engine.timers import Alarm, IntTimers, Timers
 from tflo.engine.values import from_result
-from tflo.native.jit import identity_of, native
+from tflo.native.jit import float_attributes, identity_of, native
 from tflo.native.structs import Struct, define, numba_type
 
 E = TypeVar("E", bound=Expression)
@@ -40,6 +40,7 @@ class _Function:
         self.compiled: Any = native(function)
         self.signature = inspect.signature(function, eval_str=True)
         self.names = list(self.signature.parameters)
+        self.float_fields: set[str] = set()
 
     def returns(self, argument_types: Mapping[str, Any]) -> Returns:
         annotation = self.signature.return_annotation
@@ -51,6 +52,7 @@ class _Function:
             kind, optional = results.inferred(
                 self.compiled.overloads[signature].signature.return_type
             )
+            self.float_fields = float_attributes(self.compiled, signature)
         except (NumbaError, TypeError) as error:
             raise TypeError(f"{self.source.__name__} cannot be compiled: {error}") from None
         return CONDITION if kind is NUMBER and annotation in (bool, Truth) else kind, optional
@@ -108,14 +110,28 @@ class Kernel(Op):
         self.uses_time = "ts" in names or self._callback is not None
         types: dict[str, Any] = {name: self._type_of(name) for name in self._signature.parameters}
         types |= {"state": self._state, "ts": int, "timers": self.timers, "alarm": Alarm}
-        step = self._step.returns(types)
-        types["payload"] = int if whole else float
-        timer = self._callback.returns(types) if self._callback else (None, True)
+        step, timer = self._compile(types | {"payload": int if whole else float})
         if len({step[0], timer[0]} - {None}) != 1:
             problem = "different kinds of result" if step[0] else "nothing"
             raise TypeError(f"{self.name} and its callback, if it has one, return {problem}.")
         self.makes_events, self.ticks_on_step = step[1] or timer[0] is not None, step[0] is not None
         return step, timer
+
+    def _compile(self, types: dict[str, Any]) -> tuple[Returns, Returns]:
+        step = self._step.returns(types)
+        timer = self._callback.returns(types) if self._callback else (None, True)
+        # State that starts as 0 and then holds a float is a float, as it would be in Python.
+        fields = self._state._annotations_
+        floats = self._step.float_fields | (
+            self._callback.float_fields if self._callback else set()
+        )
+        widened = {
+            name: float if kind is int and name in floats else kind for name, kind in fields.items()
+        }
+        if widened == fields:
+            return step, timer
+        self._state = define("State", widened, self._state._initial_)
+        return self._compile(types | {"state": self._state})
 
     def _type_of(self, name: str) -> type:
         annotation = self._signature.parameters[name].annotation

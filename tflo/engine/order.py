@@ -1,5 +1,6 @@
 """Admission: find the late records of a batch before any of it changes the graph."""
 
+from tflo.engine.clock import next_due
 from tflo.engine.core import (
     FOREIGN,
     FOREIGN_LATE,
@@ -7,6 +8,7 @@ from tflo.engine.core import (
     NO_KEY,
     NO_TIME,
     Core,
+    clocked,
     earlier,
     header,
     later,
@@ -43,10 +45,24 @@ def _leaps(core: Core, start: int, ts: int, keys: int) -> bool:
 
 
 @native
+def _keys_with_state(core: Core) -> int:
+    if core.keyed:
+        return core.keys.count - core.keys.fresh.count
+    return core.blocks.count and max(header(core, 0).last, header(core, 0).checked) != NO_TIME
+
+
+@native
+def _reached(core: Core, slot: int) -> int:
+    """The time of a key's latest step, for a record or a timer."""
+    last = header(core, slot).last
+    return max(last, clocked(core, slot).fired) if core.clocked else last
+
+
+@native
 def _key_limits(core: Core, slot: int) -> tuple[int, int]:
     """The earliest time that a key with no shared clock accepts, and the latest that it has."""
     key = header(core, slot)
-    earliest = max(key.last, earlier(key.checked, core.delay))
+    earliest = max(_reached(core, slot), earlier(key.checked, core.delay))
     latest = max(key.last, key.checked, core.clock)
     if core.buffers:
         earliest = max(earliest, waiting(core, slot).clock)
@@ -60,7 +76,7 @@ def admit(core: Core) -> int:
     batch = core.batch
     slots, times, clocks = int32s(batch.slots), ints(batch.times), ints(batch.clocks)
     shared = core.clocked and not core.own_clocks
-    keys = max(core.keys.count, 1) if shared else 1
+    keys = _keys_with_state(core) if shared else 1
     for index in range(batch.count if batch.times else 0):
         slot, ts = slots[index], times[index] * batch.scale
         earliest, latest = batch.clock if shared else NO_TIME, batch.latest
@@ -68,7 +84,7 @@ def admit(core: Core) -> int:
             earliest, own = _key_limits(core, slot)
             latest = own if core.own_clocks else latest
         elif slot >= 0 and unlikely(ts < core.ahead):
-            earliest = max(earliest, header(core, slot).last)
+            earliest = max(earliest, _reached(core, slot))
         jumps = core.max_jump and latest != NO_TIME and ts > later(latest, core.max_jump)
         clock = batch.clock
         if slot == NO_KEY:
@@ -79,8 +95,10 @@ def admit(core: Core) -> int:
             batch.latest, clock = max(batch.latest, ts), max(earliest, earlier(ts, core.delay))
             if shared:
                 clock = batch.clock = max(batch.clock, earlier(ts, core.delay))
-            elif slot >= 0:
-                header(core, slot).checked = max(header(core, slot).checked, ts)
+            if slot >= 0 and (core.period or not shared):
+                key = header(core, slot)
+                keys += shared and max(key.last, key.checked) == NO_TIME
+                key.checked = max(key.checked, ts)
         elif slot == FOREIGN:
             slots[index] = FOREIGN_LATE
         else:
@@ -98,7 +116,8 @@ def admit(core: Core) -> int:
 def admit_tick(core: Core, ts: int) -> bool:
     """Move the batch's clock with no record. The result is whether that is allowed."""
     batch = core.batch
-    if core.blocks.count and _leaps(core, batch.latest, ts, max(core.keys.count, 1)):
+    start = next_due(core) if core.period and core.own_clocks else batch.latest
+    if _leaps(core, start, ts, _keys_with_state(core)):
         return False
     batch.clock, batch.latest = max(batch.clock, ts), max(batch.latest, ts)
     return True

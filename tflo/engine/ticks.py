@@ -36,6 +36,8 @@ class Ticks:
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.steps_on: dict[Node, Sources] = {}
         self.ticks_on: dict[Node, Sources] = {}
+        self.upstream: dict[Node, dict[Node, None]] = {}
+        """The events that can set a node off, directly or not."""
         self._active: dict[Pass, set[Node | None]] = {Pass.RECORD: {None}, Pass.TIMER: set()}
         self.held: set[Node] = set()
         """The nodes that are read at times when they do not tick, as last computed."""
@@ -47,6 +49,8 @@ class Ticks:
         steps = tuple(dict.fromkeys(s for event in events for s in self.ticks_on[event]))
         self.steps_on[node] = steps = steps or _RECORDS
         self.ticks_on[node] = (node,) if node.op.makes_events else steps
+        above = (n for source in steps if source for n in (*self.upstream[source], source))
+        self.upstream[node] = dict.fromkeys(above)
         for kind, active in self._active.items():
             by_timer = kind is Pass.TIMER and node.op.timers is not None
             if by_timer or (node.op.ticks_on_step and self.possible(steps, kind)):

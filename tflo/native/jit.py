@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from numba.core import codegen, compiler, registry, types
+from numba.core import codegen, compiler, ir, registry, types
 
 from tflo.native import cache
 from tflo.native.structs import numba_type
@@ -95,6 +95,13 @@ def named(name: str) -> Callable[[F], F]:
         return native(function)
 
     return decorate
+
+
+def float_attributes(function: Any, signature: tuple[Any, ...]) -> set[str]:
+    """The attributes to which a function that has just been compiled assigns a float."""
+    typed = function.overloads[signature].type_annotation
+    stores = (store for block in typed.blocks.values() for store in block.find_insts(ir.SetAttr))
+    return {s.attr for s in stores if isinstance(typed.typemap[s.value.name], types.Float)}
 
 
 class Entry:

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, get_args, get_or
 
 from llvmlite import ir
 from numba import extending
-from numba.core import imputils, types
+from numba.core import errors, imputils, types
 from numba.core.typing import templates
 
 from tflo.native.cache import digest
@@ -63,7 +63,14 @@ def _add_method(owner: StructType, name: str, function: Any) -> None:
         overload = extending.overload_method(_ClassType, name, jit_options=options, strict=False)
 
         def choose(kind: Any, *args: Any, **keywords: Any) -> Any:
-            return _methods[name].get(kind)
+            chosen = _methods[name].get(kind)
+            parameters = list(inspect.signature(chosen).parameters.values())[1:] if chosen else []
+            for parameter, given in zip(parameters, args, strict=False):
+                if parameter.annotation is int and isinstance(given, types.Float):
+                    raise errors.TypingError(
+                        f"{parameter.name} of {name} must be an int: a float would lose digits."
+                    )
+            return chosen
 
         choose.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
         overload(choose)

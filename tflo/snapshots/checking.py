@@ -39,7 +39,8 @@ def _arrays(
     parts, arrays = _typed(content.get(what), dict, f"its {what}"), {}
     require(set(needed) <= set(parts) <= {*needed, *optional}, f"the names of its {what}")
     for name, data in parts.items():
-        width = len(_typed(data, bytes, repr(name))) // count if count else 8
+        _typed(data, bytes, repr(name))
+        width = len(data) // count if count else 8
         require(width in (1, 2, 4, 8) and len(data) % width == 0, f"the size of {name!r}")
         arrays[name] = np.frombuffer(data, f"<i{width}").astype(np.int64, copy=False)
     return arrays
