@@ -131,8 +131,7 @@ class Graph:
         machine = self._machine
         with machine.held(BROKEN, FLUSHED):
             restored = Restored(machine.plan, self._lines, snapshots)
-            machine.exchange(restored.machine)
-            machine.outcome = restored.status
+            restored.hand_to(machine)
             self._pending.clear()
             self._pending += restored.rows
         return restored.cursors if several else restored.cursors[0]

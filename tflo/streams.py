@@ -14,6 +14,7 @@ from tflo.engine.options import GraphOptions, Key, OutOfOrderPolicy, RunOptions
 
 if TYPE_CHECKING:
     from tflo.adapters.rows import Row
+    from tflo.engine.node import Expression
     from tflo.graph import Build, Graph
 
 Source = TypeVar("Source", covariant=True)
@@ -79,6 +80,18 @@ class Stream(Generic[Source]):
             raise TypeError(f"through needs a graph from tflo.compile, but got {graph!r}.")
         rows = _async_rows if isinstance(self._source, AsyncIterable) else _rows
         return rows(self._source, lambda: graph, bare=False, flush=False)
+
+    @overload
+    def match_pattern(
+        self: Stream[AsyncIterable[Any]], pattern: Expression, **options: Unpack[GraphOptions]
+    ) -> AsyncGenerator[Any, None]: ...
+    @overload
+    def match_pattern(
+        self: Stream[Iterable[Any]], pattern: Expression, **options: Unpack[GraphOptions]
+    ) -> Generator[Any, None, None]: ...
+    def match_pattern(self, pattern: Expression, **options: Unpack[GraphOptions]) -> Any:
+        """Yield each match of a `tflo_cep.Pattern`, or what its `emit` makes of it."""
+        return self._whole(lambda t: pattern, options, bare=True)
 
     def _whole(self, build: Build, options: GraphOptions, bare: bool) -> Any:
         source = self._source

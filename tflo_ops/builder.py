@@ -1,6 +1,5 @@
 """The `t` that `build` is called with."""
 
-from tflo.engine.durations import UNITS
 from tflo.engine.fields import Field, Input
 from tflo.engine.node import LABEL, NUMBER, Node
 from tflo.engine.options import Getter
@@ -21,10 +20,7 @@ class Builder:
         self, field: Getter, unit: str | None = None, *, version: str | None = None
     ) -> None:
         """Say where a record's time is. A number needs a `unit` if the graph uses any duration."""
-        if unit is not None and (not isinstance(unit, str) or unit not in UNITS):
-            raise ValueError(f"unit must be one of {', '.join(UNITS)}, but is {unit!r}.")
-        title = field if isinstance(field, str) else "ts"
-        timestamp = Timestamp(Field.of(field, "timestamp", version), unit, title)
+        timestamp = Timestamp.of(field, unit, version)
         if self.declared_timestamp not in (None, timestamp):
             raise ValueError("A graph has one timestamp, but t.timestamp was given two.")
         self.declared_timestamp = timestamp

@@ -46,7 +46,10 @@ class Port(Struct):
     refuse_order: int
     owns: int
     on_late: int
-    collect_labels: int
+    collect: int
+    keep: int  # null if no operator keeps records
+    hand: int  # the keeper's list
+    crowded: bool
 
 
 @native
@@ -154,6 +157,14 @@ def _make_columns(port: Port, core: Core) -> None:
 
 
 @native
+def _keep(port: Port) -> bool:
+    answer = py.call_with(port.keep, py.new_int(port.slot))
+    port.crowded = answer == py.TRUE()
+    py.drop(answer)
+    return answer != 0
+
+
+@native
 def _take(port: Port, core: Core, record: int, sink: int, bare: bool) -> int:
     """Give the record's rows to `sink`. The result is the graph's status, negated on an error."""
     batch = core.batch
@@ -163,12 +174,20 @@ def _take(port: Port, core: Core, record: int, sink: int, bare: bool) -> int:
     if not _admit(port, core, record):
         order.retract(core)
         return ~READY
+    if port.keep:
+        py.set_list_item(port.hand, 0, py.hold(record))
+        py.set_list_item(port.hand, 1, py.hold(py.NONE()))
     if unlikely(core.buffers):
+        if port.keep and batch.count and port.slot >= 0 and not _keep(port):
+            order.retract(core)
+            return ~READY
         buffer.reorder(core)
     _make_columns(port, core)
     stepping.step(core, core.lane, 0, batch.count)
     stepping.conclude(core)
     arranging.arrange(core)
+    if core.lane.taken.count and not core.buffers and not _keep(port):
+        return ~BROKEN
     if not writing.deliver(port.maker, core, sink, bare):
         return ~BROKEN
     stepping.commit(core)
@@ -188,8 +207,8 @@ def _feed(port: Port, record: int, sink: int, bare: bool) -> bool:
         stepping.forget_unused(core, core.keys.fresh)
         stepping.forget_unused(core, core.lane.expired)
     succeeded: bool = status >= 0
-    if unlikely(labels.is_crowded(core)) and succeeded:
-        succeeded = _call(port.collect_labels, record)
+    if unlikely(port.crowded or labels.is_crowded(core)) and succeeded:
+        port.crowded, succeeded = False, _call(port.collect, record)
     core.status = max(status, ~status)
     return succeeded
 

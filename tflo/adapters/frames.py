@@ -1,12 +1,15 @@
 """Takes a frame through a machine."""
 
+import contextlib
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from tflo.adapters import encoding, problems, times
 from tflo.adapters.columns import Column
+from tflo.adapters.keeping import keeper_of
 from tflo.adapters.libraries import table_of
 from tflo.adapters.results import Result, check_titles
 from tflo.adapters.rows import Row
@@ -16,7 +19,7 @@ from tflo.engine.batches import OpenBatch, Stamps, open_batch
 from tflo.engine.core import FOREIGN, LATE, NO_TIME
 from tflo.engine.machine import Machine
 from tflo.engine.node import LABEL
-from tflo.engine.objects import objects_of
+from tflo.engine.objects import object_of, objects_of
 from tflo.native.arena import owned
 from tflo.native.arrays import Floats, Slots
 
@@ -41,11 +44,30 @@ def run_frame(
         refused = batch.admit(table.length, _slots(machine, table, keys), stamps, flush)
         if time and stamps:
             _answer_for_order(machine, batch, table, time, stamps, refused)
-        result = Result(machine, batch, table, batch.step(inputs, bool(pending)), list(pending))
-        made = result.frame(keys, time, stamps, reasons)
+        with _keeping(machine, batch, table) if plan.keeps_records else contextlib.nullcontext():
+            result = Result(machine, batch, table, batch.step(inputs, bool(pending)), list(pending))
+            made = result.frame(keys, time, stamps, reasons)
         pending.clear()
         batch.finish()
     return made
+
+
+@contextlib.contextmanager
+def _keeping(machine: Machine, batch: OpenBatch, table: Table) -> Iterator[None]:
+    """Let operators read the frame's records, and afterwards keep those that they refer to."""
+    keeper = keeper_of(machine)
+    keeper.open(table)
+    try:
+        yield
+        slots, positions = batch.taken().T
+        if machine.core.buffers and batch.slots is not None:
+            slots, positions = batch.slots, table.start + np.arange(table.length)
+        if keeper.has_room(len(slots)):
+            keeper.keep_rows(slots, positions)
+        else:
+            keeper.collect(always=True)
+    finally:
+        keeper.open(None)
 
 
 def _labels(machine: Machine, column: Column) -> Floats:
@@ -78,7 +100,7 @@ def _answer_for_order(
     """Raise for a refused record, or report the late ones."""
     plan, core = machine.plan, machine.core
     if batch.slots is not None and refused != order.ADMITTED:
-        key = objects_of(core.keys, batch.slots[refused : refused + 1])[0] if core.keyed else None
+        key = object_of(core.keys, int(batch.slots[refused])) if core.keyed else None
         ns = int(stamps.values[refused]) * stamps.scale
         raise problems.out_of_order(machine, key, time.at(refused), ns, table.start + refused)
     if core.batch.late and plan.options.on_late:

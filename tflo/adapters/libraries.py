@@ -29,6 +29,17 @@ def _arrow_bools(codes: Codes) -> Any:
     return _arrow_array("bool_", len(codes), np.packbits(codes == 1, bitorder="little"), codes >= 0)
 
 
+def _arrow_lists(offsets: Ints, values: Ints, present: Mask) -> Any:
+    import nanoarrow
+
+    items = _arrow_array("int64", len(values), values, values >= 0)
+    kind, buffers = (
+        nanoarrow.large_list(nanoarrow.int64()),
+        [np.packbits(present, bitorder="little"), offsets],
+    )
+    return nanoarrow.c_array_from_buffers(kind, len(present), buffers, children=[items])
+
+
 class _NarwhalsTable(Table):
     def __init__(self, frame: Any, start: int) -> None:
         super().__init__(nw.from_native(frame, eager_only=True), start)
@@ -59,6 +70,9 @@ class _PolarsTable(_NarwhalsTable):
     def conditions(self, codes: Codes) -> Any:
         return self._library.Series(_arrow_bools(codes))
 
+    def lists(self, offsets: Ints, values: Ints, present: Mask) -> Any:
+        return self._library.Series(_arrow_lists(offsets, values, present))
+
     def members(self, names: Sequence[str], codes: Codes) -> Any:
         pl = self._library
         options, rows = pl.Series([None, *names], dtype=pl.Enum(names)), np.flatnonzero(codes >= 0)
@@ -71,7 +85,11 @@ class _PolarsTable(_NarwhalsTable):
         known = {np.int64: pl.Int64, np.uint64: pl.UInt64, str: pl.String, bool: pl.Boolean}
         known[float] = pl.Float64
         dtype = pl.Object if choice.kind() in (object, tuple) else known.get(choice.kind())
-        return pl.Series([*choice.options, None], dtype=dtype).gather(choice.codes)
+        try:
+            options = pl.Series([*choice.options, None], dtype=dtype)
+        except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
+            options = pl.Series([*choice.options, None], dtype=pl.Object)
+        return options.gather(choice.codes)
 
     def _picked(self, native: Any, more: list[Any], rows: Ints) -> Any:
         pl = self._library
@@ -102,6 +120,9 @@ class _ArrowTable(_NarwhalsTable):
 
     def conditions(self, codes: Codes) -> Any:
         return self._library.array(_arrow_bools(codes))
+
+    def lists(self, offsets: Ints, values: Ints, present: Mask) -> Any:
+        return self._library.array(_arrow_lists(offsets, values, present))
 
     def members(self, names: Sequence[str], codes: Codes) -> Any:
         return self._library.DictionaryArray.from_arrays(codes, names, mask=codes < 0)

@@ -1,7 +1,7 @@
 """An output's words as the Python value that a row holds, and back."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -9,8 +9,31 @@ from tflo.adapters import times
 from tflo.engine.absent import Absent
 from tflo.engine.machine import Machine
 from tflo.engine.node import LABEL, SPAN, TIME, Kind
-from tflo.engine.objects import numbers_of, objects_of
+from tflo.engine.objects import numbers_of, object_of
 from tflo.engine.values import NO_TICK, REASON_MASK, REASONS, encode
+from tflo.native.arrays import Ints
+
+
+class Reader(Protocol):
+    """Makes the values of a kind whose words only lead to them. Each method gets those words."""
+
+    def titles(self, name: str, prefix: str) -> list[str]:
+        """The names of its columns in a frame."""
+
+    def columns(self, result: Any, words: list[Ints], rows: Ints | None) -> list[Any]:
+        """Those columns, for a `Result`. The words are of the given rows, or of all."""
+
+    def value_of(self, machine: Machine, words: Sequence[int]) -> Any:
+        """The value that a row holds."""
+
+    def words_of(self, machine: Machine, value: Any) -> list[int]:
+        """The reverse, for a row that is pending."""
+
+    def saved(self, machine: Machine, value: Any) -> Any:
+        """What a snapshot holds for the value of a pending row."""
+
+    def restored(self, machine: Machine, key: object, saved: Any) -> Any:
+        """The reverse. Raises a TypeError or ValueError if that is damaged."""
 
 
 def style_of(machine: Machine) -> times.TimeStyle:
@@ -32,7 +55,7 @@ def value_of(machine: Machine, kind: Kind, words: Sequence[int]) -> Any:
         parts = zip(kind.fields, words[1:], strict=False)
         return kind.container(*(value_of(machine, part, [word]) for (_, part), word in parts))
     if kind is LABEL:
-        return objects_of(machine.core.labels, np.array([int(number)]))[0]
+        return object_of(machine.core.labels, int(number))
     return kind.choices[int(number)] if kind.choices else number
 
 
@@ -44,7 +67,9 @@ def words_of(machine: Machine, kind: Kind, value: Any) -> list[int]:
             times.nanoseconds_of(value, scale) if kind in (TIME, SPAN) else int(np.int64(value))
         ]
     rest = [0] * len(kind.fields)
-    if value is None or isinstance(value, Absent):
+    if kind.reader and value is not None:
+        number, rest = 0.0, kind.reader.words_of(machine, value)
+    elif value is None or isinstance(value, Absent):
         number = NO_TICK if value is None else encode(value)
     elif kind.fields:
         parts = zip(kind.fields, value, strict=True)

@@ -108,7 +108,7 @@ def out_of_order(machine: Machine, key: object, ts: object, ns: int, position: i
             f"{who} jumped {move}, further than max_jump={describe(plan.options.max_jump_ns)}. "
             "If that time is right, call advance first. If not, use OutOfOrderPolicy.Drop."
         )
-    shared = plan.clocked and plan.key_fields and plan.options.clock == "stream"
+    shared = plan.has_clock and plan.key_fields and plan.options.clock == "stream"
     clock = ' All keys share this graph\'s clock; if the input is sorted by key, use clock="key".'
     return OutOfOrderError(
         f"{who} went back {move}.{clock if shared else ''} Sort by time, or use "

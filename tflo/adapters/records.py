@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from tflo.adapters import feeding, outputs, problems, times
 from tflo.adapters.feeding import Port
+from tflo.adapters.keeping import keeper_of
 from tflo.adapters.reading import ATTRIBUTES, MAPPING, Reader
 from tflo.adapters.rows import Record, Row, Tick
 from tflo.adapters.writing import Writer
@@ -41,7 +42,9 @@ class RecordPort:
         port.learn_type = self._method(RecordPort._learn_type)
         port.refuse_use = self._method(RecordPort._refuse_use)
         port.refuse_order = self._method(RecordPort._refuse_order)
-        port.collect_labels = self._keep(machine.labels.collect)
+        port.collect = self._method(RecordPort._collect)
+        if plan.keeps_records:
+            port.keep, port.hand = self._keep(keeper_of(machine).keep), id(keeper_of(machine).hand)
         port.owns = self._keep(plan.options.owns) if plan.options.owns else 0
         port.on_late = self._keep(plan.options.on_late) if plan.options.on_late else 0
 
@@ -115,12 +118,19 @@ class RecordPort:
         maker.is_flat = not plan.shape.container and not plan.outputs[0].kind.fields
         maker.row_type, maker.reasons = id(Row), id(REASONS)
         maker.time_sample, maker.scale = id(machine.time_sample), times.scale_of(plan)
-        maker.styled = self._method(RecordPort._styled)
+        maker.styled = self._method(RecordPort._styled) if plan.timestamp else 0
 
     def _decode(self, kind: Kind, is_event: bool, address: int) -> object:
         step = 1 if is_event else max(self._machine.core.batch.count, 1)
         words = (ctypes.c_int64 * (1 + len(kind.fields) * step)).from_address(address)
+        if kind.reader:
+            return kind.reader.value_of(self._machine, words[1:])
         return outputs.value_of(self._machine, kind, words[::step])
+
+    def _collect(self, record: object) -> None:
+        self._machine.labels.collect()
+        if self._machine.plan.keeps_records:
+            keeper_of(self._machine).collect()
 
     def _styled(self, ns: int) -> object:
         return outputs.style_of(self._machine)(ns)

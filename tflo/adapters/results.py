@@ -28,6 +28,8 @@ _HEAD = len(Event._annotations_)
 
 def _titles(plan: Plan, name: str, kind: Kind) -> list[str]:
     prefix = f"{name}_" if plan.shape.container else ""
+    if kind.reader:
+        return list(kind.reader.titles(name, prefix))
     return [prefix + field for field, _ in kind.fields] or [name]
 
 
@@ -61,7 +63,7 @@ class Result:
         pending: list[Row],
     ) -> None:
         core = machine.core
-        self._machine, self._batch, self._table = machine, batch, table
+        self.machine, self._batch, self.table = machine, batch, table
         self._dense, self._pending = dense, pending
         self._events = gathering.event_columns(machine)
         self._items: Slots | None = None
@@ -73,12 +75,12 @@ class Result:
         self, keys: list[Column], time: Column | None, stamps: Stamps | None, reasons: bool
     ) -> Any:
         """The key and time columns, and then the outputs'."""
-        plan, table = self._machine.plan, self._table
+        plan, table = self.machine.plan, self.table
         self._time = time
         if self._items is None:
             heads = [table.passed(column) for column in (*keys, time) if column]
         else:
-            maker = Heads(self._machine, table, self._items, self._events, self._pending)
+            maker = Heads(self.machine, table, self._items, self._events, self._pending)
             heads = maker.keys(keys) if keys else []
             heads += [maker.times(time, stamps)] if time and stamps else []
         titles = [*plan.key_titles, *([plan.timestamp.title] if plan.timestamp else [])]
@@ -89,7 +91,7 @@ class Result:
 
     def _words(self, index: int) -> tuple[list[Ints], Ints | None]:
         """An output's words, a column for each. For an event, only at the rows also given."""
-        machine, node = self._machine, self._machine.plan.outputs[index]
+        machine, node = self.machine, self.machine.plan.outputs[index]
         first, width = machine.layout.first_words[index], 1 + len(node.kind.fields)
         earlier = [
             outputs.words_of(machine, node.kind, machine.plan.shape.part(row.value, index))
@@ -112,44 +114,49 @@ class Result:
         return words, None
 
     def _output(self, index: int, name: str, reasons: bool) -> dict[str, Any]:
-        plan, node = self._machine.plan, self._machine.plan.outputs[index]
+        plan, node = self.machine.plan, self.machine.plan.outputs[index]
         (own, *fields), rows = self._words(index)
         tags = own.view(np.float64)
         gaps = self._items is not None or self._batch.has_gaps(
-            self._machine.layout.first_words[index]
+            self.machine.layout.first_words[index]
         )
-        made = [] if fields else [self._column(node, node.kind, own, rows, gaps)]
+        made = [] if fields else [self.column(node, node.kind, own, rows, gaps)]
         complete = plan.ticks.is_event(node) and len(plan.outputs) == 1
         absent = np.flatnonzero(np.isnan(tags if fields else tags[:0]))
         for words, (_, kind) in zip(fields, node.kind.fields, strict=True):
             words[absent] = NO_TIME if kind.is_int else _NO_TICK
-            made.append(self._column(node, kind, words, rows, not (kind.is_int and complete)))
+            if not node.kind.reader:
+                made.append(self.column(node, kind, words, rows, not (kind.is_int and complete)))
+        if node.kind.reader:
+            made = node.kind.reader.columns(self, fields, rows)
         columns = dict(zip(_titles(plan, name, node.kind), made, strict=True))
         if reasons:
-            codes = self._spread(reasons_of(tags) % REASON_MASK - 1, rows, -1)
-            columns[f"{name}_absent"] = self._table.choices(Choice(_REASON_NAMES, codes))
+            codes = self.spread(reasons_of(tags) % REASON_MASK - 1, rows, -1)
+            columns[f"{name}_absent"] = self.table.choices(Choice(_REASON_NAMES, codes))
         return columns
 
-    def _spread(self, values: Any, rows: Ints | None, filler: Any) -> Any:
+    def spread(self, values: Any, rows: Ints | None, filler: Any) -> Any:
+        """A value for every row, given those of some."""
         if rows is None:
             return values
         whole = np.full(self._count, filler, values.dtype)
         whole[rows] = values
         return whole
 
-    def _column(self, node: Node, kind: Kind, words: Ints, rows: Ints | None, gaps: bool) -> Any:
-        table, values = self._table, words.view(np.float64)
+    def column(self, node: Node, kind: Kind, words: Ints, rows: Ints | None, gaps: bool) -> Any:
+        """The result column for one word of a node. `gaps` asks for a type that can hold null."""
+        table, values = self.table, words.view(np.float64)
         if kind.is_int:
-            words, style = self._spread(words, rows, NO_TIME), outputs.style_of(self._machine)
+            words, style = self.spread(words, rows, NO_TIME), outputs.style_of(self.machine)
             if kind is TIME and self._time:
                 return time_columns.times_like(table, self._time, style, words, 1, gaps)
             if kind is SPAN and self._time:
                 return time_columns.spans_like(table, self._time, style, words, gaps)
             return table.wholes(words, words == NO_TIME if gaps or NO_TIME in words else None)
         if not kind.choices and kind is not LABEL:
-            return table.numbers(self._spread(values, rows, np.nan), gaps)
+            return table.numbers(self.spread(values, rows, np.nan), gaps)
         narrow = np.int8 if 0 < len(kind.choices) < 128 else np.int32
-        codes = self._spread(np.fmax(values, -1).astype(narrow), rows, -1)
+        codes = self.spread(np.fmax(values, -1).astype(narrow), rows, -1)
         if kind is CONDITION:
             return table.conditions(codes)
         if kind.choices:
@@ -159,5 +166,5 @@ class Result:
         named = isinstance(source.source, str) and not len(distinct)
         presumed = table.column(source).label_type() if named else str
         return table.choices(
-            Choice(objects_of(self._machine.core.labels, distinct), codes, presumed)
+            Choice(objects_of(self.machine.core.labels, distinct), codes, presumed)
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 
 class Row(NamedTuple):
@@ -21,13 +21,13 @@ class Record(Mapping[str, Any]):
 
     __slots__ = ("__dict__",)
 
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
     def __init__(self, fields: Mapping[str, Any]) -> None:
         # As the instance's own attributes, fields are quick and win over methods such as `items`.
-        vars(self).update(fields)
-
-    def __getattr__(self, name: str) -> Any:
-        message = f"The record has no field {name!r}. It has {list(vars(self))}."
-        raise AttributeError(message, name=name, obj=self)
+        self.__dict__.update(fields)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A Record is read-only.")
@@ -36,7 +36,7 @@ class Record(Mapping[str, Any]):
         raise AttributeError("A Record is read-only.")
 
     def __getitem__(self, name: str) -> Any:
-        return vars(self)[name]
+        return self.__dict__[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(vars(self))
@@ -46,6 +46,9 @@ class Record(Mapping[str, Any]):
 
     def __eq__(self, other: object) -> bool:
         return vars(self) == (vars(other) if isinstance(other, Record) else other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Record, (dict(vars(self)),)
 
     __hash__ = None  # type: ignore[assignment]
 

@@ -127,6 +127,14 @@ class Table:
         """A result column of the names of an enum's members, from their indexes and -1 for null."""
         return self.choices(Choice(names, codes))
 
+    def lists(self, offsets: Ints, values: Ints, present: Mask) -> Any:
+        """A result column of lists of ints, in which a negative one is null."""
+        flat, ends = np.where(values < 0, None, values).tolist(), offsets.tolist()  # type: ignore[call-overload]
+        column = np.full(len(present), None)
+        rows = np.flatnonzero(present).tolist()
+        column[rows] = np.fromiter((flat[ends[row] : ends[row + 1]] for row in rows), object)
+        return column
+
     def choices(self, choice: Choice) -> Any:
         """A result column of Python objects."""
         return choice.objects()

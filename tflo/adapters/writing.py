@@ -87,7 +87,7 @@ def _new_value(maker: RowMaker, core: Core, item: int, words: int) -> int:
 
 @rarely
 def _new_time(maker: RowMaker, ns: int) -> int:
-    if ns == NO_TIME:
+    if ns == NO_TIME or not maker.styled:
         return py.hold(py.NONE())
     kind = py.type_of(py.list_item(maker.time_sample, 0))
     if kind == py.INT() and maker.scale > 0 and ns % maker.scale == 0:

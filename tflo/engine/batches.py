@@ -12,7 +12,7 @@ from tflo.engine.machine import Machine
 from tflo.engine.threads import ROWS_PER_THREAD, divide_keys, share_out
 from tflo.errors import LimitError
 from tflo.native.arena import Vector, empty, populate
-from tflo.native.arrays import Floats, Ints, Slots, address, addresses
+from tflo.native.arrays import Floats, Ints, Slots, address, addresses, rows_at
 from tflo.native.jit import entry, parallel_entry
 from tflo.native.memory import ints
 
@@ -147,9 +147,7 @@ class OpenBatch:
 
     def _step_lanes(self, core: Core) -> None:
         count, step = self._batch.count, _step.compiled()
-        shares = (
-            min(self._machine.plan.options.lanes, core.keys.count, count // ROWS_PER_THREAD) or 1
-        )
+        shares = min(self._machine.plan.lanes, core.keys.count, count // ROWS_PER_THREAD) or 1
         main, *others = lanes = self._lanes = self._machine.lanes(shares)
         if others:
             core.group_shift, members = divide_keys(
@@ -166,6 +164,10 @@ class OpenBatch:
             main.share = 0
         for lane in others:
             _take_in(core, lane)
+
+    def taken(self) -> Ints:
+        """A row of (slot, position) for each record that an operator has come to refer to."""
+        return np.concatenate([rows_at(n.taken.data, n.taken.count, 16) for n in self._lanes])
 
     def has_gaps(self, column: int) -> bool:
         """Whether a column may have an absent value."""
@@ -188,6 +190,8 @@ class OpenBatch:
         for lane in self._lanes:
             empty(lane.events)
             empty(lane.ranks)
+            empty(lane.extras)
+            empty(lane.taken)
         self._machine.labels.collect()
 
 

@@ -149,7 +149,9 @@ def close_all(core: Core) -> None:
         key, (due, order) = clocked(core, slot), _earliest(core, slot)
         lane.order = order & REACH - 1 if due != NEVER and order != _EXPIRY else key.position
         lane.ts, lane.rank_time, lane.rank_order = core.batch.clock, NEVER, lane.order
-        if core.own_clocks:
+        if not core.has_clock and not core.by_key:
+            lane.ts = max(core.batch.latest, header(core, slot).last)
+        elif core.own_clocks:
             lane.ts = lane.rank_time = max(lane.ts, header(core, slot).last, key.fired)
         lane.closed = header(core, slot).last != NO_TIME
         while lane.closed:

@@ -16,14 +16,15 @@ from tflo.engine.values import no_tick
 from tflo.native.arena import LINE
 from tflo.native.structs import WORD
 
-# Each function's parameters follow those of the one before, where the first word says.
 _PARAMETERS = {kind: f"ints(core.parameters)[{index}]" for index, kind in enumerate(Pass)}
+_PARAMETERS[Pass.FORMULA] = "own"
 
 
 def write(plan: Plan, layout: Layout, kind: Pass) -> tuple[str, Draft]:
     """The text of one function, and the draft that tells what it uses."""
     draft = Draft(plan, layout, kind)
-    arguments, lines = {Pass.RECORD: _loop, Pass.TIMER: _fire, Pass.RESTORE: _revive}[kind](draft)
+    writers = {Pass.RECORD: _loop, Pass.TIMER: _fire, Pass.RESTORE: _revive, Pass.FORMULA: _formula}
+    arguments, lines = writers[kind](draft)
     lines = [f"arena, parameters = lane.arena, {_PARAMETERS[kind]}", *draft.setup, *lines]
     header = f"def {kind.value}(core: Core, lane: Lane, {arguments}):"
     return "\n".join([header, *_indent(lines)]), draft
@@ -135,6 +136,15 @@ def _revive(draft: Draft) -> tuple[str, list[str]]:
     if draft.plan.clocked:
         select.append("ts = max(ts, block.clocked.fired)")
     return "count: int", ["for slot in range(count):", *_indent(select + draft.body)]
+
+
+def _formula(draft: Draft) -> tuple[str, list[str]]:
+    """For a plan with no state, whose leaves read `given`. Writes a bit for each true output."""
+    _nodes(draft)
+    bits = (
+        f"(v{draft.layout.numbers[node]} == 1) << {n}" for n, node in enumerate(draft.plan.outputs)
+    )
+    return "own: int, given: int, out: int", [*draft.body, f"ints(out)[0] = {' | '.join(bits)}"]
 
 
 def _lend_lane(site: Site) -> None:

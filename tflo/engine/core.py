@@ -20,6 +20,7 @@ LATE = -2
 FOREIGN = -3  # Another shard owns the key.
 FOREIGN_LATE = -4
 
+SLOT_BITS = 30
 NO_RECORD = -1
 """In place of a position."""
 
@@ -94,6 +95,8 @@ class Lane(Struct):
     rows: Vector  # the int32 offsets of this lane's records in the stretch in hand
     events: Vector
     ranks: Vector  # for each event, the two ints to sort it by and its offset
+    extras: Vector  # words that events point to, for outputs that vary in size
+    taken: Vector  # the slot and position of each record that an operator now refers to
     expired: Vector  # int32 slots, as is the next
     woken: Vector
     timers: int  # how many were set, less those fired and cancelled
@@ -162,8 +165,10 @@ class Core(Struct):
     group_shift: int
     # The options:
     keyed: bool
-    clocked: bool
-    own_clocks: bool
+    clocked: bool  # whether keys have timers, can expire or wait
+    has_clock: bool  # False if its timers only ever give more rows for the step in hand
+    own_clocks: bool  # whether no clock is shared
+    by_key: bool  # clock="key"
     routes: bool
     drops_late: bool
     buffers: bool

@@ -133,6 +133,11 @@ class Kernel(Op):
         self._state = define("State", widened, self._state._initial_)
         return self._compile(types | {"state": self._state})
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether its result depends on nothing but its arguments."""
+        return not (self._state._annotations_ or self.uses_time or self.makes_events)
+
     def _type_of(self, name: str) -> type:
         annotation = self._signature.parameters[name].annotation
         return int if annotation in (int, Nanoseconds) else bool if annotation is bool else float

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tflo.engine import symbols
+from tflo.engine import references, symbols
 from tflo.engine.core import Core
 from tflo.engine.layout import Layout
 from tflo.engine.node import LABEL
@@ -76,17 +76,15 @@ class LabelTable:
         core, layout = self._core, self._layout
         blocks = rows_at(core.blocks.data, core.blocks.count, layout.size).view(np.float64)
         held = [f"h{layout.numbers[node]}" for node in self._plan.ticks.held if node.kind is LABEL]
-        rows = rows_at(
-            core.buffered.rows.data, core.buffered.rows.count, WORD * (1 + core.input_count)
-        )
-        waiting = rows[rows[:, 0] >= 0].view(np.float64)
+        waiting = references.in_buffer(core)[2].view(np.float64)
         inputs = [n for n, source in enumerate(self._plan.inputs, 1) if source.kind is LABEL]
         return [
             *(blocks[:, getattr(layout.block, name).offset // WORD] for name in held),
             *(waiting[:, column] for column in inputs),
+            references.in_rings(core, self._plan, layout, "labels").view(np.float64)[:, 1],
         ]
 
-    def collect(self, _: object = None) -> None:
+    def collect(self) -> None:
         """If many labels have been added, forget those that nothing refers to."""
         if self._constants and _is_crowded(self._core):
             needed = np.zeros(self._core.labels.symbols.count, np.bool_)

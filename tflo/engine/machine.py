@@ -11,7 +11,7 @@ from tflo.engine import stepping, symbols
 from tflo.engine.core import BROKEN, BUSY, FLUSHED, READY, Core, Lane
 from tflo.engine.labels import LabelTable
 from tflo.engine.layout import Layout
-from tflo.engine.node import Label, Labels, Parameter, Span
+from tflo.engine.node import Label, Labels, Op, Parameter, Span
 from tflo.engine.plan import Plan
 from tflo.engine.program import compile_pass
 from tflo.engine.ticks import Pass
@@ -40,17 +40,8 @@ def _acquire(core: Core, also: int) -> int:
     return status if stepping.acquire(core) else ~status
 
 
-class _Memory:
-    """What a core points to outside itself."""
-
-    def __init__(self) -> None:
-        self.arrays: list[Any] = []
-        self.lanes: list[Lane] = []
-        self.parameters = np.zeros(len(Pass), np.int64)
-
-    def keep(self, array: Any) -> int:
-        self.arrays.append(array)
-        return address(array)
+class _Lanes(list[Lane]):
+    """The lanes other than the main one. It owns their memory, which holds keys' state."""
 
 
 class Machine:
@@ -63,7 +54,11 @@ class Machine:
         self.time_sample: list[Any] = [None]
         """A time of the kind that came in last. Compiled code sets it too."""
         self.outcome = READY
-        self._memory = _Memory()
+        self.companions: dict[object, Any] = {}
+        """What operators and adapters keep for this machine."""
+        self._lanes = _Lanes()
+        self._arrays: list[Any] = []
+        self._parameters = np.zeros(len(Pass), np.int64)
         _acquire.compiled()  # now, and not at a flush on an event loop
         symbols.seed(self.core.keys)
         self.labels = LabelTable(self.core, plan, self.layout)
@@ -71,8 +66,8 @@ class Machine:
         self._load_options()
 
     def _load_program(self) -> None:
-        core, plan, layout, keep = self.core, self.plan, self.layout, self._memory.keep
-        core.parameters = address(self._memory.parameters)
+        core, plan, layout, keep = self.core, self.plan, self.layout, self.keep
+        core.parameters = address(self._parameters)
         core.loop = self.compile(Pass.RECORD)
         core.fire = self.compile(Pass.TIMER) if plan.has_timers else 0
         core.closes = plan.has_timers
@@ -93,7 +88,9 @@ class Machine:
     def _load_options(self) -> None:
         core, plan, options = self.core, self.plan, self.plan.options
         core.keyed, core.clocked = bool(plan.key_fields), plan.clocked
-        core.own_clocks, core.routes = options.clock == "key", options.owns is not None
+        core.has_clock, core.by_key = plan.has_clock, options.clock == "key"
+        core.own_clocks = core.by_key or (plan.clocked and not plan.has_clock)
+        core.routes = options.owns is not None
         core.drops_late = options.policy.name != "Error"
         core.buffers, core.delay = options.buffers, options.policy.delay
         core.ttl, core.max_jump, core.period = options.ttl_ns, options.max_jump_ns, plan.period
@@ -101,13 +98,25 @@ class Machine:
     def compile(self, kind: Pass) -> int:
         """The address of one of the graph's functions, with its parameters in place."""
         routine, parameters = compile_pass(self.plan, self.layout, kind)
-        words = np.array([self._word(parameter) for parameter in parameters], np.int64)
-        self._memory.parameters[list(Pass).index(kind)] = self._memory.keep(words)
+        self._parameters[list(Pass).index(kind)] = self.parameters(parameters)
         return routine
 
+    def keep(self, array: Any) -> int:
+        """The address of an array, which now lives as long as the machine."""
+        self._arrays.append(array)
+        return address(array)
+
+    def parameters(self, parameters: list[Parameter]) -> int:
+        """The address of some parameters as compiled code reads them."""
+        return self.keep(np.array([self._word(parameter) for parameter in parameters], np.int64))
+
     def _word(self, parameter: Parameter) -> int:
+        if isinstance(parameter, Op):
+            if parameter not in self.companions:
+                self.companions[parameter] = parameter.bind(self)
+            return int(self.companions[parameter].__index__())
         if isinstance(parameter, Labels):
-            return self._memory.keep(self.labels.constant_set(parameter.values))
+            return self.keep(self.labels.constant_set(parameter.values))
         if isinstance(parameter, Label):
             parameter = float(self.labels.constant(parameter.value))
         if isinstance(parameter, float):
@@ -116,9 +125,9 @@ class Machine:
 
     def lanes(self, count: int) -> list[Lane]:
         """So many lanes, the main one first."""
-        others = self._memory.lanes
+        others = self._lanes
         while len(others) < count - 1:
-            others.append(owned(Lane, self._memory))
+            others.append(owned(Lane, others))
         return [self.core.lane, *others[: count - 1]]
 
     def refusal(self, status: int) -> GraphStateError:
@@ -142,9 +151,10 @@ class Machine:
 
     def exchange(self, other: "Machine") -> None:
         """Swap all state with a machine of the same plan. The cores stay where they are."""
-        other.core.status = self.core.status
+        for name in ("status", "parameters", "fresh_block", "alarms", "pieces"):
+            setattr(other.core, name, getattr(self.core, name))
         words = ctypes.sizeof(Core) // WORD
         ours, theirs = (array_at(ctypes.addressof(m.core), words) for m in (self, other))
         ours[:], theirs[:] = theirs.copy(), ours.copy()
-        self._memory, other._memory = other._memory, self._memory
+        self._lanes, other._lanes = other._lanes, self._lanes
         self.time_sample[:] = other.time_sample

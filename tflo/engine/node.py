@@ -3,11 +3,13 @@
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 from tflo.native.structs import Struct
 
 if TYPE_CHECKING:
+    from tflo.engine.machine import Machine
+    from tflo.engine.plan import Timestamp
     from tflo.engine.site import Site
 
 
@@ -24,6 +26,8 @@ class Kind:
     """The named tuple that holds the fields."""
     is_int: bool = False
     """For a field: whether its word is an int64."""
+    reader: Any = None
+    """If the fields only lead to the value: an `adapters.outputs.Reader`, which makes it."""
 
     @classmethod
     def of_enum(cls, members: type[enum.Enum]) -> "Kind":
@@ -62,8 +66,8 @@ class Labels:
     values: tuple[str | int | bytes, ...]
 
 
-Parameter: TypeAlias = int | float | Span | Label | Labels
-"""Reaches the loop as data, so changing one compiles nothing."""
+Parameter: TypeAlias = "int | float | Span | Label | Labels | Op"
+"""Reaches the loop as data, so changing one compiles nothing. An `Op` is its `bind`."""
 Argument: TypeAlias = "Node | Parameter | bool | None"
 """A bool or None is written into the code."""
 
@@ -76,6 +80,10 @@ class Storage:
     """The rings to save: the bytes in an entry, and how many of its first words to save."""
     derived: tuple[str, ...] = ()
     """What `Op.emit_restore` makes again. So it does the other rings, and pieces of the arena."""
+    labels: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The words of a ring's entries that are labels."""
+    positions: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """Those that are the positions of records to keep, or negative."""
 
 
 class Op:
@@ -93,6 +101,24 @@ class Op:
     """False if only its timers can make it tick."""
     timers: type[Struct] | None = None
     """What it has for timers: an `Alarm`, or a struct that starts with one."""
+
+    watches_records = False
+    """Whether it steps on every record, and also when an input that is an event ticks."""
+    keeps_records = False
+    """Whether it refers to whole records, which it lists in `Lane.taken`."""
+    calls_python = False
+    """Whether it calls users' Python functions, so that more threads would not help."""
+    timestamp: "Timestamp | None" = None
+    """Where it has been told that a record's time is."""
+
+    @property
+    def needs_clock(self) -> bool:
+        """Whether its timers wait for time to pass."""
+        return self.timers is not None
+
+    def bind(self, machine: "Machine") -> SupportsIndex:
+        """What it keeps for a whole machine, whose address its code gets as a parameter."""
+        raise NotImplementedError
 
     @property
     def is_users(self) -> bool:

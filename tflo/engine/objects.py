@@ -117,6 +117,11 @@ def _fill_list(table: Symbols, values: object, numbers: int) -> object:
     return py.result(py.hold(py.reference(values)))
 
 
+@entry
+def _one_object(table: Symbols, number: int) -> object:
+    return py.result(new_object(table, number))
+
+
 def numbers_of(table: Symbols, values: list[object], tuples: bool) -> NDArray[np.int32]:
     """`intern_object` of each value."""
     numbers = np.empty(len(values), np.int32)
@@ -129,6 +134,11 @@ def objects_of(table: Symbols, numbers: NDArray[np.integer]) -> list[object]:
     packed = np.ascontiguousarray(numbers, np.int32)
     values: list[object] = _fill_list(table, [None] * len(packed), packed.ctypes.data)
     return values
+
+
+def object_of(table: Symbols, number: int) -> object:
+    """The object that one number stands for."""
+    return _one_object(table, number)
 
 
 def ints_of(table: Symbols, numbers: NDArray[np.integer]) -> NDArray[np.int64] | None:

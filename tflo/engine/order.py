@@ -67,7 +67,7 @@ def _key_limits(core: Core, slot: int) -> tuple[int, int]:
     if core.buffers:
         earliest = max(earliest, waiting(core, slot).clock)
         latest = max(latest, waiting(core, slot).latest)
-    return max(earliest, core.clock) if core.clocked else earliest, latest
+    return max(earliest, core.clock) if core.has_clock else earliest, latest
 
 
 @native
@@ -82,7 +82,7 @@ def admit(core: Core) -> int:
         earliest, latest = batch.clock if shared else NO_TIME, batch.latest
         if slot >= 0 and not shared:
             earliest, own = _key_limits(core, slot)
-            latest = own if core.own_clocks else latest
+            latest = own if core.by_key else latest
         elif slot >= 0 and unlikely(ts < core.ahead):
             earliest = max(earliest, _reached(core, slot))
         jumps = core.max_jump and latest != NO_TIME and ts > later(latest, core.max_jump)

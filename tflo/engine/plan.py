@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tflo.engine.durations import describe
+from tflo.engine.durations import UNITS, describe
 from tflo.engine.fields import Field, Input
 from tflo.engine.node import INTERNAL, Expression, Node, Span
 from tflo.engine.options import Options
@@ -20,6 +20,15 @@ class Timestamp:
     field: Field
     unit: str | None
     title: str
+
+    @classmethod
+    def of(cls, field: object, unit: object, version: str | None) -> "Timestamp":
+        """The timestamp that a user described."""
+        if unit is not None and (not isinstance(unit, str) or unit not in UNITS):
+            raise ValueError(f"unit must be one of {', '.join(UNITS)}, but is {unit!r}.")
+        return cls(
+            Field.of(field, "timestamp", version), unit, field if isinstance(field, str) else "ts"
+        )
 
 
 @dataclass(frozen=True)
@@ -49,11 +58,14 @@ class Plan:
 
     def __init__(self, returned: object, timestamp: Timestamp | None, options: Options) -> None:
         self.options = options
-        self.timestamp = timestamp
         self.key_fields, self.key_titles = _key(options.key)
         self.key_is_list = isinstance(options.key, list | tuple)
         self.shape, roots = _outputs(returned)
         self.nodes, self.outputs = _distinct(roots)
+        declared = {timestamp, *(node.op.timestamp for node in self.nodes)} - {None}
+        if len(declared) > 1:
+            raise ValueError("A graph has one timestamp, but its parts name different ones.")
+        self.timestamp = timestamp = next(iter(declared), None)
         self.inputs = [node.op for node in self.nodes if isinstance(node.op, Input)]
         self.readers: dict[Node, list[Node]] = {node: [] for node in self.nodes}
         for node in self.nodes:
@@ -61,13 +73,20 @@ class Plan:
                 self.readers[source].append(node)
         self.ticks = Ticks(self.nodes)
         self.has_timers = any(node.op.timers for node in self.nodes)
-        self.clocked = self.has_timers or options.buffers or options.ttl_ns > 0
+        self.has_clock = (
+            options.buffers or options.ttl_ns > 0 or any(n.op.needs_clock for n in self.nodes)
+        )
+        self.clocked = self.has_timers or self.has_clock
+        self.keeps_records = any(node.op.keeps_records for node in self.nodes)
+        self.lanes = 1 if any(node.op.calls_python for node in self.nodes) else options.lanes
         self.period = min(filter(None, (node.op.period(node) for node in self.nodes)), default=0)
         self.row_for_row = not (
             options.buffers or options.owns or any(map(self.ticks.is_event, self.outputs))
         )
         """Whether each record gives one row, at once, and nothing else gives any."""
-        self.uses_time = self.clocked or options.max_jump_ns > 0 or any(map(_uses_time, self.nodes))
+        self.uses_time = (
+            self.has_clock or options.max_jump_ns > 0 or any(map(_uses_time, self.nodes))
+        )
         if self.uses_time and timestamp is None:
             raise ValueError(
                 "The graph uses a duration, so it needs the records' time. "

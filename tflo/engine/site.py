@@ -53,6 +53,8 @@ class Site:
         self._draft = draft
         self.use, self.line, self.when = draft.use, draft.line, draft.when
         self.node = node
+        self.on_record = draft.kind is Pass.RECORD
+        """Whether this is the code for a record, where `position` is set, and not for a timer."""
         self.readers = draft.plan.readers[node]
         self.number = number = draft.layout.numbers[node]
         self.result = self.variable(node)

@@ -16,6 +16,7 @@ class Pass(enum.Enum):
     RECORD = "loop"
     TIMER = "fire"
     RESTORE = "revive"
+    FORMULA = "formula"
 
 
 def is_event(node: Node) -> bool:
@@ -38,7 +39,11 @@ class Ticks:
         self.ticks_on: dict[Node, Sources] = {}
         self.upstream: dict[Node, dict[Node, None]] = {}
         """The events that can set a node off, directly or not."""
-        self._active: dict[Pass, set[Node | None]] = {Pass.RECORD: {None}, Pass.TIMER: set()}
+        self._active: dict[Pass, set[Node | None]] = {
+            Pass.RECORD: {None},
+            Pass.TIMER: set(),
+            Pass.FORMULA: {None},
+        }
         self.held: set[Node] = set()
         """The nodes that are read at times when they do not tick, as last computed."""
         for node in nodes:
@@ -47,7 +52,9 @@ class Ticks:
     def _add(self, node: Node) -> None:
         events = [source for source in node.inputs if self.is_event(source)]
         steps = tuple(dict.fromkeys(s for event in events for s in self.ticks_on[event]))
-        self.steps_on[node] = steps = steps or _RECORDS
+        if not steps or node.op.watches_records:
+            steps = _RECORDS + steps
+        self.steps_on[node] = steps
         self.ticks_on[node] = (node,) if node.op.makes_events else steps
         above = (n for source in steps if source for n in (*self.upstream[source], source))
         self.upstream[node] = dict.fromkeys(above)

@@ -66,11 +66,16 @@ def _arm(alarm: Alarm, due: int, kind: int) -> None:
 
 
 @native
+def rearm(alarm: Alarm, due: int, order: int) -> None:
+    """Set an alarm with an order of the caller's choosing, or clear it with `NEVER`."""
+    view(Lane, alarm.lane).timers += (due != NEVER) - (alarm.due != NEVER)
+    alarm.due, alarm.order = due, order
+
+
+@native
 def disarm(alarm: Alarm) -> None:
     """Clear an alarm."""
-    if alarm.due != NEVER:
-        view(Lane, alarm.lane).timers -= 1
-        alarm.due, alarm.order = NEVER, 0
+    rearm(alarm, NEVER, 0)
 
 
 @native

@@ -10,8 +10,16 @@ from typing import Any
 from llvmlite import ir
 from numba.core import types
 
-from tflo.native.jit import native
-from tflo.native.memory import external, external_address, instruction, int32s, ints, stack_word
+from tflo.native.jit import native, rarely
+from tflo.native.memory import (
+    external,
+    external_address,
+    instruction,
+    int32s,
+    ints,
+    spill,
+    stack_word,
+)
 from tflo.native.structs import OBJECT, WORD
 
 NONE = external_address("_Py_NoneStruct")
@@ -29,9 +37,15 @@ drop = external("Py_DecRef", "v:p")  # accepts null
 untrack = external("PyObject_GC_UnTrack", "v:p")
 clear_error = external("PyErr_Clear", "v:")
 _error = external("PyErr_Occurred", "p:")
+_fetch_error = external("PyErr_Fetch", "v:ppp")
+_normalise_error = external("PyErr_NormalizeException", "v:ppp")
+_restore_error = external("PyErr_Restore", "v:ppp")
 _error_matches = external("PyErr_ExceptionMatches", "i:p")
 _EXCEPTION = external_address("PyExc_Exception")  # numba binds this name to the class itself
 
+_call_object = external("PyObject_CallObject", "p:pp")  # new
+take_lock = external("PyGILState_Ensure", "i:")
+give_lock = external("PyGILState_Release", "v:i")
 is_true = external("PyObject_IsTrue", "i:p")
 call = external("PyObject_CallOneArg", "p:pp")  # new
 attribute = external("PyObject_GetAttr", "p:pp")  # new
@@ -42,6 +56,7 @@ list_item = external("PyList_GetItem", "p:pl")
 list_size = external("PyList_Size", "l:p")
 tuple_item = external("PyTuple_GetItem", "p:pl")
 tuple_size = external("PyTuple_Size", "l:p")
+set_attributes = external("PyObject_GenericSetDict", "i:ppp")
 set_dict_item = external("PyDict_SetItem", "i:ppp")
 set_list_item = external("PyList_SetItem", "i:plp")  # steals
 set_tuple_item = external("PyTuple_SetItem", "i:plp")  # steals
@@ -54,13 +69,14 @@ bytes_size = external("PyBytes_Size", "l:p")
 
 new_bool = external("PyBool_FromLong", "p:i")
 new_bytes = external("PyBytes_FromStringAndSize", "p:pl")
+new_dict_copy = external("PyDict_Copy", "p:p")
 new_dict = external("PyDict_New", "p:")
 new_digits = external("PyNumber_ToBase", "p:pi")
 new_float = external("PyFloat_FromDouble", "p:d")
 new_int = external("PyLong_FromLongLong", "p:l")
 new_int_from_digits = external("PyLong_FromUnicodeObject", "p:pi")
 new_str = external("PyUnicode_FromStringAndSize", "p:pl")
-_new_instance = external("PyType_GenericAlloc", "p:pl")
+new_instance = external("PyType_GenericAlloc", "p:pl")
 
 _TYPE_WORD = object.__basicsize__ // WORD - 1
 _TUPLE_CACHES_HASH = sys.version_info >= (3, 14)
@@ -97,7 +113,7 @@ def type_of(address: int) -> int:
 @native
 def new_tuple(kind: int, size: int) -> int:
     """A tuple, or an instance of a subclass, whose items are still to be set."""
-    address: int = _new_instance(kind, size)
+    address: int = new_instance(kind, size)
     if _TUPLE_CACHES_HASH and address:
         ints(address)[_TYPE_WORD + 2] = -1
     return address
@@ -129,3 +145,53 @@ def as_utf8(address: int) -> tuple[int, int]:
 def is_interrupted() -> bool:
     """Whether an exception such as KeyboardInterrupt is set, which must not be cleared."""
     return bool(_error() != 0 and _error_matches(_EXCEPTION()) == 0)
+
+
+@instruction
+def raise_what_is_set(typing: Any) -> Any:
+    """Leave compiled code with the exception that is set."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        with builder.if_then(ir.IntType(1)(1)):
+            context.call_conv.return_exc(builder)
+        return context.get_dummy_value()
+
+    return types.none(), emit
+
+
+@native
+def call_with_ints(function: int, a: int, b: int, c: int) -> int:
+    """A new reference to what a function makes of three ints, or null."""
+    arguments, answer = new_tuple(TUPLE(), 3), 0
+    if arguments:
+        set_tuple_item(arguments, 0, new_int(a))
+        set_tuple_item(arguments, 1, new_int(b))
+        set_tuple_item(arguments, 2, new_int(c))
+        answer = 0 if _error() else _call_object(function, arguments)
+        drop(arguments)
+    return answer
+
+
+@rarely
+def call_back(function: int, a: int, b: int, c: int) -> int:
+    """Call a Python function from three ints to one, on any thread. What it raises is raised."""
+    lock = take_lock()
+    answer = call_with_ints(function, a, b, c)
+    number = as_int(answer)[0] if answer else 0
+    drop(answer)
+    give_lock(lock)
+    if not answer:
+        raise_what_is_set()
+    return number
+
+
+@rarely
+def annotate_error(function: int, a: int, b: int) -> None:
+    """Show the exception that is set to what a function makes of two ints."""
+    parts = spill((0, 0, 0))
+    _fetch_error(parts, parts + WORD, parts + 2 * WORD)
+    _normalise_error(parts, parts + WORD, parts + 2 * WORD)
+    adder = call_with_ints(function, a, b, 0)
+    drop(call(adder, ints(parts)[1]) if adder else 0)
+    drop(adder)
+    _restore_error(ints(parts)[0], ints(parts)[1], ints(parts)[2])

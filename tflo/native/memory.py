@@ -55,6 +55,18 @@ def stack_word(typing: Any) -> Any:
     return types.int64(), emit
 
 
+@instruction
+def spill(typing: Any, values: Any) -> Any:
+    """The address of a copy of a tuple of words, which lasts until the caller returns."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        place = cgutils.alloca_once(builder, args[0].type)
+        builder.store(args[0], place)
+        return builder.ptrtoint(place, _INT)
+
+    return types.int64(values), emit
+
+
 def _array_of(element: Any) -> Callable[..., Any]:
     def array(typing: Any, address: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tflo.adapters import outputs, times
-from tflo.adapters.rows import Row
+from tflo.adapters.rows import Record, Row
 from tflo.engine.core import NEVER, NO_TIME
 from tflo.engine.machine import Machine
 from tflo.engine.node import LABEL, Kind
@@ -99,7 +99,8 @@ class Checked:
         plan, names = machine.plan, ("cursor", "time_sample", "labels", "rows")
         cursor, sample, labels, rows = (_typed(content.get(n), bytes, f"its {n}") for n in names)
         self.cursor, self.time_sample = codec.unpack(cursor), codec.unpack(sample)
-        times.plain_time(self.time_sample)
+        if times.plain_time(self.time_sample) is not None:
+            machine.time_sample[0] = self.time_sample
         self.labels = list(codec.unpack_keys(labels))
         self.keys: list[Any] | Ints
         if type(content.get("keys")) is bytes:
@@ -110,12 +111,20 @@ class Checked:
         if plan.key_is_list:
             width = len(plan.key_fields)
             require(all(type(key) is tuple and len(key) == width for key in self.keys), "its keys")
+        self.records: list[tuple[int, int, Record]] = []
+        saved = codec.unpack(_typed(content.get("records"), bytes, "its records"))
+        for key, position, fields in _typed(saved, list, "its records"):
+            require(type(key) is type(position) is int and 0 <= key < len(self.keys), "a record")
+            self.records.append((key, position, Record(_typed(fields, dict, "a record"))))
         self.rows = []
         for key, ts, values in _typed(codec.unpack(rows, classes_of(machine)), list, "its rows"):
             require(plain(key, tuples=True) == key and type(values) is list, "a row")
             times.nanoseconds_of(ts, times.scale_of(plan))
-            for node, value in zip(plan.outputs, values, strict=True):
-                outputs.words_of(machine, node.kind, value)
+            for index, (node, value) in enumerate(zip(plan.outputs, values, strict=True)):
+                if node.kind.reader and value is not None:
+                    values[index] = node.kind.reader.restored(machine, key, value)
+                else:
+                    outputs.words_of(machine, node.kind, value)
             self.rows.append(Row(key, ts, plan.shape.whole(values)))
 
     def _check_values(self, words: Ints, kind: Kind, what: str) -> None:
@@ -142,6 +151,10 @@ class Checked:
             require((head >= 0) & (head <= end) & (end <= _MOST), f"the bounds of {name!r}")
             entries = (end - head).sum(dtype=np.float64)
             require(entries * queue.width == len(self.rings[name]), f"the size of {name!r}")
+            for word in queue.labels:
+                self._check_values(
+                    self.rings[name][word :: queue.width], LABEL, f"a label of {name!r}"
+                )
         for name in schema.alarms:
             due, order = columns[f"{name}.due"], columns[f"{name}.order"]
             require(

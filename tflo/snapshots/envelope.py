@@ -56,7 +56,7 @@ def unseal(data: object) -> dict[str, Any]:
             f"A snapshot is bytes, but got a {type(data).__name__}. For a file, use load."
         )
     whole = memoryview(data).cast("B")
-    if whole[1 : 1 + len(_START)] != _START:
+    if _START not in whole[: 5 + len(_START)].tobytes():
         raise SnapshotError("This is not a tflo snapshot, or its start is damaged.")
     if hashlib.sha256(whole[:-_CHECKSUM_SIZE]).digest() != whole[-_CHECKSUM_SIZE:]:
         raise SnapshotError("The snapshot is damaged or cut short: its checksum is wrong.")

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tflo.engine.durations import describe
 from tflo.engine.node import Argument, Label, Labels, Node, Span
@@ -16,13 +16,18 @@ def _text(value: object) -> str:
     return f"bytes({value.hex()})" if isinstance(value, bytes) else json.dumps(value)
 
 
+def text_of_labels(labels: Iterable[object]) -> str:
+    """A set of labels, in an order that is the same in every process."""
+    return "{" + ", ".join(sorted(map(_text, labels))) + "}"
+
+
 def _argument(argument: Argument, numbers: dict[Node, int]) -> str:
     if isinstance(argument, Node):
         return f"#{numbers[argument]}"
     if isinstance(argument, Span):
         return describe(argument.nanoseconds)
     if isinstance(argument, Labels):
-        return "{" + ", ".join(sorted(map(_text, argument.values))) + "}"
+        return text_of_labels(argument.values)
     return _text(argument.value if isinstance(argument, Label) else argument)
 
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from tflo.adapters import encoding
-from tflo.adapters.rows import Row
-from tflo.engine.core import FLUSHED, FOREIGN, READY
+from tflo.adapters.keeping import handles, keeper_of
+from tflo.adapters.rows import Record, Row
+from tflo.engine.core import FLUSHED, FOREIGN, READY, SLOT_BITS
 from tflo.engine.machine import Machine
 from tflo.engine.node import LABEL
 from tflo.engine.objects import numbers_of
@@ -37,17 +38,27 @@ class Restored:
         owns = plan.options.owns or (lambda key: True)
         self.rows: list[Row] = [row for part in parts for row in part.rows if owns(row.key)]
         self._foreign: set[tuple[int, ...]] = set()
+        self.records: dict[int, Record] = {}
         self._own: list[Ints] = []
         self._set_counters(parts)
         if len(parts) > 1:
             self._interleave_steps(parts)
         for part in parts:
             self._add(part)
-            if part.time_sample is not None:
-                machine.time_sample[0] = part.time_sample
         self._add_foreign()
         machine.core.keys.fresh.count = 0
         transfer.revive(machine.core, routine)
+        if plan.keeps_records:
+            needed = handles(*keeper_of(machine).held())
+            require(all(handle in self.records for handle in needed), "its list of records")
+
+    def hand_to(self, machine: Machine) -> None:
+        """Make all of this the state of a machine of the same plan."""
+        machine.exchange(self.machine)
+        machine.outcome = self.status
+        if machine.plan.keeps_records:
+            keeper_of(machine).records = self.records
+            keeper_of(machine).origins = keeper_of(self.machine).origins
 
     def _set_counters(self, parts: list[Checked]) -> None:
         core = self.machine.core
@@ -105,16 +116,24 @@ class Restored:
         }
         move_words(machine, slots, inward, inward=True)
         for name, queue in schema.queues.items():
-            entries = part.rings[name]
+            entries = part.rings[name].copy() if queue.labels else part.rings[name]
+            for word in queue.labels:
+                entries[word :: queue.width] = _relabelled(entries[word :: queue.width], labels)
             if kept is not None:
                 sizes = (columns[f"{name}.end"] - columns[f"{name}.head"]) * queue.width
                 entries = entries[np.repeat(kept, sizes)]
             shape = queue.offset, queue.stride, queue.width
             transfer.move_entries(core, address(slots), len(slots), *shape, address(entries), True)
-        if len(part.waiting["key"]):
+        if len(part.waiting["key"]) or part.records:
             slot_of = np.full(len(part.keys), -1)
             slot_of[slice(None) if kept is None else kept] = slots
             self._add_waiting(part, slot_of, labels)
+            places = slot_of.tolist()
+            self.records |= {
+                position << SLOT_BITS | places[key]: record
+                for key, position, record in part.records
+                if places[key] >= 0
+            }
 
     def _slots(self, keys: list[Any] | Ints) -> Ints:
         core = self.machine.core

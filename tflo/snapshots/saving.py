@@ -1,18 +1,19 @@
 """A machine's state as the content of a snapshot. `docs/snapshot-format.md` describes it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tflo.adapters.keeping import keeper_of
 from tflo.adapters.rows import Row
+from tflo.engine import references
 from tflo.engine.core import FLUSHED, NO_TIME
 from tflo.engine.machine import Machine
 from tflo.engine.node import LABEL
 from tflo.engine.objects import ints_of, objects_of
 from tflo.errors import SnapshotError
 from tflo.native.arrays import Ints, address, rows_at
-from tflo.native.structs import WORD
 from tflo.snapshots import codec, transfer
 from tflo.snapshots.schema import COUNTERS, Schema, classes_of
 
@@ -38,16 +39,9 @@ def content_of(machine: Machine, pending: Iterable[Row], cursor: object) -> dict
     columns, rings = _state(machine, schema, slots)
     held = [columns[name] for name, scalar in schema.scalars.items() if scalar.held is LABEL]
     read = [waiting[f"input {n}"] for n, source in enumerate(plan.inputs) if source.kind is LABEL]
-    rows = [
-        (row.key, row.ts, [plan.shape.part(row.value, n) for n in range(len(plan.outputs))])
-        for row in pending
-    ]
-    try:
-        packed_cursor = codec.pack(cursor)
-    except TypeError as error:
-        raise SnapshotError(f"The cursor must be a msgpack value: {error}") from None
+    held += [rings[name][word :: q.width] for name, q in schema.queues.items() for word in q.labels]
     return {
-        "cursor": packed_cursor,
+        "cursor": _packed(cursor, "A cursor's parts"),
         "flushed": machine.outcome == FLUSHED,
         "shared_clock": bool(core.clocked and not core.own_clocks),
         "counters": {name: getattr(core, name) for name in COUNTERS},
@@ -57,7 +51,10 @@ def content_of(machine: Machine, pending: Iterable[Row], cursor: object) -> dict
         "columns": _as_bytes({name: _narrowed(column) for name, column in columns.items()}),
         "rings": _as_bytes(rings),
         "waiting": _as_bytes(waiting),
-        "rows": codec.pack(rows, classes_of(machine)),
+        "rows": _packed(
+            _rows(machine, pending), "The fields of a match's records", classes_of(machine)
+        ),
+        "records": _packed(_records(machine, slots), "The fields of a pattern's records"),
     }
 
 
@@ -102,16 +99,36 @@ def _state(
 
 def _waiting(machine: Machine) -> dict[str, Ints]:
     """The buffered records, in the order in which they will run."""
-    core, buffered = machine.core, machine.core.buffered
-    items = np.empty((buffered.count, 3), np.int64)
-    if buffered.count:
-        transfer.list_waiting(core, address(items))
-    items = items[np.lexsort((items[:, 1], items[:, 0]))]
-    pool = rows_at(buffered.rows.data, buffered.rows.count, WORD * (1 + core.input_count))
-    rows = np.full((len(items), pool.shape[1]), -1)  # As an input, -1 is a NaN.
-    rows[items[:, 2] >= 0] = pool[items[items[:, 2] >= 0, 2]]
-    inputs = {f"input {n}": rows[:, 1 + n] for n in range(core.input_count)}
-    return {"key": rows[:, 0], "time": items[:, 0], "position": items[:, 1], **inputs}
+    times, positions, rows = references.in_buffer(machine.core)
+    inputs = {f"input {n}": column for n, column in enumerate(rows.T[1:])}
+    return {"key": rows[:, 0], "time": times, "position": positions, **inputs}
+
+
+def _rows(machine: Machine, pending: Iterable[Row]) -> list[Any]:
+    plan = machine.plan
+
+    def part(row: Row, index: int) -> Any:
+        value, reader = plan.shape.part(row.value, index), plan.outputs[index].kind.reader
+        return reader.saved(machine, value) if reader and value is not None else value
+
+    return [(row.key, row.ts, [part(row, n) for n in range(len(plan.outputs))]) for row in pending]
+
+
+def _records(machine: Machine, slots: Ints) -> list[Any]:
+    """The records that the state refers to, each after its key's index and its position."""
+    if not machine.plan.keeps_records:
+        return []
+    keeper = keeper_of(machine)
+    held = np.unique(np.stack(keeper.held(), axis=1), axis=0).tolist()
+    keys = np.searchsorted(slots, [slot for slot, _ in held]).tolist()
+    return [[key, p, vars(keeper.get(slot, p))] for key, (slot, p) in zip(keys, held, strict=True)]
+
+
+def _packed(value: object, what: str, classes: Sequence[type] = ()) -> bytes:
+    try:
+        return codec.pack(value, classes)
+    except TypeError as error:
+        raise SnapshotError(f"{what} must be msgpack values or datetimes: {error}") from None
 
 
 def _renumber(machine: Machine, columns: list[Ints]) -> list[object]:

@@ -34,6 +34,7 @@ class Queue:
     stride: int
     width: int
     """How many of each entry's words are saved."""
+    labels: tuple[int, ...]
 
 
 class Schema:
@@ -72,7 +73,9 @@ class Schema:
             if any(f"{path}.".startswith(f"{derived}.") for derived in storage.derived):
                 continue
             if path in storage.rings:
-                self.queues[f"{prefix}.{path}"] = Queue(offset, *storage.rings[path])
+                self.queues[f"{prefix}.{path}"] = Queue(
+                    offset, *storage.rings[path], storage.labels.get(path, ())
+                )
             elif part not in (Ring, Piece):
                 self.scalars[f"{prefix}.{path}"] = Scalar(offset // WORD, part)
 

@@ -1,11 +1,10 @@
 """Compiled copying between the keys' blocks and a snapshot's columns."""
 
 from tflo.engine import buffer, clock, stepping
-from tflo.engine.core import NEVER, Core, block, waiting
+from tflo.engine.core import NEVER, Core, block
 from tflo.engine.timers import Alarm
 from tflo.native import ring
-from tflo.native.heap import ITEM_SIZE, Item
-from tflo.native.jit import native, parallel_entry
+from tflo.native.jit import parallel_entry
 from tflo.native.memory import bit_length, call, ints, view
 from tflo.native.ring import Ring
 
@@ -44,22 +43,6 @@ def move_entries(
                 else:
                     words[done + word] = entry[word]
             done += width
-
-
-@native
-def _list(items: Ring, out: Item, done: int) -> int:
-    for index in range(items.head, items.end):
-        out[done] = view(Item, ring.place(items, index, ITEM_SIZE))
-        done += 1
-    return done
-
-
-@parallel_entry
-def list_waiting(core: Core, out: Item) -> None:
-    """Write the time, position and row of each buffered record."""
-    done = _list(core.buffered.heap, out, _list(core.buffered.line, out, 0))
-    for slot in range(core.blocks.count if core.own_clocks else 0):
-        done = _list(waiting(core, slot).heap, out, done)
 
 
 @parallel_entry

@@ -1,0 +1,232 @@
+"""A key's open attempts: how they begin to wait, end, and become matches."""
+
+from ctypes import sizeof
+
+from tflo.engine.core import NEVER, NO_TIME, Lane, later
+from tflo.native import cpython as py
+from tflo.native import ring
+from tflo.native.arena import Vector, append
+from tflo.native.jit import native, rarely
+from tflo.native.memory import ints, unlikely, view
+from tflo.native.structs import WORD
+from tflo_cep import links
+from tflo_cep.tables import (
+    ANY_RECORD,
+    DONE,
+    END,
+    END_ON_RECORD,
+    END_ON_TIME,
+    MATCHED,
+    NEXT,
+    NO_SKIP,
+    NONE,
+    NOT_NEXT,
+    OPEN,
+    SKIP_TO_NEXT,
+    SKIPPED,
+    TIMED_OUT,
+    Attempt,
+    Matching,
+    Shape,
+    Visit,
+    link_at,
+    rule_of,
+)
+
+ATTEMPT_SIZE = sizeof(Attempt)
+LOG_WIDTH = 5
+
+
+@native
+def attempt_at(state: Matching, index: int) -> Attempt:
+    """One of a key's attempts."""
+    attempt: Attempt = view(Attempt, ring.place(state.attempts, index, ATTEMPT_SIZE))
+    return attempt
+
+
+@native
+def _after(ts: int, span: int) -> int:
+    return later(ts, span) if span else NEVER
+
+
+@native
+def deadline_of(shape: Shape, state: Matching, index: int, step: int) -> int:
+    """When an attempt that is at a link times out or, under a last `not_then`, completes."""
+    link, rule = link_at(shape, state, index), rule_of(shape, step)
+    return min(_after(link.first_ts, shape.within), _after(link.ts, rule.within))
+
+
+@rarely
+def wait(
+    lane: Lane, visit: Visit, link: int, step: int, count: int, fresh: bool, order: int
+) -> None:
+    """Add an attempt, which takes over the caller's hold on its link."""
+    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    attempt = view(Attempt, ring.push(state.attempts, lane.arena, ATTEMPT_SIZE))
+    attempt.link, attempt.step, attempt.count = link, step, count
+    attempt.fresh, attempt.order, attempt.deadline = fresh, order, NEVER
+    if unlikely(max(state.attempts.end - state.attempts.head, state.live) > shape.limit):
+        py.call_back(shape.overflow, visit.slot, 0, 0)
+    if step == DONE:
+        state.held += 1
+        return
+    attempt.deadline = deadline = deadline_of(shape, state, link, step)
+    state.unsorted |= deadline < state.latest_deadline
+    state.latest_deadline = deadline
+    if (deadline, order) < (state.deadline, state.order):
+        state.deadline, state.order = deadline, order
+    rule = rule_of(shape, step)
+    kind = rule.again if count else rule.link
+    state.wants |= (kind < END) << step | (kind in (NEXT, END_ON_RECORD)) * ANY_RECORD
+    for ban in range(step if count else rule.bans, step):
+        state.wants |= (
+            ANY_RECORD * fresh | fresh << ban if rule_of(shape, ban).link == NOT_NEXT else 1 << ban
+        )
+
+
+@native
+def forget_deadlines(state: Matching) -> None:
+    """Prepare for every attempt to `wait` anew."""
+    state.wants = state.held = state.order = 0
+    state.deadline, state.latest_deadline, state.unsorted = NEVER, NO_TIME, False
+
+
+@rarely
+def _log(visit: Visit, index: int, why: int) -> None:
+    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    link = link_at(shape, state, index)
+    words = ints(append(view(Vector, shape.log), WORD * LOG_WIDTH))
+    words[0], words[1], words[2] = visit.slot, link.first_ts, link.first_serial
+    words[3], words[4] = 0, why
+    while index != NONE:
+        link = link_at(shape, state, index)
+        words[3], index = words[3] | 1 << link.step, link.parent
+
+
+@native
+def end(visit: Visit, link: int, why: int) -> None:
+    """Let go of the link of an attempt that has ended."""
+    shape = view(Shape, visit.shape)
+    if unlikely(shape.log != 0):
+        _log(visit, link, why)
+    links.let_go(shape, view(Matching, visit.state), link)
+
+
+@native
+def _report(lane: Lane, state: Matching, link: int) -> None:
+    ints(ring.push(state.ready, lane.arena, WORD))[0] = link
+
+
+@native
+def complete(lane: Lane, visit: Visit, link: int) -> None:
+    """Make a match of a link, taking over the caller's hold on it."""
+    if view(Shape, visit.shape).skip == NO_SKIP:
+        _report(lane, view(Matching, visit.state), link)
+    else:
+        wait(lane, visit, link, DONE, 0, False, 0)
+
+
+@rarely
+def take(lane: Lane, visit: Visit, parent: int, step: int, count: int) -> None:
+    """Let a step take the record in hand, and add each way to go on from there."""
+    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    index, rule = links.extend(lane, visit, parent, step), rule_of(shape, step)
+    link = link_at(shape, state, index)
+    links.note_taken(lane, visit)
+    if count < rule.high:
+        link.holders += 1
+        wait(lane, visit, index, step, count, True, lane.order)
+    goes_on = count >= rule.low
+    while goes_on:
+        step, rule = rule.following, rule_of(shape, rule.following)
+        link.holders += 1
+        if rule.link == END:
+            complete(lane, visit, index)
+        else:
+            wait(lane, visit, index, step, 0, True, lane.order)
+        goes_on = rule.optional
+    links.let_go(shape, state, index)
+
+
+@rarely
+def expire(lane: Lane, visit: Visit, now: int) -> None:
+    """End or complete the attempts whose deadlines the clock has reached."""
+    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    state.deadline, state.order = NEVER, 0
+    for index in range(state.attempts.head, state.attempts.end):
+        attempt = attempt_at(state, index)
+        if attempt.link == NONE or attempt.step == DONE:
+            continue
+        if attempt.deadline > now:
+            if (attempt.deadline, attempt.order) < (state.deadline, state.order):
+                state.deadline, state.order = attempt.deadline, attempt.order
+            if not state.unsorted:
+                return
+        elif rule_of(shape, attempt.step).link != END_ON_TIME:
+            end(visit, attempt.link, TIMED_OUT)
+            attempt.link = NONE
+        elif shape.skip == NO_SKIP:
+            _report(lane, state, attempt.link)
+            attempt.link = NONE
+        else:
+            attempt.step, state.held = DONE, state.held + 1
+    if state.unsorted:  # Those that have ended may be anywhere, so close the gaps.
+        kept = state.attempts.head
+        for index in range(state.attempts.head, state.attempts.end):
+            attempt_at(state, kept)[0] = attempt_at(state, index)
+            kept += attempt_at(state, index).link != NONE
+        state.attempts.end = kept
+
+
+@native
+def _best_of_first(shape: Shape, state: Matching, first: int) -> int:
+    """The link of the match that comes first among those with the earliest first record."""
+    best = NONE
+    for index in range(state.attempts.head, state.attempts.end):
+        attempt = attempt_at(state, index)
+        if attempt.link == NONE:
+            continue
+        if link_at(shape, state, attempt.link).first_serial != first:
+            break
+        if attempt.step == DONE and (
+            best == NONE or links.comes_first(shape, state, attempt.link, best)
+        ):
+            best = attempt.link
+    return best
+
+
+@rarely
+def release(lane: Lane, visit: Visit, ending: bool) -> None:
+    """Report the matches that nothing holds back, and drop what they skip. A flush drops all."""
+    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    attempts, through, why = state.attempts, NONE, OPEN
+    while attempts.end > attempts.head:
+        attempt = attempt_at(state, attempts.head)
+        if attempt.link != NONE:
+            first = link_at(shape, state, attempt.link).first_serial
+            if first > through:
+                best = _best_of_first(shape, state, first) if state.held else NONE
+                if best == NONE and not ending:
+                    return
+                through, why = first, OPEN
+                if best != NONE:
+                    link, why = link_at(shape, state, best), SKIPPED
+                    link.holders += 1
+                    _report(lane, state, best)
+                    through = first if shape.skip == SKIP_TO_NEXT else link.serial
+            state.held -= attempt.step == DONE
+            end(visit, attempt.link, why)
+        attempts.head += 1
+    forget_deadlines(state)
+
+
+@native
+def give(lane: Lane, visit: Visit) -> None:
+    """Put the next match that is ready into the visit."""
+    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    index = ints(ring.place(state.ready, state.ready.head, WORD))[0]
+    state.ready.head += 1
+    link = link_at(shape, state, index)
+    visit.found, visit.start, visit.end = True, link.first_ts, link.ts
+    visit.offset = links.write_chain(lane, visit, index) if shape.reports else 0
+    end(visit, index, MATCHED)

@@ -1,0 +1,174 @@
+"""A pattern's tables in one machine's memory, and the Python functions that the matcher calls."""
+
+import ctypes
+import functools
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from tflo.adapters.keeping import keeper_of
+from tflo.adapters.rows import Record
+from tflo.engine.absent import Absent
+from tflo.engine.core import NEVER
+from tflo.engine.layout import Layout
+from tflo.engine.machine import Machine
+from tflo.engine.objects import object_of
+from tflo.engine.program import compile_pass
+from tflo.engine.ticks import Pass
+from tflo.engine.values import encode
+from tflo.errors import LimitError
+from tflo.native.arena import Vector, owned
+from tflo.native.structs import Struct
+from tflo_cep import tables
+from tflo_cep.conditions import Membership
+from tflo_cep.reading import chain_at
+from tflo_cep.steps import Step
+from tflo_cep.tables import Rule, Shape
+
+if TYPE_CHECKING:
+    from tflo_cep.operator import Matcher
+
+_LINKS = {
+    "when": tables.THEN,
+    "next": tables.NEXT,
+    "then": tables.THEN,
+    "then_any": tables.THEN_ANY,
+    "not_next": tables.NOT_NEXT,
+    "not_then": tables.NOT_THEN,
+}
+SKIPS = ("no_skip", "skip_to_next", "skip_past_last")
+
+
+class Bound(Struct):
+    """What a pattern's generated code reads."""
+
+    shape: Shape
+    always: int
+    bits: int  # that of each expression
+    masks: int  # for each label field, the address of a table's size, its default, and its masks
+
+
+def _rules(steps: tuple[Step, ...], limit: int) -> list[Rule]:
+    positive = [n for n, step in enumerate(steps) if not step.is_negation]
+    rules = [
+        Rule(
+            _LINKS[step.link],
+            tables.NEXT if step.consecutive else tables.THEN,
+            step.low,
+            min(step.high or NEVER, NEVER),
+            step.optional,
+            step.within,
+        )
+        for step in steps
+    ]
+    end, bans = Rule(tables.END, high=1), steps[positive[-1] + 1 :]
+    if bans and bans[-1].link == "not_next":
+        end.link, end.within = tables.END_ON_RECORD, bans[-1].within
+    elif bans:
+        limits = [ban.within or limit for ban in bans if ban.link == "not_then"]
+        # A ban with no limit of its own lasts as long as the pattern's or the others'.
+        end.link, end.within = tables.END_ON_TIME, max(limits)
+    rules.append(end)
+    for before, index in zip([-1, *positive], [*positive, len(steps)], strict=True):
+        rules[index].bans = before + 1
+        if before >= 0:
+            rules[before].following = index
+    return rules
+
+
+def _mask(steps: Any) -> int:
+    return sum(1 << step for step in steps)
+
+
+class Binding:
+    """One pattern in one machine."""
+
+    def __init__(self, op: "Matcher", machine: Machine) -> None:
+        pattern, conditions = op.pattern, op.conditions
+        self._op, self._machine = op, weakref.proxy(machine)
+        self._seen = keeper_of(machine).seen
+        self._tests = tuple(map(conditions.closures.get, range(len(pattern.steps))))
+        self._kept: list[object] = []
+        self._bound = Bound(always=conditions.always | tables.ANY_RECORD)
+        self._bound.bits = machine.keep(
+            np.array([1 << n for n in conditions.expressions], np.int64)
+        )
+        masks = [self._label_masks(machine, tests) for tests in conditions.memberships.values()]
+        self._bound.masks = machine.keep(np.array(masks, np.int64))
+        shape, rules = self._bound.shape, _rules(pattern.steps, pattern.limit)
+        self._kept.append(array := (Rule * len(rules))(*rules))
+        shape.rules, shape.count = ctypes.addressof(array), len(pattern.steps)
+        first_needed = next(
+            (n for n, s in enumerate(pattern.steps) if not s.optional), shape.count - 1
+        )
+        shape.starts = _mask(range(first_needed + 1))
+        shape.within, shape.skip = pattern.limit, SKIPS.index(pattern.skip)
+        shape.limit, shape.link_size = pattern.most_attempts, op.link_size
+        shape.reports = any(node.op is op for node in machine.plan.outputs)
+        shape.prior_count = len(conditions.priors)
+        shape.priors = machine.keep(np.array([step for _, step in conditions.priors], np.int64))
+        shape.nothing = machine.keep(np.full(shape.prior_count, encode(Absent.Missing)))
+        self.log = owned(Vector, self) if op.logs else None
+        shape.log = 0 if self.log is None else ctypes.addressof(self.log)
+        self._bind_conditions(machine, shape)
+
+    def __index__(self) -> int:
+        return ctypes.addressof(self._bound)
+
+    def _bind_conditions(self, machine: Machine, shape: Shape) -> None:
+        conditions, plan = self._op.conditions, self._op.formulas
+        shape.closures = _mask(conditions.closures)
+        shape.attempt_closures = _mask(conditions.attempt_closures)
+        shape.formulas = _mask(conditions.formulas)
+        if plan:
+            shape.formula, parameters = compile_pass(plan, Layout(plan), Pass.FORMULA)
+            shape.formula_parameters = machine.parameters(parameters)
+        shape.tests, shape.record_type = id(self._tests), id(Record)
+        shape.hand, shape.seen = id(keeper_of(machine).hand), id(self._seen)
+        shape.place_error = self._method(Binding._placer)
+        shape.judge_attempt = self._method(Binding._judge_attempt)
+        shape.overflow = self._method(Binding._overflow)
+
+    def _method(self, method: Callable[..., object]) -> int:
+        self._kept.append(functools.partial(method, weakref.proxy(self)))
+        return id(self._kept[-1])
+
+    @staticmethod
+    def _label_masks(machine: Machine, tests: dict[int, Membership]) -> int:
+        labels = sorted({label for test in tests.values() for label in test.labels}, key=repr)
+        numbers = [int(machine.labels.constant_set([label])[1]) for label in labels]
+        size = max(numbers, default=0) + 1
+        table = np.full(2 + size, _mask(step for step, test in tests.items() if test.negated))
+        table[0] = size
+        for label, number in zip(labels, numbers, strict=True):
+            table[2 + number] = _mask(step for step, test in tests.items() if test.holds(label))
+        return machine.keep(table)
+
+    def _judge_attempt(self, step: int, position: int, offset: int) -> int:
+        machine = self._machine
+        slot, chain = chain_at(ctypes.addressof(machine.core.lane), offset)
+        record, match = self._seen(slot, position), self._op.reader.match(machine, slot, chain)
+        try:
+            return bool(self._op.conditions.attempt_closures[step](record, match))
+        except Exception as error:
+            self._placer(step, position)(error)
+            raise
+
+    def _placer(self, step: int, position: int, _: int = 0) -> Callable[[BaseException], None]:
+        """The function that notes on an error where a condition raised it."""
+        pattern = self._op.pattern
+        return lambda error: error.add_note(
+            f"Raised by the condition of the step {pattern.steps[step].name!r} of the pattern "
+            f"{pattern.name!r}, on the record at position {position}."
+        )
+
+    def _overflow(self, slot: int, _: int, __: int) -> NoReturn:
+        pattern, core = self._op.pattern, self._machine.core
+        whose = f"for the key {object_of(core.keys, slot)!r}" if core.keyed else "(it has no key)"
+        raise LimitError(
+            f"The pattern {pattern.name!r} has over {pattern.most_attempts:,} open attempts or "
+            f"partial matches {whose}. Add a time limit with within(), bound its loops, use then "
+            "for then_any, or raise the limit with max_attempts()."
+        )

@@ -1,0 +1,99 @@
+"""How many attempts reach each step of a pattern, and why the rest end."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
+
+from tflo.engine.options import GraphOptions
+from tflo.graph import Build, Graph, describe
+from tflo.native.arrays import Ints, rows_at
+from tflo.native.structs import WORD
+from tflo.streams import stream
+from tflo_cep import display, tables
+from tflo_cep.attempts import LOG_WIDTH
+from tflo_cep.operator import Matcher
+from tflo_cep.pattern import Pattern
+from tflo_ops import pointwise
+from tflo_ops.builder import Builder
+from tflo_ops.expr import Expr
+
+_ENDINGS = (tables.TIMED_OUT, tables.NEGATED, tables.INTERRUPTED, tables.SKIPPED, tables.OPEN)
+
+
+class FunnelStep(NamedTuple):
+    """How many attempts took a record for a step, and how those ended that got no further."""
+
+    name: str
+    reached: int
+    timed_out: int
+    negated: int
+    interrupted: int
+    """A `next` or a consecutive loop met another record."""
+    skipped: int
+    """`after_match` dropped them."""
+    open: int
+
+
+@dataclass(frozen=True, repr=False)
+class Funnel:
+    """An attempt is all that one starting record leads to."""
+
+    name: str
+    steps: tuple[FunnelStep, ...]
+    matched: int
+    """The attempts that gave at least one match."""
+
+    def __repr__(self) -> str:
+        return display.funnel_text(self)
+
+    def _repr_html_(self) -> str:
+        return display.funnel_html(self)
+
+
+def funnel(build: Build, data: Any, **options: Unpack[GraphOptions]) -> Funnel:
+    """The funnel of the pattern that `build` returns, over a frame or some records."""
+    ops: list[Matcher] = []
+
+    def logging(t: Builder) -> Expr:
+        pattern = build(t)
+        if not isinstance(pattern, Pattern):
+            raise TypeError(f"funnel needs a build that returns one Pattern, but got {pattern!r}.")
+        ops.append(pattern.checked(logs=True))
+        return Expr(pointwise.ticked.node(ops[0].node))
+
+    graph = Graph(describe(logging, options))
+    if (
+        isinstance(data, Iterable)
+        and not isinstance(data, Mapping)
+        and not hasattr(data, "columns")
+    ):
+        for _ in stream(data).through(graph):
+            pass
+        graph.flush()
+    else:
+        graph.run(data, flush=True)
+    log = graph._machine.companions[ops[0]].log
+    return _counted(ops[0].pattern, rows_at(log.data, log.count, WORD * LOG_WIDTH))
+
+
+def _counted(pattern: Pattern, log: Ints) -> Funnel:
+    """Each row of the log is an attempt's three ids, then the mask of a chain's steps and why."""
+    taken, why = log[:, 3], log[:, 4]
+    furthest = sum((taken >> step > 0 for step in range(1, len(pattern.steps))), np.zeros_like(why))
+    order = np.lexsort((furthest, why == tables.MATCHED, *log[:, :3].T))
+    is_last = np.append((np.diff(log[order, :3], axis=0) != 0).any(axis=1), True)[: len(order)]
+    starts = np.flatnonzero(np.roll(is_last, 1))
+    reached = np.bitwise_or.reduceat(taken[order], starts) if len(starts) else starts
+    step, why = furthest[order[is_last]], why[order[is_last]]
+    steps = (
+        FunnelStep(
+            own.name,
+            int((reached >> n & 1).sum()),
+            *(int(((step == n) & (why == ending)).sum()) for ending in _ENDINGS),
+        )
+        for n, own in enumerate(pattern.steps)
+        if not own.is_negation
+    )
+    return Funnel(pattern.name, tuple(steps), int((why == tables.MATCHED).sum()))

@@ -1,0 +1,38 @@
+"""Compiled calls of the closures that take one record. From Python they would cost twice as much."""
+
+from tflo.adapters.keeping import in_hand
+from tflo.engine.core import Core
+from tflo.native import cpython as py
+from tflo.native.jit import native, rarely
+from tflo.native.memory import bit_length, view
+from tflo_cep.tables import Shape, Visit
+
+
+@native
+def _accepted(shape: Shape, visit: Visit, record: int, wanted: int) -> int:
+    accepted = 0
+    while wanted:
+        step = bit_length(wanted & -wanted) - 1
+        answer = py.call(py.tuple_item(shape.tests, step), record)
+        truth = py.is_true(answer) if answer else -1
+        py.drop(answer)
+        if truth < 0:
+            py.annotate_error(shape.place_error, step, visit.position)
+            return -1
+        accepted, wanted = accepted | truth << step, wanted & wanted - 1
+    return accepted
+
+
+@rarely
+def judge(core: Core, visit: Visit, wanted: int) -> int:
+    """The mask of those of some closures that accept the record. What they raise is raised."""
+    shape, lock = view(Shape, visit.shape), py.take_lock()
+    record = 0 if core.buffers else in_hand(shape.hand, shape.record_type)
+    if not record:
+        record = py.call_with_ints(shape.seen, visit.slot, visit.position, 0)
+    accepted = _accepted(shape, visit, record, wanted) if record else -1
+    py.drop(record)
+    py.give_lock(lock)
+    if accepted < 0:
+        py.raise_what_is_set()
+    return accepted

@@ -1,0 +1,119 @@
+"""Chains of links: the records that partial matches have taken, shared and counted."""
+
+from ctypes import sizeof
+
+from tflo.engine.absent import Absent
+from tflo.engine.core import Lane
+from tflo.native import ring
+from tflo.native.arena import append, reserve
+from tflo.native.jit import native, rarely
+from tflo.native.memory import floats, ints, view
+from tflo.native.structs import WORD
+from tflo_cep.tables import NONE, Link, Matching, Shape, Visit, link_at
+
+LINK_HEAD = sizeof(Link)
+
+
+@native
+def saved_values(shape: Shape, state: Matching, index: int) -> int:
+    """The address of what `prior` reads for an attempt that is at a link, or at none."""
+    if index == NONE:
+        return shape.nothing
+    return state.links.data + index * shape.link_size + LINK_HEAD
+
+
+@native
+def derive(shape: Shape, state: Matching, link: Link) -> None:
+    """Fill in what follows from a link's parent, and hold that."""
+    link.depth, link.first_ts, link.first_serial = 1, link.ts, link.serial
+    if link.parent != NONE:
+        parent = link_at(shape, state, link.parent)
+        parent.holders += 1
+        link.depth, link.first_ts = parent.depth + 1, parent.first_ts
+        link.first_serial = parent.first_serial
+
+
+@native
+def extend(lane: Lane, visit: Visit, parent: int, step: int) -> int:
+    """A new link for the record in hand, which the caller holds."""
+    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    index: int = state.free
+    if index == NONE:
+        index = state.links.end
+        ring.push(state.links, lane.arena, shape.link_size)
+    else:
+        state.free = link_at(shape, state, index).parent
+    state.live += 1
+    link = link_at(shape, state, index)
+    link.position, link.parent, link.step = visit.position, parent, step
+    link.ts, link.serial, link.holders = visit.ts, state.serial, 1
+    derive(shape, state, link)
+    own, earlier = saved_values(shape, state, index), saved_values(shape, state, parent)
+    for prior in range(shape.prior_count):
+        is_new = ints(shape.priors)[prior] == NONE or ints(shape.priors)[prior] == step
+        floats(own)[prior] = floats(visit.values if is_new else earlier)[prior]
+    return index
+
+
+@native
+def let_go(shape: Shape, state: Matching, index: int) -> None:
+    """Stop holding a link. What nothing holds any more is freed."""
+    while index != NONE:
+        link = link_at(shape, state, index)
+        link.holders -= 1
+        if link.holders:
+            return
+        for prior in range(shape.prior_count):
+            floats(saved_values(shape, state, index))[prior] = Absent.Missing
+        index, link.parent, state.free = link.parent, state.free, index
+        link.step = link.position = NONE
+        state.live -= 1
+
+
+@rarely
+def comes_first(shape: Shape, state: Matching, a: int, b: int) -> bool:
+    """Of two matches with one first record: by last record, then by records, then by steps."""
+    one, other = link_at(shape, state, a), link_at(shape, state, b)
+    if one.serial != other.serial:
+        return one.serial < other.serial
+    by_records, by_steps = one.depth - other.depth, 0
+    while a != b:  # From the end, so the last difference that is seen is the earliest.
+        one, other = link_at(shape, state, a), link_at(shape, state, b)
+        if one.depth == other.depth:
+            by_records = one.serial - other.serial or by_records
+            by_steps = other.step - one.step or by_steps
+        a = one.parent if one.depth >= other.depth else a
+        b = other.parent if other.depth >= one.depth else b
+    return (by_records or by_steps) < 0
+
+
+@rarely
+def write_chain(lane: Lane, visit: Visit, index: int) -> int:
+    """Add a chain to the lane's extras, and give the word at which it starts.
+
+    It is the slot and the length, and then the position, step and time of each link in order.
+    """
+    shape, state, start = view(Shape, visit.shape), view(Matching, visit.state), lane.extras.count
+    depth = link_at(shape, state, index).depth if index != NONE else 0
+    lane.extras.count += 2 + 3 * depth
+    reserve(lane.extras, WORD * lane.extras.count)
+    words = ints(lane.extras.data + WORD * start)
+    words[0], words[1] = visit.slot, depth
+    while index != NONE:
+        link = link_at(shape, state, index)
+        at = 3 * link.depth - 1
+        words[at], words[at + 1], words[at + 2], index = (
+            link.position,
+            link.step,
+            link.ts,
+            link.parent,
+        )
+    return start
+
+
+@native
+def note_taken(lane: Lane, visit: Visit) -> None:
+    """Ask for the record in hand to be kept."""
+    if visit.position >= 0:
+        words = ints(append(lane.taken, 2 * WORD))
+        words[0], words[1] = visit.slot, visit.position

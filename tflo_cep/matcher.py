@@ -1,0 +1,223 @@
+"""The one matcher. It is compiled once, and reads each pattern's shape as data."""
+
+import functools
+from collections.abc import Callable
+
+from tflo.engine.core import NEVER, Core, Lane, later
+from tflo.engine.reviving import is_order, require
+from tflo.engine.timers import REACH, Alarm, rearm
+from tflo.native import cpython as py
+from tflo.native import ring
+from tflo.native.jit import Routine, native, rarely
+from tflo.native.memory import call, ints, spill, stack_word, unlikely, view
+from tflo.native.structs import WORD
+from tflo_cep import attempts, links
+from tflo_cep.attempts import ATTEMPT_SIZE, attempt_at
+from tflo_cep.judging import judge
+from tflo_cep.tables import (
+    ANY_RECORD,
+    DONE,
+    END,
+    END_ON_RECORD,
+    INTERRUPTED,
+    NEGATED,
+    NEXT,
+    NO_SKIP,
+    NONE,
+    NOT_NEXT,
+    NOT_THEN,
+    THEN_ANY,
+    Matching,
+    Shape,
+    Visit,
+    link_at,
+    rule_of,
+)
+
+
+@rarely
+def _ask(core: Core, lane: Lane, visit: Visit, link: int, step: int) -> bool:
+    """Evaluate a condition that depends on the attempt."""
+    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    if shape.attempt_closures >> step & 1:
+        chain = links.write_chain(lane, visit, link)
+        answer = py.call_back(shape.judge_attempt, step, visit.position, chain)
+        lane.extras.count = chain
+        return answer != 0
+    given, out = spill((visit.values, links.saved_values(shape, state, link))), stack_word()
+    call(shape.formula, (core, lane, shape.formula_parameters, given, out))
+    rank = 0
+    for earlier in range(step):
+        rank += shape.formulas >> earlier & 1
+    return bool(ints(out)[0] >> rank & 1)
+
+
+@native
+def _accepts(core: Core, lane: Lane, visit: Visit, link: int, step: int) -> bool:
+    shape = view(Shape, visit.shape)
+    if not visit.mask >> step & 1:
+        return False
+    if unlikely((shape.attempt_closures | shape.formulas) >> step & 1 != 0):
+        return _ask(core, lane, visit, link, step)
+    return True
+
+
+@native
+def _is_banned(core: Core, lane: Lane, visit: Visit, link: int, step: int, fresh: bool) -> bool:
+    shape = view(Shape, visit.shape)
+    previous = link_at(shape, view(Matching, visit.state), link).ts
+    for ban in range(rule_of(shape, step).bans, step):
+        rule = rule_of(shape, ban)
+        lasts = not rule.within or visit.ts < later(previous, rule.within)
+        if lasts and (fresh or rule.link == NOT_THEN) and _accepts(core, lane, visit, link, ban):
+            return True
+    return False
+
+
+@native
+def _offer(core: Core, lane: Lane, visit: Visit) -> None:
+    """Show the record to each attempt. What follows from one goes to the end, in the same order."""
+    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    is_record = visit.mask & ANY_RECORD != 0
+    attempts.forget_deadlines(state)
+    for _ in range(state.attempts.end - state.attempts.head):
+        old = attempt_at(state, state.attempts.head)
+        link, step, count, fresh, order = old.link, old.step, old.count, old.fresh, old.order
+        state.attempts.head += 1
+        if link == NONE:
+            continue
+        if step != DONE:
+            kind = rule_of(shape, step).again if count else rule_of(shape, step).link
+            if not count and _is_banned(core, lane, visit, link, step, fresh):
+                attempts.end(visit, link, NEGATED)
+                continue
+            if kind == END_ON_RECORD and is_record:
+                attempts.complete(lane, visit, link)
+                continue
+            if kind < END and _accepts(core, lane, visit, link, step):
+                attempts.take(lane, visit, link, step, count + 1)
+                if kind != THEN_ANY:
+                    links.let_go(shape, state, link)
+                    continue
+            elif kind == NEXT and is_record:
+                attempts.end(visit, link, INTERRUPTED)
+                continue
+        attempts.wait(lane, visit, link, step, count, fresh and not is_record, order)
+
+
+@rarely
+def _conclude(lane: Lane, visit: Visit, ending: bool, due: int, order: int) -> None:
+    """Give a match if one is ready. If more are, set the alarm for this very step again."""
+    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    attempts.release(lane, visit, ending)
+    if state.ready.end > state.ready.head and not visit.found:
+        attempts.give(lane, visit)
+    if state.ready.end == state.ready.head:
+        due, order = state.deadline, state.order | REACH
+        ring.trim(state.ready, lane.arena, WORD)
+        ring.trim(state.attempts, lane.arena, ATTEMPT_SIZE)
+    if not state.live:
+        state.links.end, state.free = 0, NONE
+        ring.trim(state.links, lane.arena, shape.link_size)
+    rearm(view(Alarm, visit.alarm), due, order if due != NEVER else 0)
+
+
+def step(core: Core, lane: Lane, visit: Visit) -> None:
+    """Take a record, or the events of a timer."""
+    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    wanted = visit.mask & shape.closures & (state.wants | shape.starts)
+    visit.mask &= ~shape.closures
+    if wanted:
+        visit.mask |= judge(core, visit, wanted)
+    state.serial += visit.mask & (state.wants | shape.starts) != 0
+    if visit.mask & state.wants:
+        _offer(core, lane, visit)
+    for first in range(shape.count if visit.mask & shape.starts else 0):
+        if shape.starts >> first & 1 and _accepts(core, lane, visit, NONE, first):
+            attempts.take(lane, visit, NONE, first, 1)
+    if visit.mask & ANY_RECORD:
+        _conclude(lane, visit, False, visit.ts, lane.order | REACH)
+    else:
+        _conclude(lane, visit, False, lane.firing, lane.firing_order)
+
+
+def fire(core: Core, lane: Lane, visit: Visit) -> None:
+    """Take the alarm or, if the mask is not 0, a flush."""
+    state = view(Matching, visit.state)
+    if not visit.mask and state.deadline <= lane.ts:
+        attempts.expire(lane, visit, lane.ts)
+    _conclude(lane, visit, visit.mask != 0, lane.firing, lane.firing_order)
+
+
+@native
+def _revive_links(shape: Shape, state: Matching, now: int) -> None:
+    count = state.links.end
+    require(state.links.head == 0 and 0 <= state.serial < REACH)
+    for index in range(count):
+        link = link_at(shape, state, index)
+        link.holders = link.depth = 0
+        require(NONE <= link.step < shape.count)
+        if link.step == NONE:
+            link.parent, link.position, state.free = state.free, NONE, index
+            continue
+        state.live += 1
+        require(rule_of(shape, link.step).link < NOT_NEXT and NONE <= link.parent < count)
+        require(0 < link.serial <= state.serial and link.ts <= now and link.position >= NONE)
+    for index in range(count):
+        link = link_at(shape, state, index)
+        if link.step != NONE and link.parent != NONE:
+            parent = link_at(shape, state, link.parent)
+            require(NONE < parent.step <= link.step and parent.serial < link.serial)
+    for index in range(count):
+        _derive_chain(shape, state, index)
+
+
+@native
+def _derive_chain(shape: Shape, state: Matching, index: int) -> None:
+    """Derive a link after its ancestors. On the way up, `first_serial` remembers the way down."""
+    below = NONE
+    while index != NONE and link_at(shape, state, index).step != NONE:
+        link = link_at(shape, state, index)
+        if link.depth:
+            break
+        link.first_serial, below, index = below, index, link.parent
+    while below != NONE:
+        link = link_at(shape, state, below)
+        below = link.first_serial
+        links.derive(shape, state, link)
+
+
+def revive(core: Core, lane: Lane, visit: Visit) -> None:
+    """Check a key's restored state, and make what is derived from it."""
+    shape, state, first = view(Shape, visit.shape), view(Matching, visit.state), 0
+    _revive_links(shape, state, visit.ts)
+    attempts.forget_deadlines(state)
+    for _ in range(state.attempts.end - state.attempts.head):
+        old = attempt_at(state, state.attempts.head)
+        index, at, count, fresh, order = old.link, old.step, old.count, old.fresh, old.order
+        state.attempts.head += 1
+        if index == NONE:
+            continue
+        require(0 <= index < state.links.end and order < REACH and is_order(order, core.steps))
+        link = link_at(shape, state, index)
+        require(link.step != NONE and link.first_serial >= first)
+        if at == DONE:
+            require(shape.skip != NO_SKIP)
+        else:
+            require(link.step <= at <= shape.count and (count > 0) == (at == link.step))
+            rule = rule_of(shape, at)
+            require(0 <= count <= min(link.depth, rule.high - 1))
+            require(rule.link not in (NOT_NEXT, NOT_THEN, END))
+        link.holders, first = link.holders + 1, link.first_serial
+        attempts.wait(lane, visit, index, at, count, fresh, order)
+    for index in range(state.links.end):
+        link = link_at(shape, state, index)
+        require(link.step == NONE or link.holders > 0)
+    alarm = view(Alarm, visit.alarm)
+    require(alarm.due <= state.deadline and (alarm.due == NEVER or core.has_clock))
+
+
+@functools.cache
+def routine(function: Callable[[Core, Lane, Visit], None]) -> Routine:
+    """`step`, `fire` or `revive`, compiled or loaded at first use."""
+    return Routine(function, stored=True)

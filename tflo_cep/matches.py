@@ -1,0 +1,99 @@
+"""What a pattern gives."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tflo.adapters.rows import Record
+from tflo.adapters.times import TimeStyle
+
+
+class Match:
+    """The records that a pattern's steps took, in order."""
+
+    __slots__ = ("_chain", "_names", "_records", "_times", "key", "name")
+
+    def __init__(
+        self,
+        name: str,
+        key: Any,
+        names: Sequence[str],
+        chain: list[int],
+        records: list[Record],
+        times: tuple[object, int] | None,
+    ) -> None:
+        self.name = name
+        """The pattern's."""
+        self.key = key
+        self._names, self._chain, self._records, self._times = names, chain, records, times
+
+    @property
+    def start(self) -> Any:
+        """The first record's time."""
+        return self._time(2)
+
+    @property
+    def end(self) -> Any:
+        """The last record's time."""
+        return self._time(-1)
+
+    def _time(self, word: int) -> Any:
+        return TimeStyle(*self._times)(self._chain[word]) if self._times and self._chain else None
+
+    def first(self) -> Record:
+        """The first record."""
+        return self._nonempty()[0]
+
+    def last(self) -> Record:
+        """The last record."""
+        return self._nonempty()[-1]
+
+    def _nonempty(self) -> list[Record]:
+        if not self._records:
+            raise IndexError("The match has taken no record yet.")
+        return self._records
+
+    def all(self) -> list[Record]:
+        """Every record."""
+        return list(self._records)
+
+    def at(self, step: str) -> list[Record]:
+        """The records of one step. There are none if it was left out."""
+        if step not in self._names:
+            raise KeyError(
+                f"The pattern {self.name!r} has no step {step!r}. It has {list(self._names)}."
+            )
+        index = self._names.index(step)
+        return [
+            r for r, taker in zip(self._records, self._chain[1::3], strict=True) if taker == index
+        ]
+
+    @property
+    def positions(self) -> dict[str, list[Any]]:
+        """For each step that took records, their positions in the graph's input.
+
+        What a step took on a timer has the position None.
+        """
+        positions: dict[str, list[Any]] = {}
+        for step, position in zip(self._chain[1::3], self._chain[::3], strict=True):
+            positions.setdefault(self._names[step], []).append(position if position >= 0 else None)
+        return positions
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Match):
+            return NotImplemented
+        ours, theirs = (
+            (m.name, m.key, m.start, m.end, m.positions, m.all()) for m in (self, other)
+        )
+        return ours == theirs
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.key, *self._chain[::3]))
+
+    def __repr__(self) -> str:
+        parts = ("name", "key", "start", "end", "positions")
+        return f"Match({', '.join(f'{name}={getattr(self, name)!r}' for name in parts)})"
+
+
+def chain_of(match: Match) -> list[int]:
+    """The position, step and time of each record, in a row."""
+    return match._chain

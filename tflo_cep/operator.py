@@ -1,0 +1,198 @@
+"""A pattern as a node of the engine. Its generated code only works out a mask of conditions."""
+
+import json
+from collections.abc import Sequence
+from ctypes import sizeof
+from typing import TYPE_CHECKING
+
+from tflo.engine.clock import AFTER
+from tflo.engine.core import Core, Lane
+from tflo.engine.fields import identity_of_callable
+from tflo.engine.labels import canonical
+from tflo.engine.machine import Machine
+from tflo.engine.node import LABEL, TIME, WHOLE, Expression, Kind, Node, Op, Storage
+from tflo.engine.options import Options
+from tflo.engine.plan import Plan
+from tflo.engine.site import Site
+from tflo.engine.timers import Alarm
+from tflo.native.jit import native
+from tflo.native.memory import address_of, call, ints, spill, view
+from tflo.native.structs import WORD, Struct
+from tflo.snapshots import fingerprints
+from tflo_cep import matcher
+from tflo_cep.attempts import ATTEMPT_SIZE
+from tflo_cep.binding import Binding, Bound
+from tflo_cep.conditions import Conditions
+from tflo_cep.reading import MatchReader
+from tflo_cep.tables import NONE, Attempt, Link, Matching, Visit
+
+if TYPE_CHECKING:
+    from tflo_cep.pattern import Pattern
+
+_FIELDS = (("start", TIME), ("end", TIME), ("lane", WHOLE), ("offset", WHOLE))
+_DERIVED = ("wants", "free", "live", "held", "latest_deadline", "unsorted", "deadline", "order")
+
+
+@native
+def _always(bound: int) -> int:
+    mask: int = view(Bound, bound).always
+    return mask
+
+
+@native
+def _label_mask(bound: int, field: int, label: float) -> int:
+    table = ints(ints(view(Bound, bound).masks)[field])
+    if label != label:
+        return 0
+    number = int(canonical(label))
+    mask: int = table[2 + number if number < table[0] else 1]
+    return mask
+
+
+@native
+def _bit(bound: int, expression: int, is_true: bool) -> int:
+    bit: int = ints(view(Bound, bound).bits)[expression] * is_true
+    return bit
+
+
+@native
+def _matters(bound: int, state: Matching, mask: int) -> bool:
+    return bool(mask & (state.wants | view(Bound, bound).shape.starts) != 0)
+
+
+@native
+def _timer_position(lane: Lane, position: int) -> int:
+    """A further row of a record's step is still of that record."""
+    return position if lane.place >= 0 and lane.place % 3 == AFTER else NONE
+
+
+@native
+def _visit(
+    routine: int,
+    core: Core,
+    lane: Lane,
+    bound: int,
+    state: Matching,
+    alarm: Alarm,
+    about: tuple[int, int, int, int, int],
+    found: bool,
+) -> tuple[bool, int, int, int]:
+    """Call the matcher. `about` is the slot, time, position, mask and values of a `Visit`."""
+    places = bound, address_of(state), address_of(alarm)
+    visit = view(Visit, spill((*places, *about, int(found), 0, 0, 0)))
+    call(routine, (core, lane, visit))
+    return visit.found and not found, visit.start, visit.end, visit.offset
+
+
+class Matcher(Op):
+    """A node's arguments are its conditions' inputs."""
+
+    name = "pattern"
+    makes_events = watches_records = keeps_records = True
+    timers = Alarm
+
+    def __init__(self, pattern: "Pattern", logs: bool) -> None:
+        self.pattern, self.logs = pattern, logs
+        self.conditions = conditions = Conditions(pattern.steps)
+        self.reader = MatchReader(pattern.name, pattern.steps, pattern.emitter)
+        self.timestamp = pattern.time
+        self.calls_python = bool(conditions.closures or conditions.attempt_closures or logs)
+        self.link_size = sizeof(Link) + WORD * len(conditions.priors)
+        roots = tuple(map(Expression, conditions.formulas.values()))
+        self.formulas = Plan(roots, None, Options()) if roots else None
+        kind = Kind("Match", fields=_FIELDS, reader=self.reader)
+        self.node = Node(self, tuple(conditions.inputs), kind)
+
+    @property
+    def needs_clock(self) -> bool:
+        return bool(self.pattern.limit or any(step.within for step in self.pattern.steps))
+
+    @property
+    def is_users(self) -> bool:
+        return self.calls_python or self.pattern.emitter is not None
+
+    def identity(self, version: str | None) -> str:
+        pattern, conditions = self.pattern, self.conditions
+        tests = {n: "record" for n in range(len(pattern.steps)) if conditions.always >> n & 1}
+        tests |= {n: f"argument {k}" for k, n in enumerate(conditions.expressions)}
+        tests |= {n: f"formula {k}" for k, n in enumerate(conditions.formulas)}
+        for field, memberships in enumerate(conditions.memberships.values()):
+            for n, test in memberships.items():
+                labels = fingerprints.text_of_labels(test.labels)
+                tests[n] = f"field {field} {'not in' if test.negated else 'in'} {labels}"
+        for n, closure in (conditions.closures | conditions.attempt_closures).items():
+            tests[n] = identity_of_callable(closure, version)
+        steps = [
+            [s.name, s.link, tests.get(n), s.within, s.low, s.high, s.consecutive, s.optional]
+            for n, s in enumerate(pattern.steps)
+        ]
+        formulas = fingerprints.Description(self.formulas).lines()[2:] if self.formulas else []
+        emit = pattern.emitter and identity_of_callable(pattern.emitter, version)
+        priors = [step for _, step in conditions.priors]
+        parts = [pattern.name, steps, pattern.limit, pattern.skip, priors, formulas, emit]
+        return f"pattern{json.dumps(parts)}"
+
+    def bind(self, machine: Machine) -> Binding:
+        return Binding(self, machine)
+
+    def state(self, readers: Sequence[Node]) -> type[Struct]:
+        return Matching
+
+    def storage(self, readers: Sequence[Node]) -> Storage:
+        saved = Attempt.deadline.offset // WORD  # type: ignore[attr-defined]
+        rings = {
+            "attempts": (ATTEMPT_SIZE, saved),
+            "links": (self.link_size, self.link_size // WORD),
+        }
+        priors = enumerate(self.conditions.priors, sizeof(Link) // WORD)
+        labels = tuple(word for word, (node, _) in priors if node.kind is LABEL)
+        return Storage(rings, _DERIVED, {"links": labels}, {"links": (0,)})
+
+    def is_open(self, site: Site) -> str:
+        return f"{site.state}.live > 0"
+
+    def _call(self, site: Site, routine: object, position: str, mask: str, values: str) -> str:
+        address = site.argument(matcher.routine(routine).address)
+        places = f"{address}, core, lane, {site.argument(self)}, {site.state}, {site.timers}"
+        return f"{site.use(_visit)}({places}, (slot, ts, {position}, {mask}, {values})"
+
+    def _take_match(self, site: Site, call: str) -> None:
+        result, name = site.temporary(), site.result
+        site.line(f"{result} = {call}, t{site.number})")
+        with site.when(f"{result}[0]"):
+            site.line(f"_, {name}_0, {name}_1, {name}_3 = {result}")
+            site.line(f"{name}_2 = address_of(lane)")
+            site.tick("0.0")
+
+    def emit(self, site: Site) -> None:
+        conditions, bound, mask = self.conditions, site.argument(self), site.temporary()
+        inputs = iter(site.node.inputs)
+        fields = [site.variable(next(inputs)) for _ in conditions.fields]
+        parts = [f"{site.use(_always)}({bound})"] if site.on_record else ["0"]
+        for index, field in enumerate(fields if site.on_record else ()):
+            parts.append(f"{site.use(_label_mask)}({bound}, {index}, {field})")
+        for index in range(len(conditions.expressions)):
+            node = next(inputs)
+            is_true = f"({site.ticked(node)}) and {site.variable(node)} == 1"
+            parts.append(f"{site.use(_bit)}({bound}, {index}, {is_true})")
+        values = list(inputs)
+        merged = dict(zip(conditions.values, values, strict=True))
+        for step, gates in conditions.gates.items():
+            if gates:
+                parts.append(
+                    f"({' or '.join(site.ticked(merged[gate]) for gate in gates)}) << {step}"
+                )
+        site.line(f"{mask} = {' | '.join(parts)}")
+        with site.when(f"{site.use(_matters)}({bound}, {site.state}, {mask})"):
+            given = (
+                f"spill(({''.join(f'{site.variable(v)}, ' for v in values)}))" if values else "0"
+            )
+            on_timer = f"{site.use(_timer_position)}(lane, block.clocked.position)"
+            position = "position" if site.on_record else on_timer
+            self._take_match(site, self._call(site, matcher.step, position, mask, given))
+
+    def emit_timer(self, site: Site) -> None:
+        self._take_match(site, self._call(site, matcher.fire, "0", "ending + 0", "0"))
+
+    def emit_restore(self, site: Site) -> None:
+        site.line(f"{self._call(site, matcher.revive, '0', '0', '0')}, False)")
