@@ -41,6 +41,14 @@ def readings(
     return pl.DataFrame({"key": key, "ts": ts, "value": rng.normal(20, 5, rows)}).rechunk()
 
 
+def events(rows: int, keys: int, kinds: str) -> pl.DataFrame:
+    """A frame of `key`, `ts` and `kind`, with one event a millisecond. Each letter is a kind."""
+    rng = np.random.default_rng(0)
+    key = rng.choice(rng.choice(10**9, keys, replace=False), rows)
+    kind = pl.Series(list(kinds)).gather(rng.integers(len(kinds), size=rows))
+    return pl.DataFrame({"key": key, "ts": np.arange(rows), "kind": kind}).rechunk()
+
+
 def _shares(keys: int, spread: Spread) -> np.ndarray | None:
     if spread == "uniform":
         return None

@@ -1,4 +1,4 @@
-"""The manual's examples and the scripts in examples/ run, and print what the manual says."""
+"""The manual's examples and the scripts and notebooks in examples/ run, and print what is shown."""
 
 import os
 import re
@@ -6,11 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SCRIPTS = sorted((ROOT / "examples").glob("*.py"))
+NOTEBOOKS = sorted((ROOT / "examples").glob("*.ipynb"))
 
 # A Python block, and the text block right after it, if any, that shows what it prints.
 EXAMPLE = re.compile(
@@ -55,3 +58,20 @@ def test_script_runs(script, tmp_path):
     )
     assert result.returncode == 0, result.stderr.decode()
     assert result.stdout
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=name_of)
+def test_notebook_is_stored_without_outputs_and_runs(path, monkeypatch, tmp_path):
+    notebook = nbformat.read(path, as_version=4)
+    nbformat.validate(notebook)
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert not any(cell.outputs or cell.execution_count for cell in cells)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    # So that the user's own kernels and profiles play no part.
+    for variable in ("IPYTHONDIR", "JUPYTER_DATA_DIR"):
+        monkeypatch.setenv(variable, str(tmp_path / variable))
+    NotebookClient(notebook, timeout=600).execute()
+    shown = [output.get("data", {}) for cell in cells for output in cell.outputs]
+    assert any("<svg" in text for data in shown for text in data.values())

@@ -1,0 +1,199 @@
+"""A step's condition as text, close to how the user wrote it."""
+
+import ast
+import functools
+import types
+from typing import Any, NamedTuple
+
+from tflo.engine.durations import describe
+from tflo.engine.fields import Input
+from tflo.engine.node import CONDITION, Argument, Expression, Kind, Label, Labels, Node, Span
+from tflo.engine.syntax import body_of, definition_of
+from tflo_cep.conditions import Prior
+from tflo_cep.operator import Matcher
+from tflo_ops.events import Part
+from tflo_ops.sliding import Sliding
+from tflo_ops.statistics import Statistic
+
+_SHORT_SOURCE = 72
+_LONGEST = 240
+_DEEPEST = 40
+
+# How tightly Python binds each kind of operator.
+_COMPARISON, _OR, _AND, _SUM, _PRODUCT, _UNARY, _POWER, _ATOM = range(8)
+_INFIX = {
+    "less": ("<", _COMPARISON),
+    "at_most": ("<=", _COMPARISON),
+    "greater": (">", _COMPARISON),
+    "at_least": (">=", _COMPARISON),
+    "equal": ("==", _COMPARISON),
+    "same_label": ("==", _COMPARISON),
+    "either": ("|", _OR),
+    "both": ("&", _AND),
+    "add": ("+", _SUM),
+    "subtract": ("-", _SUM),
+    "multiply": ("*", _PRODUCT),
+    "divide": ("/", _PRODUCT),
+    "power": ("**", _POWER),
+}
+_METHODS = {"absolute": "abs", "label_in": "is_in", "otherwise": "fill", "sampled": "at"}
+
+
+class _Text(NamedTuple):
+    text: str
+    binding: int = _ATOM
+
+    def bound(self, least: int) -> str:
+        """The text, in parentheses unless it binds at least this tightly."""
+        return self.text if self.binding >= least else f"({self.text})"
+
+
+def formula(condition: Any) -> str:
+    """A bool, an expression, a pattern or a closure, on one line.
+
+    >>> import tflo
+    >>> price = tflo.Builder().prop("price")
+    >>> formula((price > 2 * price.mean("1m")) | (price == 0))
+    "(price > 2 * price.mean('1m')) | (price == 0)"
+    """
+    if isinstance(condition, Expression) and hasattr(condition, "steps"):
+        # An unfinished pattern has no node.
+        return f"pattern {condition.name!r}"  # type: ignore[attr-defined]
+    if isinstance(condition, Expression):
+        return _Writer().text(condition.node).text
+    return _function(condition) if callable(condition) else repr(bool(condition))
+
+
+def clipped(text: str, most: int) -> str:
+    """The text, with its end cut off if it is too long."""
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def _function(function: Any) -> str:
+    if isinstance(function, functools.partial):
+        return _name(function.func)
+    found = definition_of(function) if isinstance(function, types.FunctionType) else None
+    body = body_of(found) if found else []
+    match body[1:] if isinstance(found, ast.FunctionDef) and ast.get_docstring(found) else body:
+        case [ast.Return(value=ast.expr() as value)] if not hasattr(function, "__wrapped__"):
+            source = ast.unparse(value)
+            # A lambda has no name to fall back on.
+            if len(source) <= _SHORT_SOURCE or isinstance(found, ast.Lambda):
+                return clipped(source, _SHORT_SOURCE)
+    return _name(function)
+
+
+def _name(function: Any) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _constant(value: Argument, beside: Kind | None) -> _Text:
+    if isinstance(value, Span):
+        return _Text(repr(describe(value.nanoseconds)))
+    if isinstance(value, Label | Labels):
+        return _Text(repr(value.value if isinstance(value, Label) else list(value.values)))
+    if not isinstance(value, float):
+        return _Text(repr(value))
+    if beside and value in range(len(beside.choices)):
+        return _Text(str(beside.choices[int(value)]))
+    return _Text(repr(value).removesuffix(".0"), _UNARY if value < 0 else _ATOM)
+
+
+class _Writer:
+    """Writes each node once, and briefly: nodes are shared, so the whole text can be vast."""
+
+    def __init__(self) -> None:
+        self._known: dict[Node, _Text] = {}
+        self._depth = 0
+
+    def text(self, value: Argument, beside: Kind | None = None) -> _Text:
+        """An argument. A constant `beside` an enum or a condition is one of its members."""
+        if not isinstance(value, Node):
+            return _constant(value, beside)
+        if value not in self._known:
+            if self._depth == _DEEPEST:
+                return _Text("...")
+            self._depth += 1
+            text, binding = self._node(value)
+            self._depth -= 1
+            self._known[value] = _Text(clipped(text, _LONGEST), binding)
+        return self._known[value]
+
+    def _node(self, node: Node) -> _Text:
+        op, args = node.op, node.args
+        if isinstance(op, Input):
+            source = op.field.source
+            if isinstance(source, str):
+                return _Text(source if source.isidentifier() else f"{op.name}({source!r})")
+            return _Text(f"{op.name}({_function(source)})")
+        if isinstance(op, Part):
+            return self._call("get", args[0], more=[repr(node.inputs[0].kind.fields[op.index][0])])
+        if isinstance(op, Statistic):
+            return self._statistic(node)
+        if isinstance(op, Matcher):
+            return _Text(f"pattern {op.pattern.name!r}")
+        if isinstance(op, Prior):
+            step = "" if op.step is None else f", {op.step!r}"
+            return _Text(f"prior({self.text(args[0]).text}{step})")
+        if op.is_users:
+            return _Text(f"{op.name}({', '.join(self.text(arg).text for arg in args)})")
+        return self._infix(node, *_INFIX[op.name]) if op.name in _INFIX else self._method(node)
+
+    def _infix(self, node: Node, symbol: str, binding: int) -> _Text:
+        beside = node.inputs[0].kind if symbol in ("==", "!=", "&", "|") else None
+        left, right = (self.text(arg, beside) for arg in node.args)
+        # Comparisons would chain, and ** groups from the right.
+        first = left.bound(binding + (binding in (_COMPARISON, _POWER)))
+        return _Text(f"{first} {symbol} {right.bound(binding + (binding != _POWER))}", binding)
+
+    def _method(self, node: Node) -> _Text:
+        match node.op.name, node.args:
+            case "invert", (Node() as x,) if _is_equality(x):
+                return self._infix(x, "!=", _COMPARISON)
+            case "invert" | "negate" as name, (x,):
+                sign = "~" if name == "invert" else "-"
+                return _Text(sign + self.text(x).bound(_UNARY), _UNARY)
+            case "label_truth" | "ticked" | "window", (x, *_):
+                return self.text(x)
+            case "otherwise", (x, replacement):
+                return self._call("fill", x, more=[self.text(replacement, node.kind).text])
+            case "cross", (x, level, rising, falling):
+                side = "" if rising and falling else "_above" if rising else "_under"
+                return self._call(f"cross{side}", x, level)
+            case "time_ema" | "count_ema", (x, where, _, length, *_):
+                return self._call("ema", x, length, more=self._where(where))
+            case "after_warmup", (_, _, x, _):
+                return self.text(x)
+            case "session", (x, where, gap, longest):
+                lengths = (gap,) if longest == Span(0) else (gap, longest)
+                return self._call("session_tumbling", x, *lengths, more=self._where(where))
+            case "tumbling", (x, where, size, every, *_):
+                hop = [] if every == size else [f"every={self.text(every).text}"]
+                return self._call("tumbling", x, size, more=hop + self._where(where))
+        if not node.args:
+            return _Text(node.op.name)
+        return self._call(_METHODS.get(node.op.name, node.op.name), *node.args)
+
+    def _statistic(self, node: Node) -> _Text:
+        window, name = node.inputs[0], node.op.name
+        own = node.args[2:] if name == "quantile" else ()
+        if own == (0.5,):
+            name, own = "median", ()
+        if not isinstance(window.op, Sliding):
+            return self._call(name, window, *own)
+        x, where, length, left, _ = window.args
+        given = Span(window.op.duration) if window.op.duration else length
+        closed = ["closed='left'"] if left else ["closed='both'"] if given != length else []
+        return self._call(name, x, given, *own, more=closed + self._where(where))
+
+    def _where(self, where: Argument) -> list[str]:
+        return [] if where in (None, 1.0) else [f"where={self.text(where, CONDITION).text}"]
+
+    def _call(self, name: str, *args: Argument, more: list[str] | None = None) -> _Text:
+        first, *rest = map(self.text, args)
+        arguments = ", ".join([part.text for part in rest] + (more or []))
+        return _Text(f"{first.bound(_ATOM)}.{name}({arguments})")
+
+
+def _is_equality(node: Node) -> bool:
+    return not node.op.is_users and node.op.name in ("equal", "same_label")
