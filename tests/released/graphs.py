@@ -6,6 +6,7 @@ from pathlib import Path
 
 import tflo
 from tflo import OutOfOrderPolicy
+from tflo_cep import Pattern, prior
 
 FOLDER = Path(__file__).parent
 START = datetime(2026, 1, 1, tzinfo=UTC)
@@ -49,8 +50,32 @@ def streams(t):
     }
 
 
+def patterns(t):
+    t.timestamp("ts")
+    x, site = t.prop("x"), t.field("site")
+    north = Pattern("north").when(site == "north", name="north")
+    lapse = north.not_next(x > 9).not_then(site == 3, within="4s")
+    loop = north.then_any(x > prior(x), name="up").times(1, 3).then(x < 2).optional()
+    held = Pattern("held").when(site == 3).times(3).optional().then(site == "south")
+    again = Pattern("again").when(True, name="first").not_then(x < 1, within="1s")
+    again = again.then(site == prior(site, "first"), within="6s").times(2).consecutive()
+    closures = Pattern("closures").when(lambda e: e.site == 3).then(lambda e, m: e.ts > m.start)
+    return {
+        "lapse": lapse,
+        "loop": loop.within("7s"),
+        "held": held.within("12s").after_match("skip_past_last"),
+        "again": again.after_match("skip_to_next"),
+        "closures": closures.not_next(site == "south").emit(lambda m: m.first().x),
+        "timers": Pattern("timers").when(x.silence("3s")).then(lapse).within("20s"),
+    }
+
+
 GRAPHS = {
     "v1-streams": (streams, {"key": "k", "policy": OutOfOrderPolicy.Buffer("2s"), "ttl": "1m"}),
+    "v1-patterns": (
+        patterns,
+        {"key": "k", "policy": OutOfOrderPolicy.Buffer("2s"), "version": "1"},
+    ),
 }
 
 
