@@ -56,7 +56,7 @@ def deadline_of(shape: Shape, state: Matching, index: int, step: int) -> int:
     return min(_after(link.first_ts, shape.within), _after(link.ts, rule.within))
 
 
-@rarely
+@native
 def wait(
     lane: Lane, visit: Visit, link: int, step: int, count: int, fresh: bool, order: int
 ) -> None:
@@ -195,7 +195,7 @@ def _best_of_first(shape: Shape, state: Matching, first: int) -> int:
     return best
 
 
-@rarely
+@native
 def release(lane: Lane, visit: Visit, ending: bool) -> None:
     """Report the matches that nothing holds back, and drop what they skip. A flush drops all."""
     shape, state = view(Shape, visit.shape), view(Matching, visit.state)

@@ -20,10 +20,9 @@ from tflo.engine.ticks import Pass
 from tflo.engine.values import encode
 from tflo.errors import LimitError
 from tflo.native.arena import Vector, owned
-from tflo.native.structs import Struct
+from tflo.native.structs import WORD, Struct
 from tflo_cep import tables
 from tflo_cep.conditions import Membership
-from tflo_cep.reading import chain_at
 from tflo_cep.steps import Step
 from tflo_cep.tables import Rule, Shape
 
@@ -38,6 +37,7 @@ _LINKS = {
     "not_next": tables.NOT_NEXT,
     "not_then": tables.NOT_THEN,
 }
+_int_at = ctypes.c_int64.from_address
 SKIPS = ("no_skip", "skip_to_next", "skip_past_last")
 
 
@@ -89,6 +89,7 @@ class Binding:
         pattern, conditions = op.pattern, op.conditions
         self._op, self._machine = op, weakref.proxy(machine)
         self._seen = keeper_of(machine).seen
+        self._match = op.reader.matcher(machine)
         self._tests = tuple(map(conditions.closures.get, range(len(pattern.steps))))
         self._kept: list[object] = []
         self._bound = Bound(always=conditions.always | tables.ANY_RECORD)
@@ -146,10 +147,9 @@ class Binding:
             table[2 + number] = _mask(step for step, test in tests.items() if test.holds(label))
         return machine.keep(table)
 
-    def _judge_attempt(self, step: int, position: int, offset: int) -> int:
-        machine = self._machine
-        slot, chain = chain_at(ctypes.addressof(machine.core.lane), offset)
-        record, match = self._seen(slot, position), self._op.reader.match(machine, slot, chain)
+    def _judge_attempt(self, step: int, position: int, place: int) -> int:
+        """`place` is the address of the attempt's lane, the offset of its chain, and its slot."""
+        record, match = self._seen(_int_at(place + 2 * WORD).value, position), self._match(place)
         try:
             return bool(self._op.conditions.attempt_closures[step](record, match))
         except Exception as error:

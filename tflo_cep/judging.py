@@ -1,4 +1,4 @@
-"""Compiled calls of the closures that take one record. From Python they would cost twice as much."""
+"""Calls the closures that take one record. Doing that from Python would cost twice as much."""
 
 from tflo.adapters.keeping import in_hand
 from tflo.engine.core import Core

@@ -9,7 +9,7 @@ from tflo.engine.timers import REACH, Alarm, rearm
 from tflo.native import cpython as py
 from tflo.native import ring
 from tflo.native.jit import Routine, native, rarely
-from tflo.native.memory import call, ints, spill, stack_word, unlikely, view
+from tflo.native.memory import address_of, bit_length, call, ints, spill, stack_word, unlikely, view
 from tflo.native.structs import WORD
 from tflo_cep import attempts, links
 from tflo_cep.attempts import ATTEMPT_SIZE, attempt_at
@@ -41,7 +41,8 @@ def _ask(core: Core, lane: Lane, visit: Visit, link: int, step: int) -> bool:
     shape, state = view(Shape, visit.shape), view(Matching, visit.state)
     if shape.attempt_closures >> step & 1:
         chain = links.write_chain(lane, visit, link)
-        answer = py.call_back(shape.judge_attempt, step, visit.position, chain)
+        place = spill((address_of(lane), chain, visit.slot))
+        answer = py.call_back(shape.judge_attempt, step, visit.position, place)
         lane.extras.count = chain
         return answer != 0
     given, out = spill((visit.values, links.saved_values(shape, state, link))), stack_word()
@@ -105,7 +106,7 @@ def _offer(core: Core, lane: Lane, visit: Visit) -> None:
         attempts.wait(lane, visit, link, step, count, fresh and not is_record, order)
 
 
-@rarely
+@native
 def _conclude(lane: Lane, visit: Visit, ending: bool, due: int, order: int) -> None:
     """Give a match if one is ready. If more are, set the alarm for this very step again."""
     shape, state = view(Shape, visit.shape), view(Matching, visit.state)
@@ -132,13 +133,12 @@ def step(core: Core, lane: Lane, visit: Visit) -> None:
     state.serial += visit.mask & (state.wants | shape.starts) != 0
     if visit.mask & state.wants:
         _offer(core, lane, visit)
-    for first in range(shape.count if visit.mask & shape.starts else 0):
-        if shape.starts >> first & 1 and _accepts(core, lane, visit, NONE, first):
+    for first in range(bit_length(visit.mask & shape.starts)):
+        if _accepts(core, lane, visit, NONE, first):
             attempts.take(lane, visit, NONE, first, 1)
-    if visit.mask & ANY_RECORD:
-        _conclude(lane, visit, False, visit.ts, lane.order | REACH)
-    else:
-        _conclude(lane, visit, False, lane.firing, lane.firing_order)
+    on_record = visit.mask & ANY_RECORD != 0
+    due, order = (visit.ts, lane.order | REACH) if on_record else (lane.firing, lane.firing_order)
+    _conclude(lane, visit, False, due, order)
 
 
 def fire(core: Core, lane: Lane, visit: Visit) -> None:

@@ -1,34 +1,59 @@
 """Turns the chains that the matcher writes into matches and frame columns."""
 
 import ctypes
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tflo.adapters import outputs
-from tflo.adapters.keeping import keeper_of
+from tflo.adapters.keeping import QUICK_POSITIONS, Keeper, keeper_of
 from tflo.adapters.rows import Record
-from tflo.adapters.times import scale_of
-from tflo.engine.core import NO_TIME, Lane
+from tflo.adapters.times import TimeStyle, scale_of
+from tflo.engine.core import NO_TIME, SLOT_BITS, Core, Lane
 from tflo.engine.machine import Machine
 from tflo.engine.node import TIME
-from tflo.engine.objects import object_of
+from tflo.engine.objects import new_object
+from tflo.native import cpython as py
 from tflo.native.arena import reserve
 from tflo.native.arrays import Ints, address
-from tflo.native.jit import entry, parallel_entry
+from tflo.native.jit import entry, native, parallel_entry
 from tflo.native.memory import copy, ints, view
 from tflo.native.structs import WORD
 from tflo_cep.matches import Match, chain_of
 from tflo_cep.steps import Step
 
-_Words = ctypes.c_int64 * (1 << 40)
+
+@native
+def _new_parts(core: Core, words: int, kept: int) -> int:
+    """A list of a chain's slot, key, links, and records: None for any that is not kept."""
+    slot, count = ints(words)[0], ints(words)[1]
+    parts, chain, records = py.new_list(4), py.new_list(3 * count), py.new_list(count)
+    if not (parts and chain and records):
+        raise MemoryError("tflo is out of memory")
+    for index in range(3 * count):
+        py.set_list_item(chain, index, py.new_int(ints(words)[2 + index]))
+    for index in range(count):
+        position = ints(words)[2 + 3 * index]
+        handle = py.new_int(position << SLOT_BITS | slot) if 0 <= position < QUICK_POSITIONS else 0
+        record = py.dict_item(kept, handle) if handle else 0
+        py.set_list_item(records, index, py.hold(record or py.NONE()))
+        py.drop(handle)
+    py.set_list_item(parts, 0, py.new_int(slot))
+    py.set_list_item(parts, 1, new_object(core.keys, slot if core.keyed else -1))
+    py.set_list_item(parts, 2, chain)
+    py.set_list_item(parts, 3, records)
+    if py.error_is_set():
+        py.drop(parts)
+        return 0
+    return int(parts)
 
 
-def chain_at(lane: int, offset: int) -> tuple[int, list[int]]:
-    """The slot and the links of a chain that a lane has written."""
-    words = _Words.from_address(Lane.from_address(lane).extras.data + WORD * offset)
-    return words[0], words[2 : 2 + 3 * words[1]]
+@entry
+def _parts(core: Core, kept: object, place: int) -> object:
+    """`place` is the address of the words that name a lane and an offset there."""
+    words = view(Lane, ints(place)[0]).extras.data + WORD * ints(place)[1]
+    return py.result(_new_parts(core, words, py.reference(kept)))
 
 
 @parallel_entry
@@ -64,22 +89,35 @@ class MatchReader:
         self._names = tuple(step.name for step in steps)
         self._positive = [n for n, step in enumerate(steps) if not step.is_negation]
 
-    def match(self, machine: Machine, slot: int, chain: list[int]) -> Match:
-        """The match of a chain whose records are kept or in hand."""
-        get, core = keeper_of(machine).get, machine.core
-        records = [
-            get(slot, position) if position >= 0 else _moment(machine, ns)
-            for position, ns in zip(chain[::3], chain[2::3], strict=True)
-        ]
-        return self._made(
-            machine, object_of(core.keys, slot) if core.keyed else None, chain, records
-        )
+    def matcher(self, machine: Machine) -> Callable[[int], Match]:
+        """The function from the address of a lane and an offset to the match of that chain.
 
-    def _made(
-        self, machine: Machine, key: object, chain: list[int], records: list[Record]
-    ) -> Match:
-        style = (machine.time_sample[0], scale_of(machine.plan)) if machine.plan.timestamp else None
-        return Match(self._name, key, self._names, chain, records, style)
+        Its records are kept, or in hand. It is valid while the machine lives.
+        """
+        keeper, name, names, sample = (
+            keeper_of(machine),
+            self._name,
+            self._names,
+            machine.time_sample,
+        )
+        parts = functools.partial(_parts.compiled(), ctypes.addressof(machine.core), keeper.records)
+        timestamp, scale = machine.plan.timestamp, scale_of(machine.plan)
+
+        def missing(slot: int, position: int, ns: int) -> Record:
+            if position >= 0:
+                return keeper.get(slot, position)
+            return Record({timestamp.title: TimeStyle(sample[0], scale)(ns)} if timestamp else {})
+
+        def match(place: int) -> Match:
+            slot, key, chain, records = parts(place)
+            for index, record in enumerate(records):
+                if record is None:
+                    records[index] = missing(slot, chain[3 * index], chain[3 * index + 2])
+            return Match(
+                name, key, names, chain, records, (sample[0], scale) if timestamp else None
+            )
+
+        return match
 
     def _emitted(self, match: Match) -> Any:
         assert self._emit is not None
@@ -91,21 +129,24 @@ class MatchReader:
             )
             raise
 
-    def _remembered(self, machine: Machine, match: Match) -> Any:
+    def _remembered(self, keeper: Keeper, match: Match) -> Any:
         """The value of a row that may stay pending."""
         if self._emit is None:
             return match
         value = self._emitted(match)
-        keeper_of(machine).remember(value, match)
+        keeper.remember(value, match)
         return value
 
     def _origin(self, machine: Machine, value: Any) -> Match:
         match: Match = value if self._emit is None else keeper_of(machine).origin(value)
         return match
 
-    def value_of(self, machine: Machine, words: Sequence[int]) -> Any:
-        """The match, or what `emit` makes of it."""
-        return self._remembered(machine, self.match(machine, *chain_at(words[2], words[3])))
+    def decoder(self, machine: Machine) -> Callable[[int], Any]:
+        """Gives the match, or what `emit` makes of it."""
+        match, keeper, offset = self.matcher(machine), keeper_of(machine), 3 * WORD
+        if self._emit is None:
+            return lambda event: match(event + offset)
+        return lambda event: self._remembered(keeper, match(event + offset))
 
     def words_of(self, machine: Machine, value: Any) -> list[int]:
         """Write the chain of a pending row's match again. Its negative slot leads to the value."""
@@ -126,9 +167,9 @@ class MatchReader:
         fits = chain and len(chain) == 3 * len(records) and set(chain[1::3]) <= set(self._positive)
         if not fits or any(type(word) is not int or abs(word) >> 63 for word in chain):
             raise ValueError("a match has the wrong shape")
-        return self._remembered(
-            machine, self._made(machine, key, chain, list(map(Record, records)))
-        )
+        times = (machine.time_sample[0], scale_of(machine.plan)) if machine.plan.timestamp else None
+        match = Match(self._name, key, self._names, chain, list(map(Record, records)), times)
+        return self._remembered(keeper_of(machine), match)
 
     def titles(self, name: str, prefix: str) -> list[str]:
         """One column with `emit`. Otherwise the bounds, and a column for each positive step."""
@@ -162,16 +203,13 @@ class MatchReader:
         machine, keeper = result.machine, keeper_of(result.machine)
         keeper.keep_rows(links[:, 1], links[:, 2])
         present = lanes != NO_TIME
-        chains = map(chain_at, lanes[present].tolist(), offsets[present].tolist())
+        places, match = np.stack([lanes, offsets], axis=1), self.matcher(machine)
+        slots = links[np.flatnonzero(np.diff(links[:, 0], prepend=-1)), 1].tolist()
         values = [
-            self._emitted(self.match(machine, slot, chain)) if slot >= 0 else keeper.pending[~slot]
-            for slot, chain in chains
+            self._emitted(match(address(places) + 2 * WORD * row))
+            if slot >= 0
+            else keeper.pending[~slot]
+            for row, slot in zip(np.flatnonzero(present).tolist(), slots, strict=True)
         ]
         codes = result.spread(np.where(present, present.cumsum() - 1, -1), rows, -1)
         return result.table.choices(Choice(values, codes))
-
-
-def _moment(machine: Machine, ns: int) -> Record:
-    """The record of a timer's step."""
-    timestamp = machine.plan.timestamp
-    return Record({timestamp.title: outputs.style_of(machine)(ns)} if timestamp else {})

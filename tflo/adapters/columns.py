@@ -58,7 +58,22 @@ class Column:
             stamps = _datetimes(data)
             if (stamps != stamps.astype("M8[us]"))[~np.isnat(stamps)].any():
                 return list(stamps)  # A datetime would lose the nanoseconds.
+        if data.implementation.is_pandas() and not data.dtype.is_float():
+            native = data.to_native()  # Its nulls are NaN, NaT or NA, and everyone else's are None.
+            return list(
+                native.astype(object).where(native.notna(), None).tolist()
+                if native.hasnans
+                else native.tolist()
+            )
         return list(data.to_list())
+
+    def with_none(self) -> list[Any]:
+        """`values`, with None for NaN if the column has no other way to say null."""
+        native = self.data.to_native() if isinstance(self.data, nw.Series) else self.data
+        dtype = getattr(native, "dtype", None)
+        if isinstance(dtype, np.dtype) and dtype.kind == "f":
+            return [x if x == x else None for x in self.values()]
+        return self.values()
 
     def label_type(self) -> type:
         """The type of the labels that such a column holds, even if it has none."""

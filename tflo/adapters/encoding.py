@@ -1,5 +1,6 @@
 """Numbers whole columns of keys or labels in compiled code, reading Arrow's buffers in place."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 from tflo.engine import symbols
 from tflo.engine.symbols import NO_SYMBOL, UNKNOWN, Symbols
 from tflo.engine.threads import slices, split
-from tflo.native.arrays import Slots, address, addresses
+from tflo.native.arrays import Floats, Slots, address, addresses
 from tflo.native.jit import native, parallel_entry
-from tflo.native.memory import int32s, ints, local_copy, octets, unlikely
+from tflo.native.memory import floats, int32s, ints, local_copy, octets, unlikely
 from tflo.native.structs import Struct
 
 _SAMPLE = 1 << 14
@@ -148,6 +149,25 @@ def of_tuples(table: Symbols, parts: Symbols, columns: Sequence[Slots]) -> Slots
 def of_codes(numbers: Slots, codes: np.ndarray[Any, Any]) -> Slots:
     """The numbers of a categorical column, given those of its categories. A code of -1 is null."""
     return np.append(numbers, np.int32(NO_SYMBOL)).take(codes)
+
+
+@parallel_entry
+def _to_floats(numbers: int, out: int, start: int, stop: int) -> None:
+    for index in range(start, stop):
+        number = int32s(numbers)[index]
+        floats(out)[index] = number if number >= 0 else np.nan
+
+
+def as_values(numbers: Slots, threads: int) -> Floats:
+    """Labels' numbers as the loop reads them."""
+    out = np.empty(len(numbers))
+    split(
+        functools.partial(_to_floats.compiled(), address(numbers), address(out)),
+        threads,
+        0,
+        len(out),
+    )
+    return out
 
 
 def distinct(numbers: np.ndarray[Any, Any]) -> tuple[Slots, Slots]:

@@ -3,6 +3,7 @@
 import math
 
 from tflo.adapters import writing
+from tflo.adapters.keeping import keep_in_hand
 from tflo.adapters.reading import (
     FAILED,
     Reader,
@@ -49,6 +50,7 @@ class Port(Struct):
     collect: int
     keep: int  # null if no operator keeps records
     hand: int  # the keeper's list
+    kept_type: int
     crowded: bool
 
 
@@ -157,7 +159,11 @@ def _make_columns(port: Port, core: Core) -> None:
 
 
 @native
-def _keep(port: Port) -> bool:
+def _keep(port: Port, core: Core) -> bool:
+    kept = keep_in_hand(port.hand, port.kept_type, core.records, port.slot)
+    if kept >= 0:
+        port.crowded = kept > 0
+        return True
     answer = py.call_with(port.keep, py.new_int(port.slot))
     port.crowded = answer == py.TRUE()
     py.drop(answer)
@@ -178,7 +184,7 @@ def _take(port: Port, core: Core, record: int, sink: int, bare: bool) -> int:
         py.set_list_item(port.hand, 0, py.hold(record))
         py.set_list_item(port.hand, 1, py.hold(py.NONE()))
     if unlikely(core.buffers):
-        if port.keep and batch.count and port.slot >= 0 and not _keep(port):
+        if port.keep and batch.count and port.slot >= 0 and not _keep(port, core):
             order.retract(core)
             return ~READY
         buffer.reorder(core)
@@ -186,7 +192,7 @@ def _take(port: Port, core: Core, record: int, sink: int, bare: bool) -> int:
     stepping.step(core, core.lane, 0, batch.count)
     stepping.conclude(core)
     arranging.arrange(core)
-    if core.lane.taken.count and not core.buffers and not _keep(port):
+    if core.lane.taken.count and not core.buffers and not _keep(port, core):
         return ~BROKEN
     if not writing.deliver(port.maker, core, sink, bare):
         return ~BROKEN

@@ -59,6 +59,9 @@ def _keeping(machine: Machine, batch: OpenBatch, table: Table) -> Iterator[None]
     keeper.open(table)
     try:
         yield
+        if machine.core.batch.ending:
+            keeper.records.clear()
+            return
         slots, positions = batch.taken().T
         if machine.core.buffers and batch.slots is not None:
             slots, positions = batch.slots, table.start + np.arange(table.length)
@@ -71,8 +74,8 @@ def _keeping(machine: Machine, batch: OpenBatch, table: Table) -> Iterator[None]
 
 
 def _labels(machine: Machine, column: Column) -> Floats:
-    numbers = column.symbols(machine.core.labels, machine.plan.options.lanes)
-    return np.where(numbers < 0, np.nan, numbers)
+    threads = machine.plan.options.lanes
+    return encoding.as_values(column.symbols(machine.core.labels, threads), threads)
 
 
 def _slots(machine: Machine, table: Table, keys: list[Column]) -> Slots | None:

@@ -19,6 +19,8 @@ from tflo.native.jit import native
 if TYPE_CHECKING:
     from tflo.adapters.tables import Table
 
+QUICK_POSITIONS = 1 << 62 - SLOT_BITS
+"""Below this, a record's handle fits in an int64."""
 _CHUNK = 1024
 _SPARE = 64
 
@@ -50,6 +52,10 @@ def in_hand(hand: int, record_type: int) -> int:
         return py.hold(copy)
     copy, fields = py.new_instance(record_type, 0), py.new_dict_copy(record)
     made = copy != 0 and fields != 0 and py.set_attributes(copy, fields, 0) == 0
+    if made and not py.is_tracked(fields):
+        py.untrack(
+            copy
+        )  # It can be in no cycle, and those that are kept would set off collections.
     py.drop(fields)
     if not made:
         py.drop(copy)
@@ -57,6 +63,20 @@ def in_hand(hand: int, record_type: int) -> int:
         return 0
     py.set_list_item(hand, 1, py.hold(copy))
     return int(copy)
+
+
+@native
+def keep_in_hand(hand: int, record_type: int, position: int, slot: int) -> int:
+    """`Keeper.keep` for a dict: 1 if a collection is due, else 0. -1 if the method must do it."""
+    record = in_hand(hand, record_type) if position < QUICK_POSITIONS else 0
+    handle, records = py.new_int(position << SLOT_BITS | slot), py.list_item(hand, 2)
+    kept = record != 0 and handle != 0 and py.set_dict_item(records, handle, record) == 0
+    py.drop(record)
+    py.drop(handle)
+    if not kept:
+        py.clear_error()
+        return -1
+    return int(py.dict_size(records) > py.as_int(py.list_item(hand, 3))[0])
 
 
 def handles(slots: Ints, positions: Ints) -> list[int]:
@@ -72,15 +92,15 @@ class Keeper:
         self._core, self._plan, self._layout = machine.core, machine.plan, machine.layout
         self._buffers = machine.plan.options.buffers
         self.records: dict[int, Record] = {}
-        self.hand: list[Any] = [None, None]
-        """The one record being stepped, and its `Record` once made. Compiled code sets it."""
+        self.hand: list[Any] = [None, None, self.records, _SPARE]
+        """For compiled code: the one record being stepped, its `Record` once made, the records
+        that are kept, and how many of those call for a collection."""
         self.origins: list[tuple[Any, Any]] = []
         self._moment: object = None
         self.pending: list[Any] = []
         """The values of pending rows, while a frame is made of them."""
         self._table: Table | None = None
         self._chunk: Callable[[int], list[Record]] | None = None
-        self._most = _SPARE
         self._plain_type: type | None = None
 
     def seen(self, slot: int, position: int, _: int = 0) -> Any:
@@ -113,7 +133,7 @@ class Keeper:
     def keep(self, slot: int) -> bool:
         """Keep the one record that is being stepped. The result is whether to `collect` after."""
         self.records[self._core.records << SLOT_BITS | slot] = self._in_hand()
-        return len(self.records) > self._most
+        return not self.has_room(0)
 
     def remember(self, value: object, origin: object) -> None:
         """Note what a user's function made a row's value from, in case that row stays pending."""
@@ -128,7 +148,7 @@ class Keeper:
 
     def open(self, table: "Table | None") -> None:
         """Say which frame is being stepped, or that none is."""
-        self._table, self.pending, self.hand[:] = table, [], (None, None)
+        self._table, self.pending, self.hand[:2] = table, [], (None, None)
         self._chunk = (
             functools.lru_cache(64)(functools.partial(_chunk_of, table)) if table else None
         )
@@ -139,7 +159,7 @@ class Keeper:
             return
         ours = (positions >= self._table.start) & (slots >= 0)
         positions, first = np.unique(positions[ours], return_index=True)
-        records = self._table.records(positions - self._table.start)
+        records = self._table.records(positions - self._table.start, nulls=True)
         self.records.update(zip(handles(slots[ours][first], positions), records, strict=True))
 
     def held(self) -> tuple[Ints, Ints]:
@@ -152,19 +172,30 @@ class Keeper:
 
     def collect(self, *, always: bool = False) -> None:
         """If many records have been kept, let go of those that nothing refers to."""
-        if always or len(self.records) > self._most:
+        if always or not self.has_room(0):
             slots, positions = self.held()
             self.keep_rows(slots, positions)
-            self.records = {handle: self.records[handle] for handle in handles(slots, positions)}
-            self._most = len(self.records) + len(slots) + _SPARE + self._core.blocks.count // 8
+            self.replace({handle: self.records[handle] for handle in handles(slots, positions)})
+            self.hand[3] = (
+                len(self.records) + 2 * len(slots) + _SPARE + self._core.blocks.count // 8
+            )
+
+    def replace(self, records: dict[int, Record]) -> None:
+        """Keep just these."""
+        self.records.clear()
+        self.records.update(records)
 
     def has_room(self, count: int) -> bool:
         """Whether keeping so many more is less work than finding out which are needed."""
-        return len(self.records) + count <= self._most
+        return bool(len(self.records) + count <= self.hand[3])
 
 
 def _chunk_of(table: "Table", chunk: int) -> list[Record]:
-    return list(table.records(np.arange(chunk * _CHUNK, min((chunk + 1) * _CHUNK, table.length))))
+    return list(
+        table.records(
+            np.arange(chunk * _CHUNK, min((chunk + 1) * _CHUNK, table.length)), nulls=True
+        )
+    )
 
 
 def keeper_of(machine: Machine) -> Keeper:

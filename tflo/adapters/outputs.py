@@ -1,6 +1,6 @@
 """An output's words as the Python value that a row holds, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,11 +23,11 @@ class Reader(Protocol):
     def columns(self, result: Any, words: list[Ints], rows: Ints | None) -> list[Any]:
         """Those columns, for a `Result`. The words are of the given rows, or of all."""
 
-    def value_of(self, machine: Machine, words: Sequence[int]) -> Any:
-        """The value that a row holds."""
+    def decoder(self, machine: Machine) -> Callable[[int], Any]:
+        """The function from the address of an event's float, which they follow, to its value."""
 
     def words_of(self, machine: Machine, value: Any) -> list[int]:
-        """The reverse, for a row that is pending."""
+        """The words of the value of a row that is pending."""
 
     def saved(self, machine: Machine, value: Any) -> Any:
         """What a snapshot holds for the value of a pending row."""

@@ -44,6 +44,7 @@ class RecordPort:
         port.refuse_order = self._method(RecordPort._refuse_order)
         port.collect = self._method(RecordPort._collect)
         if plan.keeps_records:
+            port.kept_type = id(Record)
             port.keep, port.hand = self._keep(keeper_of(machine).keep), id(keeper_of(machine).hand)
         port.owns = self._keep(plan.options.owns) if plan.options.owns else 0
         port.on_late = self._keep(plan.options.on_late) if plan.options.on_late else 0
@@ -112,6 +113,8 @@ class RecordPort:
             writer = Writer(self._keep(name), is_event, first, is_label=kind is LABEL)
             writer.choices = self._keep(kind.choices) if kind.choices else 0
             writer.decode = self._method(RecordPort._decode, kind, is_event) if kind.fields else 0
+            if kind.reader:
+                writer.decode = self._keep(kind.reader.decoder(machine))
             writers.append(writer)
         maker.writers, maker.count = ctypes.addressof(self._array(Writer, writers)), len(writers)
         maker.container = self._keep(plan.shape.container) if plan.shape.container else 0
@@ -123,8 +126,6 @@ class RecordPort:
     def _decode(self, kind: Kind, is_event: bool, address: int) -> object:
         step = 1 if is_event else max(self._machine.core.batch.count, 1)
         words = (ctypes.c_int64 * (1 + len(kind.fields) * step)).from_address(address)
-        if kind.reader:
-            return kind.reader.value_of(self._machine, words[1:])
         return outputs.value_of(self._machine, kind, words[::step])
 
     def _collect(self, record: object) -> None:

@@ -94,13 +94,14 @@ class Table:
                 raise problems.placed(error, field, record, self.start + len(values))  # noqa: B904
         return values
 
-    def records(self, rows: NDArray[np.int64] | None = None) -> Iterator[Record]:
-        """The given rows, or all of them."""
+    def records(self, rows: Ints | None = None, nulls: bool = False) -> Iterator[Record]:
+        """The given rows, or all of them. With `nulls`, NaN is None where it stands for null."""
         rows = np.arange(self.length) if rows is None else rows
         columns = [self._data(name) for name in self.names]
         for first in range(0, len(rows), _RECORDS_AT_ONCE):
             some = rows[first : first + _RECORDS_AT_ONCE]
-            values = [Column(column[some], Field(""), 0).values() for column in columns]
+            parts = [Column(column[some], Field(""), 0) for column in columns]
+            values = [part.with_none() if nulls else part.values() for part in parts]
             for row in zip(*values, strict=True):
                 yield Record(dict(zip(self.names, row, strict=True)))
 

@@ -74,10 +74,10 @@ def _short_words(kind: int, address: int, size: int) -> tuple[int, int]:
     if size >= 4:
         first, last = load(address, np.int32(0)), load(address + size - 4, np.int32(0))
         return first & _LOW | (last & _LOW) << 8 * (size - 4), high
-    low = 0
-    for index in range(size):
-        low |= octets(address)[index] + 0 << 8 * index
-    return low, high
+    if size == 0:
+        return 0, high
+    text, middle = octets(address), size >> 1
+    return text[0] + 0 | text[middle] + 0 << 8 * middle | text[size - 1] + 0 << 8 * (size - 1), high
 
 
 @native

@@ -34,9 +34,10 @@ TUPLE = external_address("PyTuple_Type")
 
 _hold = external("Py_IncRef", "v:p")
 drop = external("Py_DecRef", "v:p")  # accepts null
+is_tracked = external("PyObject_GC_IsTracked", "i:p")
 untrack = external("PyObject_GC_UnTrack", "v:p")
 clear_error = external("PyErr_Clear", "v:")
-_error = external("PyErr_Occurred", "p:")
+error_is_set = external("PyErr_Occurred", "p:")
 _fetch_error = external("PyErr_Fetch", "v:ppp")
 _normalise_error = external("PyErr_NormalizeException", "v:ppp")
 _restore_error = external("PyErr_Restore", "v:ppp")
@@ -52,6 +53,7 @@ attribute = external("PyObject_GetAttr", "p:pp")  # new
 item = external("PyObject_GetItem", "p:pp")  # new
 subtract = external("PyNumber_Subtract", "p:pp")  # new
 dict_item = external("PyDict_GetItemWithError", "p:pp")
+dict_size = external("PyDict_Size", "l:p")
 list_item = external("PyList_GetItem", "p:pl")
 list_size = external("PyList_Size", "l:p")
 tuple_item = external("PyTuple_GetItem", "p:pl")
@@ -72,6 +74,7 @@ new_bytes = external("PyBytes_FromStringAndSize", "p:pl")
 new_dict_copy = external("PyDict_Copy", "p:p")
 new_dict = external("PyDict_New", "p:")
 new_digits = external("PyNumber_ToBase", "p:pi")
+new_list = external("PyList_New", "p:l")
 new_float = external("PyFloat_FromDouble", "p:d")
 new_int = external("PyLong_FromLongLong", "p:l")
 new_int_from_digits = external("PyLong_FromUnicodeObject", "p:pi")
@@ -144,7 +147,7 @@ def as_utf8(address: int) -> tuple[int, int]:
 @native
 def is_interrupted() -> bool:
     """Whether an exception such as KeyboardInterrupt is set, which must not be cleared."""
-    return bool(_error() != 0 and _error_matches(_EXCEPTION()) == 0)
+    return bool(error_is_set() != 0 and _error_matches(_EXCEPTION()) == 0)
 
 
 @instruction
@@ -167,7 +170,7 @@ def call_with_ints(function: int, a: int, b: int, c: int) -> int:
         set_tuple_item(arguments, 0, new_int(a))
         set_tuple_item(arguments, 1, new_int(b))
         set_tuple_item(arguments, 2, new_int(c))
-        answer = 0 if _error() else _call_object(function, arguments)
+        answer = 0 if error_is_set() else _call_object(function, arguments)
         drop(arguments)
     return answer
 

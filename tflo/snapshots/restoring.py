@@ -57,7 +57,7 @@ class Restored:
         machine.exchange(self.machine)
         machine.outcome = self.status
         if machine.plan.keeps_records:
-            keeper_of(machine).records = self.records
+            keeper_of(machine).replace(self.records)
             keeper_of(machine).origins = keeper_of(self.machine).origins
 
     def _set_counters(self, parts: list[Checked]) -> None:
