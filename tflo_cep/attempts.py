@@ -24,6 +24,8 @@ from tflo_cep.tables import (
     OPEN,
     SKIP_TO_NEXT,
     SKIPPED,
+    THEN,
+    THEN_ANY,
     TIMED_OUT,
     Attempt,
     Matching,
@@ -35,6 +37,7 @@ from tflo_cep.tables import (
 
 ATTEMPT_SIZE = sizeof(Attempt)
 LOG_WIDTH = 5
+_FEW = 8
 
 
 @native
@@ -77,17 +80,56 @@ def wait(
         state.deadline, state.order = deadline, order
     rule = rule_of(shape, step)
     kind = rule.again if count else rule.link
-    state.wants |= (kind < END) << step | (kind in (NEXT, END_ON_RECORD)) * ANY_RECORD
+    steady, brief = (kind in (THEN, THEN_ANY)) << step, (kind == NEXT) << step
+    brief |= (kind in (NEXT, END_ON_RECORD)) * ANY_RECORD
     for ban in range(step if count else rule.bans, step):
-        state.wants |= (
-            ANY_RECORD * fresh | fresh << ban if rule_of(shape, ban).link == NOT_NEXT else 1 << ban
-        )
+        if rule_of(shape, ban).link != NOT_NEXT:
+            steady |= 1 << ban
+        elif fresh:
+            brief |= 1 << ban | ANY_RECORD
+    state.steady |= steady
+    state.wants |= steady | brief
+    if brief:
+        state.watching = min(state.watching, state.attempts.end - 1)
+
+
+@native
+def begin_offer(state: Matching, mask: int) -> int:
+    """The first attempt that must see a record. Those from there on must `wait` anew."""
+    start = state.watching
+    is_few = state.attempts.head + _FEW < start < state.attempts.end
+    if is_few and not mask & state.steady and not state.unsorted:
+        before = attempt_at(state, start - 1)
+        if before.link != NONE and before.step != DONE:
+            state.wants, state.watching, state.latest_deadline = (
+                state.steady,
+                NEVER,
+                before.deadline,
+            )
+            for index in range(start, state.attempts.end):
+                state.held -= (
+                    attempt_at(state, index).link != NONE and attempt_at(state, index).step == DONE
+                )
+            return start
+    forget_deadlines(state)
+    return state.attempts.head
+
+
+@native
+def close_gap(state: Matching, start: int, stop: int) -> None:
+    """Remove some attempts, which have been replaced by those after them."""
+    for index in range(stop, state.attempts.end):
+        attempt_at(state, index - stop + start)[0] = attempt_at(state, index)
+    state.attempts.end -= stop - start
+    if state.watching != NEVER:
+        state.watching -= stop - start
 
 
 @native
 def forget_deadlines(state: Matching) -> None:
     """Prepare for every attempt to `wait` anew."""
-    state.wants = state.held = state.order = 0
+    state.wants = state.steady = state.held = state.order = 0
+    state.watching = NEVER
     state.deadline, state.latest_deadline, state.unsorted = NEVER, NO_TIME, False
 
 

@@ -80,11 +80,12 @@ def _offer(core: Core, lane: Lane, visit: Visit) -> None:
     """Show the record to each attempt. What follows from one goes to the end, in the same order."""
     shape, state = view(Shape, visit.shape), view(Matching, visit.state)
     is_record = visit.mask & ANY_RECORD != 0
-    attempts.forget_deadlines(state)
-    for _ in range(state.attempts.end - state.attempts.head):
-        old = attempt_at(state, state.attempts.head)
+    start, stop = attempts.begin_offer(state, visit.mask), state.attempts.end
+    is_whole = start == state.attempts.head
+    for index in range(start, stop):
+        old = attempt_at(state, index)
         link, step, count, fresh, order = old.link, old.step, old.count, old.fresh, old.order
-        state.attempts.head += 1
+        state.attempts.head += is_whole
         if link == NONE:
             continue
         if step != DONE:
@@ -104,6 +105,8 @@ def _offer(core: Core, lane: Lane, visit: Visit) -> None:
                 attempts.end(visit, link, INTERRUPTED)
                 continue
         attempts.wait(lane, visit, link, step, count, fresh and not is_record, order)
+    if not is_whole:
+        attempts.close_gap(state, start, stop)
 
 
 @native

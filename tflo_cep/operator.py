@@ -30,7 +30,18 @@ if TYPE_CHECKING:
     from tflo_cep.pattern import Pattern
 
 _FIELDS = (("start", TIME), ("end", TIME), ("lane", WHOLE), ("offset", WHOLE))
-_DERIVED = ("wants", "free", "live", "held", "latest_deadline", "unsorted", "deadline", "order")
+_DERIVED = (
+    "wants",
+    "steady",
+    "watching",
+    "free",
+    "live",
+    "held",
+    "latest_deadline",
+    "unsorted",
+    "deadline",
+    "order",
+)
 
 
 @native

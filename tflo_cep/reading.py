@@ -134,11 +134,11 @@ class MatchReader:
         if self._emit is None:
             return match
         value = self._emitted(match)
-        keeper.remember(value, match)
+        keeper.remember(self, value, match)
         return value
 
     def _origin(self, machine: Machine, value: Any) -> Match:
-        match: Match = value if self._emit is None else keeper_of(machine).origin(value)
+        match: Match = value if self._emit is None else keeper_of(machine).origin(self, value)
         return match
 
     def decoder(self, machine: Machine) -> Callable[[int], Any]:

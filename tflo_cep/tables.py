@@ -97,6 +97,8 @@ class Matching(Struct):
     """One key's state."""
 
     wants: int  # at least the conditions that could change any attempt
+    steady: int  # the same, leaving out what concerns only the very next record
+    watching: int = NEVER  # the first attempt that the very next record concerns
     attempts: Ring  # in the order of their first records
     links: Ring
     ready: Ring  # the links of the matches that this step has still to give

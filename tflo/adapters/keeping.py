@@ -95,7 +95,7 @@ class Keeper:
         self.hand: list[Any] = [None, None, self.records, _SPARE]
         """For compiled code: the one record being stepped, its `Record` once made, the records
         that are kept, and how many of those call for a collection."""
-        self.origins: list[tuple[Any, Any]] = []
+        self.origins: list[tuple[Any, Any, Any]] = []
         self._moment: object = None
         self.pending: list[Any] = []
         """The values of pending rows, while a frame is made of them."""
@@ -135,16 +135,18 @@ class Keeper:
         self.records[self._core.records << SLOT_BITS | slot] = self._in_hand()
         return not self.has_room(0)
 
-    def remember(self, value: object, origin: object) -> None:
+    def remember(self, maker: object, value: object, origin: object) -> None:
         """Note what a user's function made a row's value from, in case that row stays pending."""
         moment = self._core.steps, self._core.records, self._core.clock
         if moment != self._moment:
             self.origins, self._moment = [], moment
-        self.origins.append((value, origin))
+        self.origins.append((maker, value, origin))
 
-    def origin(self, value: object) -> Any:
+    def origin(self, maker: object, value: object) -> Any:
         """What a pending value was made from."""
-        return next(origin for made, origin in reversed(self.origins) if made is value)
+        return next(
+            origin for by, made, origin in reversed(self.origins) if by is maker and made is value
+        )
 
     def open(self, table: "Table | None") -> None:
         """Say which frame is being stepped, or that none is."""

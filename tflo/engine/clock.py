@@ -70,6 +70,14 @@ def requeue(core: Core, slot: int) -> None:
         heap.replace(core.queue, at, (due, 0, slot), places)
 
 
+@native
+def _close(core: Core, lane: Lane, slot: int) -> None:
+    lane.closed = core.closes and header(core, slot).last != NO_TIME
+    while lane.closed:
+        lane.closed = False
+        call(core.fire, (core, lane, slot, True))
+
+
 @rarely
 def _expire(core: Core, lane: Lane, slot: int) -> None:
     start, offset = block(core, slot), core.state_offset
@@ -86,6 +94,10 @@ def _fire(core: Core, lane: Lane, slot: int, clock: int, by_time: bool) -> int:
     (due, order), count, furthest = _earliest(core, slot), 0, (NO_TIME, 0)
     while due <= clock:
         if order == _EXPIRY:
+            lane.ts, lane.order = due - 1, clocked(core, slot).position
+            if by_time:
+                lane.place, lane.rank_time, lane.rank_order = BY_TIME, due, lane.order
+            _close(core, lane, slot)  # Nothing that it holds back may be lost with it.
             _expire(core, lane, slot)
         else:
             if (due, order) > furthest:  # One that was set in the past keeps its parent's rank.
@@ -153,7 +165,4 @@ def close_all(core: Core) -> None:
             lane.ts = max(core.batch.latest, header(core, slot).last)
         elif core.own_clocks:
             lane.ts = lane.rank_time = max(lane.ts, header(core, slot).last, key.fired)
-        lane.closed = header(core, slot).last != NO_TIME
-        while lane.closed:
-            lane.closed = False
-            call(core.fire, (core, lane, slot, True))
+        _close(core, lane, slot)
