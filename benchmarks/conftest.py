@@ -51,6 +51,6 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
         for line in table(outcomes):
             terminalreporter.write_line(line)
     if measured := config.stash.get(_FOOTPRINTS, []):
-        terminalreporter.section("memory")
+        terminalreporter.section("memory and latency")
         for line in memory_table(measured):
             terminalreporter.write_line(line)

@@ -30,12 +30,12 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Footprint:
-    """A measure of memory, and the most that it should be."""
+    """A measure that has no peer, such as memory or latency, and the most that it should be."""
 
     name: str
     amount: float
     unit: str
-    most: float
+    most: float | None
 
 
 @dataclass
@@ -115,11 +115,13 @@ def memory_table(footprints: list[Footprint]) -> Iterator[str]:
         (
             footprint.name,
             f"{footprint.amount:,.{2 if footprint.amount < 10 else 0}f} {footprint.unit}",
-            f"{footprint.most:g} {'met' if footprint.amount <= footprint.most else 'MISSED'}",
+            ""
+            if footprint.most is None
+            else f"{footprint.most:g} {'met' if footprint.amount <= footprint.most else 'MISSED'}",
         )
         for footprint in footprints
     ]
-    return _lines(("Row", "Memory", "Target"), body)
+    return _lines(("Row", "Measure", "Target"), body)
 
 
 def _lines(header: tuple[str, ...], body: Sequence[tuple[str, ...]]) -> Iterator[str]:

@@ -116,7 +116,8 @@ def test_pattern_closures(race: Race, rows: int, job: str) -> None:
     def run(stream: Any) -> Any:
         return stream.match_pattern(with_closures(job), key="key")
 
-    race_records(race, rows, job, "generator", run, 0.3 if job == "sequence" else None)
+    target = 0.3 if job == "sequence" else None
+    race_records(race, rows if target else rows // 10, job, "generator", run, target)
 
 
 @pytest.mark.interface

@@ -74,6 +74,15 @@ class Graph:
         keys = core.keys.count if core.keyed else int((blocks != NO_TIME).sum())
         return Stats(core.records, core.late, keys, core.lane.timers)
 
+    @property
+    def is_broken(self) -> bool:
+        """Whether it failed in mid-step, and takes no input until it is restored."""
+        return self._machine.core.status == BROKEN
+
+    def prepare(self) -> None:
+        """Compile now what the first record would wait for. An event loop calls it in a thread."""
+        _ = self._port
+
     def run(self, frame: Frame, *, reasons: bool = False, flush: bool = False) -> Frame:
         """Take a frame's records, and give their results as a frame of the same library.
 

@@ -1,0 +1,71 @@
+"""Makes, feeds and stops the reactors that were loaded together."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tflo.reactor.accumulators import Accumulator, Passthrough
+from tflo.reactor.builder import ComputationGraphBuilder
+from tflo.reactor.errors import ReactorError
+from tflo.reactor.running import Reactor
+from tflo.reactor.sources import Feeder, Source, is_pulled
+
+
+class Group:
+    """Reactors that were loaded together, and share their sources."""
+
+    def __init__(
+        self, graphs: Sequence[ComputationGraphBuilder], declared: Mapping[str, Any]
+    ) -> None:
+        self.graphs, self.declared = graphs, dict(declared)
+        self.reactors: list[Reactor] = []
+        self.feeders: list[Feeder] = []
+
+    async def make(self, retention: int) -> None:
+        """Make the reactors, and check them."""
+        specs = {graph.spec.name: graph.spec for graph in self.graphs}
+        used: set[str] = set()
+        self.reactors = []
+        for name, spec in specs.items():
+            accumulators = {source: self._instance(source, used) for source in spec.accumulators}
+            graphs = [graph for graph in self.graphs if graph.spec.name == name]
+            for graph in graphs:
+                if lacking := set(graph.spec.accumulators) - set(spec.accumulators):
+                    raise ReactorError(
+                        f"The graph {graph.name!r} was built for an earlier reactor {name!r}, "
+                        f"which had the sources {sorted(lacking)}. Build it again."
+                    )
+            self.reactors.append(Reactor(spec, graphs, accumulators, retention))
+            await self.reactors[-1].check()
+
+    def _instance(self, source: str, used: set[str]) -> Accumulator:
+        declared = self.declared.get(source, Passthrough)
+        if not isinstance(declared, Accumulator):
+            return declared()  # type: ignore[no-any-return]
+        if source in used:
+            raise ReactorError(f"Two reactors read {source!r}, so give its class, not an instance.")
+        used.add(source)
+        return declared
+
+    def feed(self, sources: Mapping[str, Source]) -> None:
+        """Start the sources that are pulled from."""
+        readers: dict[str, list[Reactor]] = {}
+        for reactor in self.reactors:
+            for name, accumulator in reactor.ledger.accumulators.items():
+                if name in sources or is_pulled(accumulator):
+                    readers.setdefault(name, []).append(reactor)
+        self.feeders = [Feeder(name, own, sources.get(name)) for name, own in readers.items()]
+
+    async def stop(self, *, drain: bool, keep: bool = False) -> dict[str, Any]:
+        """Stop the sources, and then the reactors. With `keep`, give each one's state."""
+        states = {}
+        try:
+            for feeder in self.feeders:
+                feeder.task.cancel()
+            await asyncio.gather(*(feeder.task for feeder in self.feeders), return_exceptions=True)
+            for reactor in self.reactors if drain else ():
+                await reactor.drain()
+        finally:
+            for reactor in self.reactors:
+                states[reactor.spec.name] = await reactor.stop(save=drain, keep=keep)
+        return states

@@ -1,0 +1,407 @@
+"""One running reactor: its start, its way in for entries, its checkpoints and its stop."""
+
+import asyncio
+import contextlib
+import enum
+import functools
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import Any
+
+from tflo.errors import FingerprintMismatch
+from tflo.reactor import values
+from tflo.reactor.accumulators import Accumulator, AccumulatorContext, seconds
+from tflo.reactor.admission import Line
+from tflo.reactor.builder import ComputationGraphBuilder
+from tflo.reactor.errors import ReactorError
+from tflo.reactor.executing import Executor
+from tflo.reactor.firelog import FireLog, Subscription
+from tflo.reactor.fires import Fire
+from tflo.reactor.journal import Journal, StoreThread, log
+from tflo.reactor.ledger import EVENT, FLUSH, REJECT, SEEN, Entry, Ledger, describe
+from tflo.reactor.signals import Signal, back_off
+from tflo.reactor.specs import ReactorSpec
+
+_CHECKPOINT_SECONDS = 1.0
+_CHECKPOINT_SHARE = 0.04
+"""At most this share of the time goes to checkpoints."""
+_MOST_DEFERRED = 100_000
+
+
+class Health(enum.StrEnum):
+    """How a reactor is doing."""
+
+    Starting = "Starting"
+    """Its state is being loaded."""
+    Warming = "Warming"
+    """Some source has never been connected, so nothing fires yet."""
+    Live = "Live"
+    Degraded = "Degraded"
+    """A source or the store is failing. It goes on with what it has."""
+    Stopped = "Stopped"
+
+
+class Reactor:
+    """Entries are written to the journal and applied at once. A fire waits for their commit."""
+
+    def __init__(
+        self,
+        spec: ReactorSpec,
+        graphs: Sequence[ComputationGraphBuilder],
+        accumulators: Mapping[str, Accumulator],
+        retention: int,
+    ) -> None:
+        self.spec, self.graphs = spec, graphs
+        self.ledger = Ledger(spec, accumulators)
+        self.fires, self.executor = FireLog(retention), Executor(self, graphs)
+        self.journal: Journal | None = None
+        self.deferred: deque[tuple[Entry, Any]] | None = deque()
+        """Entries that wait to be applied, while accumulators start or are being saved."""
+        self.work, self.changed = Signal(), Signal()
+        self.subscriptions: dict[str, Subscription] = {}
+        self.paused = self.is_open = self.has_started = self.is_stopped = self._is_loaded = False
+        self.problems: dict[tuple[str, bool], str] = {
+            (name, False): "waiting" for name in accumulators
+        }
+        self.error: str | None = None
+        self._tasks: list[asyncio.Task[None]] = []
+        self._saving = asyncio.Lock()
+        self._checkpoint_at = 0
+        self.line = Line(self._is_full, self.submit)
+
+    @property
+    def health(self) -> Health:
+        """How it is doing now."""
+        if self.is_stopped or (self.journal and self.journal.lost):
+            return Health.Stopped
+        if not self.is_open:
+            return Health.Warming if self._is_loaded else Health.Starting
+        failing = self.problems or self.error or (self.journal and self.journal.error)
+        return Health.Degraded if failing else Health.Live
+
+    def report(self, source: str, problem: str | None, pulled: bool = False) -> None:
+        """Say how an accumulator, or the source that it pulls from, is doing."""
+        if problem is None:
+            self.problems.pop((source, pulled), None)
+        else:
+            self.problems[source, pulled] = problem
+        self.is_open |= self.has_started and not self.problems
+        self._nudge()
+
+    def has_failed(self, source: str) -> bool:
+        """Whether a source has failed since it was last well."""
+        return self.problems.get((source, True), "waiting") != "waiting"
+
+    def wake(self) -> None:
+        """Let senders, listeners and `idle` look again."""
+        if self.line.waiting:
+            self.line.advance()
+        self.changed.wake()
+        self.fires.grown.wake()
+
+    def _nudge(self) -> None:
+        self.work.wake()
+        self.wake()
+
+    async def check(self) -> None:
+        """Compile what the accumulators need, so that a fault shows before anything is stopped."""
+        for accumulator in self.ledger.accumulators.values():
+            await accumulator.prepare(None)
+            if hasattr(accumulator, "backend"):
+                accumulator.backend()
+
+    async def start(self, store: StoreThread | None, state: Any, reset_changed: bool) -> None:
+        """Load the state from the store or, if there is none, take the given one. Then run."""
+        ledger, entries = self.ledger, list[Entry]()
+        if store:
+            self.fires.journal = self.journal = Journal(store, self.spec.name, self._nudge)
+            state, ledger.applied, entries = await self.journal.open()
+            self.fires.length = self.journal.durable_fires
+        elif state:
+            self.fires.length = state["fired"]
+        own = {}
+        for name, accumulator in ledger.accumulators.items():
+            kind, own[name] = (
+                state["accumulators"].get(name, (None, None)) if state else (None, None)
+            )
+            if store and hasattr(accumulator, "check_saveable"):
+                accumulator.check_saveable()
+            if kind != accumulator.kind or not await self._take_up(name, own[name], reset_changed):
+                own[name] = None
+                changed = kind is not None and (kind != accumulator.kind or kind == "window")
+                if state and changed:
+                    state["ledger"]["signature"] = None
+        if state:
+            ledger.restore(state["ledger"])
+        for entry in entries:  # A subscriber may look for its position before these are applied.
+            if entry[0] == SEEN:
+                ledger.see(*entry[1:])
+        assert self.deferred is not None
+        self.deferred.extend((entry, None) for entry in entries)
+        self._is_loaded = True
+        if self.journal and state is None:
+            # Without a checkpoint, nothing would tell how the reactor of a journal was declared.
+            self.journal.save(
+                0, values.encode({"ledger": ledger.saved(), "accumulators": {}, "fired": 0})
+            )
+        self._spawn(self._initialise(own, len(entries)))
+        self._spawn(self.executor.run())
+
+    async def _take_up(self, name: str, checkpoint: Any, reset_changed: bool) -> bool:
+        try:
+            if checkpoint is not None:
+                await self.ledger.accumulators[name].prepare(checkpoint)
+        except FingerprintMismatch as error:
+            if not reset_changed:
+                error.add_note(
+                    f"To start {name!r} afresh instead, give the Runtime reset_changed=True."
+                )
+                raise
+            log.warning("%r starts afresh. %s", name, error)
+            await self.ledger.accumulators[name].prepare(None)
+            return False
+        return True
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.append(asyncio.create_task(work))
+        self._tasks[-1].add_done_callback(self._on_end)
+
+    def _on_end(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            log.error("The reactor %r has stopped.", self.spec.name, exc_info=error)
+            self.error, self.is_stopped = describe(error), True
+            self.line.refuse(
+                ReactorError(f"The reactor {self.spec.name!r} has stopped: {self.error}")
+            )
+            self._nudge()
+
+    async def _initialise(self, checkpoints: dict[str, Any], replayed: int) -> None:
+        await asyncio.gather(*(self._init(name, saved) for name, saved in checkpoints.items()))
+        assert self.deferred is not None
+        for _ in range(replayed):
+            entry = self.deferred.popleft()[0]
+            self.ledger.apply([SEEN, None, None] if entry[0] == SEEN else entry)
+        self.ledger.trusted_below = None
+        self._catch_up()
+        for name, batch in self.ledger.batches.items():
+            if batch.flush_interval is not None:
+                self._spawn(
+                    self._flush_every(name, seconds(batch.flush_interval, "flush_interval"))
+                )
+        if self.journal:
+            await self._checkpoint()
+            self._spawn(self._checkpoint_forever())
+        self.has_started = True
+        self.report("", None)
+
+    async def _init(self, name: str, checkpoint: Any) -> None:
+        for delay in back_off():
+            try:
+                outcome = self.ledger.accumulators[name].init(
+                    AccumulatorContext(name, self.spec.name, checkpoint)
+                )
+                await (outcome or asyncio.sleep(0))
+            except Exception as error:
+                log.warning(
+                    "The accumulator %r could not start, and will try again: %s", name, error
+                )
+                self.report(name, describe(error))
+                await asyncio.sleep(delay)
+            else:
+                self.report(name, None)
+                return
+
+    async def _flush_every(self, name: str, interval: float) -> None:
+        while True:
+            await asyncio.sleep(interval)
+            if self.ledger.batches[name].buffer:
+                self.submit([FLUSH, name])
+
+    def _is_full(self, source: str) -> bool:
+        if self.deferred is not None:
+            return len(self.deferred) >= (
+                _MOST_DEFERRED if self.has_started else self.spec.capacity
+            )
+        return len(self.ledger.formed) >= self.spec.capacity or self.ledger.criteria.is_full(source)
+
+    def submit(self, entry: Entry, answer: "asyncio.Future[Any] | None" = None) -> None:
+        """Change the state by an entry. `answer` gets the manual fire that it makes, once run."""
+        if self.journal:
+            self.journal.append(values.encode(entry))
+        if self.deferred is not None:
+            self.deferred.append((entry, answer))
+        elif answer is None:
+            self.ledger.apply(entry)
+        else:
+            self._apply(entry, answer)
+        if self.work.waiters:
+            self.work.wake()
+
+    def settle(self, entry: Entry) -> None:
+        """As `submit`, for an entry that needs no accumulator and can pass those that wait."""
+        if self.journal:
+            self.journal.append(values.encode(entry))
+        self.ledger.apply(entry)
+
+    def _apply(self, entry: Entry, answer: "asyncio.Future[Any] | None") -> None:
+        fire = self.ledger.apply(entry)
+        if answer is not None and isinstance(fire, Fire):
+            self.executor.answers[fire.id] = answer
+        elif answer is not None and not answer.done():
+            answer.set_result(None)
+
+    def _catch_up(self) -> None:
+        deferred, self.deferred = self.deferred, None
+        formed = len(self.ledger.formed)
+        for entry, answer in deferred or ():
+            self._apply(entry, answer)
+        if (
+            self.journal and deferred
+        ):  # Others have passed them, so their own numbers are not known.
+            for fire in [*list(self.ledger.formed)[formed:], *self.ledger.manual]:
+                fire.needs = self.journal.length
+        self._nudge()
+
+    async def durable(self) -> None:
+        """Wait until all that has been submitted would survive a crash."""
+        if self.journal:
+            await self.journal.reach(self.journal.length)
+
+    def position_of(self, source: str) -> list[Any] | None:
+        """How far a stream has been taken, counting the entries that wait."""
+        waiting = (
+            e for e, _ in reversed(self.deferred or ()) if e[0] in (EVENT, REJECT) and len(e) == 5
+        )
+        return next(
+            (e[4] for e in waiting if e[1] == source and e[4]), self.ledger.positions.get(source)
+        )
+
+    def subscribe(self, name: str, function: Callable[[Fire], Any]) -> None:
+        """Start a subscription, in place of any of that name."""
+        position = self.ledger.subscribers.get(name, 0)
+        if old := self.subscriptions.pop(name, None):
+            old.task.cancel()
+            position = old.position
+        self.settle([SEEN, name, position])
+        progress = functools.partial(self._progress, name)
+        self.subscriptions[name] = Subscription(self.fires, function, position, progress)
+
+    def _progress(self, name: str, position: int) -> None:
+        if self.ledger.subscribers.get(name, position) < position:
+            self.settle([SEEN, name, position])
+        self._nudge()
+
+    def is_ahead(self) -> bool:
+        """Whether another fire would push out of memory one that a subscriber has yet to get."""
+        if self.journal or not self.subscriptions:
+            return False
+        return (
+            self.fires.length - min(s.position for s in self.subscriptions.values())
+            >= self.fires.retention
+        )
+
+    async def capture(self, convert: Callable[[Any], Any] = lambda state: state) -> Any:
+        """All state, converted in a thread. Entries that come meanwhile are applied afterwards."""
+        async with self._saving:
+            self.deferred = deque()
+            state = {"ledger": self.ledger.saved(), "fired": self.fires.length}
+            self._checkpoint_at = self.journal.length if self.journal else 0
+
+            def whole() -> Any:
+                own = {n: [a.kind, a.checkpoint()] for n, a in self.ledger.accumulators.items()}
+                return convert({**state, "accumulators": own})
+
+            saving = asyncio.ensure_future(asyncio.to_thread(whole))
+            try:
+                return await asyncio.shield(saving)
+            finally:
+                await asyncio.wait([saving])
+                self._catch_up()
+
+    async def _checkpoint(self) -> None:
+        assert self.journal is not None
+        try:
+            state = await self.capture(values.encode)
+        except Exception as error:  # The journal still has everything, so nothing is lost.
+            log.error("The reactor %r cannot be checkpointed: %s", self.spec.name, error)
+            self.error = describe(error)
+        else:
+            self.journal.save(self._checkpoint_at, state)
+            self.error = None
+
+    async def _checkpoint_forever(self) -> None:
+        assert self.journal is not None
+        took = 0.0
+        while True:
+            await asyncio.sleep(max(_CHECKPOINT_SECONDS, took / _CHECKPOINT_SHARE))
+            if self.journal.length > self._checkpoint_at:
+                self._retain()
+                started = time.perf_counter()
+                await self._checkpoint()
+                took = time.perf_counter() - started
+
+    def _retain(self) -> None:
+        if self.journal:
+            kept = [self.fires.length - self.fires.retention, *self.ledger.subscribers.values()]
+            self.journal.forget_fires_before = max(min(kept), 0)
+
+    def is_idle(self) -> bool:
+        """Whether all that was sent has been acted on, or waits for its criterion or a resume."""
+        if self.health is Health.Stopped:
+            return True
+        subscriptions = self.subscriptions.values()
+        held_up = self.is_ahead() and any(s.error for s in subscriptions)
+        unopened = (
+            not self.is_open
+            and not self.paused
+            and (self.ledger.formed or self.ledger.criteria.ready)
+        )
+        return not (
+            self.deferred
+            or unopened
+            or (self.executor.has_work() and not held_up)
+            or (self.journal and not self.journal.is_idle)
+            or not all(s.is_idle for s in subscriptions)
+        )
+
+    async def drain(self) -> None:
+        """End the batches, and run what is due."""
+        if self.journal:
+            self.journal.hurry()
+        if self.has_started:
+            async with self._saving:
+                for name in self.ledger.batches:
+                    self.submit([FLUSH, name])
+            self.is_open |= not self.journal  # Nothing would keep what waits for a source.
+            self._nudge()
+            await self.changed.until(lambda: not self.is_open or self.is_idle())
+
+    async def stop(self, *, save: bool, keep: bool = False) -> Any:
+        """Stop at once, and give up the claim. With `keep` and no store, give the state."""
+        tasks = [*self._tasks, *(s.task for s in self.subscriptions.values())]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        state = None
+        try:
+            if self.journal and save and self.has_started and not self.journal.lost:
+                self._retain()
+                await self._checkpoint()
+            elif keep and self.has_started and not self.journal:
+                state = await self.capture()
+        finally:
+            self.is_stopped = self.fires.closed = True
+            self.line.refuse(
+                ReactorError(f"The reactor {self.spec.name!r} stopped before it had room.")
+            )
+            waiting = [*self.executor.answers.values(), *(a for _, a in self.deferred or () if a)]
+            for answer in waiting:
+                with contextlib.suppress(asyncio.InvalidStateError):
+                    answer.set_exception(
+                        ReactorError(f"The reactor {self.spec.name!r} has stopped.")
+                    )
+            self._nudge()
+            if self.journal:
+                await self.journal.close(wait=save)
+        return state

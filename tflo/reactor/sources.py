@@ -1,0 +1,141 @@
+"""Sources that are pulled from. Each runs once, for all the reactors that read it."""
+
+import asyncio
+import contextlib
+import inspect
+import itertools
+from collections.abc import AsyncIterable, Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tflo.reactor.accumulators import PollingAccumulator
+from tflo.reactor.backends import Message, StreamAccumulator
+from tflo.reactor.errors import SerializationError
+from tflo.reactor.journal import log
+from tflo.reactor.ledger import EVENT, REJECT, Entry, describe
+from tflo.reactor.signals import back_off
+
+if TYPE_CHECKING:
+    from tflo.reactor.running import Reactor
+
+Source = AsyncIterable[Any] | Callable[[], AsyncIterable[Any]]
+_PROBATION = 0.05
+"""A source that starts and is quiet for so many seconds counts as connected."""
+
+
+class Feeder:
+    """Runs one source, and starts it again when it fails."""
+
+    def __init__(self, name: str, reactors: Sequence["Reactor"], source: Source | None) -> None:
+        self._name, self._reactors, self._source = name, reactors, source
+        self._accumulator = reactors[0].ledger.accumulators[name]
+        self._delays, self._well = back_off(), False
+        for reactor in reactors:
+            reactor.report(name, "waiting", pulled=True)
+        self.task = asyncio.create_task(self._run())
+
+    def _report(self, error: BaseException | None = None) -> None:
+        if error is not None or not self._well:
+            self._well = error is None
+            for reactor in self._reactors:
+                reactor.report(self._name, describe(error) if error else None, pulled=True)
+
+    async def _run(self) -> None:
+        for reactor in self._reactors:
+            await reactor.changed.until(lambda r=reactor: r.has_started)  # type: ignore[misc]
+        while True:
+            try:
+                if isinstance(self._accumulator, StreamAccumulator) and self._source is None:
+                    await self._follow(self._accumulator)
+                else:
+                    await self._iterate()
+                return
+            except Exception as error:
+                log.warning(
+                    "The source %r failed, and will be started again: %s", self._name, error
+                )
+                self._report(error)
+            await asyncio.sleep(next(self._delays))
+
+    async def _deliver(self, entry: Entry, reactors: Sequence["Reactor"]) -> None:
+        """Wait for room at each reactor. At a shutdown, what has left the source goes in anyway."""
+        given, turn = 0, None
+        try:
+            for reactor in reactors:
+                try:
+                    if turn := reactor.line.offer(self._name, entry):
+                        await turn
+                except SerializationError as error:
+                    reactor.submit(
+                        [REJECT, self._name, repr(entry[2]), describe(error), *entry[4:]]
+                    )
+                given += 1
+        except asyncio.CancelledError:
+            for reactor in reactors[given + bool(turn and not turn.cancelled()) :]:
+                reactor.submit(entry)
+            raise
+
+    async def _iterate(self) -> None:
+        source: Any = self._source or self._accumulator.events  # type: ignore[attr-defined]
+        if inspect.isasyncgen(source) and source.ag_frame is None and not self._well:
+            # A generator that has failed cannot run again. A function that makes one could.
+            await asyncio.Future()
+        events = aiter(source if isinstance(source, AsyncIterable) else source())
+        polls = isinstance(self._accumulator, PollingAccumulator) and self._source is None
+        first_try = not any(reactor.has_failed(self._name) for reactor in self._reactors)
+        loop, counter = asyncio.get_running_loop(), itertools.count(1)
+        probation = loop.call_later(0 if first_try else _PROBATION, bool if polls else self._report)
+        try:
+            async for event in events:
+                self._report()
+                self._delays = back_off()
+                if event is not None:
+                    await self._deliver([EVENT, self._name, event], self._reactors)
+                if not next(counter) & 255:
+                    await asyncio.sleep(0)  # The source itself may never wait.
+            self._report()
+        finally:
+            probation.cancel()
+            if hasattr(events, "aclose") and events is not self._source:
+                await events.aclose()
+
+    async def _follow(self, accumulator: StreamAccumulator) -> None:
+        # Reactors commit on their own, so a crash may have left them at different messages.
+        places = [reactor.position_of(self._name) for reactor in self._reactors]
+        count, position = min(filter(None, places), key=lambda place: place[0], default=(0, None))
+        backend = accumulator.backend()
+        try:
+            await backend.open(position)
+            self._report()
+            while True:
+                for message in await backend.read():
+                    count, position = count + 1, message.position
+                    behind = [
+                        r
+                        for r, p in zip(self._reactors, places, strict=True)
+                        if not p or p[0] < count
+                    ]
+                    await self._deliver(
+                        self._entry(accumulator, message, [count, position]), behind
+                    )
+                for reactor in self._reactors:
+                    await reactor.durable()
+                await backend.commit(position)
+                self._delays = back_off()
+                await asyncio.sleep(0)
+        finally:
+            with contextlib.suppress(Exception):
+                await backend.close()
+
+    def _entry(self, accumulator: StreamAccumulator, message: Message, place: list[Any]) -> Entry:
+        event = message.payload
+        try:
+            event = accumulator.decode(event) if isinstance(event, bytes | str) else event
+        except Exception as error:
+            payload = event.encode(errors="replace") if isinstance(event, str) else event
+            return [REJECT, self._name, payload, f"It cannot be decoded. {describe(error)}", place]
+        return [EVENT, self._name, event, None, place]
+
+
+def is_pulled(accumulator: object) -> bool:
+    """Whether an accumulator has a source of its own."""
+    return isinstance(accumulator, StreamAccumulator) or hasattr(accumulator, "events")
