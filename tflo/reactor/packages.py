@@ -6,7 +6,6 @@ import hashlib
 import logging
 import math
 import os
-import stat
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,10 +76,9 @@ class Watcher:
             if path.suffix != SUFFIX or path.name.startswith("."):
                 continue
             with contextlib.suppress(FileNotFoundError):
-                status = path.stat()
-                if stat.S_ISREG(status.st_mode):
+                if path.is_file():
+                    status, known = path.stat(), self._files.get(path)
                     stamp = (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
-                    known = self._files.get(path)
                     files[path] = known if known and known.stamp == stamp else _read(path, stamp)
         return files
 
