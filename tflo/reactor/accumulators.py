@@ -78,6 +78,9 @@ class Passthrough(Accumulator):
 
     kind = "passthrough"
 
+    def boundaries(self, event: Any) -> Iterable[Any]:
+        return () if event is None else (event,)
+
 
 class PollingAccumulator(Accumulator):
     """Calls `poll` every `interval`. A plain function runs in a thread."""

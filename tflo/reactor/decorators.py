@@ -8,7 +8,6 @@ from tflo.engine.durations import Duration
 from tflo.reactor.accumulators import (
     Accumulator,
     BatchAccumulator,
-    Passthrough,
     PollingAccumulator,
     StateAccumulator,
     seconds,
@@ -43,7 +42,9 @@ def passthrough_accumulator(function: F, /) -> F: ...
 def passthrough_accumulator(*, name: str | None = None) -> Callable[[F], F]: ...
 def passthrough_accumulator(function: Any = None, /, *, name: str | None = None) -> Any:
     """The function maps an event to a boundary, or to None for none."""
-    declare = _declaring(Passthrough, name, lambda f: {"process": staticmethod(_plain(f))})
+    declare = _declaring(
+        Accumulator, name, lambda f: {"kind": "passthrough", "process": staticmethod(_plain(f))}
+    )
     return declare if function is None else declare(function)
 
 

@@ -60,35 +60,54 @@ class Executor:
     async def run(self) -> None:
         """Run fires as they become due, for ever."""
         in_fire.set(True)
-        reactor, clock = self._reactor, time.perf_counter
+        reactor = self._reactor
         while True:
-            count, began = 0, clock()
-            ended = began
-            while ended - began < _SLICE and (fire := self._next()):
-                if self._defers:
-                    fire.inputs = made(fire.inputs)
-                started, fire.attempts, failed = clock(), 1, False
-                fire.outcomes = outcomes = {}
-                for name, call, is_async in self._graphs:
-                    if fire.only is None or name in fire.only:
-                        try:
-                            outcomes[name] = (
-                                await call(fire.inputs) if is_async else call(fire.inputs)
-                            )
-                        except (Exception, asyncio.CancelledError) as error:
-                            outcomes[name], failed = _graph_error(error), True
-                failure = await self._retry(fire) if failed else None
-                ended, count = clock(), count + 1
-                fire.duration, fire.time = ended - started, time.time()
-                self._finish(fire, failure)
+            count, took = await self._run_slice()
             if count and reactor.journal:
                 # Each forming waits for a commit, so form as many as run in a moment.
-                self._at_once = min(
-                    int(2 * _SLICE * count / (ended - began + 1e-9)) + 1, _MOST_FORMED
-                )
+                self._at_once = min(int(2 * _SLICE * count / (took + 1e-9)) + 1, _MOST_FORMED)
             more = asyncio.sleep(0) if count else reactor.work.wait()
             reactor.wake()  # It may let senders in, who then wake this task.
             await more
+
+    async def _run_slice(self) -> tuple[int, float]:
+        """Run what is due for a moment. The result is how many fires ran, and for how long."""
+        reactor, clock, graphs = self._reactor, time.perf_counter, self._graphs
+        ledger, fires, journal = reactor.ledger, reactor.fires, reactor.journal
+        formed, before, epoch = ledger.formed, fires.length, time.time() - clock()
+        began = ended = clock()
+        while ended - began < _SLICE:
+            is_plain = (
+                formed
+                and reactor.is_open
+                and not (journal or reactor.paused or ledger.manual or ledger.subscribers)
+            )
+            fire = formed[0] if is_plain else self._next()
+            if fire is None:
+                break
+            if self._defers:
+                fire.inputs = made(fire.inputs)
+            fire.attempts, failed = 1, False
+            fire.outcomes = outcomes = {}
+            for name, call, is_async in graphs:
+                if fire.only is None or name in fire.only:
+                    try:
+                        outcomes[name] = await call(fire.inputs) if is_async else call(fire.inputs)
+                    except (Exception, asyncio.CancelledError) as error:
+                        outcomes[name], failed = _graph_error(error), True
+            failure = await self._retry(fire) if failed else None
+            started, ended = ended, clock()
+            fire.duration, fire.time = ended - started, epoch + ended
+            fires.recent.append(fire)
+            fires.length += 1
+            if journal:
+                journal.log(fire)
+                reactor.settle([DONE, fire.id, failure])
+            else:
+                ledger.done(fire.id, failure)
+            if self.answers or ledger.batches:
+                self._follow_up(fire)
+        return fires.length - before, ended - began
 
     async def _retry(self, fire: Fire) -> list[Any] | None:
         """Run the graphs that failed again. Give the error and the graphs, if any still do."""
@@ -113,14 +132,9 @@ class Executor:
         self.failed += 1
         return [message, [name for name, _, _ in failing]]
 
-    def _finish(self, fire: Fire, failure: list[Any] | None) -> None:
-        reactor, fires = self._reactor, self._reactor.fires
-        fires.recent.append(fire)
-        fires.length += 1
-        if reactor.journal:
-            reactor.journal.log(fire)
-        reactor.settle([DONE, fire.id, failure])
-        if self.answers and (answer := self.answers.pop(fire.id, None)) and not answer.done():
+    def _follow_up(self, fire: Fire) -> None:
+        reactor = self._reactor
+        if (answer := self.answers.pop(fire.id, None)) and not answer.done():
             answer.set_result(fire)
         for name, batch in reactor.ledger.batches.items():
             if batch.buffer:

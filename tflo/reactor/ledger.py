@@ -6,7 +6,7 @@ the same ids. That is all that recovery is.
 
 import dataclasses
 import json
-from collections import Counter, OrderedDict, deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -45,8 +45,10 @@ class Ledger:
         self.positions: dict[str, list[Any]] = {}
         """For a stream, how many of its messages have been taken, and the last one's position."""
         self.subscribers: dict[str, int] = {}
-        self.events: Counter[str] = Counter()
-        self.boundaries: Counter[str] = Counter()
+        self.events, self.boundaries = (
+            dict.fromkeys(accumulators, 0),
+            dict.fromkeys(accumulators, 0),
+        )
         self.next_id = 1
         self.applied = 0
         """How many entries have been applied."""
@@ -54,7 +56,7 @@ class Ledger:
         """While entries of a reactor that was declared otherwise are replayed: its first new id."""
         self._methods: list[Any] = [
             self.event, self._reject, self._flush, self.criteria.form, self._manual,
-            self._done, self._replay, self._discard, self.see,
+            self.done, self._replay, self._discard, self.see,
         ]  # fmt: skip
         self._signature = [spec.mode, spec.strategy, *map(sorted, (spec.criteria, exclusive))]
         self._signature.append("function" if callable(spec.key) else repr(spec.key))
@@ -84,15 +86,16 @@ class Ledger:
             self.ids[source, identity] = None
             if len(self.ids) > REMEMBERED_IDS:
                 self.ids.popitem(last=False)
-        self.events[source] += 1
         try:
+            self.events[source] += 1
             boundaries = self.accumulators[source].boundaries(event)
         except Exception as error:
             self._bury(
                 source, event, error if source in self.accumulators else "The source is gone."
             )
         else:
-            self._add(source, boundaries)
+            if boundaries:
+                self._add(source, boundaries)
 
     def _add(self, source: str, boundaries: Iterable[Any]) -> None:
         for boundary in boundaries:
@@ -105,10 +108,16 @@ class Ledger:
             except Exception as error:
                 self._bury(source, made({source: boundary})[source], error, is_boundary=True)
 
+    def _add_again(self, source: str, boundary: Any) -> None:
+        if source in self.accumulators:
+            self._add(source, [boundary])
+        else:
+            self._bury(source, boundary, "The source is gone.", is_boundary=True)
+
     def _reject(self, source: str, payload: Any, reason: str, place: Any = None) -> None:
         if place is not None:
             self.positions[source] = place
-        self.events[source] += 1
+        self.events[source] = self.events.get(source, 0) + 1
         self._bury(source, payload, reason)
 
     def _flush(self, source: str) -> None:
@@ -122,18 +131,18 @@ class Ledger:
         self.manual.append(self.formed.pop())
         return self.manual[-1]
 
-    def _done(self, number: int, failure: list[Any] | None = None) -> None:
+    def done(self, number: int, failure: list[Any] | None = None) -> None:
         """A fire has run. `failure` is its error and the graphs that failed."""
         if self.trusted_below is not None and number >= self.trusted_below:
             return  # The id may mean another fire now, and running one twice is the lesser harm.
-        for queue in (self.formed, self.manual):
-            if queue and queue[0].id == number:
-                fire = queue.popleft()
-                if failure:
-                    error, graphs = failure
-                    self.dead[number] = DeadLetter(
-                        number, "fire", None, made(fire.inputs), error, fire.key, graphs
-                    )
+        queue = self.manual if self.manual and self.manual[0].id == number else self.formed
+        if queue and queue[0].id == number:
+            fire = queue.popleft()
+            if failure:
+                error, graphs = failure
+                self.dead[number] = DeadLetter(
+                    number, "fire", None, made(fire.inputs), error, fire.key, graphs
+                )
 
     def _replay(self, number: int) -> Fire | None:
         letter = self.dead.pop(number, None)
@@ -144,7 +153,7 @@ class Ledger:
             self.manual[-1].only = letter.graphs
             return self.manual[-1]
         if letter.is_boundary:
-            self._add(letter.source, [letter.payload])
+            self._add_again(letter.source, letter.payload)
         elif isinstance(letter.payload, bytes):
             self._replay_message(letter.source, letter.payload)
         else:
@@ -199,17 +208,15 @@ class Ledger:
         self.dead = {fields[0]: DeadLetter(*fields) for fields in saved["dead"]}
         self.ids = OrderedDict.fromkeys(zip(saved["id_sources"], saved["ids"], strict=True))
         self.positions, self.subscribers = dict(saved["positions"]), dict(saved["subscribers"])
-        self.events, self.boundaries = map(Counter, saved["counts"])
+        for counts, known in zip((self.events, self.boundaries), saved["counts"], strict=True):
+            counts.update(known)
         self.next_id = saved["next_id"]
         if saved["signature"] == self._signature:
             self.criteria.restore(saved["criteria"])
         else:
             self.trusted_below = self.next_id
             for source, boundary in self.criteria.adapt(saved["criteria"]):
-                if source in self.accumulators:
-                    self._add(source, [boundary])
-                else:
-                    self._bury(source, boundary, "The source is gone.", is_boundary=True)
+                self._add_again(source, boundary)
         for name, events in saved["batches"].items():
             if name in self.batches:
                 self.batches[name].buffer = list(events)

@@ -238,6 +238,22 @@ class Reactor:
         if self.work.waiters:
             self.work.wake()
 
+    def take(self, source: str, event: Any) -> bool:
+        """Apply an event at once, if there is surely room and no journal to write it to."""
+        ledger, capacity = self.ledger, self.spec.capacity
+        if self.journal or self.deferred is not None or self.line.waiting or self.is_stopped:
+            return False
+        if (
+            len(ledger.formed) >= capacity
+            or len(ledger.criteria.ready) >= capacity
+            or ledger.criteria.crowded
+        ):
+            return False
+        ledger.event(source, event)
+        if self.work.waiters:
+            self.work.wake()
+        return True
+
     def settle(self, entry: Entry) -> None:
         """As `submit`, for an entry that needs no accumulator and can pass those that wait."""
         if self.journal:

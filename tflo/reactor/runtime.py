@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from tflo.reactor import registry
+from tflo.reactor import registry, values
 from tflo.reactor.accumulators import Accumulator
 from tflo.reactor.builder import ComputationGraphBuilder
-from tflo.reactor.errors import ReactorError, UnknownNameError
+from tflo.reactor.errors import GraphError, ReactorError, UnknownNameError
 from tflo.reactor.executing import in_fire
 from tflo.reactor.groups import Group
 from tflo.reactor.handles import ReactorHandle
@@ -55,7 +54,7 @@ class Runtime:
         self._url, self._sources = store, dict(sources or {})
         self._given = {accumulator.name: accumulator for accumulator in accumulators}
         self._retention, self._paused, self._reset_changed = retention, paused, reset_changed
-        self._sent = itertools.count(1)
+        self._sent = 0
         self._store: StoreThread | None = None
         self._groups: list[Group] = []
         self._readers: dict[str, list[Reactor]] = {}
@@ -157,7 +156,7 @@ class Runtime:
             states |= await group.stop(drain=True, keep=True)
             self._groups.remove(group)
         try:
-            await self._start(new, states, reset_changed)
+            await self._start(new, {name: _renewed(s) for name, s in states.items()}, reset_changed)
         except Exception:
             for group in old:
                 await group.make(self._retention)
@@ -223,28 +222,36 @@ class Runtime:
 
         An event whose `id` is among a reactor's last 100,000 is ignored, so it is safe to resend.
         """
-        entry = [EVENT, source, event] if id is None else [EVENT, source, event, _checked(id)]
         readers = self._readers.get(source)
-        if (
-            not (self._accepting and readers and len(readers) == 1)
-            or readers[0].is_stopped
-            or in_fire.get()
-        ):
-            await self._submit(source, entry)
-            return
-        reactor = readers[0]
-        if turn := reactor.line.offer(source, entry):
-            await turn
-        if reactor.journal:
-            await reactor.journal.reach(reactor.journal.length)
-        elif not next(self._sent) & 1023:
+        alone = readers[0] if self._accepting and readers and len(readers) == 1 else None
+        if not (alone and id is None and alone.take(source, event)):
+            entry = _entry(source, event, id)
+            if not alone or alone.is_stopped or in_fire.get():
+                return await self._submit(source, entry)
+            if turn := alone.line.offer(source, entry):
+                await turn
+            if alone.journal:
+                return await alone.journal.reach(alone.journal.length)
+        self._sent += 1
+        if not self._sent & 1023:
             await asyncio.sleep(0)  # A sender that never has to wait would starve the loop.
+        return None
 
     async def reject(self, source: str, payload: Any, reason: str) -> None:
         """Keep something that came for a source, and is no event, as a dead letter."""
         await self._submit(source, [REJECT, source, payload, reason])
 
+    async def enqueue(
+        self, source: str, event: Any, id: Any = None
+    ) -> Callable[[], Awaitable[None]]:  # noqa: A002
+        """The first half of `send`, up to the event's having its place. It gives the second."""
+        return await self._place(source, _entry(source, event, id))
+
     async def _submit(self, source: str, entry: Entry) -> None:
+        durable = await self._place(source, entry)
+        await durable()
+
+    async def _place(self, source: str, entry: Entry) -> Callable[[], Awaitable[None]]:
         if not in_fire.get():  # A node may still send while its reactor drains.
             await self._changed.until(lambda: self._accepting or not self._running)
             if not self._running:
@@ -258,9 +265,16 @@ class Runtime:
                     f"The reactor {reactor.spec.name!r} has stopped: {reactor.error}"
                 )
         turns = [r.submit(entry) if in_fire.get() else r.line.offer(source, entry) for r in readers]  # type: ignore[func-returns-value]
-        await asyncio.gather(asyncio.sleep(0), *filter(None, turns))
-        for reactor in readers:
-            await reactor.durable()
+        await (asyncio.gather(*filter(None, turns)) if any(turns) else asyncio.sleep(0))
+        lengths = [
+            (reactor.journal, reactor.journal.length) for reactor in readers if reactor.journal
+        ]
+
+        async def durable() -> None:
+            for journal, length in lengths:
+                await journal.reach(length)
+
+        return durable
 
     async def idle(self) -> None:
         """Wait until everything sent has been acted on, or waits for its criterion or a resume."""
@@ -306,7 +320,17 @@ class Runtime:
         return summaries
 
 
-def _checked(identity: object) -> object:
+def _renewed(state: Any) -> Any:
+    """A state whose objects are of the classes as they are defined now, if it can be copied so."""
+    try:
+        return values.decode(values.encode(state))
+    except GraphError:
+        return state
+
+
+def _entry(source: str, event: Any, identity: object) -> Entry:
+    if identity is None:
+        return [EVENT, source, event]
     if type(identity) not in (str, int, bytes):
         raise TypeError(f"An event's id is a str, int or bytes, but this one is {identity!r}.")
-    return identity
+    return [EVENT, source, event, identity]
