@@ -242,8 +242,11 @@ class Runtime:
         await self._submit(source, [REJECT, source, payload, reason])
 
     async def enqueue(
-        self, source: str, event: Any, id: Any = None
-    ) -> Callable[[], Awaitable[None]]:  # noqa: A002
+        self,
+        source: str,
+        event: Any,
+        id: Any = None,  # noqa: A002
+    ) -> Callable[[], Awaitable[None]]:
         """The first half of `send`, up to the event's having its place. It gives the second."""
         return await self._place(source, _entry(source, event, id))
 
