@@ -58,6 +58,9 @@ def parts_of(value: Any) -> list[Any] | None:
     if sort == "model" and value.model_extra:
         fields = dict(value)
         return [kind.__module__, kind.__qualname__, list(fields), *fields.values()]
+    if sort == "dataclass" and len(getattr(value, "__dict__", ())) > len(names):
+        # What `__post_init__` has worked out.
+        names = names + [n for n in vars(value) if n not in names and not n.startswith("__")]
     if sort == "enum" and type(value.value) not in (int, str):
         return [kind.__module__, kind.__qualname__, ["name"], value.name]
     return [kind.__module__, kind.__qualname__, names, *[getattr(value, name) for name in names]]
@@ -89,6 +92,7 @@ def _made(kind: Any, sort: str, names: list[str], fields: dict[str, Any]) -> Any
             raise KeyError("A field is missing.")
         return kind.model_construct(**fields)
     made = object.__new__(kind)
+    getattr(made, "__dict__", {}).update(fields)
     for field in dataclasses.fields(kind):
         if field.name not in fields and field.default is not dataclasses.MISSING:
             value = field.default

@@ -21,8 +21,7 @@ class Database(abc.ABC):
     """A database, and the locks that one store holds in it."""
 
     engine: sa.Engine
-    errors: tuple[type[Exception], ...] = (OSError, sqlite3.Error)
-    """Those that SQLAlchemy does not wrap."""
+    errors: tuple[type[Exception], ...] = (sa.exc.SQLAlchemyError, sqlite3.Error, OSError)
 
     def __init__(self, url: sa.URL) -> None:
         self._url = url

@@ -125,7 +125,7 @@ class Store:
                 self._connection = self._database.engine.connect()
             with self._connection.begin():
                 yield self._connection
-        except (sa.exc.SQLAlchemyError, *self._database.errors) as error:
+        except self._database.errors as error:
             if self._connection is not None and self._connection.invalidated:
                 self._disconnect()
             # The cause is left out, since it may hold a password or an event.

@@ -5,6 +5,7 @@ holds the snapshot codec's bytes. Any other is an array: an empty extension whos
 and then its parts.
 """
 
+import contextlib
 import enum
 import math
 import sys
@@ -18,6 +19,7 @@ import msgpack
 import numpy as np
 
 from tflo.adapters.rows import Record
+from tflo.engine.absent import Absent
 from tflo.reactor import classes
 from tflo.reactor.errors import DeserializationError, SerializationError
 from tflo.snapshots import codec
@@ -43,6 +45,7 @@ class _Tag(enum.IntEnum):
 _MARKS = {tag: msgpack.ExtType(int(tag), b"") for tag in _Tag}
 _TAGS = {int(tag): tag for tag in _Tag}
 _TUPLE, _INSTANCE = _MARKS[_Tag.TUPLE], _MARKS[_Tag.INSTANCE]
+_ABSENT = {why: msgpack.ExtType(int(_Tag.LEAF), codec.pack(why)) for why in Absent}
 _ANY_MARK = b"\xc7\x00"
 _FACTORIES = {kind.__name__: kind for kind in (int, float, str, list, set, dict, deque, Counter)}
 _MATCH_PARTS = ("name", "key", "_names", "_chain", "_records", "_times")
@@ -114,6 +117,8 @@ def _lower(value: Any) -> Any:
     """One level of a value that msgpack lacks, in terms that it has."""
     if type(value) is tuple:
         return [_TUPLE, *value]
+    if type(value) is Absent:
+        return _ABSENT[value]
     if parts := classes.parts_of(value):
         return [_INSTANCE, *parts]
     if tagged := _tagged(value):
@@ -210,12 +215,12 @@ def _loosened(value: Any, above: tuple[int, ...]) -> Any:
     """A value that can be encoded. `above` has the ids of the containers that it is in."""
     if id(value) in above or len(above) > _DEEPEST:
         return "..."
-    try:
-        encode([[[value]]] if above else value)
-        if type(value) not in (list, tuple, dict):
-            return value
-    except SerializationError:
-        pass
+    placed = value
+    for _ in above:  # It must fit at its own depth.
+        placed = [placed]
+    with contextlib.suppress(SerializationError):
+        encode(placed)
+        return value
     above = (*above, id(value))
     try:
         if isinstance(value, Record):
