@@ -1,0 +1,16 @@
+"""The table of commands. Each imports what is heavy only when it runs."""
+
+import typer
+
+from tflo.cli import pack, reactors, serve
+
+app = typer.Typer(
+    help="Serve reactors, operate them, and pack them.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.command()(serve.serve)
+app.command()(pack.pack)
+app.add_typer(reactors.app, name="reactor")

@@ -1,0 +1,18 @@
+"""`tflo pack`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tflo.cli.errors import printable
+
+
+def pack(
+    directory: Annotated[Path, typer.Argument(help="A folder with code and a package.toml.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Where to write.")] = None,
+) -> None:
+    """Make an archive for `tflo serve --packages`, and print its path."""
+    from tflo.reactor import packages
+
+    typer.echo(printable(str(packages.pack(directory, output))))

@@ -1,0 +1,115 @@
+"""The tokens and the server's address, in a folder that only the user can read."""
+
+import enum
+import hmac
+import os
+import re
+import secrets
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tflo.reactor.errors import ReactorError
+
+
+class Role(enum.Enum):
+    """What a token allows. The values are the token's variable and its file."""
+
+    Read = ("TFLO_READ_TOKEN", "read-token")
+    Write = ("TFLO_TOKEN", "token")
+
+
+def home() -> Path:
+    """$TFLO_HOME, or else `tflo` in the user's folder for configuration."""
+    if given := os.environ.get("TFLO_HOME"):
+        return Path(given).expanduser()
+    base = os.environ.get("APPDATA" if sys.platform == "win32" else "XDG_CONFIG_HOME")
+    return (Path(base) if base else Path.home() / ".config") / "tflo"
+
+
+def checked(token: str, origin: object) -> str:
+    """The token, if a header can carry it. The error does not show it."""
+    if not re.fullmatch(r"[!-~]+", token):
+        raise ReactorError(f"The token in {origin} must be ASCII, without spaces, and not empty.")
+    return token
+
+
+def find_token(role: Role) -> str | None:
+    """The token in the environment or, failing that, in its file."""
+    variable, name = role.value
+    if given := os.environ.get(variable):
+        return checked(given.strip(), variable)
+    path = home() / name
+    if not path.exists():
+        return None
+    if os.name == "posix" and path.stat().st_mode & 0o077:
+        raise ReactorError(f"Others have access to {path}. Delete it, or run chmod 600 on it.")
+    return checked(path.read_text(encoding="latin-1").strip(), path)
+
+
+def _write(name: str, text: str, *, replace: bool) -> None:
+    """The file is private from the start, and appears whole or not at all."""
+    folder = home()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor, draft = tempfile.mkstemp(dir=folder, prefix=".")
+    try:
+        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+            file.write(text + "\n")
+            file.flush()
+            os.fsync(descriptor)
+        (os.replace if replace else os.link)(draft, folder / name)
+    except FileExistsError:
+        pass  # Another server was first, and both use what it wrote.
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def _token(role: Role) -> str:
+    if find_token(role) is None:
+        _write(role.value[1], secrets.token_hex(32), replace=False)
+    if (token := find_token(role)) is None:
+        raise ReactorError(f"{home() / role.value[1]} is a link that leads nowhere. Delete it.")
+    return token
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """The two bearer tokens that a server accepts."""
+
+    write: str = field(repr=False)
+    read: str = field(repr=False)
+
+    def __post_init__(self) -> None:
+        if checked(self.write, "write") == checked(self.read, "read"):
+            raise ReactorError("The read token and the write token must differ.")
+
+    @classmethod
+    def load(cls) -> "Tokens":
+        """The user's tokens. One that does not exist yet is created."""
+        return cls(_token(Role.Write), _token(Role.Read))
+
+    def role_of(self, token: bytes) -> Role | None:
+        """What a token allows. The time this takes does not tell how nearly it matched."""
+        writes = hmac.compare_digest(token, self.write.encode())
+        reads = hmac.compare_digest(token, self.read.encode())
+        return Role.Write if writes else Role.Read if reads else None
+
+
+def find_address() -> str | None:
+    """The URL of the user's server that started last, unless it has shut down."""
+    try:
+        return (home() / "address").read_text(encoding="utf-8").strip()
+    except FileNotFoundError:
+        return None
+
+
+def publish_address(url: str) -> None:
+    """Tell local commands where the server is."""
+    _write("address", url, replace=True)
+
+
+def withdraw_address(url: str) -> None:
+    """Undo `publish_address`, unless another server has started since."""
+    if find_address() == url:
+        (home() / "address").unlink(missing_ok=True)

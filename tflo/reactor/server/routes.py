@@ -1,0 +1,110 @@
+"""The HTTP routes under /v1/health. All are coroutines, since handles belong to the event loop."""
+
+import json
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query, Request
+from fastapi.responses import JSONResponse
+
+from tflo.reactor.runtime import Runtime
+from tflo.reactor.server import bodies, firing, views
+
+_FIRE = {
+    "type": "object",
+    "required": ["mode"],
+    "additionalProperties": False,
+    "properties": {
+        "mode": {"enum": ["force_fire", "fire_with"]},
+        "inputs": {"type": "object", "description": "For fire_with, a value for each source."},
+        "key": {"description": "For a keyed reactor."},
+        "replace": {"type": "boolean", "description": "Whether the inputs become the cache."},
+    },
+}
+
+
+class Json(JSONResponse):
+    """ASCII, so that any text a node returns can be sent."""
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content, separators=(",", ":")).encode()
+
+
+def _takes(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+def router(runtime: Runtime, max_bytes: int) -> APIRouter:
+    """The routes for one runtime."""
+    api = APIRouter(prefix="/v1/health")
+    reactor = "/reactors/{name:path}"
+
+    @api.get("/reactors")
+    async def reactors() -> Json:
+        """Each reactor's health, declaration and counts."""
+        return Json([handle.status() for handle in runtime.reactors.values()])
+
+    @api.get("/accumulators")
+    async def accumulators() -> Json:
+        """Each accumulator's health and counts, once for each reactor that reads it."""
+        return Json(runtime.accumulators())
+
+    @api.get("/graphs")
+    async def graphs() -> Json:
+        """Each graph's reactor and topology."""
+        return Json([views.graph(builder) for builder in runtime.graphs.values()])
+
+    @api.get(reactor + "/fires")
+    async def fires(name: str, limit: Annotated[int, Query(ge=0, le=10_000)] = 100) -> Json:
+        """The latest fires, oldest first."""
+        return Json([views.fire(fire) for fire in await runtime.reactor(name).recent_fires(limit)])
+
+    @api.get(reactor + "/state")
+    async def state(name: str) -> Json:
+        """Each source's cached boundary. For a keyed reactor, a list of keys with theirs."""
+        return Json(await views.state(runtime.reactor(name)))
+
+    @api.get(reactor + "/dead-letters")
+    async def dead_letters(name: str) -> Json:
+        """The fires that failed and the events that could not be taken."""
+        return Json([views.dead_letter(letter) for letter in runtime.reactor(name).dead_letters()])
+
+    @api.post(reactor + "/dead-letters/{letter}/replay")
+    async def replay(name: str, letter: int) -> Json:
+        """Run a failed fire again and give it, or take an event again and give null."""
+        fire = await runtime.reactor(name).replay(letter)
+        return Json(None if fire is None else views.fire(fire))
+
+    @api.delete(reactor + "/dead-letters/{letter}")
+    async def discard(name: str, letter: int) -> Json:
+        """Drop a dead letter for good."""
+        runtime.reactor(name).discard(letter)
+        return Json({"discarded": letter})
+
+    @api.post(reactor + "/fire", openapi_extra=_takes(_FIRE))
+    async def fire(name: str, request: Request) -> Json:
+        """Fire on the cache or on given inputs, even while paused, and give the fire."""
+        body = bodies.fields(await bodies.read(request, max_bytes), "mode", *firing.OPTIONS)
+        return Json(await firing.fire(runtime.reactor(name), body["mode"], body))
+
+    @api.post(reactor + "/pause")
+    async def pause(name: str) -> Json:
+        """Fire no more, but go on taking events."""
+        runtime.reactor(name).pause()
+        return Json(runtime.reactor(name).status())
+
+    @api.post(reactor + "/resume")
+    async def resume(name: str) -> Json:
+        """Fire again, starting with what became due meanwhile."""
+        runtime.reactor(name).resume()
+        return Json(runtime.reactor(name).status())
+
+    @api.post("/accumulators/{name:path}/inject", openapi_extra=_takes({"title": "The event"}))
+    async def inject(
+        name: str, request: Request, idempotency_key: Annotated[str | None, Header()] = None
+    ) -> Json:
+        """Take an event, and answer once it is durable. One with a known key is ignored."""
+        event = await bodies.read(request, max_bytes)
+        await runtime.send(name, event, bodies.event_id(idempotency_key))
+        return Json({"accepted": True})
+
+    return api

@@ -1,0 +1,148 @@
+"""The WebSockets: events in, and commands in and fires out."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any
+
+from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+from starlette.websockets import WebSocketState
+
+from tflo.reactor.errors import UnknownNameError
+from tflo.reactor.firelog import Listener
+from tflo.reactor.handles import ReactorHandle
+from tflo.reactor.runtime import Runtime
+from tflo.reactor.server import bodies, firing, views
+from tflo.reactor.server.access import Role
+from tflo.reactor.server.refusals import REFUSABLE, forbidden, invalid, refusal_for
+
+MAX_UNANSWERED = 1024
+"""A client that is this far ahead of its acknowledgements is not read from."""
+_COMMANDS = ("force_fire", "fire_with", "get_state", "pause", "resume")
+_GOING_AWAY = 1001
+_Frame = dict[str, Any]
+_Pending = asyncio.Queue[asyncio.Task[_Frame]]
+
+
+async def _messages(socket: WebSocket) -> AsyncIterator[bytes]:
+    count = 0
+    while (message := await socket.receive())["type"] == "websocket.receive":
+        yield message.get("bytes") or (message.get("text") or "").encode()
+        if (count := count + 1) % 64 == 0:  # Receiving what is buffered gives no other task a turn.
+            await asyncio.sleep(0)
+
+
+async def _send(socket: WebSocket, frame: _Frame) -> None:
+    try:
+        await socket.send_text(json.dumps(frame, separators=(",", ":")))
+    except RuntimeError:  # It is how the ASGI layers say that the connection is closed already.
+        raise WebSocketDisconnect from None
+
+
+def _error(error: Exception) -> _Frame:
+    return {"type": "error", **refusal_for(error).view()}
+
+
+async def _until_one_ends(*work: Coroutine[Any, Any, None]) -> None:
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+    for outcome in outcomes:
+        if isinstance(outcome, Exception) and not isinstance(outcome, WebSocketDisconnect):
+            raise outcome
+
+
+async def _acknowledge(socket: WebSocket, pending: _Pending) -> None:
+    while True:
+        await _send(socket, await asyncio.shield(await pending.get()))
+
+
+async def _obey(handle: ReactorHandle, request: _Frame, role: Role) -> Any:
+    command = request["command"]
+    if command not in _COMMANDS:
+        raise invalid(f"The command must be one of {list(_COMMANDS)}.")
+    if command == "get_state":
+        return await views.state(handle)
+    if role is not Role.Write:
+        raise forbidden()
+    if command in ("pause", "resume"):
+        (handle.pause if command == "pause" else handle.resume)()
+        return handle.status()
+    return await firing.fire(handle, command, request)
+
+
+async def _stream(socket: WebSocket, fires: Listener) -> None:
+    reported = 0
+    async for fire in fires:
+        if fires.missed > reported:
+            await _send(socket, {"type": "missed", "count": fires.missed - reported})
+            reported = fires.missed
+        await _send(socket, {"type": "fire", **views.fire(fire)})
+        await asyncio.sleep(0)
+    if socket.application_state is WebSocketState.CONNECTED:
+        with contextlib.suppress(RuntimeError):
+            await socket.close(_GOING_AWAY, "The reactor has stopped or been upgraded.")
+
+
+def router(runtime: Runtime, max_bytes: int) -> APIRouter:
+    """The WebSockets for one runtime."""
+    api = APIRouter(prefix="/v1/ws")
+    sending: set[asyncio.Task[_Frame]] = set()
+
+    async def deliver(name: str, data: bytes, envelope: bool, number: int) -> _Frame:
+        frame: _Frame = {"type": "ack", "seq": number}
+        try:
+            event, identity = bodies.parse(data, max_bytes), None
+            if envelope:
+                identity = bodies.event_id(bodies.fields(event, "event", "id").get("id"))
+                frame["id"], event = event.get("id"), event["event"]
+            await runtime.send(name, event, identity)
+        except REFUSABLE as error:
+            frame |= _error(error)
+        return frame
+
+    async def take(socket: WebSocket, name: str, envelope: bool, pending: _Pending) -> None:
+        """Tasks start in order and the runtime admits sends in order, so many share a commit.
+
+        They outlive the connection, so that what was read is never taken with gaps.
+        """
+        numbers = itertools.count()
+        async for data in _messages(socket):
+            sending.add(task := asyncio.create_task(deliver(name, data, envelope, next(numbers))))
+            task.add_done_callback(sending.discard)
+            await pending.put(task)
+
+    async def answer(socket: WebSocket, handle: ReactorHandle) -> None:
+        async for data in _messages(socket):
+            try:
+                request = bodies.fields(bodies.parse(data, max_bytes), "command", *firing.OPTIONS)
+                result = await _obey(handle, request, socket.scope["tflo.role"])
+                frame = {"type": "reply", "command": request["command"], "result": result}
+            except REFUSABLE as error:
+                frame = _error(error)
+            await _send(socket, frame)
+
+    @api.websocket("/accumulator/{name:path}")
+    async def accumulator(socket: WebSocket, name: str, envelope: bool = False) -> None:
+        if socket.scope["tflo.role"] is not Role.Write:
+            raise forbidden()
+        if name not in (names := sorted({each["name"] for each in runtime.accumulators()})):
+            raise UnknownNameError(f"There is no accumulator {name!r}. There are {names}.")
+        await socket.accept()
+        pending = _Pending(MAX_UNANSWERED)
+        await _until_one_ends(take(socket, name, envelope, pending), _acknowledge(socket, pending))
+
+    @api.websocket("/reactor/{name:path}")
+    async def reactor(socket: WebSocket, name: str) -> None:
+        handle = runtime.reactor(name)
+        fires = handle.fires()  # Before the handshake ends, so that none that follows it is missed.
+        await socket.accept()
+        await _until_one_ends(answer(socket, handle), _stream(socket, fires))
+
+    return api
