@@ -84,6 +84,7 @@ def test_dead_letters_are_shown_as_text_and_replayed(server):
         (["serve"], "nothing to serve"),
         (["serve", "missing.py"], "no file"),
         (["serve", "app.py", "--port", "0"], "echo"),
+        (["serve", "app.py", "--port", "0", "--store", "nonsense://"], "nonsense"),
         (["pack", "missing"], "missing"),
     ],
 )
@@ -147,6 +148,8 @@ def test_a_packed_folder_is_served_until_its_archive_goes(tmp_path):
         archive = archive.rename(folder / archive.name)
         eventually(lambda: server.get("reactors"))
         assert not server.post("reactors/echo/fire", {"mode": "force_fire"})["failed"]
-        archive.unlink()
+        with server.socket("reactor/echo") as socket:
+            archive.unlink()
+            assert (list(socket), socket.close_code) == ([], 1001)
         eventually(lambda: not server.get("reactors"))
         assert server.stop() == 0

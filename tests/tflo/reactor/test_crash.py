@@ -25,7 +25,7 @@ OUTPUT = os.open("results", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
 
 def build(t):
-    t.timestamp("ts")
+    t.timestamp("ts", unit="ms")
     return t.prop("temp").mean("60ms")
 
 

@@ -1,9 +1,11 @@
 """The HTTP routes, the tokens and the life of a real server process."""
 
+import contextlib
 import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -166,14 +168,17 @@ def test_a_signal_drains_and_a_restart_carries_on(tmp_path, number):
 
 def test_a_sender_that_is_pushed_back_does_not_prevent_a_shutdown(tmp_path):
     def send_until_refused():
-        while server.http.post(INJECT, json=1).is_success:
-            pass
+        with contextlib.suppress(httpx.TransportError):  # The port closed between two requests.
+            while (response := server.http.post(INJECT, json=1)).is_success:
+                pass
+            assert response.json()["error"] == "unavailable"
 
     with Server(tmp_path) as server, ThreadPoolExecutor() as pool:
         server.post("reactors/echo/pause")
-        pool.submit(send_until_refused)
+        sending = pool.submit(send_until_refused)
         eventually(lambda: server.status()["queued"] >= 16)
         assert server.stop() == 0
+        sending.result()
 
 
 def test_variables_replace_the_token_files(tmp_path):

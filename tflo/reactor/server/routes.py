@@ -1,11 +1,13 @@
 """The HTTP routes under /v1/health. All are coroutines, since handles belong to the event loop."""
 
+import asyncio
 import json
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request
 from fastapi.responses import JSONResponse
 
+from tflo.reactor.errors import ReactorError
 from tflo.reactor.runtime import Runtime
 from tflo.reactor.server import bodies, firing, views
 
@@ -104,7 +106,10 @@ def router(runtime: Runtime, max_bytes: int) -> APIRouter:
     ) -> Json:
         """Take an event, and answer once it is durable. One with a known key is ignored."""
         event = await bodies.read(request, max_bytes)
-        await runtime.send(name, event, bodies.event_id(idempotency_key))
+        try:
+            await runtime.send(name, event, bodies.event_id(idempotency_key))
+        except asyncio.CancelledError:  # A shutdown has waited long enough for room in the queue.
+            raise ReactorError("The server is stopping. Send the event again later.") from None
         return Json({"accepted": True})
 
     return api

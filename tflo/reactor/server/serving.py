@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 import ipaddress
 import logging
 import signal
@@ -111,7 +112,7 @@ async def serve(
     with _bind(host, port) as listener, _signals(server):
         server.url = _url(listener)
         async with runtime:
-            if on_start and (started := on_start(runtime)):
+            if on_start and inspect.isawaitable(started := on_start(runtime)):
                 await started
             watching = [asyncio.create_task(_watch(runtime, packages))] if packages else []
             try:
