@@ -51,11 +51,11 @@ def in_hand(hand: int, record_type: int) -> int:
     if copy != py.NONE():
         return py.hold(copy)
     copy, fields = py.new_instance(record_type, 0), py.new_dict_copy(record)
-    made = copy != 0 and fields != 0 and py.set_attributes(copy, fields, 0) == 0
+    # Through the descriptor, since Python 3.13's PyObject_GenericSetDict leaves inline values on.
+    made = copy != 0 and fields != 0 and py.set_attribute(copy, py.list_item(hand, 4), fields) == 0
     if made and not py.is_tracked(fields):
-        py.untrack(
-            copy
-        )  # It can be in no cycle, and those that are kept would set off collections.
+        # It can be in no cycle, and those that are kept would set off collections.
+        py.untrack(copy)
     py.drop(fields)
     if not made:
         py.drop(copy)
@@ -92,9 +92,9 @@ class Keeper:
         self._core, self._plan, self._layout = machine.core, machine.plan, machine.layout
         self._buffers = machine.plan.options.buffers
         self.records: dict[int, Record] = {}
-        self.hand: list[Any] = [None, None, self.records, _SPARE]
+        self.hand: list[Any] = [None, None, self.records, _SPARE, "__dict__"]
         """For compiled code: the one record being stepped, its `Record` once made, the records
-        that are kept, and how many of those call for a collection."""
+        that are kept, how many of those call for a collection, and a name that it needs."""
         self.origins: list[tuple[Any, Any, Any]] = []
         self._moment: object = None
         self.pending: list[Any] = []

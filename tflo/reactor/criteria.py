@@ -68,6 +68,8 @@ class Criteria:
             )
         if key is None:
             raise LookupError("The reactor is keyed, and the boundary's key is None.")
+        if key != key or (type(key) is tuple and any(part != part for part in key)):
+            raise LookupError(f"The boundary's key is {key!r}, and a NaN equals no key.")
         return key
 
     def add(self, source: str, boundary: Any) -> None:

@@ -12,7 +12,7 @@ from tflo.reactor.errors import ExecutionError, GraphError
 from tflo.reactor.fires import Fire
 from tflo.reactor.journal import log
 from tflo.reactor.ledger import DONE, FLUSH, FORM, describe
-from tflo.reactor.signals import back_off
+from tflo.reactor.signals import acting_for, back_off, pass_on_cancellation
 
 if TYPE_CHECKING:
     from tflo.reactor.running import Reactor
@@ -60,6 +60,7 @@ class Executor:
     async def run(self) -> None:
         """Run fires as they become due, for ever."""
         in_fire.set(True)
+        acting_for.set(self._reactor)
         reactor = self._reactor
         while True:
             count, took = await self._run_slice()
@@ -143,9 +144,7 @@ class Executor:
 
 def _graph_error(error: BaseException) -> GraphError:
     """What a graph raised, unless that is this task's own cancellation."""
-    task = asyncio.current_task()
-    if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
-        raise error
+    pass_on_cancellation(error)
     if isinstance(error, GraphError):
         return error
     wrapped = ExecutionError(f"The graph could not run. {describe(error)}")

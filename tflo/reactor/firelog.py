@@ -10,7 +10,7 @@ from typing import Any
 from tflo.reactor.fires import Fire
 from tflo.reactor.journal import Journal, log
 from tflo.reactor.ledger import describe
-from tflo.reactor.signals import Signal, back_off
+from tflo.reactor.signals import Signal, acting_for, back_off, pass_on_cancellation
 
 _AT_ONCE = 256
 
@@ -91,18 +91,20 @@ class Subscription:
         function: Callable[[Fire], Any],
         position: int,
         on_progress: Callable[[int], None],
+        reactor: object,
     ) -> None:
         self.function, self.position = function, position
         self._log, self._on_progress = fires, on_progress
         self.error: str | None = None
-        self.task = asyncio.get_running_loop().create_task(self._follow())
+        self.task = asyncio.get_running_loop().create_task(self._follow(reactor))
 
     @property
     def is_idle(self) -> bool:
         """Whether it has had every fire, or is waiting to try one again."""
         return self.position >= self._log.length or self.error is not None
 
-    async def _follow(self) -> None:
+    async def _follow(self, reactor: object) -> None:
+        acting_for.set(reactor)
         delays = back_off()
         while True:
             await self._log.grown.until(lambda: self.position < self._log.settled)
@@ -116,7 +118,8 @@ class Subscription:
                     if self.position % _AT_ONCE == 0:
                         self._on_progress(self.position)
                         await asyncio.sleep(0)
-            except Exception as error:
+            except (Exception, asyncio.CancelledError) as error:
+                pass_on_cancellation(error)
                 log.exception("A subscriber failed, and will get the fire again.")
                 self.error = describe(error)
             finally:

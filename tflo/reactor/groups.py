@@ -8,7 +8,7 @@ from tflo.reactor.accumulators import Accumulator, Passthrough
 from tflo.reactor.builder import ComputationGraphBuilder
 from tflo.reactor.errors import ReactorError
 from tflo.reactor.running import Reactor
-from tflo.reactor.sources import Feeder, Source, is_pulled
+from tflo.reactor.sources import Feeder, Pulls, Source, is_pulled
 
 
 class Group:
@@ -47,25 +47,26 @@ class Group:
         used.add(source)
         return declared
 
-    def feed(self, sources: Mapping[str, Source]) -> None:
+    def feed(self, sources: Mapping[str, Source], pulls: Pulls) -> None:
         """Start the sources that are pulled from."""
         readers: dict[str, list[Reactor]] = {}
         for reactor in self.reactors:
             for name, accumulator in reactor.ledger.accumulators.items():
                 if name in sources or is_pulled(accumulator):
                     readers.setdefault(name, []).append(reactor)
-        self.feeders = [Feeder(name, own, sources.get(name)) for name, own in readers.items()]
+        self.feeders = [Feeder(n, own, sources.get(n), pulls) for n, own in readers.items()]
 
-    async def stop(self, *, drain: bool, keep: bool = False) -> dict[str, Any]:
+    async def stop_feeding(self, pulls: Pulls | None = None) -> None:
+        """Stop the sources. `pulls` gets the reads that the next feeders are to finish."""
+        feeders, self.feeders = self.feeders, []
+        await asyncio.gather(*(feeder.stop(pulls) for feeder in feeders))
+
+    async def stop(self, *, save: bool, keep: bool = False) -> dict[str, Any]:
         """Stop the sources, and then the reactors. With `keep`, give each one's state."""
         states = {}
         try:
-            for feeder in self.feeders:
-                feeder.task.cancel()
-            await asyncio.gather(*(feeder.task for feeder in self.feeders), return_exceptions=True)
-            for reactor in self.reactors if drain else ():
-                await reactor.drain()
+            await self.stop_feeding()
         finally:
             for reactor in self.reactors:
-                states[reactor.spec.name] = await reactor.stop(save=drain, keep=keep)
+                states[reactor.spec.name] = await reactor.stop(save=save, keep=keep)
         return states

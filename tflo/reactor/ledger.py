@@ -36,8 +36,6 @@ class Ledger:
         exclusive = [name for name, accumulator in accumulators.items() if accumulator.exclusive]
         self.criteria = Criteria(spec, exclusive, self._emit)
         self.batches = {n: a for n, a in accumulators.items() if isinstance(a, BatchAccumulator)}
-        for batch in self.batches.values():
-            batch.buffer = []
         self.formed: deque[Fire] = deque()
         self.manual: deque[Fire] = deque()
         self.dead: dict[int, DeadLetter] = {}

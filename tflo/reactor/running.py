@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import enum
 import functools
 import time
@@ -20,13 +21,13 @@ from tflo.reactor.firelog import FireLog, Subscription
 from tflo.reactor.fires import Fire
 from tflo.reactor.journal import Journal, StoreThread, log
 from tflo.reactor.ledger import EVENT, FLUSH, REJECT, SEEN, Entry, Ledger, describe
-from tflo.reactor.signals import Signal, back_off
+from tflo.reactor.signals import Signal, back_off, pass_on_cancellation
 from tflo.reactor.specs import ReactorSpec
 
 _CHECKPOINT_SECONDS = 1.0
 _CHECKPOINT_SHARE = 0.04
 """At most this share of the time goes to checkpoints."""
-_MOST_DEFERRED = 100_000
+_MOST_UNSAVED = 100_000
 
 
 class Health(enum.StrEnum):
@@ -101,13 +102,15 @@ class Reactor:
         self.fires.grown.wake()
 
     def _nudge(self) -> None:
+        if self.journal and self.journal.lost and not self.is_stopped:
+            self._halt(self.journal.lost)
         self.work.wake()
         self.wake()
 
     async def check(self) -> None:
         """Compile what the accumulators need, so that a fault shows before anything is stopped."""
         for accumulator in self.ledger.accumulators.values():
-            await accumulator.prepare(None)
+            await copy.copy(accumulator).prepare(None)  # An instance may be in use by another.
             if hasattr(accumulator, "backend"):
                 accumulator.backend()
 
@@ -121,13 +124,17 @@ class Reactor:
         elif state:
             self.fires.length = state["fired"]
         own = {}
+        for batch in ledger.batches.values():
+            batch.buffer = []
         for name, accumulator in ledger.accumulators.items():
             kind, own[name] = (
                 state["accumulators"].get(name, (None, None)) if state else (None, None)
             )
+            fits = kind == accumulator.kind
+            fits &= await self._take_up(name, own[name] if fits else None, reset_changed)
             if store and hasattr(accumulator, "check_saveable"):
                 accumulator.check_saveable()
-            if kind != accumulator.kind or not await self._take_up(name, own[name], reset_changed):
+            if not fits:
                 own[name] = None
                 changed = kind is not None and (kind != accumulator.kind or kind == "window")
                 if state and changed:
@@ -150,8 +157,7 @@ class Reactor:
 
     async def _take_up(self, name: str, checkpoint: Any, reset_changed: bool) -> bool:
         try:
-            if checkpoint is not None:
-                await self.ledger.accumulators[name].prepare(checkpoint)
+            await self.ledger.accumulators[name].prepare(checkpoint)
         except FingerprintMismatch as error:
             if not reset_changed:
                 error.add_note(
@@ -170,11 +176,12 @@ class Reactor:
     def _on_end(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()):
             log.error("The reactor %r has stopped.", self.spec.name, exc_info=error)
-            self.error, self.is_stopped = describe(error), True
-            self.line.refuse(
-                ReactorError(f"The reactor {self.spec.name!r} has stopped: {self.error}")
-            )
+            self._halt(error)
             self._nudge()
+
+    def _halt(self, error: BaseException) -> None:
+        self.error, self.is_stopped = describe(error), True
+        self.line.refuse(ReactorError(f"The reactor {self.spec.name!r} has stopped: {self.error}"))
 
     async def _initialise(self, checkpoints: dict[str, Any], replayed: int) -> None:
         await asyncio.gather(*(self._init(name, saved) for name, saved in checkpoints.items()))
@@ -202,7 +209,8 @@ class Reactor:
                     AccumulatorContext(name, self.spec.name, checkpoint)
                 )
                 await (outcome or asyncio.sleep(0))
-            except Exception as error:
+            except (Exception, asyncio.CancelledError) as error:
+                pass_on_cancellation(error)
                 log.warning(
                     "The accumulator %r could not start, and will try again: %s", name, error
                 )
@@ -219,11 +227,10 @@ class Reactor:
                 self.submit([FLUSH, name])
 
     def _is_full(self, source: str) -> bool:
-        if self.deferred is not None:
-            return len(self.deferred) >= (
-                _MOST_DEFERRED if self.has_started else self.spec.capacity
-            )
-        return len(self.ledger.formed) >= self.spec.capacity or self.ledger.criteria.is_full(source)
+        if self.journal and self.journal.length - self.journal.durable >= _MOST_UNSAVED:
+            return True
+        waiting = len(self.ledger.formed) + len(self.deferred or ())
+        return waiting >= self.spec.capacity or self.ledger.criteria.is_full(source)
 
     def submit(self, entry: Entry, answer: "asyncio.Future[Any] | None" = None) -> None:
         """Change the state by an entry. `answer` gets the manual fire that it makes, once run."""
@@ -301,7 +308,7 @@ class Reactor:
             position = old.position
         self.settle([SEEN, name, position])
         progress = functools.partial(self._progress, name)
-        self.subscriptions[name] = Subscription(self.fires, function, position, progress)
+        self.subscriptions[name] = Subscription(self.fires, function, position, progress, self)
 
     def _progress(self, name: str, position: int) -> None:
         if self.ledger.subscribers.get(name, position) < position:
@@ -381,8 +388,8 @@ class Reactor:
             or not all(s.is_idle for s in subscriptions)
         )
 
-    async def drain(self) -> None:
-        """End the batches, and run what is due."""
+    async def flush(self) -> None:
+        """End the batches, and let all that is due run."""
         if self.journal:
             self.journal.hurry()
         if self.has_started:
@@ -391,7 +398,6 @@ class Reactor:
                     self.submit([FLUSH, name])
             self.is_open |= not self.journal  # Nothing would keep what waits for a source.
             self._nudge()
-            await self.changed.until(lambda: not self.is_open or self.is_idle())
 
     async def stop(self, *, save: bool, keep: bool = False) -> Any:
         """Stop at once, and give up the claim. With `keep` and no store, give the state."""

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from tflo.reactor import registry, values
 from tflo.reactor.accumulators import Accumulator
 from tflo.reactor.builder import ComputationGraphBuilder
+from tflo.reactor.draining import drain
 from tflo.reactor.errors import GraphError, ReactorError, UnknownNameError
 from tflo.reactor.executing import in_fire
 from tflo.reactor.groups import Group
@@ -16,8 +17,8 @@ from tflo.reactor.journal import StoreThread
 from tflo.reactor.ledger import EVENT, REJECT, Entry
 from tflo.reactor.registry import Registry
 from tflo.reactor.running import Health, Reactor
-from tflo.reactor.signals import Signal
-from tflo.reactor.sources import Source
+from tflo.reactor.signals import Signal, acting_for
+from tflo.reactor.sources import Pulls, Source, end_pulls
 
 _WARMING_SECONDS = 0.25
 """How long a start waits for sources, so that those which are quick are live when it returns."""
@@ -58,6 +59,8 @@ class Runtime:
         self._store: StoreThread | None = None
         self._groups: list[Group] = []
         self._readers: dict[str, list[Reactor]] = {}
+        self._draining: list[Reactor] = []
+        self._pulls: Pulls = {}
         self._running = self._accepting = False
         self._changing, self._changed = asyncio.Lock(), Signal()
         self.reactors: dict[str, ReactorHandle] = {}
@@ -83,23 +86,37 @@ class Runtime:
                 if unknown := set(self._sources) - set(self._readers):
                     raise self._unknown(min(unknown))
         except BaseException:
-            await self._close(drain=False)
+            await self._close(gently=False)
             raise
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        await self._close(drain=kind is None or issubclass(kind, Exception))
+        await self._close(gently=kind is None or issubclass(kind, Exception))
 
-    async def _close(self, drain: bool) -> None:
+    async def _close(self, gently: bool) -> None:
         async with self._changing, contextlib.AsyncExitStack() as stack:
             self._running = self._accepting = False
             self._changed.wake()
             stack.callback(self._readers.clear)
             if self._store:
                 stack.push_async_callback(self._store.close)
-            for group in self._groups:
-                stack.push_async_callback(group.stop, drain=drain)
-            self._groups = []
+            stack.push_async_callback(end_pulls, self._pulls)
+            groups, self._groups = self._groups, []
+            for group in groups:
+                stack.push_async_callback(group.stop, save=gently)
+            if gently:
+                await self._drain(groups)
+
+    async def _drain(self, groups: list[Group], pulls: Pulls | None = None) -> None:
+        """Stop some groups' sources, and finish their work. Meanwhile only that work may send."""
+        self._draining = [reactor for group in groups for reactor in group.reactors]
+        self._changed.wake()
+        try:
+            for group in groups:
+                await group.stop_feeding(pulls)
+            await drain(self._draining)
+        finally:
+            self._draining = []
 
     def _all(self) -> list[Reactor]:
         return [handle.running for handle in self.reactors.values()]
@@ -152,8 +169,9 @@ class Runtime:
 
     async def _swap(self, old: list[Group], new: Group, reset_changed: bool) -> None:
         states: dict[str, Any] = {}
+        await self._drain(old, self._pulls)
         for group in old:
-            states |= await group.stop(drain=True, keep=True)
+            states |= await group.stop(save=True, keep=True)
             self._groups.remove(group)
         try:
             await self._start(new, {name: _renewed(s) for name, s in states.items()}, reset_changed)
@@ -171,9 +189,9 @@ class Runtime:
                 reactor.paused = True
                 await reactor.start(self._store, states.get(reactor.spec.name), reset_changed)
         except BaseException:
-            await group.stop(drain=False)
+            await group.stop(save=False)
             raise
-        group.feed(self._sources)
+        group.feed(self._sources, self._pulls)
         self._groups.append(group)
         for reactor in group.reactors:
             handle = self.reactors.setdefault(reactor.spec.name, ReactorHandle(reactor))
@@ -207,10 +225,16 @@ class Runtime:
         """Drain and stop some reactors. A store keeps their state."""
         async with self._changing:
             groups = self._groups_of(names)
-            self._groups = [group for group in self._groups if group not in groups]
-            self._index()
-            for group in groups:
-                await group.stop(drain=True)
+            self._accepting = not groups
+            try:
+                await self._drain(groups, self._pulls)
+            finally:
+                self._groups = [group for group in self._groups if group not in groups]
+                self._index()
+                self._accepting = True
+                self._changed.wake()
+                for group in groups:
+                    await group.stop(save=True)
 
     def _unknown(self, source: str) -> UnknownNameError:
         return UnknownNameError(
@@ -241,24 +265,14 @@ class Runtime:
         """Keep something that came for a source, and is no event, as a dead letter."""
         await self._submit(source, [REJECT, source, payload, reason])
 
-    async def enqueue(
-        self,
-        source: str,
-        event: Any,
-        id: Any = None,  # noqa: A002
-    ) -> Callable[[], Awaitable[None]]:
-        """The first half of `send`, up to the event's having its place. It gives the second."""
-        return await self._place(source, _entry(source, event, id))
-
     async def _submit(self, source: str, entry: Entry) -> None:
-        durable = await self._place(source, entry)
-        await durable()
-
-    async def _place(self, source: str, entry: Entry) -> Callable[[], Awaitable[None]]:
-        if not in_fire.get():  # A node may still send while its reactor drains.
-            await self._changed.until(lambda: self._accepting or not self._running)
-            if not self._running:
-                raise ReactorError("The runtime is not running. Use it in `async with`.")
+        sender = acting_for.get()
+        await self._changed.until(
+            lambda: self._accepting or not self._running or sender in self._draining
+        )
+        if not self._running and sender not in self._draining:
+            raise ReactorError("The runtime is not running. Use it in `async with`.")
+        at_once = in_fire.get() or sender in self._draining
         readers = self._readers.get(source)
         if readers is None:
             raise self._unknown(source)
@@ -267,17 +281,13 @@ class Runtime:
                 raise ReactorError(
                     f"The reactor {reactor.spec.name!r} has stopped: {reactor.error}"
                 )
-        turns = [r.submit(entry) if in_fire.get() else r.line.offer(source, entry) for r in readers]  # type: ignore[func-returns-value]
+        turns = [r.submit(entry) if at_once else r.line.offer(source, entry) for r in readers]  # type: ignore[func-returns-value]
         await (asyncio.gather(*filter(None, turns)) if any(turns) else asyncio.sleep(0))
         lengths = [
             (reactor.journal, reactor.journal.length) for reactor in readers if reactor.journal
         ]
-
-        async def durable() -> None:
-            for journal, length in lengths:
-                await journal.reach(length)
-
-        return durable
+        for journal, length in lengths:
+            await journal.reach(length)
 
     async def idle(self) -> None:
         """Wait until everything sent has been acted on, or waits for its criterion or a resume."""

@@ -1,9 +1,12 @@
 """Waiting for changes, and between attempts."""
 
 import asyncio
+import contextvars
 from collections.abc import Callable, Iterator
 
 FIRST_DELAY, LONGEST_DELAY = 0.05, 10.0
+acting_for: contextvars.ContextVar[object] = contextvars.ContextVar("acting_for", default=None)
+"""Within a node or a subscriber, its reactor."""
 
 
 class Signal:
@@ -31,6 +34,13 @@ class Signal:
             for waiter in waiters:
                 if not waiter.done():
                     waiter.set_result(None)
+
+
+def pass_on_cancellation(error: BaseException) -> None:
+    """Raise an error again if it is this task's own cancellation, and not one it awaited."""
+    task = asyncio.current_task()
+    if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+        raise error
 
 
 def back_off(delay: float = FIRST_DELAY) -> Iterator[float]:

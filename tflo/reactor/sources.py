@@ -12,12 +12,14 @@ from tflo.reactor.backends import Message, StreamAccumulator
 from tflo.reactor.errors import SerializationError
 from tflo.reactor.journal import log
 from tflo.reactor.ledger import EVENT, REJECT, Entry, describe
-from tflo.reactor.signals import back_off
+from tflo.reactor.signals import back_off, pass_on_cancellation
 
 if TYPE_CHECKING:
     from tflo.reactor.running import Reactor
 
 Source = AsyncIterable[Any] | Callable[[], AsyncIterable[Any]]
+Pulls = dict[str, "asyncio.Task[Any]"]
+"""For a source, the read that was under way when its reactors were replaced. It gives the event."""
 _PROBATION = 0.05
 """A source that starts and is quiet for so many seconds counts as connected."""
 
@@ -25,13 +27,29 @@ _PROBATION = 0.05
 class Feeder:
     """Runs one source, and starts it again when it fails."""
 
-    def __init__(self, name: str, reactors: Sequence["Reactor"], source: Source | None) -> None:
+    def __init__(
+        self, name: str, reactors: Sequence["Reactor"], source: Source | None, pulls: Pulls
+    ) -> None:
         self._name, self._reactors, self._source = name, reactors, source
         self._accumulator = reactors[0].ledger.accumulators[name]
         self._delays, self._well = back_off(), False
+        self._earlier = pulls.pop(name, None)
+        self._is_reading = self._is_leaving = False
         for reactor in reactors:
             reactor.report(name, "waiting", pulled=True)
         self.task = asyncio.create_task(self._run())
+
+    async def stop(self, pulls: Pulls | None) -> None:
+        """Cancelling a read would end a generator for good, so with `pulls` it is left there."""
+        if pulls is not None and self._is_reading and inspect.isasyncgen(self._source):
+            self._is_leaving, pulls[self._name] = True, self.task
+            return
+        self.task.cancel()
+        await asyncio.gather(self.task, return_exceptions=True)
+        if self._earlier and pulls is not None:
+            pulls[self._name] = self._earlier
+        elif self._earlier:
+            await end_pulls({self._name: self._earlier})
 
     def _report(self, error: BaseException | None = None) -> None:
         if error is not None or not self._well:
@@ -39,22 +57,27 @@ class Feeder:
             for reactor in self._reactors:
                 reactor.report(self._name, describe(error) if error else None, pulled=True)
 
-    async def _run(self) -> None:
+    async def _run(self) -> Any:
         for reactor in self._reactors:
             await reactor.changed.until(lambda r=reactor: r.has_started)  # type: ignore[misc]
-        while True:
+        while not self._is_unread():
             try:
                 if isinstance(self._accumulator, StreamAccumulator) and self._source is None:
                     await self._follow(self._accumulator)
-                else:
-                    await self._iterate()
-                return
-            except Exception as error:
+                return await self._iterate()
+            except (Exception, asyncio.CancelledError) as error:
+                pass_on_cancellation(error)
+                if self._is_leaving:
+                    raise
                 log.warning(
                     "The source %r failed, and will be started again: %s", self._name, error
                 )
                 self._report(error)
             await asyncio.sleep(next(self._delays))
+        return None
+
+    def _is_unread(self) -> bool:
+        return self._reactors[0].is_stopped and all(r.is_stopped for r in self._reactors)
 
     async def _deliver(self, entry: Entry, reactors: Sequence["Reactor"]) -> None:
         """Wait for room at each reactor. At a shutdown, what has left the source goes in anyway."""
@@ -62,7 +85,8 @@ class Feeder:
         try:
             for reactor in reactors:
                 try:
-                    if turn := reactor.line.offer(self._name, entry):
+                    turn = None if reactor.is_stopped else reactor.line.offer(self._name, entry)
+                    if turn:
                         await turn
                 except SerializationError as error:
                     reactor.submit(
@@ -74,25 +98,35 @@ class Feeder:
                 reactor.submit(entry)
             raise
 
-    async def _iterate(self) -> None:
+    async def _iterate(self) -> Any:
         source: Any = self._source or self._accumulator.events  # type: ignore[attr-defined]
-        if inspect.isasyncgen(source) and source.ag_frame is None and not self._well:
+        first_try = not any(reactor.has_failed(self._name) for reactor in self._reactors)
+        if inspect.isasyncgen(source) and source.ag_frame is None and not first_try:
             # A generator that has failed cannot run again. A function that makes one could.
             await asyncio.Future()
         events = aiter(source if isinstance(source, AsyncIterable) else source())
         polls = isinstance(self._accumulator, PollingAccumulator) and self._source is None
-        first_try = not any(reactor.has_failed(self._name) for reactor in self._reactors)
         loop, counter = asyncio.get_running_loop(), itertools.count(1)
         probation = loop.call_later(0 if first_try else _PROBATION, bool if polls else self._report)
         try:
-            async for event in events:
+            while not self._is_unread():
+                self._is_reading = True
+                try:
+                    pull, self._earlier = self._earlier, None
+                    event = await (pull or anext(events))
+                except StopAsyncIteration:
+                    break
+                finally:
+                    self._is_reading = False
+                if self._is_leaving:
+                    return event
                 self._report()
                 self._delays = back_off()
                 if event is not None:
                     await self._deliver([EVENT, self._name, event], self._reactors)
                 if not next(counter) & 255:
                     await asyncio.sleep(0)  # The source itself may never wait.
-            self._report()
+            return self._report()
         finally:
             probation.cancel()
             if hasattr(events, "aclose") and events is not self._source:
@@ -101,7 +135,7 @@ class Feeder:
     async def _follow(self, accumulator: StreamAccumulator) -> None:
         # Reactors commit on their own, so a crash may have left them at different messages.
         places = [reactor.position_of(self._name) for reactor in self._reactors]
-        count, position = min(filter(None, places), key=lambda place: place[0], default=(0, None))
+        count, position = min((p or [0, None] for p in places), key=lambda place: place[0])
         backend = accumulator.backend()
         try:
             await backend.open(position)
@@ -134,6 +168,14 @@ class Feeder:
             payload = event.encode(errors="replace") if isinstance(event, str) else event
             return [REJECT, self._name, payload, f"It cannot be decoded. {describe(error)}", place]
         return [EVENT, self._name, event, None, place]
+
+
+async def end_pulls(pulls: Pulls) -> None:
+    """Cancel the reads that no feeder has taken over."""
+    tasks = [pulls.pop(name) for name in list(pulls)]
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def is_pulled(accumulator: object) -> bool:
