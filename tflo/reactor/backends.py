@@ -41,7 +41,7 @@ class StreamBackend(Protocol):
 
 
 class JsonLines:
-    """Follows a file that is appended to. A line counts once its newline has been written.
+    """Follows a file that is appended to. A line counts once it is known to be complete.
 
     A position is an offset and a hash of the file's start, by which another file is recognised.
     """
@@ -75,7 +75,7 @@ class JsonLines:
                 rest = line
                 while len(rest) == LONGEST_LINE and not rest.endswith(b"\n"):
                     rest, line = file.readline(LONGEST_LINE), line[:1000] + b"... (over 16 MiB)"
-                if not rest.endswith(b"\n"):
+                if not rest.endswith(b"\n") and not _is_whole_object(line):
                     break
                 self._offset = file.tell()
                 self._head = _digest(start, self._offset)
@@ -88,6 +88,14 @@ class JsonLines:
 
     async def close(self) -> None:
         """The file is open only during a read."""
+
+
+def _is_whole_object(line: bytes) -> bool:
+    """Whether a line with no newline yet is complete anyway, as the last of a saved file may be."""
+    try:
+        return line.rstrip().endswith(b"}") and isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _digest(start: bytes, offset: int) -> bytes:

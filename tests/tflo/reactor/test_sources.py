@@ -302,3 +302,22 @@ async def test_a_shutdown_does_not_flush_a_window(tmp_path):
     async with Runtime(graph, store=tmp_path / "db") as runtime:
         await send(runtime, "w", reading(1), reading(20))
     assert [(row.ts, row.value) for row in seen] == [(1, 1), (2, 2)]
+
+
+@live
+async def test_a_last_object_with_no_newline_counts_once_it_is_whole(tmp_path):
+    path = tmp_path / "a.jsonl"
+    path.write_text('{"n": 1}\n{"n": {"m": 2}')
+
+    @stream_accumulator(type="jsonl", topic=str(path))
+    def a(message):
+        return message["n"]
+
+    graph, seen = recorder("a", strategy="sequential")
+    async with Runtime(graph) as runtime:
+        for count, text in enumerate(["}", '\n{"n": 3}'], 1):
+            await until(lambda n=count: len(seen) == n)
+            append(path, text)
+        await until(lambda: len(seen) == 3)
+        assert dead(runtime) == []
+    assert seen == [1, {"m": 2}, 3]
