@@ -1,9 +1,7 @@
 """What a user's callable is, as text that is the same in every process."""
 
 import ast
-import contextlib
 import copy
-import dis
 import enum
 import functools
 import hashlib
@@ -11,10 +9,9 @@ import inspect
 import operator
 import re
 import sys
-import sysconfig
 import types
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
@@ -25,15 +22,24 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from tflo.engine.provenance import (
+    OURS,
+    is_importable,
+    is_library,
+    name_of,
+    package_of,
+    public_name,
+    unwrapped,
+    wrapped_by,
+)
+from tflo.engine.scopes import UNSET, Scope
 from tflo.engine.syntax import Definition, body_of, definition_of, literal, spell
 
-_UNSET: Any = object()
 _VARIABLE = "<variable>"
 _LITERALS = (type(None), bool, int, float, complex, str, bytes, types.EllipsisType)
 _PRINTABLE = (date, time, Decimal, Fraction, UUID, PurePath, ZoneInfo, timezone, range, np.dtype)
 _GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 _ACCESSORS = (property, functools.cached_property, staticmethod, classmethod)
-_OURS = ("tflo", "tflo_ops")
 _MUTATORS = frozenset(
     {
         *("add", "append", "appendleft", "clear", "difference_update", "discard", "extend"),
@@ -57,11 +63,11 @@ def identify(function: object, home: str | None = None) -> str | None:
     >>> identify(operator.itemgetter("bid", "ask"))
     "operator.itemgetter('bid','ask')"
     """
-    own = {_package(home)} if home else set()
-    inner = _unwrapped(function)
-    if isinstance(inner, types.FunctionType) and not _is_importable(inner):
-        own.add(_package(inner.__globals__.get("__name__")))
-    own -= {*sys.stdlib_module_names, *_OURS}
+    own = {package_of(home)} if home else set()
+    inner = unwrapped(function)
+    if isinstance(inner, types.FunctionType) and not is_importable(inner):
+        own.add(package_of(inner.__globals__.get("__name__")))
+    own -= {*sys.stdlib_module_names, *OURS}
     variables: set[object] = set()
     try:
         # One function may read what another changes, so the first pass only finds the variables.
@@ -130,7 +136,7 @@ class _Describer:
             return f"set({self._values(self._sorted(value))})"
         if isinstance(value, dict | types.MappingProxyType):
             if factory := getattr(value, "default_factory", None):  # Reading it adds items.
-                default = factory() if factory in (int, float, str, list, set, dict) else _UNSET
+                default = factory() if factory in (int, float, str, list, set, dict) else UNSET
                 items = {k: v for k, v in value.items() if not _same(v, default)}
                 return f"dict({self._items(items)},{self.value(factory)})"
             return f"dict({self._items(value)})"
@@ -148,7 +154,7 @@ class _Describer:
 
     def _code(self, value: Any) -> str | None:
         if isinstance(value, types.ModuleType):
-            return f"module({_public(value.__name__)})"
+            return f"module({public_name(value.__name__)})"
         if isinstance(value, functools.partial):
             return f"partial({self._values((value.func, value.args, value.keywords))})"
         if isinstance(value, _GETTERS):
@@ -161,30 +167,30 @@ class _Describer:
         if isinstance(value, functools.cached_property):
             return self.value(value.func)
         if isinstance(value, type):
-            return self._class(value) if self._is_own(value.__module__) else _name(value)
+            return self._class(value) if self._is_own(value.__module__) else name_of(value)
         if isinstance(value, types.FunctionType):
             if self._is_own(value.__globals__.get("__name__")):
                 return self._function(value)
             wrapped = getattr(value, "__wrapped__", None)
             if wrapped is not None and self._is_own(getattr(wrapped, "__module__", None)):
                 return self.value(wrapped)
-            return _name(value) if _is_importable(value) else self._function(value)
+            return name_of(value) if is_importable(value) else self._function(value)
         if isinstance(value, types.MethodType | types.BuiltinMethodType | types.MethodWrapperType):
             return self._method(value)
         if not callable(value) or self._is_own(type(value).__module__):
             return None
-        if _is_importable(value) and not self._is_own(getattr(value, "__module__", None)):
-            return _name(value)
-        if (inner := _wrapped_by(value)) is not None:
+        if is_importable(value) and not self._is_own(getattr(value, "__module__", None)):
+            return name_of(value)
+        if (inner := wrapped_by(value)) is not None:
             return self.value(inner)
         if isinstance(value, np.ufunc) or inspect.ismethoddescriptor(value):
-            return _name(value)
+            return name_of(value)
         raise _NoSourceError
 
     def _method(self, method: Any) -> str:
         owner, function = method.__self__, getattr(method, "__func__", None)
         if owner is None or isinstance(owner, types.ModuleType):
-            return _name(method)
+            return name_of(method)
         if isinstance(function, types.FunctionType) and self._is_own(function.__module__):
             if not hasattr(function, "__wrapped__"):
                 return self._function(function, owner)
@@ -225,7 +231,7 @@ class _Describer:
     def _instance(self, value: object) -> str:
         kind = type(value)
         if not self._is_own(kind.__module__):
-            return f"<{_name(kind)}>"
+            return f"<{name_of(kind)}>"
         state = {
             name: getattr(value, name, None)
             for name in {*getattr(value, "__dict__", ()), *_slots(kind)}
@@ -240,44 +246,44 @@ class _Describer:
 
     def _note_changes(self, method: object, owner: object) -> None:
         if isinstance(method, types.FunctionType) and (node := definition_of(method)):
-            self._find_variables(node, _Scope(method, node, owner))
+            self._find_variables(node, Scope(method, node, owner))
 
-    def _function(self, function: types.FunctionType, owner: object = _UNSET) -> str:
+    def _function(self, function: types.FunctionType, owner: object = UNSET) -> str:
         if text := self._again(function, owner):
             return text
         node = definition_of(function)
         if node is None:
             raise _NoSourceError
-        scope = _Scope(function, node, owner)
+        scope = Scope(function, node, owner)
         self._find_variables(node, scope)
 
         def replace(part: ast.AST) -> str | None:
             if isinstance(part, ast.Global | ast.Nonlocal):
                 return type(part).__name__
             value = self._resolve(part, scope)
-            if value is _UNSET:
+            if value is UNSET:
                 return None
             return _VARIABLE if value is _VARIABLE else f"<{self.value(value)}>"
 
         parameters = copy.copy(node.args)
         parameters.defaults, parameters.kw_defaults = [], []
         parts = [spell([parameters, body_of(node)], replace), self._items(scope.defaults)]
-        if owner is not _UNSET and "__class__" in function.__code__.co_freevars:
+        if owner is not UNSET and "__class__" in function.__code__.co_freevars:
             parts.append(self.value(owner))  # `super()` reaches it with no name.
         return f"function({','.join(parts)})"
 
-    def _resolve(self, node: ast.AST, scope: "_Scope") -> Any:
+    def _resolve(self, node: ast.AST, scope: Scope) -> Any:
         """The captured value that a name, or an attribute of the user's own object, stands for."""
         if isinstance(node, ast.Name):
             if node.id not in scope.captured:
-                return _UNSET
+                return UNSET
             place, value = scope.captured[node.id]
             return _VARIABLE if place in self._variables else value
         if not isinstance(node, ast.Attribute):
-            return _UNSET
+            return UNSET
         owner = self._resolve(node.value, scope)
-        if owner is _UNSET or owner is _VARIABLE:
-            return _UNSET
+        if owner is UNSET or owner is _VARIABLE:
+            return UNSET
         if (id(owner), node.attr) in self._variables:
             return _VARIABLE
         return self._attribute(owner, node.attr)
@@ -285,25 +291,25 @@ class _Describer:
     def _attribute(self, owner: Any, name: str) -> Any:
         """An attribute of the user's own module, class or object, found without running it."""
         if isinstance(owner, types.ModuleType):
-            return vars(owner).get(name, _UNSET) if self._is_own(owner.__name__) else _UNSET
+            return vars(owner).get(name, UNSET) if self._is_own(owner.__name__) else UNSET
         if isinstance(owner, types.SimpleNamespace):
-            return vars(owner).get(name, _UNSET)
+            return vars(owner).get(name, UNSET)
         kind = owner if isinstance(owner, type) else type(owner)
         if not self._is_own(kind.__module__):
-            return _UNSET
+            return UNSET
         if issubclass(kind, enum.Enum):
-            return kind.__members__.get(name, _UNSET) if owner is kind else _UNSET
-        shared = inspect.getattr_static(kind, name, _UNSET)
+            return kind.__members__.get(name, UNSET) if owner is kind else UNSET
+        shared = inspect.getattr_static(kind, name, UNSET)
         if owner is not kind and isinstance(shared, property | functools.cached_property):
             getter = shared.fget if isinstance(shared, property) else shared.func
-            return types.MethodType(getter, owner) if getter else _UNSET
-        found = inspect.getattr_static(owner, name, _UNSET)
+            return types.MethodType(getter, owner) if getter else UNSET
+        found = inspect.getattr_static(owner, name, UNSET)
         if found is shared and hasattr(found, "__get__"):
             plain = (types.FunctionType, classmethod, staticmethod, types.MemberDescriptorType)
-            return getattr(owner, name, _UNSET) if isinstance(found, plain) else _UNSET
+            return getattr(owner, name, UNSET) if isinstance(found, plain) else UNSET
         return found
 
-    def _find_variables(self, node: Definition, scope: "_Scope") -> None:
+    def _find_variables(self, node: Definition, scope: Scope) -> None:
         """Note what a function assigns to or changes in place: that is state, not a constant."""
         for part in (part for statement in body_of(node) for part in ast.walk(statement)):
             match part:
@@ -312,7 +318,7 @@ class _Describer:
                     self._variables.update(scope.captured[name][0] for name in assigned)
                 case ast.Attribute(ctx=ast.Store() | ast.Del()):
                     owner = self._resolve(part.value, scope)
-                    if owner is _UNSET:
+                    if owner is UNSET:
                         self._note_container(part.value, scope)
                     elif owner is not _VARIABLE:
                         self._variables.add((id(owner), part.attr))
@@ -321,47 +327,17 @@ class _Describer:
                 case ast.Attribute(attr=name) if name in _MUTATORS:
                     self._note_container(part.value, scope)
 
-    def _note_container(self, node: ast.AST, scope: "_Scope") -> None:
+    def _note_container(self, node: ast.AST, scope: Scope) -> None:
         value = self._resolve(node, scope)
-        if value is _UNSET and isinstance(node, ast.Name):
-            value = scope.defaults.get(node.id, _UNSET)
+        if value is UNSET and isinstance(node, ast.Name):
+            value = scope.defaults.get(node.id, UNSET)
         if isinstance(value, list | dict | set | deque | bytearray | np.ndarray):
             self._variables.add(id(value))
-        elif value is _UNSET and isinstance(node, ast.Subscript | ast.Attribute):
+        elif value is UNSET and isinstance(node, ast.Subscript | ast.Attribute):
             self._note_container(node.value, scope)
 
     def _is_own(self, module: str | None) -> bool:
-        return _package(module) in self._own or not _is_library(module)
-
-
-class _Scope:
-    """The values that a function's names have before it runs."""
-
-    def __init__(self, function: types.FunctionType, node: Definition, owner: object) -> None:
-        code, space = function.__code__, function.__globals__
-        steps = list(_instructions(code))
-        self.assigned = {s.argval for s in steps if s.opname in ("STORE_GLOBAL", "STORE_DEREF")}
-        self.captured: dict[str, tuple[object, object]] = {
-            s.argval: ((id(space), s.argval), space.get(s.argval, _UNSET))
-            for s in steps
-            if s.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")
-        }
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            self.captured[name] = (id(cell), ""), _UNSET
-            with contextlib.suppress(ValueError):  # The cell is empty.
-                self.captured[name] = (id(cell), ""), cell.cell_contents
-        positional = [a.arg for a in (*node.args.posonlyargs, *node.args.args)]
-        if owner is not _UNSET and positional:
-            self.captured[positional[0]] = None, owner
-        given = zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False)
-        self.defaults = {**dict(given), **(function.__kwdefaults__ or {})}
-
-
-def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _instructions(constant)
+        return package_of(module) in self._own or not is_library(module)
 
 
 def _constant(value: Any) -> str | None:
@@ -397,60 +373,3 @@ def _slots(kind: type) -> list[str]:
         for name, member in members
         if isinstance(member, types.MemberDescriptorType) and not name.startswith("__")
     ]
-
-
-def _wrapped_by(value: object) -> object:
-    """The function inside a numba dispatcher, a cache or the like."""
-    found = (getattr(value, name, None) for name in ("py_func", "__wrapped__", "pyfunc"))
-    return next((inner for inner in found if callable(inner)), None)
-
-
-def _unwrapped(value: Any) -> object:
-    while isinstance(value, functools.partial):
-        value = value.func
-    return value if _is_importable(value) else _wrapped_by(value) or value
-
-
-def _package(module: str | None) -> str:
-    return (module or "").partition(".")[0]
-
-
-def _is_library(module: str | None) -> bool:
-    package = _package(module)
-    if package in _OURS:
-        return True
-    if package == "__main__" or package not in sys.modules:
-        return False
-    path = getattr(sys.modules.get(module or "") or sys.modules[package], "__file__", None)
-    if path is None:
-        return package in sys.stdlib_module_names
-    return _is_installed(path)
-
-
-@functools.cache
-def _is_installed(path: str) -> bool:
-    file = PurePath(path)
-    standard = (sysconfig.get_path("stdlib"), sysconfig.get_config_var("DESTSHARED"))
-    return not {"site-packages", "dist-packages"}.isdisjoint(file.parts) or any(
-        file.is_relative_to(folder) for folder in standard if folder
-    )
-
-
-def _is_importable(value: Any) -> bool:
-    """Whether a value's qualified name leads to it."""
-    found = sys.modules.get(getattr(value, "__module__", None) or "")
-    for part in str(getattr(value, "__qualname__", "")).split("."):
-        found = getattr(found, part, None)
-    return found is not None and getattr(found, "__func__", found) is value
-
-
-def _public(module: str) -> str:
-    """A module's name, less the private parts that move between versions."""
-    return module.removeprefix("_").partition("._")[0]
-
-
-def _name(value: Any) -> str:
-    if isinstance(value, np.ufunc):
-        return f"ufunc.{value.__name__}"
-    module = getattr(getattr(value, "__objclass__", value), "__module__", None)
-    return f"{_public(module or 'builtins')}.{value.__qualname__}"
