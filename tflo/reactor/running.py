@@ -1,11 +1,10 @@
-"""One running reactor: its start, its way in for entries, its checkpoints and its stop."""
+"""One running reactor: its start, its way in for entries and its stop."""
 
 import asyncio
 import contextlib
 import copy
 import enum
 import functools
-import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from tflo.reactor import values
 from tflo.reactor.accumulators import Accumulator, AccumulatorContext, seconds
 from tflo.reactor.admission import Line
 from tflo.reactor.builder import ComputationGraphBuilder
+from tflo.reactor.checkpoints import Checkpoints
 from tflo.reactor.errors import ReactorError
 from tflo.reactor.executing import Executor
 from tflo.reactor.firelog import FireLog, Subscription
@@ -24,9 +24,6 @@ from tflo.reactor.ledger import EVENT, FLUSH, REJECT, SEEN, Entry, Ledger, descr
 from tflo.reactor.signals import Signal, back_off, pass_on_cancellation
 from tflo.reactor.specs import ReactorSpec
 
-_CHECKPOINT_SECONDS = 1.0
-_CHECKPOINT_SHARE = 0.04
-"""At most this share of the time goes to checkpoints."""
 _MOST_UNSAVED = 100_000
 
 
@@ -67,8 +64,7 @@ class Reactor:
         }
         self.error: str | None = None
         self._tasks: list[asyncio.Task[None]] = []
-        self._saving = asyncio.Lock()
-        self._checkpoint_at = 0
+        self._checkpoints = Checkpoints(self)
         self.line = Line(self._is_full, self.submit)
 
     @property
@@ -190,15 +186,15 @@ class Reactor:
             entry = self.deferred.popleft()[0]
             self.ledger.apply([SEEN, None, None] if entry[0] == SEEN else entry)
         self.ledger.trusted_below = None
-        self._catch_up()
+        self.catch_up()
         for name, batch in self.ledger.batches.items():
             if batch.flush_interval is not None:
                 self._spawn(
                     self._flush_every(name, seconds(batch.flush_interval, "flush_interval"))
                 )
         if self.journal:
-            await self._checkpoint()
-            self._spawn(self._checkpoint_forever())
+            await self._checkpoints.save()
+            self._spawn(self._checkpoints.run())
         self.has_started = True
         self.report("", None)
 
@@ -274,7 +270,8 @@ class Reactor:
         elif answer is not None and not answer.done():
             answer.set_result(None)
 
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
+        """Apply the entries that were deferred."""
         deferred, self.deferred = self.deferred, None
         formed = len(self.ledger.formed)
         for entry, answer in deferred or ():
@@ -324,51 +321,6 @@ class Reactor:
             >= self.fires.retention
         )
 
-    async def capture(self, convert: Callable[[Any], Any] = lambda state: state) -> Any:
-        """All state, converted in a thread. Entries that come meanwhile are applied afterwards."""
-        async with self._saving:
-            self.deferred = deque()
-            state = {"ledger": self.ledger.saved(), "fired": self.fires.length}
-            self._checkpoint_at = self.journal.length if self.journal else 0
-
-            def whole() -> Any:
-                own = {n: [a.kind, a.checkpoint()] for n, a in self.ledger.accumulators.items()}
-                return convert({**state, "accumulators": own})
-
-            saving = asyncio.ensure_future(asyncio.to_thread(whole))
-            try:
-                return await asyncio.shield(saving)
-            finally:
-                await asyncio.wait([saving])
-                self._catch_up()
-
-    async def _checkpoint(self) -> None:
-        assert self.journal is not None
-        try:
-            state = await self.capture(values.encode)
-        except Exception as error:  # The journal still has everything, so nothing is lost.
-            log.error("The reactor %r cannot be checkpointed: %s", self.spec.name, error)
-            self.error = describe(error)
-        else:
-            self.journal.save(self._checkpoint_at, state)
-            self.error = None
-
-    async def _checkpoint_forever(self) -> None:
-        assert self.journal is not None
-        took = 0.0
-        while True:
-            await asyncio.sleep(max(_CHECKPOINT_SECONDS, took / _CHECKPOINT_SHARE))
-            if self.journal.length > self._checkpoint_at:
-                self._retain()
-                started = time.perf_counter()
-                await self._checkpoint()
-                took = time.perf_counter() - started
-
-    def _retain(self) -> None:
-        if self.journal:
-            kept = [self.fires.length - self.fires.retention, *self.ledger.subscribers.values()]
-            self.journal.forget_fires_before = max(min(kept), 0)
-
     def is_idle(self) -> bool:
         """Whether all that was sent has been acted on, or waits for its criterion or a resume."""
         if self.health is Health.Stopped:
@@ -393,7 +345,7 @@ class Reactor:
         if self.journal:
             self.journal.hurry()
         if self.has_started:
-            async with self._saving:
+            async with self._checkpoints.lock:
                 for name in self.ledger.batches:
                     self.submit([FLUSH, name])
             self.is_open |= not self.journal  # Nothing would keep what waits for a source.
@@ -408,10 +360,10 @@ class Reactor:
         state = None
         try:
             if self.journal and save and self.has_started and not self.journal.lost:
-                self._retain()
-                await self._checkpoint()
+                self._checkpoints.retain()
+                await self._checkpoints.save()
             elif keep and self.has_started and not self.journal:
-                state = await self.capture()
+                state = await self._checkpoints.capture()
         finally:
             self.is_stopped = self.fires.closed = True
             self.line.refuse(
