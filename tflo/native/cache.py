@@ -31,6 +31,8 @@ class Statistics:
 
 statistics = Statistics()
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
+_UNCOMPILED = ("cli", "connect", "files", "notebook", "reactor")
+"""Layers above the engine. None of their source reaches compiled code."""
 
 
 def digest(*parts: object) -> str:
@@ -42,7 +44,8 @@ def digest(*parts: object) -> str:
 def source_digest(package: str) -> str:
     """A name for the present source of an imported top-level package."""
     root = Path(sys.modules[package].__path__[0])
-    return digest(*(hashlib.sha256(p.read_bytes()).digest() for p in sorted(root.rglob("*.py"))))
+    files = [p for p in root.rglob("*.py") if p.relative_to(root).parts[0] not in _UNCOMPILED]
+    return digest(*(hashlib.sha256(p.read_bytes()).digest() for p in sorted(files)))
 
 
 def _private_folder() -> Path:

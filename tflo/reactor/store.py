@@ -6,18 +6,16 @@ raises it, and each commit begins by locking the reactor's row at the epoch that
 
 import contextlib
 import time
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tflo.extras import require
+from tflo.reactor.connections import Connection
 from tflo.reactor.errors import OwnershipError, StoreError
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
 else:
     sa = require("sqlalchemy", "store")
-
-from tflo.reactor.databases import database_at
 
 SCHEMA_VERSION = 1
 _PATIENCE = 0.5
@@ -76,7 +74,7 @@ class Saved(NamedTuple):
     """Each chunk's first number and its data, in order."""
 
 
-class Store:
+class Store(Connection):
     """One connection to a database. Use it from one thread at a time.
 
     Args:
@@ -84,59 +82,10 @@ class Store:
     """
 
     def __init__(self, url: Any) -> None:
-        self._database = database_at(url)
-        self._connection: sa.Connection | None = None
-        self._closed = False
         self._epochs: dict[str, int] = {}
         self._forgotten: dict[str, int] = {}
+        super().__init__(url, _schema, SCHEMA_VERSION)
         self._put = {table: self._upsert(table) for table in (_journal, _fires, _checkpoints)}
-        try:
-            with self._transaction() as connection:
-                self._check_schema(connection)
-        except BaseException:
-            self.close()
-            raise
-
-    def _upsert(self, table: "sa.Table") -> Any:
-        insert = self._database.insert(table)
-        return insert.on_conflict_do_update(
-            index_elements=list(table.primary_key),
-            set_={c.name: insert.excluded[c.name] for c in table.c if not c.primary_key},
-        )
-
-    def _check_schema(self, connection: "sa.Connection") -> None:
-        self._database.exclude_others(connection)
-        if not sa.inspect(connection).has_table(_schema.name):
-            _tables.create_all(connection)
-            connection.execute(_schema.insert().values(version=SCHEMA_VERSION))
-        version = connection.scalar(sa.select(_schema.c.version))
-        if version != SCHEMA_VERSION:
-            raise StoreError(
-                f"The store {self._database} has schema version {version}, but this tflo reads "
-                f"version {SCHEMA_VERSION}. Use the tflo that wrote it, or another store."
-            )
-
-    @contextlib.contextmanager
-    def _transaction(self) -> Iterator["sa.Connection"]:
-        if self._closed:
-            raise StoreError(f"The store {self._database} is closed.")
-        try:
-            if self._connection is None:
-                self._connection = self._database.engine.connect()
-            with self._connection.begin():
-                yield self._connection
-        except self._database.errors as error:
-            if self._connection is not None and self._connection.invalidated:
-                self._disconnect()
-            # The cause is left out, since it may hold a password or an event.
-            raise self._database.failure(error) from None
-
-    def _disconnect(self) -> None:
-        connection, self._connection = self._connection, None
-        self._database.on_disconnect()
-        if connection is not None:
-            with contextlib.suppress(sa.exc.SQLAlchemyError):
-                connection.close()
 
     def claim(self, reactor: str) -> Saved:
         """Become a reactor's owner, or raise OwnershipError if it has one that is alive."""
@@ -235,6 +184,4 @@ class Store:
         """Give up every claim, and disconnect."""
         for reactor in list(self._epochs):
             self.release(reactor)
-        self._closed = True
-        self._disconnect()
-        self._database.engine.dispose()
+        super().close()

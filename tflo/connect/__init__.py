@@ -1,0 +1,1 @@
+"""Kafka, RabbitMQ and Dask. Each needs its extra, and is imported by its own name."""
