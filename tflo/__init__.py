@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tflo import testing
     from tflo.adapters.rows import Record, Row, Tick
+    from tflo.connect.kafka import KafkaShardRouter
     from tflo.engine.absent import Absent
     from tflo.engine.kernel import operator
     from tflo.engine.options import OutOfOrderPolicy
@@ -44,6 +45,7 @@ __all__ = [
     "Graph",
     "GraphStateError",
     "HashShard",
+    "KafkaShardRouter",
     "LimitError",
     "LocalShard",
     "Nanoseconds",
@@ -71,6 +73,7 @@ __all__ = [
 
 _HOMES = {
     "tflo.adapters.rows": "Record Row Tick",
+    "tflo.connect.kafka": "KafkaShardRouter",
     "tflo.engine.absent": "Absent",
     "tflo.engine.kernel": "operator",
     "tflo.engine.options": "OutOfOrderPolicy",

@@ -2,11 +2,12 @@
 
 import asyncio
 import hashlib
+import importlib
 import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 from tflo.reactor.accumulators import Accumulator, AccumulatorContext
 
@@ -38,6 +39,17 @@ class StreamBackend(Protocol):
 
     async def close(self) -> None:
         """Disconnect."""
+
+
+@runtime_checkable
+class Partitioned(Protocol):
+    """A backend whose messages may come in another order when they are read again."""
+
+    def earliest(self, *positions: Any) -> Any:
+        """Where to read from so that a reader at any of these positions misses nothing."""
+
+    def latest(self, *positions: Any) -> Any:
+        """The position of a reader that has all the messages up to each of these."""
 
 
 class JsonLines:
@@ -102,7 +114,14 @@ def _digest(start: bytes, offset: int) -> bytes:
     return hashlib.sha256(start[:offset]).digest()[:8]
 
 
-_BACKENDS: dict[str, Callable[..., StreamBackend]] = {"jsonl": JsonLines}
+def _kafka(**options: Any) -> StreamBackend:
+    # It is found by name, because connectors are a layer above this one.
+    module = importlib.import_module("tflo.connect.kafka.backend")
+    backend: StreamBackend = module.KafkaBackend(**options)
+    return backend
+
+
+_BACKENDS: dict[str, Callable[..., StreamBackend]] = {"jsonl": JsonLines, "kafka": _kafka}
 
 
 def register_backend(name: str, factory: Callable[..., StreamBackend]) -> None:

@@ -99,8 +99,9 @@ def stream_accumulator(
 ) -> Callable[[F], F]:
     """The function maps each message of a stream to a boundary, or to None.
 
-    With the type "jsonl" the topic is a file. Messages are JSON unless there is a `decoder`. If
-    `state` is given, it makes the function's second argument, which is saved.
+    With the type "jsonl" the topic is a file. The type "kafka" also takes `servers`, `config` and
+    `skip_removed`. Messages are JSON unless there is a `decoder`. If `state` is given, it makes the
+    function's second argument, which is saved.
     """
 
     def members(function: Callable[..., Any]) -> dict[str, Any]:

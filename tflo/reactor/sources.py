@@ -7,8 +7,8 @@ import itertools
 from collections.abc import AsyncIterable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tflo.reactor.accumulators import PollingAccumulator
-from tflo.reactor.backends import Message, StreamAccumulator
+from tflo.reactor.accumulators import PollingAccumulator, Rejected
+from tflo.reactor.backends import Message, Partitioned, StreamAccumulator
 from tflo.reactor.errors import SerializationError
 from tflo.reactor.journal import log
 from tflo.reactor.ledger import EVENT, REJECT, Entry, describe
@@ -134,23 +134,24 @@ class Feeder:
 
     async def _follow(self, accumulator: StreamAccumulator) -> None:
         # Reactors commit on their own, so a crash may have left them at different messages.
-        places = [reactor.position_of(self._name) for reactor in self._reactors]
-        count, position = min((p or [0, None] for p in places), key=lambda place: place[0])
+        places = [reactor.position_of(self._name) or [0, None] for reactor in self._reactors]
+        count, position = min(places, key=lambda place: place[0])
         backend = accumulator.backend()
+        parts = backend if isinstance(backend, Partitioned) else None
+        if parts:
+            position = parts.earliest(*(place[1] for place in places))
         try:
             await backend.open(position)
             self._report()
             while True:
                 for message in await backend.read():
                     count, position = count + 1, message.position
-                    behind = [
-                        r
-                        for r, p in zip(self._reactors, places, strict=True)
-                        if not p or p[0] < count
-                    ]
-                    await self._deliver(
-                        self._entry(accumulator, message, [count, position]), behind
-                    )
+                    entry = self._entry(accumulator, message, [count, position])
+                    if parts and len(places) > 1:
+                        await self._deliver_unseen(entry, parts, places)
+                    else:
+                        pairs = zip(self._reactors, places, strict=True)
+                        await self._deliver(entry, [r for r, p in pairs if p[0] < count])
                 for reactor in self._reactors:
                     await reactor.durable()
                 await backend.commit(position)
@@ -160,8 +161,20 @@ class Feeder:
             with contextlib.suppress(Exception):
                 await backend.close()
 
+    async def _deliver_unseen(
+        self, entry: Entry, parts: Partitioned, places: list[list[Any]]
+    ) -> None:
+        """A count cannot say who has had a message, so each reactor keeps a position of its own."""
+        for index, reactor in enumerate(self._reactors):
+            count, before = places[index]
+            if (after := parts.latest(before, entry[4][1])) != before:
+                places[index] = [count + 1, after]
+                await self._deliver([*entry[:4], places[index]], [reactor])
+
     def _entry(self, accumulator: StreamAccumulator, message: Message, place: list[Any]) -> Entry:
         event = message.payload
+        if isinstance(event, Rejected):
+            return [REJECT, self._name, *event, place]
         try:
             event = accumulator.decode(event) if isinstance(event, bytes | str) else event
         except Exception as error:

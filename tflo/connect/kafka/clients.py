@@ -1,0 +1,101 @@
+"""Makes confluent-kafka's clients from a user's settings, and keeps their secrets out of errors."""
+
+import asyncio
+import logging
+import os
+import re
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from tflo.connect.kafka.errors import KafkaError
+from tflo.extras import require
+
+T = TypeVar("T")
+Config = Mapping[str, Any]
+log = logging.getLogger("tflo.kafka")
+
+_SECRET = re.compile(r"password|passphrase|secret|key\.pem|jaas|oauthbearer\.config")
+_TOPIC = re.compile(r"[a-zA-Z0-9._-]{1,249}")
+
+
+class Cluster:
+    """How to reach a topic."""
+
+    def __init__(self, topic: str, servers: str | None, config: Config | None) -> None:
+        self.library = require("confluent_kafka", "kafka")
+        if not isinstance(topic, str) or not _TOPIC.fullmatch(topic):
+            raise ValueError(f"A topic's name has letters, digits and ._- only, but is {topic!r}.")
+        if not isinstance(config, Mapping | None) or not isinstance(servers, str | None):
+            raise TypeError("servers must be text, and config a dict of librdkafka's settings.")
+        self.topic, self.config = topic, dict(config or {})
+        servers = servers or self.config.get("bootstrap.servers")
+        servers = servers or os.environ.get("TFLO_KAFKA_SERVERS")
+        if not servers:
+            raise ValueError(
+                'Name the brokers: pass servers="host:9092", or set TFLO_KAFKA_SERVERS.'
+            )
+        if "@" in str(servers):
+            raise ValueError(
+                "servers takes no login. Put sasl.username and sasl.password in config."
+            )
+        self.config["bootstrap.servers"] = servers
+        self.last_error = ""
+        """What a client last complained of. It reconnects by itself."""
+
+    def consumer(self, group: str, defaults: Config, fixed: Config) -> Any:
+        """A consumer that never commits by itself."""
+        manual = {"group.id": group, "enable.auto.commit": False, "enable.partition.eof": False}
+        return self._client(self.library.Consumer, defaults, {**manual, **fixed})
+
+    def producer(self, defaults: Config) -> Any:
+        """A producer whose confirmations come from the brokers."""
+        if str(self.config.get("acks", self.config.get("request.required.acks"))) == "0":
+            raise ValueError("With acks=0 no output is confirmed, so some could be lost.")
+        return self._client(self.library.Producer, defaults, {})
+
+    def _client(self, kind: Any, defaults: Config, fixed: Config) -> Any:
+        settings = {"logger": log, **defaults, **self.config, **fixed, "error_cb": self._note}
+        try:
+            return kind(settings)
+        except (self.library.KafkaException, TypeError, ValueError) as error:
+            raise KafkaError(f"The client refuses its config: {self.reason(error)}") from None
+
+    def _note(self, error: Any) -> None:
+        if error.code() != self.library.KafkaError._ALL_BROKERS_DOWN or not self.last_error:
+            self.last_error = self.reason(error)
+        if callback := self.config.get("error_cb"):
+            callback(error)
+
+    def reason(self, error: Any) -> str:
+        """The text of one of the client's errors, without any secret."""
+        if isinstance(error, self.library.KafkaException):
+            error = error.args[0]
+        text: str = error.str() if isinstance(error, self.library.KafkaError) else str(error)
+        for name, value in self.config.items():
+            if value and _SECRET.search(str(name)):
+                text = text.replace(str(value), "***")
+        return text
+
+
+def checked_group(group: str) -> str:
+    """A consumer group's name."""
+    if not isinstance(group, str) or not group or not group.isprintable():
+        raise ValueError(f"group must be the name of a consumer group, but is {group!r}.")
+    return group
+
+
+class Worker:
+    """A thread for blocking calls. They run in turn, also when one's caller has been cancelled."""
+
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(1, "tflo-kafka")
+
+    async def __call__(self, function: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._pool, function, *arguments)
+
+    async def finish(self, close: Callable[[], object]) -> None:
+        """Make a last call, which no cancellation prevents."""
+        closing = asyncio.wrap_future(self._pool.submit(close))
+        self._pool.shutdown(wait=False)
+        await asyncio.shield(closing)

@@ -1,0 +1,186 @@
+"""`KafkaShardRouter`: a graph for each partition that a consumer group gives this process."""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Unpack
+
+import tflo
+from tflo.connect.kafka.batches import Batch, DeadLetter, Decoder, from_json
+from tflo.connect.kafka.clients import Cluster, Config, Worker, checked_group
+from tflo.connect.kafka.partitioners import Partitioner, function_of
+from tflo.connect.kafka.reading import Offsets, checked_offsets
+from tflo.connect.kafka.seeding import Compile, Snapshots
+from tflo.connect.kafka.source import checked_decoder
+from tflo.engine.durations import Duration
+from tflo.engine.options import GraphOptions
+from tflo.extras import require
+from tflo.reactor.accumulators import seconds
+from tflo.reactor.running import Health
+
+if TYPE_CHECKING:
+    from tflo.connect.kafka.shards import Shards
+    from tflo.graph import Build
+
+Sink = Callable[[Batch], object]
+
+
+@dataclass(frozen=True, repr=False)
+class Job:
+    """A router's arguments, checked."""
+
+    cluster: Cluster
+    group: str
+    store: Any
+    compile: Compile
+    decoder: Decoder
+    interval: float
+    start: Snapshots | None
+    offsets: Offsets
+    partitioner: Partitioner
+    skip_removed: bool
+
+
+class KafkaShardRouter:
+    """Runs `build` on this process's share of a topic. Start it twice, and the keys split.
+
+    Args:
+        build: Describes the graph. `options`, such as `key`, are `tflo.compile`'s.
+        topic: Its messages must be keyed so that each of the graph's keys is in one partition.
+        group: The consumer group.
+        store: The URL of a database that all of the group share, or the path of a SQLite file.
+        servers: The brokers, as "host:port,host:port". The default is $TFLO_KAFKA_SERVERS.
+        config: librdkafka's own settings, such as those for TLS and SASL.
+        decoder: Makes a record of a message's bytes. The default reads JSON.
+        checkpoint_every: How often state and offsets are saved.
+        start: A backfill's snapshot, or several, for the partitions that have no saved state.
+        offsets: Where those partitions start. The default is their first message.
+        partitioner: The producer's, by which `start` is split and `owns` answers: "murmur2" for
+            Java, "crc32" for librdkafka, or a function of a key and the number of partitions.
+        skip_removed: Go on, and log an error, where retention has removed unread messages.
+    """
+
+    def __init__(
+        self,
+        build: "Build",
+        *,
+        topic: str,
+        group: str,
+        store: Any,
+        servers: str | None = None,
+        config: Config | None = None,
+        decoder: Decoder = from_json,
+        checkpoint_every: Duration = "5s",
+        start: Snapshots | None = None,
+        offsets: Mapping[int, int] | None = None,
+        partitioner: Partitioner = "murmur2",
+        skip_removed: bool = False,
+        **options: Unpack[GraphOptions],
+    ) -> None:
+        cluster = Cluster(topic, servers, config)
+        require("sqlalchemy", "kafka")
+        if "router" in options:
+            raise TypeError("The consumer group shares out the keys, so there is no option router.")
+        self._place = function_of(partitioner)
+        self._job = Job(
+            cluster,
+            checked_group(group),
+            store,
+            functools.partial(_compile, build, options),
+            checked_decoder(decoder),
+            seconds(checkpoint_every, "checkpoint_every"),
+            start,
+            checked_offsets(offsets),
+            partitioner,
+            skip_removed,
+        )
+        self._shards: Shards | None = None
+        self._sink: Sink | None = None
+        self._is_stopping = False
+
+    @property
+    def partitions(self) -> frozenset[int]:
+        """The partitions that this process owns now."""
+        return self._shards.partitions if self._shards else frozenset()
+
+    def owns(self, key: Any) -> bool:
+        """Whether `partitioner` puts the key in one of this process's partitions."""
+        shards = self._shards
+        if shards is None or not shards.partitions:
+            return False
+        return self._place(key, shards.reader.count) in shards.partitions
+
+    @property
+    def problem(self) -> str | None:
+        """Why it is `Degraded`."""
+        shards = self._shards
+        return getattr(self._sink, "problem", None) or (shards.problem if shards else None)
+
+    @property
+    def health(self) -> Health:
+        """`Starting`, `Live`, `Degraded` while the brokers or the store fail, or `Stopped`."""
+        if self._sink is None:
+            return Health.Stopped
+        if self.problem:
+            return Health.Degraded
+        return Health.Live if self._shards and self._shards.is_settled else Health.Starting
+
+    async def run(self, sink: Sink) -> None:
+        """Give each batch to `sink`, until `stop` is called or the task is cancelled.
+
+        A batch counts as confirmed when `sink` returns. If that is no async function, it is
+        called in a thread. What it raises ends the run, and the batch comes again in the next.
+        """
+        if not callable(sink):
+            raise TypeError(f"run needs a function of a batch, or a KafkaSink, but got {sink!r}.")
+        if self._sink is not None:
+            raise RuntimeError("This router is already running.")
+        self._sink, worker = sink, Worker()
+        is_async = any(map(inspect.iscoroutinefunction, (sink, type(sink).__call__)))
+        confirmed: list[Batch] = []
+        try:
+            shards = await worker(self._open)
+            while not self._is_stopping:
+                for batch in await worker(shards.step, confirmed):
+                    outcome = sink(batch) if is_async else await worker(sink, batch)
+                    if inspect.isawaitable(outcome):
+                        await outcome
+                    confirmed.append(batch)
+        finally:
+            await worker.finish(functools.partial(self._close, confirmed))
+
+    def stop(self) -> None:
+        """Let `run` finish the batches in hand, save, leave the group and return."""
+        self._is_stopping = True
+
+    def _open(self) -> "Shards":
+        from tflo.connect.kafka.shards import Shards
+
+        self._shards = Shards(self._job)
+        return self._shards
+
+    def _close(self, confirmed: list[Batch]) -> None:
+        try:
+            if self._shards:
+                self._shards.confirm(confirmed)
+                self._shards.close()
+        finally:
+            self._shards, self._sink, self._is_stopping = None, None, False
+
+    async def dead_letters(self, after: str = "", limit: int = 1000) -> list[DeadLetter]:
+        """The group's saved dead letters, sorted by id. For more, pass the last id as `after`."""
+        return await asyncio.to_thread(self._dead_letters, after, limit)
+
+    def _dead_letters(self, after: str, limit: int) -> list[DeadLetter]:
+        from tflo.connect.kafka.store import PartitionStore
+
+        job = self._job
+        with contextlib.closing(PartitionStore(job.store, job.group, job.cluster.topic)) as store:
+            return store.dead_letters(after, limit)
+
+
+def _compile(build: "Build", options: Any, **more: Any) -> "tflo.Graph":
+    return tflo.compile(build, **options, **more)

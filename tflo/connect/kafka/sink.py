@@ -1,0 +1,134 @@
+"""`KafkaSink`: rows to a topic."""
+
+import asyncio
+import json
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Self
+
+from tflo.adapters.rows import Row
+from tflo.connect.kafka.batches import Batch, DeadLetter
+from tflo.connect.kafka.clients import Cluster, Config, log
+from tflo.connect.kafka.errors import KafkaError
+from tflo.connect.kafka.partitioners import key_bytes
+from tflo.connect.kafka.reading import PAUSE
+from tflo.reactor.values import jsonable
+
+_PATIENCE = 2.0
+"""After so many seconds with no confirmation, the sink has a problem."""
+# Retry for ever and in order, and put each key where `HashShard` expects it.
+_DEFAULTS = {"enable.idempotence": True, "message.timeout.ms": 0, "partitioner": "murmur2_random"}
+_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def to_json(output: dict[str, Any]) -> bytes:
+    """The default encoder."""
+    return _json(jsonable(output)).encode()
+
+
+class KafkaSink:
+    """`await sink(batch)` sends each row, and returns once the brokers have confirmed them all.
+
+    A message has the row's key, and its id in the header `tflo-id`. An outage is waited out.
+
+    Args:
+        topic: The topic's name.
+        servers: The brokers, as "host:port,host:port". The default is $TFLO_KAFKA_SERVERS.
+        config: librdkafka's own settings, such as those for TLS and SASL.
+        encoder: Makes bytes of a dict of `id`, `key`, `ts` and `value`. The default writes JSON.
+    """
+
+    def __init__(
+        self,
+        topic: str,
+        *,
+        servers: str | None = None,
+        config: Config | None = None,
+        encoder: Callable[[dict[str, Any]], bytes] = to_json,
+    ) -> None:
+        self._cluster, self._encode = Cluster(topic, servers, config), encoder
+        self._producer: Any = None
+        self._turn = asyncio.Lock()
+        self.problem: str | None = None
+        """Why confirmations are overdue, while they are."""
+
+    async def __call__(self, batch: Batch) -> None:
+        async with self._turn:
+            if self._producer is None:
+                self._producer = await asyncio.to_thread(self._cluster.producer, _DEFAULTS)
+            sending = _Sending(self._cluster, self._producer, self._encode, batch)
+            overdue = time.monotonic() + _PATIENCE
+            try:
+                while not await asyncio.to_thread(sending.go_on):
+                    if time.monotonic() > overdue:
+                        self._complain()
+            finally:
+                self.problem, self._cluster.last_error = None, ""
+
+    def _complain(self) -> None:
+        cluster, is_new = self._cluster, not self.problem
+        self.problem = f"Outputs to {cluster.topic!r} are not confirmed yet. {cluster.last_error}"
+        if is_new:
+            log.warning("%s", self.problem)
+
+    async def close(self) -> None:
+        """Disconnect. What a cancelled call has left unconfirmed is dropped."""
+        await asyncio.to_thread(self._close)
+
+    def _close(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer is not None:
+            producer.purge()
+            producer.flush(0)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class _Sending:
+    """One batch on its way. Each step is short, so that the wait can be cancelled."""
+
+    def __init__(
+        self, cluster: Cluster, producer: Any, encode: Callable[[Any], bytes], batch: Batch
+    ) -> None:
+        self._cluster, self._producer, self._encode, self._batch = cluster, producer, encode, batch
+        self._unsent: deque[tuple[str, Row]] | None = None
+        self._failure: Any = None
+
+    def go_on(self) -> bool:
+        """Whether every row is confirmed by now."""
+        if self._unsent is None:
+            self._unsent = deque(self._batch)
+        try:
+            while self._unsent:
+                self._send(*self._unsent[0])
+                self._unsent.popleft()
+        except BufferError:
+            pass  # The client's queue is full until some are confirmed.
+        unconfirmed = self._producer.flush(PAUSE)
+        if self._failure is not None:
+            reason = self._cluster.reason(self._failure)
+            raise KafkaError(f"An output to {self._cluster.topic!r} was refused: {reason}")
+        return not unconfirmed and not self._unsent
+
+    def _send(self, name: str, row: Row) -> None:
+        cluster, key = self._cluster, None if row.key is None else key_bytes(row.key)
+        payload = self._encode({"id": name, "key": row.key, "ts": row.ts, "value": row.value})
+        try:
+            self._producer.produce(
+                cluster.topic, payload, key, on_delivery=self._confirm, headers={"tflo-id": name}
+            )
+        except cluster.library.KafkaException as error:
+            if error.args[0].code() != cluster.library.KafkaError.MSG_SIZE_TOO_LARGE:
+                self._failure = error
+                return
+            log.warning("The row %s is over message.max.bytes, and is a dead letter.", name)
+            self._batch.dead_letters.append(DeadLetter(name, key, payload, cluster.reason(error)))
+
+    def _confirm(self, error: Any, _: object) -> None:
+        if error is not None:
+            self._failure = error
