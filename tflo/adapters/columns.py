@@ -37,15 +37,15 @@ def _convert_times(
 
 
 class Column:
-    """One field of a frame whose first record has the position `start`.
+    """One field of a frame. `position_of` gives a row's position, for errors.
 
     `data` is a Narwhals series, a NumPy array or a list.
     """
 
-    def __init__(self, data: Any, field: Field, start: int) -> None:
+    def __init__(self, data: Any, field: Field, position_of: Callable[[int], int] = int) -> None:
         self.data = data
         self._field = field
-        self._start = start
+        self._position_of = position_of
 
     def values(self) -> list[Any]:
         """The column as Python objects."""
@@ -82,7 +82,7 @@ class Column:
 
     def numpy_type(self) -> np.dtype[Any] | None:
         """What the column is as an array of numbers or datetimes, if it is one."""
-        array, _ = Column(self.data[:0], self._field, 0)._array() or (None, None)
+        array, _ = Column(self.data[:0], self._field)._array() or (None, None)
         return None if array is None else array.dtype
 
     def ids(self) -> Ints | None:
@@ -110,7 +110,7 @@ class Column:
 
     def at(self, index: int) -> Any:
         """One value, as a Python object."""
-        return Column(self.data[index : index + 1], self._field, 0).values()[0]
+        return Column(self.data[index : index + 1], self._field).values()[0]
 
     def _plain(self, convert: Callable[[object], T], values: list[Any] | None = None) -> list[T]:
         done: list[T] = []
@@ -122,7 +122,7 @@ class Column:
         return done
 
     def _bad(self, index: int, reason: object) -> Exception:
-        return problems.bad_value(self._field, self._start + index, self.at(index), reason)
+        return problems.bad_value(self._field, self._position_of(index), self.at(index), reason)
 
     def _array(self) -> tuple[Array, Mask | None] | None:
         """Numbers, bools or datetimes as an array, if possible not a copy, and its nulls."""
@@ -135,7 +135,7 @@ class Column:
             return None
         dtype = data.dtype
         if isinstance(getattr(data.to_native(), "dtype", None), np.dtype):
-            return Column(data.to_native().to_numpy(), self._field, 0)._array()
+            return Column(data.to_native().to_numpy(), self._field)._array()
         if dtype == nw.Datetime or dtype == nw.Date:
             return _datetimes(data), None
         if dtype.is_float():

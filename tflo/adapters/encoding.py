@@ -170,6 +170,22 @@ def as_values(numbers: Slots, threads: int) -> Floats:
     return out
 
 
+@parallel_entry
+def _digest(table: Symbols, out: int) -> None:
+    for number in range(table.symbols.count):
+        code, text, size = symbols.content(table, number)
+        for index in range(size):
+            code = (code ^ octets(text)[index]) * 16777619 & 0x7FFFFFFF  # after FNV-1a
+        int32s(out)[number] = code
+
+
+def digests(table: Symbols) -> Slots:
+    """A hash for each number of a table. Unlike the table's own, it is the same in every table."""
+    out = np.empty(table.symbols.count, np.int32)
+    _digest(table, address(out))
+    return out
+
+
 def distinct(numbers: np.ndarray[Any, Any]) -> tuple[Slots, Slots]:
     """The distinct symbols among some numbers, and each one's index there; -1 for no symbol."""
     top = int(numbers.max(initial=0))

@@ -3,7 +3,7 @@
 import contextlib
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,34 +21,70 @@ from tflo.engine.machine import Machine
 from tflo.engine.node import LABEL
 from tflo.engine.objects import object_of, objects_of
 from tflo.native.arena import owned
-from tflo.native.arrays import Floats, Slots
+from tflo.native.arrays import Floats, Slots, address
+
+
+class Reading(NamedTuple):
+    """What a graph needs of a table."""
+
+    table: Table
+    length: int
+    keys: list[Column]
+    time: Column | None
+    inputs: list[Floats]
+    stamps: Stamps | None
+    slots: Slots | None
 
 
 def run_frame(
     machine: Machine, frame: object, pending: deque[Row], *, reasons: bool, flush: bool
 ) -> Any:
     """The pending rows and those of a frame's records, as a frame of the same library."""
-    plan = machine.plan
-    check_titles(plan, reasons)
+    check_titles(machine.plan, reasons)
     with open_batch(machine) as batch:
-        table = table_of(frame, machine.core.records)
-        keys = [table.column(field) for field in plan.key_fields]
-        time = table.column(plan.timestamp.field) if plan.timestamp else None
-        inputs = [
-            _labels(machine, table.column(source.field))
-            if source.kind is LABEL
-            else table.column(source.field).numbers()
-            for source in plan.inputs
-        ]
-        stamps = time.times(times.scale_of(plan)) if time else None
-        refused = batch.admit(table.length, _slots(machine, table, keys), stamps, flush)
-        if time and stamps:
-            _answer_for_order(machine, batch, table, time, stamps, refused)
-        with _keeping(machine, batch, table) if plan.keeps_records else contextlib.nullcontext():
-            result = Result(machine, batch, table, batch.step(inputs, bool(pending)), list(pending))
-            made = result.frame(keys, time, stamps, reasons)
-        pending.clear()
-        batch.finish()
+        reading = read(machine, table_of(frame, machine.core.records))
+        admit(machine, batch, reading, flush)
+        report_late(machine, batch, reading)
+        return step(machine, batch, reading, pending, reasons)
+
+
+def read(machine: Machine, table: Table, *, values: bool = True) -> Reading:
+    """Read the keys and times and, with `values`, the inputs."""
+    plan = machine.plan
+    keys = [table.column(field) for field in plan.key_fields]
+    time = table.column(plan.timestamp.field) if plan.timestamp else None
+    inputs = [
+        _labels(machine, table.column(source.field))
+        if source.kind is LABEL
+        else table.column(source.field).numbers()
+        for source in (plan.inputs if values else ())
+    ]
+    stamps = time.times(times.scale_of(plan)) if time else None
+    return Reading(table, table.length, keys, time, inputs, stamps, _slots(machine, table, keys))
+
+
+def admit(machine: Machine, batch: OpenBatch, reading: Reading, flush: bool) -> None:
+    """Mark the late records in the batch's slots, or raise for one that is refused."""
+    table, length, _, time, _, stamps, slots = reading
+    core, refused = machine.core, batch.admit(length, slots, stamps, flush)
+    if time and stamps and batch.slots is not None and refused != order.ADMITTED:
+        key = object_of(core.keys, int(batch.slots[refused])) if core.keyed else None
+        ns = int(stamps.values[refused]) * stamps.scale
+        raise problems.out_of_order(machine, key, time.at(refused), ns, table.position_of(refused))
+    core.batch.positions = address(table.positions)
+
+
+def step(
+    machine: Machine, batch: OpenBatch, reading: Reading, pending: deque[Row], reasons: bool
+) -> Any:
+    """Step an admitted batch, and give the result frame."""
+    table, _, keys, time, inputs, stamps, _ = reading
+    keeps = machine.plan.keeps_records
+    with _keeping(machine, batch, table) if keeps else contextlib.nullcontext():
+        result = Result(machine, batch, table, batch.step(inputs, bool(pending)), list(pending))
+        made = result.frame(keys, time, stamps, reasons)
+    pending.clear()
+    batch.finish()
     return made
 
 
@@ -64,7 +100,7 @@ def _keeping(machine: Machine, batch: OpenBatch, table: Table) -> Iterator[None]
             return
         slots, positions = batch.taken().T
         if machine.core.buffers and batch.slots is not None:
-            slots, positions = batch.slots, table.start + np.arange(table.length)
+            slots, positions = batch.slots, table.position_of(np.arange(table.length))
         if keeper.has_room(len(slots)):
             keeper.keep_rows(slots, positions)
         else:
@@ -97,15 +133,12 @@ def _slots(machine: Machine, table: Table, keys: list[Column]) -> Slots | None:
     return encoding.of_codes(np.where(verdicts, distinct, FOREIGN).astype(np.int32), codes)
 
 
-def _answer_for_order(
-    machine: Machine, batch: OpenBatch, table: Table, time: Column, stamps: Stamps, refused: int
-) -> None:
-    """Raise for a refused record, or report the late ones."""
+def report_late(machine: Machine, batch: OpenBatch, reading: Reading) -> None:
+    """Give the late records to `on_late`, and note the kind of time that the others have."""
     plan, core = machine.plan, machine.core
-    if batch.slots is not None and refused != order.ADMITTED:
-        key = object_of(core.keys, int(batch.slots[refused])) if core.keyed else None
-        ns = int(stamps.values[refused]) * stamps.scale
-        raise problems.out_of_order(machine, key, time.at(refused), ns, table.start + refused)
+    table, time, stamps = reading.table, reading.time, reading.stamps
+    if not time or not stamps:
+        return
     if core.batch.late and plan.options.on_late:
         for record in table.records(np.flatnonzero(batch.slots == LATE)):
             plan.options.on_late(record)

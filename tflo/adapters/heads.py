@@ -25,14 +25,14 @@ class Heads:
     ) -> None:
         self._machine, self._table, self._items, self._pending = machine, table, items, pending
         _, self._times, self._slots, positions = events[:4]
-        self._picks, self._sources = items, positions - table.start
+        self._picks, self._sources = items, table.rows_of(positions)
         if machine.core.buffers:
             self._trace_buffered()
 
     def _trace_buffered(self) -> None:
         batch, items = self._machine.core.batch, self._items
         rows = array_at(batch.positions, batch.count)
-        rows -= self._table.start
+        rows = self._table.rows_of(rows, out=rows)
         old = np.flatnonzero(rows < 0)
         rows[old] = ~(len(self._times) + np.arange(len(old)))
         self._picks = np.empty_like(items)

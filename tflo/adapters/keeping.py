@@ -119,9 +119,12 @@ class Keeper:
         record = self.records.get(position << SLOT_BITS | slot)
         if record is not None:
             return record
-        if self._table is None or self._chunk is None:
+        table = self._table
+        if table is None or self._chunk is None:
             return self._in_hand()
-        chunk, row = divmod(position - self._table.start, _CHUNK)
+        picked = table.positions
+        row = position - table.start if picked is None else int(picked.searchsorted(position))
+        chunk, row = divmod(row, _CHUNK)
         return self._chunk(chunk)[row]
 
     def _in_hand(self) -> Record:
@@ -161,7 +164,7 @@ class Keeper:
             return
         ours = (positions >= self._table.start) & (slots >= 0)
         positions, first = np.unique(positions[ours], return_index=True)
-        records = self._table.records(positions - self._table.start, nulls=True)
+        records = self._table.records(self._table.rows_of(positions), nulls=True)
         self.records.update(zip(handles(slots[ours][first], positions), records, strict=True))
 
     def held(self) -> tuple[Ints, Ints]:

@@ -51,6 +51,10 @@ class Choice:
 class Table:
     """A dict of NumPy arrays, whose first record has the position `start`."""
 
+    positions: Ints | None = None
+    """Each row's position, ascending, if the frame is picked from a longer stream. It is then all
+    the input that its graph has."""
+
     def __init__(self, frame: Any, start: int) -> None:
         self.start = start
         self._frame = frame
@@ -68,6 +72,16 @@ class Table:
             raise FieldError(f"Columns must be arrays of one length, but have shapes {shapes}.")
         return next((int(shape[0]) for shape in shapes.values()), 0)
 
+    def position_of(self, rows: Any) -> Any:
+        """The position of a row, or of each of an array."""
+        return self.start + rows if self.positions is None else self.positions[rows]
+
+    def rows_of(self, positions: Ints, out: Ints | None = None) -> Ints:
+        """The row at each position, negative for one before the frame. `out` may be written to."""
+        if self.positions is None:
+            return np.subtract(positions, self.start, out=out)
+        return np.where(positions < 0, positions, self.positions.searchsorted(positions))
+
     def _data(self, name: str) -> Any:
         column = self._frame[name]
         if isinstance(column, list | tuple):  # NumPy would turn [1, "a"] into text.
@@ -77,13 +91,13 @@ class Table:
     def column(self, field: Field) -> Column:
         """A field's values."""
         if not isinstance(field.source, str):
-            return Column(self._computed(field, field.source), field, self.start)
+            return Column(self._computed(field, field.source), field, self.position_of)
         if field.source not in self.names:
             raise problems.no_field(field.source, self.start, self.names)
         data = self._data(field.source)
         if len(data.shape) != 1:
             raise FieldError(f"The {field} must be a flat array, but has the shape {data.shape}.")
-        return Column(data, field, self.start)
+        return Column(data, field, self.position_of)
 
     def _computed(self, field: Field, function: Callable[[Any], Any]) -> list[Any]:
         values: list[Any] = []
@@ -91,7 +105,7 @@ class Table:
             try:
                 values.append(function(record))
             except Exception as error:
-                raise problems.placed(error, field, record, self.start + len(values))  # noqa: B904
+                raise problems.placed(error, field, record, self.position_of(len(values)))  # noqa: B904
         return values
 
     def records(self, rows: Ints | None = None, nulls: bool = False) -> Iterator[Record]:
@@ -100,7 +114,7 @@ class Table:
         columns = [self._data(name) for name in self.names]
         for first in range(0, len(rows), _RECORDS_AT_ONCE):
             some = rows[first : first + _RECORDS_AT_ONCE]
-            parts = [Column(column[some], Field(""), 0) for column in columns]
+            parts = [Column(column[some], Field("")) for column in columns]
             values = [part.with_none() if nulls else part.values() for part in parts]
             for row in zip(*values, strict=True):
                 yield Record(dict(zip(self.names, row, strict=True)))

@@ -137,8 +137,9 @@ def reorder(core: Core) -> None:
     for index in range(came.count):
         slot, clock = int32s(came.slots)[index] + 0, ints(came.clocks)[index]
         ts = ints(came.times)[index] * came.scale
+        position = ints(came.positions)[index] if came.positions else core.records + index
         if slot >= 0 or (slot == FOREIGN and not core.own_clocks):
-            hold(core, slot, ts, core.records + index, came.inputs, index)
+            hold(core, slot, ts, position, came.inputs, index)
             if core.own_clocks:
                 waiting(core, slot).clock = clock
                 _unqueue_key(core, slot, clock)
@@ -148,7 +149,7 @@ def reorder(core: Core) -> None:
                 _release(core, clock)
         else:
             _release(core, clock)
-            _add_item(core, slot, ts, clock, core.records + index)
+            _add_item(core, slot, ts, clock, position)
     clock = came.latest if came.ending else came.clock
     if core.own_clocks and core.buffered.count and (came.ending or clock > core.clock):
         for slot in range(core.blocks.count):

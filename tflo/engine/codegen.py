@@ -54,8 +54,13 @@ def _loop(draft: Draft) -> tuple[str, list[str]]:
         draft.line("lane.gaps = -1")
         draft.line("continue")
     draft.line(f"ts = {'times[i] * scale' if plan.timestamp else '0'}")
-    position = "ints(batch.positions)[i]" if plan.options.buffers else "records + i"
     setup.append("records, steps, ttl = core.records, core.steps, core.ttl")
+    setup.append("positions = batch.positions")
+    if plan.options.buffers:
+        position, number = "ints(positions)[i]", "i"
+    else:
+        position = "ints(positions)[i] if unlikely(positions != 0) else records + i"
+        number = "position - records"
     draft.line(f"position = {position}")
     alarms = [f"{Site(draft, node).alarm}.due" for node in plan.nodes if node.op.timers]
     due = f"due = min({', '.join(alarms)}, NEVER)" if alarms else "due = NEVER"
@@ -66,7 +71,7 @@ def _loop(draft: Draft) -> tuple[str, list[str]]:
             draft.line(f"{draft.use(clock.catch_up)}(core, lane, slot, i, {clock.BEFORE}, ts)")
         if plan.options.buffers:
             draft.line("if position < 0: continue")
-        draft.line("block.clocked.position, lane.order = position, steps + i")
+        draft.line(f"block.clocked.position, lane.order = position, steps + {number}")
     draft.line("block.header.last = ts")
     _nodes(draft)
     _value_outputs(draft)
