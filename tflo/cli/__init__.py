@@ -1,4 +1,4 @@
-"""The command `tflo`. It needs the extra [server]."""
+"""The command `tflo`. It needs the extra [server], or for `tflo amqp` the extra [amqp]."""
 
 import sys
 
@@ -10,9 +10,10 @@ from tflo.extras import require
 def main() -> None:
     """Run the command line. A failure that is no bug is one line, and exit status 1."""
     try:
-        for module in ("typer", "rich", "httpx"):
-            require(module, "server")
-        require("tflo.cli.app", "server").app(prog_name="tflo")
+        extra = "amqp" if sys.argv[1:2] == ["amqp"] else "server"
+        for module in ("typer", "rich"):
+            require(module, extra)
+        require("tflo.cli.app", extra).app(prog_name="tflo")
     except (CommandError, TfloError, OSError, ModuleNotFoundError) as error:
         text = " ".join([str(error), *getattr(error, "__notes__", ())])
         sys.exit(f"error: {printable(' '.join(text.splitlines()))}")

@@ -2,10 +2,10 @@
 
 import typer
 
-from tflo.cli import pack, reactors, serve
+from tflo.cli import amqp, pack, reactors, serve
 
 app = typer.Typer(
-    help="Serve reactors, operate them, and pack them.",
+    help="Serve reactors, operate them, and pack them. Run work graphs on RabbitMQ.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -14,3 +14,4 @@ app = typer.Typer(
 app.command()(serve.serve)
 app.command()(pack.pack)
 app.add_typer(reactors.app, name="reactor")
+app.add_typer(amqp.app, name="amqp")

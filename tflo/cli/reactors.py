@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from tflo.cli.client import call
 from tflo.cli.errors import CommandError
 from tflo.cli.output import show_json, show_table
+from tflo.extras import require
 
 app = typer.Typer(help="Watch and steer a server's reactors.", no_args_is_help=True)
 
@@ -19,6 +19,14 @@ Url = Annotated[str | None, Option(help="The server, if not the local one.")]
 Token = Annotated[str | None, Option(help="The token, if not the local one.")]
 Key = Annotated[str | None, Option(help="A keyed reactor's key: JSON, or else plain text.")]
 AsJson = Annotated[bool, Option("--json", help="Print every field, as JSON.")]
+
+
+def call(url: str | None, token: str | None, method: str, *path: str, body: Any = None) -> Any:
+    """Call the server. Its client is imported only now, as other commands do without it."""
+    require("httpx", "server")
+    from tflo.cli import client
+
+    return client.call(url, token, method, *path, body=body)
 
 
 def _key(text: str | None) -> Any:

@@ -114,14 +114,16 @@ def _digest(start: bytes, offset: int) -> bytes:
     return hashlib.sha256(start[:offset]).digest()[:8]
 
 
-def _kafka(**options: Any) -> StreamBackend:
+def _connector(module: str, name: str) -> Callable[..., StreamBackend]:
     # It is found by name, because connectors are a layer above this one.
-    module = importlib.import_module("tflo.connect.kafka.backend")
-    backend: StreamBackend = module.KafkaBackend(**options)
-    return backend
+    return lambda **options: getattr(importlib.import_module(module), name)(**options)
 
 
-_BACKENDS: dict[str, Callable[..., StreamBackend]] = {"jsonl": JsonLines, "kafka": _kafka}
+_BACKENDS: dict[str, Callable[..., StreamBackend]] = {
+    "jsonl": JsonLines,
+    "kafka": _connector("tflo.connect.kafka.backend", "KafkaBackend"),
+    "amqp": _connector("tflo.connect.amqp.stream", "QueueStream"),
+}
 
 
 def register_backend(name: str, factory: Callable[..., StreamBackend]) -> None:

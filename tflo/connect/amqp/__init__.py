@@ -1,0 +1,13 @@
+"""Work graphs whose edges are RabbitMQ queues. This needs the extra [amqp]."""
+
+from tflo.extras import require
+
+require("aio_pika", "amqp")
+require("pydantic", "amqp")
+
+from tflo.connect.amqp.client import Client  # noqa: E402
+from tflo.connect.amqp.errors import AmqpError, Failure, MessageError, Unroutable  # noqa: E402
+from tflo.connect.amqp.graph import WorkGraph  # noqa: E402
+from tflo.connect.amqp.nodes import Node  # noqa: E402
+
+__all__ = ["AmqpError", "Client", "Failure", "MessageError", "Node", "Unroutable", "WorkGraph"]

@@ -1,0 +1,48 @@
+"""What can go wrong in a work graph."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tflo.errors import TfloError
+
+
+class AmqpError(TfloError, RuntimeError):
+    """The broker, or a node, cannot do what was asked."""
+
+
+class Disconnected(AmqpError):
+    """The broker cannot be reached. What was being published may or may not have arrived."""
+
+
+class Missing(AmqpError):
+    """A queue or an exchange does not exist."""
+
+
+class Unroutable(AmqpError):
+    """No queue took a message."""
+
+
+class MessageError(AmqpError, ValueError):
+    """A message is too large, is not JSON, does not fit its type, or has no place in its run."""
+
+
+class GiveUp(Exception):
+    """Raised inside a worker, from an error that another attempt would not mend."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What `accept_failure` is told of a message that is about to be parked."""
+
+    node: str
+    run: str
+    id: str
+    """The message's id, which is the same if the hook is called for it again."""
+    message: Any
+    """The decoded message, or None if it cannot be decoded."""
+    body: bytes
+    error: BaseException
+    attempts: int

@@ -1,0 +1,166 @@
+"""Runs some of a graph's nodes in this process, over one connection that it keeps making."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Sequence
+
+from aiormq.abc import DeliveredMessage
+
+from tflo.connect.amqp.declaring import verify
+from tflo.connect.amqp.errors import AmqpError, Disconnected
+from tflo.connect.amqp.link import Link
+from tflo.connect.amqp.settings import Settings
+from tflo.connect.amqp.stations import Station, Stopping, log
+from tflo.connect.amqp.wire import Envelope
+from tflo.reactor.signals import Signal, back_off
+
+_PATROL_SECONDS = 1.0
+
+
+class Session:
+    """The work done over one connection.
+
+    When a worker dies, the broker hands back all that it held, and nothing tells which message was
+    the cause. So one that comes back twice goes to its node's suspect queue, and from there is
+    run with nothing else going on in the process.
+    """
+
+    def __init__(self, link: Link, stations: Sequence[Station]) -> None:
+        self._link, self._stations = link, stations
+        self._busy, self._is_reserved = 0, False
+        self._changed, self._alarm = Signal(), asyncio.Event()
+        self._error: Exception | None = None
+        self._is_stopping = False
+
+    async def run(self) -> None:
+        """Return once `stop` has taken effect, or raise."""
+        link = self._link
+        link.channel.closing.add_done_callback(lambda _: self._wake())
+        for station in self._stations:
+            prefetch = station.pace.prefetch or max(16, 2 * station.pace.concurrency)
+            await link.consume(station.node.queue, prefetch, functools.partial(self._on, station))
+        while not self._is_stopping:
+            self._check()
+            await link.check_consumers()
+            for station in self._stations:
+                await station.patrol(link)
+                if await link.count(station.queues.suspect):
+                    await self._try_suspects(station)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_PATROL_SECONDS):
+                    await self._alarm.wait()
+        await link.stop_consuming()
+        await self._until_idle()
+
+    def stop(self) -> None:
+        """Begin no more messages."""
+        self._is_stopping = True
+        self._wake()
+
+    def _wake(self) -> None:
+        self._alarm.set()
+        self._changed.wake()
+
+    def _check(self) -> None:
+        if self._error:
+            raise self._error
+        self._link.check()
+
+    async def _until_idle(self) -> None:
+        while self._busy:
+            self._check()
+            await self._changed.wait()
+
+    async def _on(self, station: Station, delivery: DeliveredMessage) -> None:
+        while self._is_reserved:
+            await self._changed.wait()
+        if self._is_stopping:
+            return
+        self._busy += 1
+        try:
+            await self._handle(station, delivery, is_alone=False)
+        except Exception as error:
+            # Its retry or its parked copy was not taken. Closing gives it back to the broker.
+            self._error = self._error or error
+            self._wake()
+        finally:
+            self._busy -= 1
+            if not self._busy:
+                self._changed.wake()
+
+    async def _handle(self, station: Station, delivery: DeliveredMessage, is_alone: bool) -> None:
+        envelope = Envelope.of(delivery)
+        try:
+            if delivery.redelivered:
+                await station.take_back(self._link, envelope, is_alone)
+            else:
+                await station.take(self._link, envelope)
+        except Stopping:
+            return
+        await self._link.ack(delivery)
+
+    async def _try_suspects(self, station: Station) -> None:
+        self._is_reserved = True
+        try:
+            await self._until_idle()
+            while not self._is_stopping and (
+                delivery := await self._link.get(station.queues.suspect)
+            ):
+                await self._handle(station, delivery, is_alone=True)
+        finally:
+            self._is_reserved = False
+            self._changed.wake()
+
+
+class Worker:
+    """Only what is wrong at the first connection is an error. Later, it keeps trying."""
+
+    def __init__(self, stations: Sequence[Station], settings: Settings) -> None:
+        self._stations, self._settings = stations, settings
+        self._session: Session | None = None
+        self._is_stopping = False
+
+    async def run(self, stop: asyncio.Event, grace: float) -> None:
+        """Work until `stop` is set, and then let the messages under way finish."""
+        async with contextlib.AsyncExitStack() as stack:
+            for station in self._stations:
+                stack.push_async_callback(station.close)
+                await station.open()
+            working, stopping = asyncio.create_task(self._work()), asyncio.create_task(stop.wait())
+            try:
+                await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+                self._is_stopping = True
+                for station in self._stations:
+                    station.is_stopping = True
+                if self._session:
+                    self._session.stop()
+                    await asyncio.wait([working], timeout=grace)
+                if working.done():
+                    working.result()
+            finally:
+                working.cancel()
+                stopping.cancel()
+                await asyncio.gather(working, stopping, return_exceptions=True)
+
+    async def _work(self) -> None:
+        nodes = [station.node for station in self._stations]
+        loop, delays, has_worked = asyncio.get_running_loop(), back_off(), False
+        while not self._is_stopping:
+            began = loop.time()
+            try:
+                async with Link(self._settings.url) as link:
+                    await verify(link, nodes, self._settings)
+                    log.info("Running %s on %s.", ", ".join(node.name for node in nodes), link)
+                    has_worked, self._session = True, Session(link, self._stations)
+                    await self._session.run()
+            except AmqpError as error:
+                if not (has_worked or isinstance(error, Disconnected)):
+                    raise
+                log.warning("%s%s", error, "" if self._is_stopping else " Trying again.")
+            finally:
+                self._session = None
+            if loop.time() - began > 30:
+                delays = back_off()
+            if not self._is_stopping:
+                await asyncio.sleep(next(delays))
