@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Unpack
 
 import dask
 import numpy as np
-from dask.dataframe.api import new_collection
+from dask.dataframe.api import new_collection  # type: ignore[attr-defined]
 
 from tflo.adapters.results import check_titles
 from tflo.connect.dask import dtypes, marking
@@ -76,8 +76,8 @@ class Accessor:
 
 def _needed(frame: Any, plan: Plan) -> Any:
     """Only the columns that are read, unless some function is given whole records."""
-    timestamps = [plan.timestamp] if plan.timestamp else []
-    fields = [*plan.key_fields, *(source.field for source in (*timestamps, *plan.inputs))]
+    fields = [*plan.key_fields, *(source.field for source in plan.inputs)]
+    fields += [plan.timestamp.field] if plan.timestamp else []
     names = [field.source for field in fields]
     if plan.keeps_records or plan.options.on_late or any(map(callable, names)):
         return frame

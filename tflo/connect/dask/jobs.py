@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 
 from tflo.engine.kernel import Kernel
 from tflo.engine.options import GraphOptions
@@ -79,9 +79,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if not isinstance(value, Kernel):
             return super().reducer_override(value)
         functions = [part.source for part in (value._step, value._callback) if part]
-        home = sys.modules.get(functions[0].__module__)
-        if not value.is_users and getattr(home, value.name, None) is value:
-            return getattr, (home, value.name)
+        home, name = sys.modules.get(functions[0].__module__), functions[0].__name__
+        if not value.is_users and getattr(home, name, None) is value:
+            return getattr, (home, name)
         # A function that travels by value leaves behind the globals that only annotations name.
         hints = [inspect.get_annotations(function, eval_str=True) for function in functions]
         return _operator, (functions, hints, value._state._initial_, value._version)

@@ -8,16 +8,18 @@ import operator
 from typing import Any
 
 import numpy as np
-from dask.dataframe.dask_expr._expr import Expr
 from dask.task_spec import List, Task, TaskRef
 
 from tflo.connect.dask import marking, shards
 from tflo.connect.dask.marking import Progress
+from tflo.extras import require
+
+Expr = require("dask.dataframe.dask_expr._expr", "dask").Expr
 
 
-class _Stage(Expr):  # type: ignore[misc]
+class _Stage(Expr):  # type: ignore[misc, valid-type]
     def _divisions(self) -> tuple[None, ...]:
-        return (None,) * (self.frame.npartitions + 1)
+        return (None,) * (int(self.frame.npartitions) + 1)
 
     def part(self, index: int, role: str = "") -> TaskRef:
         """One of the stage's partitions, or what an inner task makes for it."""
