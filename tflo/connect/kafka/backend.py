@@ -73,10 +73,10 @@ class KafkaBackend:
         reader.add_rest({})
         position = [self._cluster.topic, *(reader.offsets[p] for p in range(reader.count))]
         for partition, run in reader.read().items():
-            for message in run:
-                position[1 + partition], payload = message.offset() + 1, message.value()
-                payload = Rejected(None, TOMBSTONE) if payload is None else payload
-                messages.append(Message(payload, position.copy()))
+            for offset, payload in zip(run.offsets, run.payloads, strict=True):
+                position[1 + partition] = offset + 1
+                event = Rejected(None, TOMBSTONE) if payload is None else payload
+                messages.append(Message(event, position.copy()))
         return messages
 
     async def commit(self, position: Any) -> None:

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 from tflo.adapters.rows import Row
 from tflo.connect.kafka.clients import log
 from tflo.connect.kafka.errors import PartitionerError
+from tflo.connect.kafka.reading import Run
 from tflo.errors import GraphStateError, SnapshotError
 from tflo.reactor.ledger import describe
+from tflo.snapshots import codec
 
 if TYPE_CHECKING:
     from tflo.graph import Graph
@@ -20,13 +22,23 @@ if TYPE_CHECKING:
 Decoder = Callable[[bytes], Any]
 TOMBSTONE = "It is a tombstone: it has no value."
 _FEWEST_BYTES_KEPT = 1 << 23
+_MOST_BREAKS = 100
 _OVERHEAD = 40  # what keeping a message costs, besides its bytes
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 _json = json.JSONDecoder().decode
 
 
 def from_json(payload: bytes) -> Any:
     """The default decoder."""
     return _json(payload.decode())
+
+
+def _saveable(decoder: Decoder, payload: bytes) -> Any:
+    """A pattern keeps whole records, so one that no snapshot can hold must not get in."""
+    record = decoder(payload)
+    if type(record) is dict and not _SCALARS.issuperset(map(type, record.values())):
+        codec.pack([[record]])  # It lies this deep in a snapshot.
+    return record
 
 
 @dataclass(frozen=True)
@@ -73,7 +85,10 @@ class Feed:
     """
 
     def __init__(self, graph: "Graph", topic: str, decoder: Decoder) -> None:
-        self._graph, self._topic, self._decode = graph, topic, decoder
+        self._graph, self._topic, self._plan = graph, topic, graph._machine.plan
+        keeps = self._plan.keeps_records
+        self._decode = functools.partial(_saveable, decoder) if keeps else decoder
+        self._breaks = 0
         self._base = b""
         self._since: list[bytes] = []
         self._size = 0
@@ -90,14 +105,13 @@ class Feed:
         with contextlib.suppress(SnapshotError):  # Then there is no way back.
             self.snapshot()
 
-    def take(self, partition: int, messages: list[Any]) -> Batch:
+    def take(self, partition: int, run: Run) -> Batch:
         """Feed some messages of a partition, in their order."""
         if self._size > max(_FEWEST_BYTES_KEPT, len(self._base)):
             self._shorten()
-        kind = type(messages[0])
-        batch = Batch(self._topic, partition, _offsets=list(map(kind.offset, messages)))
-        payloads = list(map(kind.value, messages))
-        rows, ends, push, decode = batch.rows, batch._ends, self._graph.push, self._decode
+        batch, payloads = Batch(self._topic, partition, _offsets=run.offsets), run.payloads
+        rows, ends, decode = batch.rows, batch._ends, self._decode
+        feed = self._feeder(rows)
         while (start := len(ends)) < len(payloads):
             problem = None
             try:
@@ -105,29 +119,48 @@ class Feed:
                     if (payload := payloads[index]) is None:
                         problem = TOMBSTONE
                         break
-                    rows += push(decode(payload))
+                    feed(decode(payload))
                     ends.append(len(rows))
             except Exception as error:
-                is_ours = isinstance(error, PartitionerError | MemoryError | GraphStateError)
-                if is_ours or (self._graph.is_broken and not self._base):
+                self._breaks = self._breaks if index == start else 0
+                if not self._is_the_messages_fault(error):
+                    error.add_note(f"At offset {run.offsets[index]} of partition {partition}.")
                     raise
                 problem = describe(error)
             self._keep(payloads[start : len(ends)])
             if problem:
-                self._reject(batch, messages[len(ends)], problem)
+                self._reject(batch, run, len(ends), problem)
+            else:
+                self._breaks = 0
         if letters := batch.dead_letters:
             first = letters[0]
             log.warning("%d dead letters, from %s on. %s", len(letters), first.id, first.error)
         return batch
 
+    def _is_the_messages_fault(self, error: Exception) -> bool:
+        """A buffered record or a timer that raises would fail every later message too."""
+        if not self._graph.is_broken:
+            return not isinstance(error, PartitionerError | MemoryError | GraphStateError)
+        self._breaks += 1
+        is_stuck = self._plan.has_clock and self._breaks > _MOST_BREAKS
+        is_lost = not self._base or isinstance(error, MemoryError)
+        return not (self._plan.options.buffers or is_stuck or is_lost)
+
+    def _feeder(self, rows: list[Row]) -> Callable[[Any], None]:
+        graph = self._graph
+        if graph._pending:  # A snapshot may hold rows that were not yet taken.
+            return lambda record: rows.extend(graph.push(record))
+        return graph._port.feeder(rows.append)
+
     def _keep(self, payloads: list[bytes]) -> None:
         self._since += payloads
         self._size += sum(map(len, payloads)) + _OVERHEAD * len(payloads)
 
-    def _reject(self, batch: Batch, message: Any, problem: str) -> None:
-        name = f"{self._topic}:{batch.partition}:{message.offset()}"
-        batch.dead_letters.append(DeadLetter(name, message.key(), message.value(), problem))
-        batch._ends.append(len(batch.rows))
+    def _reject(self, batch: Batch, run: Run, index: int, problem: str) -> None:
+        name = f"{self._topic}:{batch.partition}:{run.offsets[index]}"
+        batch.dead_letters.append(DeadLetter(name, run.keys[index], run.payloads[index], problem))
+        batch._ends.append(batch._ends[-1] if batch._ends else 0)
+        del batch.rows[batch._ends[-1] :]
         if self._graph.is_broken:
             self._graph.restore(self._base)
             for payload in self._since:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import re
+import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ T = TypeVar("T")
 Config = Mapping[str, Any]
 log = logging.getLogger("tflo.kafka")
 
+_CLOSING_SECONDS = 2.0
 _SECRET = re.compile(r"password|passphrase|secret|key\.pem|jaas|oauthbearer\.config")
 _TOPIC = re.compile(r"[a-zA-Z0-9._-]{1,249}")
 
@@ -76,6 +78,13 @@ class Cluster:
             if value and _SECRET.search(str(name)):
                 text = text.replace(str(value), "***")
         return text
+
+
+def close_soon(consumer: Any) -> None:
+    """Close a consumer. In an outage it holds a commit for a whole session, and is left to that."""
+    closing = threading.Thread(target=consumer.close, name="tflo-kafka-close", daemon=True)
+    closing.start()
+    closing.join(_CLOSING_SECONDS)
 
 
 def checked_group(group: str) -> str:

@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from tflo.connect.kafka.clients import Cluster, log
+from tflo.connect.kafka.clients import Cluster, close_soon, log
 from tflo.connect.kafka.errors import KafkaError
 
 _NOT_PASSING = (
@@ -22,7 +22,8 @@ class Membership:
     """Follows the group's assignment. `release` is called before a partition goes to another."""
 
     def __init__(self, cluster: Cluster, group: str, release: Callable[[int], None]) -> None:
-        self._cluster, self._release = cluster, release
+        self._cluster = cluster
+        self._release: Callable[[int], None] = release
         # A sticky strategy moves few partitions. The newer group protocol refuses the setting.
         is_classic = cluster.config.get("group.protocol", "classic") == "classic"
         defaults = {"partition.assignment.strategy": "cooperative-sticky"} if is_classic else {}
@@ -59,5 +60,10 @@ class Membership:
             self._consumer.commit(offsets=places, asynchronous=True)
 
     def close(self) -> None:
-        """Leave the group."""
-        self._consumer.close()
+        """Release every partition, and leave the group."""
+        release, self._release = self._release, lambda partition: None
+        try:
+            for partition in sorted(self.partitions):
+                release(partition)
+        finally:
+            close_soon(self._consumer)

@@ -4,20 +4,37 @@ import contextlib
 import itertools
 import time
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from tflo.connect.kafka.clients import Cluster, log
+from tflo.connect.kafka.clients import Cluster, close_soon, log
 from tflo.connect.kafka.errors import KafkaError, OffsetError, OutageError
 
 Offsets = dict[int, int]
 """For each partition, the offset of the next message to read."""
 PAUSE = 0.1
 """The longest wait, in seconds, for a message."""
-_BATCH = 2000
+# Messages are unpacked in chunks too small to set off the garbage collector.
+_CHUNK, _CHUNKS, _MOST_BYTES = 250, 16, 1 << 22
 _TIMEOUT = 2.0
 _PROBE_EVERY, _RETRY_AFTER = 5.0, 0.5
 # By default a full queue stops the fetcher for a second, and a probe waits behind a long fetch.
 _DEFAULTS = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 100}
+
+
+class Run(NamedTuple):
+    """Some messages of one partition, as columns."""
+
+    offsets: list[int]
+    keys: list[bytes | None]
+    payloads: list[Any]
+    """Bytes, or None for a tombstone."""
+
+    def extend(self, kind: Any, messages: list[Any]) -> int:
+        """Add the client's messages, and give the size of their payloads."""
+        self.offsets.extend(map(kind.offset, messages))
+        self.keys.extend(map(kind.key, messages))
+        self.payloads.extend(map(kind.value, messages))
+        return sum(map(len, messages))
 
 
 def checked_offsets(offsets: Mapping[int, int] | None) -> Offsets:
@@ -51,7 +68,7 @@ class Reader:
             yield
         except self._library.KafkaException as error:
             if not self.offsets:
-                self._consumer.consume(_BATCH, 0)  # No message can come, but the cause does.
+                self._consumer.consume(_CHUNK, 0)  # No message can come, but the cause does.
             raise self._outage(error) from None
 
     def _outage(self, error: Any) -> OutageError:
@@ -134,7 +151,7 @@ class Reader:
             log.warning("%s", error)
         self.problem, self._probe_at = str(error), time.monotonic() + _RETRY_AFTER
 
-    def read(self) -> dict[int, list[Any]]:
+    def read(self) -> dict[int, Run]:
         """The next messages by partition, or none after a short wait."""
         try:
             is_suspect = self._cluster.last_error and not self.problem
@@ -142,17 +159,22 @@ class Reader:
                 self.probe()
         except OutageError as error:
             self.fail(error)
-        # `consume` with a timeout would wait for a whole batch.
-        messages = self._consumer.consume(_BATCH, 0)
-        if not messages and (first := self._consumer.poll(PAUSE)) is not None:
-            messages = [first, *self._consumer.consume(_BATCH, 0)]
-        if errors := list(filter(None, map(self._library.Message.error, messages))):
-            self._rewind(errors[0])
-            return {}
-        runs: dict[int, list[Any]] = {}
-        for partition, run in itertools.groupby(messages, self._library.Message.partition):
-            runs.setdefault(partition, []).extend(run)
-        self.offsets |= {partition: run[-1].offset() + 1 for partition, run in runs.items()}
+        runs: dict[int, Run] = {}
+        kind, size = self._library.Message, 0
+        for _ in range(_CHUNKS):
+            # With a timeout, `consume` would wait for a whole chunk.
+            messages = self._consumer.consume(_CHUNK, 0)
+            if not messages and not runs and (first := self._consumer.poll(PAUSE)) is not None:
+                messages = [first]
+            if errors := list(filter(None, map(kind.error, messages))):
+                self._rewind(errors[0])
+                return {}
+            for partition, group in itertools.groupby(messages, kind.partition):
+                size += runs.setdefault(partition, Run([], [], [])).extend(kind, list(group))
+            if not messages or size > _MOST_BYTES:
+                break
+            del messages, group
+        self.offsets |= {partition: run.offsets[-1] + 1 for partition, run in runs.items()}
         return runs
 
     def _rewind(self, error: Any) -> None:
@@ -181,7 +203,7 @@ class Reader:
 
     def close(self) -> None:
         """Disconnect."""
-        self._consumer.close()
+        close_soon(self._consumer)
 
 
 def check_partitions(offsets: Mapping[int, int], count: int) -> None:

@@ -9,7 +9,7 @@ from tflo.connect.kafka.batches import Batch, DeadLetter, Feed
 from tflo.connect.kafka.clients import log
 from tflo.connect.kafka.errors import OutageError, PartitionerError
 from tflo.connect.kafka.membership import Membership
-from tflo.connect.kafka.reading import Reader, check_partitions
+from tflo.connect.kafka.reading import Reader, Run, check_partitions
 from tflo.connect.kafka.seeding import Seed
 from tflo.connect.kafka.store import Checkpoint, PartitionStore
 from tflo.reactor.errors import OwnershipError, StoreError
@@ -82,7 +82,7 @@ class Shards:
             self._members.poll()
             time.sleep(_STORE_PAUSE)
             return []
-        return [self._take(*run) for run in self.reader.read().items()]
+        return [self._take(*pair) for pair in self.reader.read().items()]
 
     def confirm(self, batches: list[Batch]) -> None:
         """Empty a list of batches that the sink has taken."""
@@ -95,11 +95,11 @@ class Shards:
                 len(one.key or b"") + len(one.payload or b"") + len(one.error) for one in letters
             )
 
-    def _take(self, partition: int, messages: list[Any]) -> Batch:
+    def _take(self, partition: int, run: Run) -> Batch:
         shard = self._shards[partition]
         shard.is_confirmed = shard.is_saved = False
-        batch = shard.feed.take(partition, messages)
-        shard.next_offset = messages[-1].offset() + 1
+        batch = shard.feed.take(partition, run)
+        shard.next_offset = run.offsets[-1] + 1
         self._sample(batch)
         return batch
 
@@ -174,7 +174,7 @@ class Shards:
     def _save_all(self) -> None:
         saved = {p: shard.next_offset for p, shard in list(self._shards.items()) if self._save(p)}
         self._save_at, self._letter_bytes = time.monotonic() + self._job.interval, 0
-        if saved:
+        if saved and not self.reader.problem:
             self._members.commit(self.reader.places(saved))
 
     def _save(self, partition: int) -> bool:

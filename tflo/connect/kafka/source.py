@@ -1,12 +1,12 @@
 """`KafkaSource`: a whole topic into one graph."""
 
 from collections.abc import AsyncGenerator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tflo.connect.kafka.batches import Batch, Decoder, Feed, from_json
 from tflo.connect.kafka.clients import Cluster, Config, Worker
 from tflo.connect.kafka.errors import OutageError
-from tflo.connect.kafka.reading import Offsets, Reader, checked_offsets
+from tflo.connect.kafka.reading import Offsets, Reader, Run, checked_offsets
 from tflo.reactor.running import Health
 
 if TYPE_CHECKING:
@@ -71,8 +71,8 @@ class KafkaSource:
             await worker(self._open)
             feed = await worker(Feed, graph, topic, self._decoder)
             while True:
-                for partition, messages in (await worker(self._read)).items():
-                    yield await worker(self._take, feed, partition, messages)
+                for partition, run in (await worker(self._read)).items():
+                    yield await worker(self._take, feed, partition, run)
         finally:
             await worker.finish(self._close)
 
@@ -80,7 +80,7 @@ class KafkaSource:
         group = self._cluster.config.get("group.id", "tflo")
         self._reader = Reader(self._cluster, group, self._skips)
 
-    def _read(self) -> dict[int, list[Any]]:
+    def _read(self) -> dict[int, Run]:
         assert self._reader
         try:
             self._reader.add_rest(self._offsets)
@@ -89,9 +89,9 @@ class KafkaSource:
         self._offsets = self._offsets | self._reader.offsets
         return self._reader.read()
 
-    def _take(self, feed: Feed, partition: int, messages: list[Any]) -> Batch:
-        batch = feed.take(partition, messages)
-        self._offsets[partition] = messages[-1].offset() + 1
+    def _take(self, feed: Feed, partition: int, run: Run) -> Batch:
+        batch = feed.take(partition, run)
+        self._offsets[partition] = run.offsets[-1] + 1
         return batch
 
     def _close(self) -> None:

@@ -1,9 +1,13 @@
 """`stream_accumulator(type="kafka")`."""
 
+import asyncio
+import threading
+
 import pytest
 
 from tests import processes
 from tests.tflo.reactor.live import crashing, live, recorder, until
+from tflo.connect.kafka.backend import KafkaBackend
 from tflo.reactor import Runtime, stream_accumulator
 
 
@@ -102,6 +106,19 @@ async def test_an_outage_is_degraded_and_recovers(mock, store):
         send(mock, topic, range(10, 20))
         await until(lambda: handle.health == "Live" and len(seen) >= 19)
     assert sorted(seen) == list(range(1, 20))
+
+
+@live
+async def test_a_commit_that_an_outage_catches_does_not_hold_up_closing(mock):
+    topic = mock.topic()
+    send(mock, topic, [1])
+    backend = KafkaBackend(topic, topic, config=mock.config | {"session.timeout.ms": 300_000})
+    await backend.open(None)
+    (message,) = await backend.read()
+    with mock.down():
+        await backend.commit(message.position)
+        await asyncio.wait_for(backend.close(), 60)
+    await until(lambda: all(t.name != "tflo-kafka-close" for t in threading.enumerate()))
 
 
 @live

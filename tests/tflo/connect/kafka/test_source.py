@@ -58,7 +58,7 @@ async def test_rows_and_ids_do_not_depend_on_how_batches_are_cut(kafka, monkeypa
     topic, records = kafka.topic(), readings(500)
     kafka.send(topic, records)
     whole = await read(KafkaSource(topic, servers=kafka.servers), 500)
-    monkeypatch.setattr(reading, "_BATCH", 7)
+    monkeypatch.setattr(reading, "_CHUNK", 1)
     cut = await read(KafkaSource(topic, servers=kafka.servers), 500)
     graph = tflo.compile(build, key="k")
     expected = [
@@ -66,7 +66,7 @@ async def test_rows_and_ids_do_not_depend_on_how_batches_are_cut(kafka, monkeypa
         for offset, record in enumerate(records)
         for n, row in enumerate(graph.push(record))
     ]
-    assert len(cut) > 10 * len(whole)
+    assert len(cut) > 30
     assert any(row.value["silent"] for _, row in expected)
     assert pairs(whole) == pairs(cut) == expected
 
@@ -133,7 +133,7 @@ def rises(t):
 @live
 async def test_a_failure_in_mid_step_is_undone(kafka, monkeypatch):
     monkeypatch.setattr(batches, "_FEWEST_BYTES_KEPT", 2000)
-    monkeypatch.setattr(reading, "_BATCH", 20)
+    monkeypatch.setattr(reading, "_CHUNK", 1)
 
     def compiled():
         return tflo.compile(lambda t: rises(t).emit(lambda m: 1 // m.all()[-1].z), key="k")
@@ -154,6 +154,50 @@ async def test_a_failure_in_mid_step_is_undone(kafka, monkeypatch):
     assert failed
     assert [letter.id for batch in found for letter in batch.dead_letters] == failed
     assert rows_of(found) == expected
+
+
+@live
+async def test_a_record_that_a_pattern_could_not_save_is_a_dead_letter(kafka):
+    topic, graph = kafka.topic(), tflo.compile(rises, key="k")
+    nested = [json.loads("[" * depth + "]" * depth) for depth in range(90, 110)]
+    kafka.send(topic, [{"k": n, "ts": 0, "x": 0, "y": y} for n, y in enumerate(nested)])
+    found = await read(KafkaSource(topic, servers=kafka.servers), len(nested), graph)
+    errors = [letter.error for batch in found for letter in batch.dead_letters]
+    assert all("nested more than" in error for error in errors)
+    graph.restore(graph.snapshot())
+    assert 0 < graph.stats.keys == len(nested) - len(errors) < len(nested)
+
+
+def unanswered(t):
+    t.timestamp("ts", unit="s")
+    asked = Pattern("late").when(lambda e: e.ts == 0)
+    return asked.not_then(lambda e: e.x > 1).within("2s").emit(lambda match: 1 / 0)
+
+
+@pytest.mark.parametrize(
+    ("graph", "policy"),
+    [(rises, tflo.OutOfOrderPolicy.Buffer("2s")), (unanswered, tflo.OutOfOrderPolicy.Error)],
+)
+@live
+async def test_a_fault_that_stays_in_the_graph_is_not_blamed_on_later_messages(
+    kafka, graph, policy
+):
+    topic = kafka.topic()
+    kafka.send(topic, [{"k": "a", "ts": n, "x": 0, "y": int(n != 1)} for n in range(150)])
+    source = KafkaSource(topic, servers=kafka.servers)
+    with pytest.raises(ZeroDivisionError, match="At offset"):
+        await read(source, 150, tflo.compile(graph, key="k", policy=policy))
+
+
+@live
+async def test_rows_that_a_snapshot_holds_come_out_once(kafka):
+    topic, records, graph = kafka.topic(), readings(100), tflo.compile(build, key="k")
+    cut = next(n for n in range(100) if len(single(records[: n + 1])) > n + 1) + 1
+    rows = tflo.stream(iter(records[:cut])).through(graph)
+    taken = [next(rows) for _ in range(cut)]
+    kafka.send(topic, [b"{oops", *records[cut:]])
+    found = await read(KafkaSource(topic, servers=kafka.servers), 101 - cut, graph)
+    assert taken + rows_of(found) == single(records)
 
 
 @live
