@@ -63,7 +63,7 @@ class Feeder:
         while not self._is_unread():
             try:
                 if isinstance(self._accumulator, StreamAccumulator) and self._source is None:
-                    await self._follow(self._accumulator)
+                    return await self._follow(self._accumulator)
                 return await self._iterate()
             except (Exception, asyncio.CancelledError) as error:
                 pass_on_cancellation(error)
@@ -154,6 +154,8 @@ class Feeder:
                         await self._deliver(entry, [r for r, p in pairs if p[0] < count])
                 for reactor in self._reactors:
                     await reactor.durable()
+                if self._is_unread():  # No reactor took them, and a queue would forget them.
+                    return
                 await backend.commit(position)
                 self._delays = back_off()
                 await asyncio.sleep(0)
