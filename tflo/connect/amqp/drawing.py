@@ -25,7 +25,7 @@ def mermaid(nodes: Sequence[Node]) -> str:
     ids = {node: f"n{number}" for number, node in enumerate(nodes)}
     lines = ["flowchart TD"]
     for node in nodes:
-        left, right = _SHAPES.get(node.kind, "[]")
+        left, right = _SHAPES.get(node.kind, ("[", "]"))
         lines.append(f"  {ids[node]}{left}{_quoted(f'{node.kind} {node.name}')}{right}")
         lines += [f"  {ids[s]} -->|{_quoted(_label(node))}| {ids[node]}" for s in node.inputs]
     return "\n".join(lines)

@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Awaitable, Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, cast
 
 import aio_pika
-from aiormq import exceptions
-from aiormq.abc import AbstractChannel, DeliveredMessage
+from aiormq import Channel, exceptions
+from aiormq.abc import DeliveredMessage
 from yarl import URL
 
 from tflo.connect.amqp.errors import AmqpError, Disconnected, Missing, Unroutable
@@ -49,7 +49,7 @@ def _located(url: Url) -> URL:
 class Link:
     """It is never mended: after a failure, open another. No error of its own holds a password."""
 
-    channel: AbstractChannel
+    channel: Channel
 
     def __init__(self, url: Url) -> None:
         self._url = _located(url)
@@ -76,7 +76,7 @@ class Link:
     async def new_channel(self) -> None:
         """The broker closes a channel on which it has refused something."""
         self._owner = await self._connection.channel(on_return_raises=True)
-        self.channel = await self._owner.get_underlay_channel()
+        self.channel = cast(Channel, await self._owner.get_underlay_channel())
 
     async def close(self) -> None:
         """Disconnect. The broker takes back whatever has not been acknowledged."""
@@ -110,6 +110,8 @@ class Link:
         # A queue that is still recovering after a restart is also "not found".
         if isinstance(error, exceptions.ChannelNotFoundEntity) and "NOT_FOUND - no " in str(error):
             return Missing(f"The broker {self} says: {reason}. Has `tflo amqp init` been run?")
+        if isinstance(error, exceptions.InvalidFrameError) and "Connection.OpenOk" in str(error):
+            return AmqpError(f"The broker {self} refused: its vhost is missing, or not the user's.")
         if isinstance(error, _REFUSALS):
             return AmqpError(f"The broker {self} refused: {reason}")
         return Disconnected(f"The connection to the broker {self} failed: {reason}")
@@ -166,7 +168,10 @@ class Link:
             await self.channel.basic_ack(delivery.delivery_tag, multiple, wait=False)
 
     async def consume(
-        self, queue: str, prefetch: int, callback: Callable[[DeliveredMessage], Awaitable[Any]]
+        self,
+        queue: str,
+        prefetch: int,
+        callback: Callable[[DeliveredMessage], Coroutine[Any, Any, Any]],
     ) -> None:
         """Call back in a task for each message. The tasks are cancelled if the channel closes."""
         with self.errors():

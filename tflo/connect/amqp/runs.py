@@ -98,7 +98,8 @@ class Runs(Connection):
             first = sa.func.coalesce(_runs.c.result, sa.literal(result, sa.LargeBinary))
             if not _change(connection, key, SEALED, result=first):
                 return None
-            return connection.scalar(sa.select(_runs.c.result).where(_runs.c.key == key))
+            query = sa.select(_runs.c.result).where(_runs.c.key == key)
+            return bytes(connection.execute(query).scalar_one())
 
     def finish(self, key: str, remember: float) -> None:
         """The result has been confirmed."""

@@ -1,6 +1,7 @@
 """What a worker does with one message of one node. Its caller acknowledges it afterwards."""
 
 import asyncio
+import contextlib
 import functools
 import inspect
 import logging
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from tflo.connect.amqp.errors import AmqpError, Failure, GiveUp, MessageError
+from tflo.connect.amqp.errors import AmqpError, Failure, GiveUp, MessageError, Unroutable
 from tflo.connect.amqp.link import Link
 from tflo.connect.amqp.nodes import Node, Queues
 from tflo.connect.amqp.settings import Pace, Settings, delay
@@ -94,16 +95,18 @@ class Station:
         """
         if not was_alone:
             envelope.losses += 1
-            queue = self.queues.work if envelope.losses < 2 else self.queues.suspect
+            if envelope.losses < 2:
+                with contextlib.suppress(Unroutable):  # A queue with a length limit may be full.
+                    await link.publish(self.settings.work_exchange, self.queues.work, envelope)
+                    return
         elif envelope.verdict:  # It was decoding, or accept_failure, that killed the worker.
             await self._park(link, envelope, envelope.verdict)
             return
         else:
             envelope.attempts += 1
-            queue = self.queues.suspect
             if envelope.attempts >= self.pace.max_attempts:
                 envelope.verdict = "Its worker died, or lost the broker, while running it."
-        await link.publish(self.settings.work_exchange, queue, envelope)
+        await link.publish(self.settings.work_exchange, self.queues.suspect, envelope)
 
     async def work(self, link: Link, envelope: Envelope, message: Any) -> None:
         """Make one attempt."""

@@ -107,7 +107,8 @@ class Envelope:
         properties = delivery.header.properties
         name = properties.message_id or uuid.uuid4().hex
         envelope = cls(delivery.body, name, properties.correlation_id or name)
-        for key, value in (properties.headers or {}).items():
+        headers: dict[str, Any] = properties.headers or {}
+        for key, value in headers.items():
             if not key.startswith(_ROUTING) and key not in ("CC", "BCC"):
                 envelope.headers[key] = value
             elif type(value) is _NOTES.get(note := key.removeprefix("tflo-")):

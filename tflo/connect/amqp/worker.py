@@ -134,6 +134,7 @@ class Worker:
                 for station in self._stations:
                     station.is_stopping = True
                 if self._session:
+                    log.info("Stopping, once the calls under way have finished.")
                     self._session.stop()
                     await asyncio.wait([working], timeout=grace)
                 if working.done():
