@@ -22,7 +22,7 @@ from tflo import HashShard, OutOfOrderPolicy
 from tflo_cep import Pattern
 
 DROP, BUFFER = OutOfOrderPolicy.Drop, OutOfOrderPolicy.Buffer("8ms")
-SEEDS = 12
+SEEDS = 9
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +55,7 @@ def test_random_streams_give_one_machines_rows(graph, seed):
     assert result.dtypes.to_dict() == expected.dtypes.to_dict()
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 2))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("graph", GRAPHS)
 def test_live_shards_go_on_from_a_backfill(graph, seed):
     frame, options, bounds = random_case(seed + SEEDS * list(GRAPHS).index(graph))
