@@ -1,6 +1,8 @@
 """A `process` node beside a hand-written aio-pika worker, each draining a full queue."""
 
 import asyncio
+import functools
+import itertools
 import json
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -46,44 +48,49 @@ async def by_hand(url: str, done: asyncio.Event, price: Callable[[Any], Any]) ->
             await message.ack()
             under_way.remove(task)
 
-        await (await channel.get_queue("orders")).consume(handle)
+        queue = await channel.get_queue("orders")
+        tag = await queue.consume(handle)
         await done.wait()
         await asyncio.gather(*under_way)
+        await queue.cancel(tag)
         await channel.close()
 
 
-async def drain(url: str, count: int, worker: Worker) -> float:
-    """The seconds from connecting to the last acknowledgement. The outputs are then checked."""
-    done, calls = asyncio.Event(), iter(range(count - 1, -1, -1))
+async def fill(url: str, count: int) -> None:
+    async with await aio_pika.connect(url) as connection:
+        exchange = (await connection.channel()).default_exchange
+        bodies = (json.dumps({"id": n, "size": n % 7}).encode() for n in range(count))
+        messages = (aio_pika.Message(body, delivery_mode=2) for body in bodies)
+        await asyncio.gather(*(exchange.publish(message, "orders") for message in messages))
+
+
+async def drain(count: int, worker: Worker) -> None:
+    done, calls, loop = asyncio.Event(), itertools.count(1), asyncio.get_running_loop()
 
     def price(order: dict[str, int]) -> dict[str, int]:
-        if not next(calls):
+        if next(calls) == count:
             loop.call_soon_threadsafe(done.set)
         return {"id": order["id"], "total": order["size"] * 3}
 
-    loop = asyncio.get_running_loop()
+    await worker(done, price)
+
+
+async def check(url: str, count: int) -> None:
     async with await aio_pika.connect(url) as connection:
         channel = await connection.channel()
-        bodies = (json.dumps({"id": n, "size": n % 7}).encode() for n in range(count))
-        messages = (aio_pika.Message(body, delivery_mode=2) for body in bodies)
-        await asyncio.gather(*(channel.default_exchange.publish(m, "orders") for m in messages))
-
-        start = time.perf_counter()
-        await worker(done, price)
-        seconds = time.perf_counter() - start
-
         arrived: asyncio.Queue[AbstractIncomingMessage] = asyncio.Queue()
         await (await channel.get_queue("totals")).consume(arrived.put, no_ack=True)
         totals = [json.loads((await arrived.get()).body) for _ in range(count)]
         assert {t["id"]: t["total"] for t in totals} == {n: n % 7 * 3 for n in range(count)}
-        for name in ("orders", "totals"):
-            assert (await channel.get_queue(name)).declaration_result.message_count == 0
-    return seconds
+        assert (await channel.get_queue("orders")).declaration_result.message_count == 0
+        # It is declared afresh, so that nothing of this round is left for the next.
+        await channel.queue_delete("totals")
 
 
 @pytest.mark.parametrize("function", ["async", "plain"])
 def test_amqp_process(race: Race, url: str, scaled: Callable[[int], int], function: str) -> None:
-    """Filling and checking the queues is off the clock, so this times its own rounds."""
+    """Both sides need their queue filled and checked off the clock, which `race` cannot do."""
+    count, peer_times = scaled(10_000), []
 
     async def ours(done: asyncio.Event, price: Callable[[Any], Any]) -> None:
         async def on_the_loop(order: Any) -> Any:
@@ -91,10 +98,26 @@ def test_amqp_process(race: Race, url: str, scaled: Callable[[int], int], functi
 
         await graph_of(url, on_the_loop if function == "async" else price).run(stop=done)
 
-    count = scaled(10_000)
-    asyncio.run(graph_of(url, len).init())
-    workers = (ours, lambda done, price: by_hand(url, done, price))
-    rounds = [[asyncio.run(drain(url, count, w)) for w in workers] for _ in range(race.rounds or 3)]
-    mine, peer = map(min, zip(*rounds, strict=True))
-    race.benchmark.pedantic(lambda: None)  # pytest-benchmark warns of a fixture that is unused.
-    race.outcomes.append(Outcome(race.name, count, mine, "hand-written aio-pika", peer, 0.8))
+    def prepare() -> None:
+        asyncio.run(graph_of(url, len).init())
+        asyncio.run(fill(url, count))
+
+    def time_peer() -> None:
+        if peer_times:
+            asyncio.run(check(url, count))
+        prepare()
+        start = time.perf_counter()
+        asyncio.run(drain(count, functools.partial(by_hand, url)))
+        peer_times.append(time.perf_counter() - start)
+        asyncio.run(check(url, count))
+        prepare()
+
+    race.benchmark.pedantic(
+        lambda: asyncio.run(drain(count, ours)),
+        setup=time_peer,
+        rounds=race.rounds or 3,
+    )
+    asyncio.run(check(url, count))
+    if not race.benchmark.disabled:
+        times = race.benchmark.stats["min"], "hand-written aio-pika", min(peer_times)
+        race.outcomes.append(Outcome(race.name, count, *times, target=0.8))

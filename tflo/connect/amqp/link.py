@@ -80,10 +80,16 @@ class Link:
 
     async def close(self) -> None:
         """Disconnect. The broker takes back whatever has not been acknowledged."""
-        # Closing the channel first makes the broker handle the acknowledgements sent on it.
-        for part in filter(None, (getattr(self, "channel", None), self._connection)):
-            with contextlib.suppress(AmqpError), self.errors():
-                await asyncio.wait_for(part.close(), _CLOSE_SECONDS)
+        with contextlib.suppress(AmqpError), self.errors():
+            async with asyncio.timeout(_CLOSE_SECONDS):
+                # A channel may hold acknowledgements back, and drops them when it closes. A
+                # cancellation is answered only once the queue has caught up with the channel.
+                while self._consumers:
+                    await self.channel.basic_cancel(self._consumers.popitem()[0])
+                if hasattr(self, "channel"):
+                    await self.channel.close()
+        with contextlib.suppress(AmqpError), self.errors():
+            await asyncio.wait_for(self._connection.close(), _CLOSE_SECONDS)
 
     async def __aenter__(self) -> "Link":
         await self.open()
@@ -178,12 +184,6 @@ class Link:
             await self.channel.basic_qos(prefetch_count=prefetch)
             reply = await self.channel.basic_consume(queue, callback)
         self._consumers[str(reply.consumer_tag)] = queue
-
-    async def stop_consuming(self) -> None:
-        """Ask for no more messages."""
-        with self.errors():
-            while self._consumers:
-                await self.channel.basic_cancel(self._consumers.popitem()[0])
 
     async def get(self, queue: str) -> DeliveredMessage | None:
         """A queue's oldest message, which is still to be acknowledged."""

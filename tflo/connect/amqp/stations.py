@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import inspect
 import logging
 import time
@@ -24,13 +23,6 @@ log = logging.getLogger("tflo.amqp")
 
 class Stopping(Exception):
     """The worker is stopping, so a message that has not begun is left to the broker."""
-
-
-def _guarded(function: Callable[..., Any], *arguments: Any) -> Any:
-    try:
-        return function(*arguments)
-    except StopIteration as error:  # A future cannot hold one, and would never finish.
-        raise RuntimeError("The function raised StopIteration.") from error
 
 
 def _brief(error: BaseException) -> str:
@@ -120,18 +112,27 @@ class Station:
 
     async def compute(self, argument: Any) -> Any:
         """Call the node's function, when there is room."""
-        async with self._slots:
-            if self.is_stopping:
-                raise Stopping
-            return await self._call(self.node.function, argument)
+        return await self._call(self.node.function, argument)
 
     async def _call(self, function: Any, argument: Any) -> Any:
         """A plain function gets a thread, so that heartbeats go on however long it takes."""
         if inspect.iscoroutinefunction(function):
-            return await function(argument)
-        call = functools.partial(_guarded, function, argument)
-        result = await asyncio.get_running_loop().run_in_executor(self._threads, call)
-        return await result if inspect.isawaitable(result) else result
+            async with self._slots:
+                return await self._begin(function, argument)
+        loop = asyncio.get_running_loop()
+        result = await loop.run_in_executor(self._threads, self._begin, function, argument)
+        if not inspect.isawaitable(result):
+            return result
+        async with self._slots:
+            return await result
+
+    def _begin(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        if self.is_stopping and not isinstance(argument, Failure):
+            raise Stopping
+        try:
+            return function(argument)
+        except StopIteration as error:  # A future cannot hold one, and would never finish.
+            raise RuntimeError("The function raised StopIteration.") from error
 
     def check_output(self, body: bytes) -> None:
         """A result that the next node could not read is this node's failure."""

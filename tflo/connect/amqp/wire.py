@@ -28,6 +28,10 @@ def digest(*parts: str | bytes) -> str:
     return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
 
 
+def _bounded(note: Any) -> Any:
+    return note[:1000] if isinstance(note, str) else min(abs(note), 1 << 60)
+
+
 def _plainer(value: Any) -> Any:
     if isinstance(value, Record):
         return vars(value)
@@ -112,8 +116,7 @@ class Envelope:
             if not key.startswith(_ROUTING) and key not in ("CC", "BCC"):
                 envelope.headers[key] = value
             elif type(value) is _NOTES.get(note := key.removeprefix("tflo-")):
-                is_text = isinstance(value, str)
-                setattr(envelope, note, value[:1000] if is_text else min(abs(value), 1 << 60))
+                setattr(envelope, note, _bounded(value))
         return envelope
 
     def properties(self, delay: float | None = None) -> Basic.Properties:

@@ -50,7 +50,6 @@ class Session:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_PATROL_SECONDS):
                     await self._alarm.wait()
-        await link.stop_consuming()
         await self._until_idle()
 
     def stop(self) -> None:

@@ -18,10 +18,10 @@ PASSWORD = "s3cret-word"
 
 
 def _server():
-    """On Debian, the script on PATH only runs the real one as the system's own broker."""
+    """The script on PATH may be a wrapper that runs the one beside it as the system's broker."""
     for found in (shutil.which("rabbitmq-server"), "/usr/lib/rabbitmq/bin/rabbitmq-server"):
-        if found and Path(found).exists() and "wrapper" not in os.path.realpath(found):
-            return found
+        if found and Path(found).exists():
+            return Path(found).resolve().with_name("rabbitmq-server")
     return (pytest.fail if os.environ.get("CI") else pytest.skip)("RabbitMQ is not installed.")
 
 

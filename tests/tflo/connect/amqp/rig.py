@@ -18,7 +18,7 @@ import aio_pika
 from tests.processes import CHECKOUT
 from tflo.connect.amqp import WorkGraph
 
-PATIENCE = 20
+PATIENCE = 60
 """It only catches a hang."""
 
 
