@@ -19,19 +19,19 @@ CELL = """
 from __future__ import annotations
 import tflo
 
-@tflo.operator(state={"timer": 0})
-def watchdog(state, ts, timers, x: float, patience: tflo.Nanoseconds) -> None:
-    timers.cancel(state.timer)
-    state.timer = timers.schedule(ts + patience, x)
+@tflo.operator(state={"total": 0.0})
+def settled(state, ts, alarm, x: float, quiet: tflo.Nanoseconds) -> None:
+    state.total += x
+    alarm.set(ts + quiet)
 
-@watchdog.on_timer
-def _(payload: float) -> float | None:
-    return payload
+@settled.on_timer
+def _(state) -> float | None:
+    return state.total
 
 def build(t):
     t.timestamp("ts", unit="ms")
     x = t.prop(lambda e: 2 * e.x)
-    return {"last": x.pipe(watchdog, "10ms"), "down": x.pipe(drawdown)}
+    return {"total": x.pipe(settled, "10ms"), "down": x.pipe(drawdown)}
 """
 
 
