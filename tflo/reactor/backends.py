@@ -3,9 +3,10 @@
 import asyncio
 import hashlib
 import importlib
+import io
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
@@ -14,6 +15,7 @@ from tflo.reactor.accumulators import Accumulator, AccumulatorContext
 LONGEST_LINE = 1 << 24
 _READ_SIZE = 1 << 18
 _HEAD_SIZE = 256
+_LINE_ENDS = (b"\n", b"\r")
 
 
 class Message(NamedTuple):
@@ -83,16 +85,15 @@ class JsonLines:
                 self._offset = 0  # The file has been replaced, so all of it is new.
             file.seek(self._offset)
             messages, limit = [], self._offset + _READ_SIZE
-            while self._offset < limit and (line := file.readline(LONGEST_LINE)):
-                rest = line
-                while len(rest) == LONGEST_LINE and not rest.endswith(b"\n"):
-                    rest, line = file.readline(LONGEST_LINE), line[:1000] + b"... (over 16 MiB)"
-                if not rest.endswith(b"\n") and not _is_whole_object(line):
-                    break
-                self._offset = file.tell()
-                self._head = _digest(start, self._offset)
-                if line.strip():
-                    messages.append(Message(line, (self._offset, self._head)))
+            # Latin-1 has a character for each byte, and text knows all three kinds of line end.
+            with io.TextIOWrapper(file, "latin-1", newline="") as text:
+                for line, size in _complete_lines(text):
+                    self._offset += size
+                    self._head = _digest(start, self._offset)
+                    if line.strip():
+                        messages.append(Message(line, (self._offset, self._head)))
+                    if self._offset >= limit:
+                        break
             return messages
 
     async def commit(self, position: Any) -> None:
@@ -100,6 +101,18 @@ class JsonLines:
 
     async def close(self) -> None:
         """The file is open only during a read."""
+
+
+def _complete_lines(text: io.TextIOWrapper) -> Iterator[tuple[bytes, int]]:
+    """Each line and its size. Of one that is too long, only the start is kept."""
+    while line := text.readline(LONGEST_LINE).encode("latin-1"):
+        rest, size = line, len(line)
+        while len(rest) == LONGEST_LINE and not rest.endswith(_LINE_ENDS):
+            rest = text.readline(LONGEST_LINE).encode("latin-1")
+            line, size = line[:1000] + b"... (over 16 MiB)", size + len(rest)
+        if not rest.endswith(_LINE_ENDS) and not _is_whole_object(line):
+            return
+        yield line, size
 
 
 def _is_whole_object(line: bytes) -> bool:
