@@ -54,13 +54,21 @@ class HashShard:
 
     def owns(self, key: object) -> bool:
         """Whether the key's hash falls to this shard."""
-        if isinstance(key, str):
-            data = key.encode("utf-8", "surrogatepass")
-        elif isinstance(key, bytes):
-            data = key
-        else:
-            data = msgpack.packb(key, default=_packable, unicode_errors="surrogatepass")
-        return (murmur2(data) & 0x7FFFFFFF) % self.count == self.index
+        return murmur2_partition(key, self.count) == self.index
+
+
+def murmur2_partition(key: object, count: int) -> int:
+    """The one of `count` partitions to which Kafka's Java producer sends a key."""
+    return (murmur2(key_bytes(key)) & 0x7FFFFFFF) % count
+
+
+def key_bytes(key: object) -> bytes:
+    """A key as it is hashed, and as a message carries it."""
+    if isinstance(key, str):
+        return key.encode("utf-8", "surrogatepass")
+    if isinstance(key, bytes):
+        return key
+    return bytes(msgpack.packb(key, default=_packable, unicode_errors="surrogatepass"))
 
 
 def _packable(part: Any) -> object:

@@ -62,6 +62,8 @@ class Batch:
     dead_letters: list[DeadLetter] = field(default_factory=list)
     _offsets: list[int] = field(default_factory=list, repr=False)
     _ends: list[int] = field(default_factory=list, repr=False)
+    _problem: str | None = field(default=None, repr=False, compare=False)
+    """Why a `KafkaSink` is held up with it. The router may know that sink only by a wrapper."""
 
     @functools.cached_property
     def ids(self) -> list[str]:

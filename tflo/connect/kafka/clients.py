@@ -103,8 +103,12 @@ class Worker:
     async def __call__(self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._pool, function, *arguments)
 
+    def abandon(self) -> None:
+        """Let the thread end after the calls that it has been given, and do not wait for that."""
+        self._pool.shutdown(wait=False)
+
     async def finish(self, close: Callable[[], object]) -> None:
         """Make a last call, which no cancellation prevents."""
         closing = asyncio.wrap_future(self._pool.submit(close))
-        self._pool.shutdown(wait=False)
+        self.abandon()
         await asyncio.shield(closing)

@@ -4,24 +4,12 @@ import zlib
 from collections.abc import Callable
 from typing import Any, Literal
 
-import msgpack
-
-from tflo.routers import _packable, murmur2
+from tflo.routers import key_bytes, murmur2_partition
 
 Partitioner = Literal["murmur2", "crc32"] | Callable[[Any, int], int]
 
-
-def key_bytes(key: object) -> bytes:
-    """A key as a message carries it, and as `HashShard` hashes it."""
-    if isinstance(key, str):
-        return key.encode("utf-8", "surrogatepass")
-    if isinstance(key, bytes):
-        return key
-    return bytes(msgpack.packb(key, default=_packable, unicode_errors="surrogatepass"))
-
-
 _NAMED: dict[str, Callable[[Any, int], int]] = {
-    "murmur2": lambda key, count: (murmur2(key_bytes(key)) & 0x7FFFFFFF) % count,
+    "murmur2": murmur2_partition,
     "crc32": lambda key, count: zlib.crc32(key_bytes(key)) % count,
 }
 

@@ -99,6 +99,7 @@ class KafkaShardRouter:
         )
         self._shards: Shards | None = None
         self._sink: Sink | None = None
+        self._in_hand: Batch | None = None
         self._is_stopping = False
 
     @property
@@ -116,8 +117,8 @@ class KafkaShardRouter:
     @property
     def problem(self) -> str | None:
         """Why it is `Degraded`."""
-        shards = self._shards
-        return getattr(self._sink, "problem", None) or (shards.problem if shards else None)
+        shards, batch = self._shards, self._in_hand
+        return (batch._problem if batch else None) or (shards.problem if shards else None)
 
     @property
     def health(self) -> Health:
@@ -138,18 +139,22 @@ class KafkaShardRouter:
             raise TypeError(f"run needs a function of a batch, or a KafkaSink, but got {sink!r}.")
         if self._sink is not None:
             raise RuntimeError("This router is already running.")
-        self._sink, worker = sink, Worker()
+        # A sink that blocks has a thread of its own, so that closing need not wait behind it.
+        self._sink, worker, sinking = sink, Worker(), Worker()
         is_async = any(map(inspect.iscoroutinefunction, (sink, type(sink).__call__)))
         confirmed: list[Batch] = []
         try:
             shards = await worker(self._open)
             while not self._is_stopping:
                 for batch in await worker(shards.step, confirmed):
-                    outcome = sink(batch) if is_async else await worker(sink, batch)
+                    self._in_hand = batch
+                    outcome = sink(batch) if is_async else await sinking(sink, batch)
                     if inspect.isawaitable(outcome):
                         await outcome
                     confirmed.append(batch)
         finally:
+            self._in_hand = None
+            sinking.abandon()
             await worker.finish(functools.partial(self._close, confirmed))
 
     def stop(self) -> None:

@@ -1,19 +1,19 @@
 """`KafkaSink`: rows to a topic."""
 
 import asyncio
+import itertools
 import json
 import time
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from tflo.adapters.rows import Row
 from tflo.connect.kafka.batches import Batch, DeadLetter
 from tflo.connect.kafka.clients import Cluster, Config, log
 from tflo.connect.kafka.errors import KafkaError
-from tflo.connect.kafka.partitioners import key_bytes
 from tflo.connect.kafka.reading import PAUSE
 from tflo.reactor.values import jsonable
+from tflo.routers import key_bytes
 
 _PATIENCE = 2.0
 """After so many seconds with no confirmation, the sink has a problem."""
@@ -23,8 +23,16 @@ _json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def to_json(output: dict[str, Any]) -> bytes:
-    """The default encoder."""
-    return _json(jsonable(output)).encode()
+    """The default encoder. Only what is nested pays for setting up json's encoder."""
+    return (
+        f'{{"id":{_json(output["id"])},"key":{_text(output["key"])},'
+        f'"ts":{_text(output["ts"])},"value":{_text(output["value"])}}}'
+    ).encode()
+
+
+def _text(value: object) -> str:
+    plain = jsonable(value)
+    return repr(plain) if type(plain) in (int, float) else _json(plain)
 
 
 class KafkaSink:
@@ -63,8 +71,9 @@ class KafkaSink:
                 while not await asyncio.to_thread(sending.go_on):
                     if time.monotonic() > overdue:
                         self._complain()
+                        batch._problem = self.problem
             finally:
-                self.problem, self._cluster.last_error = None, ""
+                self.problem, batch._problem, self._cluster.last_error = None, None, ""
 
     def _complain(self) -> None:
         cluster, is_new = self._cluster, not self.problem
@@ -96,38 +105,41 @@ class _Sending:
         self, cluster: Cluster, producer: Any, encode: Callable[[Any], bytes], batch: Batch
     ) -> None:
         self._cluster, self._producer, self._encode, self._batch = cluster, producer, encode, batch
-        self._unsent: deque[tuple[str, Row]] | None = None
+        self._unsent: Iterator[tuple[str, Row]] | None = None
+        self._held: list[tuple[str, Row]] = []
         self._failure: Any = None
 
     def go_on(self) -> bool:
         """Whether every row is confirmed by now."""
-        if self._unsent is None:
-            self._unsent = deque(self._batch)
-        try:
-            while self._unsent:
-                self._send(*self._unsent[0])
-                self._unsent.popleft()
-        except BufferError:
-            pass  # The client's queue is full until some are confirmed.
+        is_sent = self._send()
         unconfirmed = self._producer.flush(PAUSE)
         if self._failure is not None:
             reason = self._cluster.reason(self._failure)
             raise KafkaError(f"An output to {self._cluster.topic!r} was refused: {reason}")
-        return not unconfirmed and not self._unsent
+        return is_sent and not unconfirmed
 
-    def _send(self, name: str, row: Row) -> None:
-        cluster, key = self._cluster, None if row.key is None else key_bytes(row.key)
-        payload = self._encode({"id": name, "key": row.key, "ts": row.ts, "value": row.value})
-        try:
-            self._producer.produce(
-                cluster.topic, payload, key, on_delivery=self._confirm, headers={"tflo-id": name}
-            )
-        except cluster.library.KafkaException as error:
-            if error.args[0].code() != cluster.library.KafkaError.MSG_SIZE_TOO_LARGE:
-                self._failure = error
-                return
-            log.warning("The row %s is over message.max.bytes, and is a dead letter.", name)
-            self._batch.dead_letters.append(DeadLetter(name, key, payload, cluster.reason(error)))
+    def _send(self) -> bool:
+        """Whether the client has taken every row. One that finds its queue full is held."""
+        cluster, encode, confirm = self._cluster, self._encode, self._confirm
+        produce, topic = self._producer.produce, cluster.topic
+        unsent = self._unsent or iter(self._batch)
+        for name, row in itertools.chain(self._held, unsent):
+            key = None if row.key is None else key_bytes(row.key)
+            payload = encode({"id": name, "key": row.key, "ts": row.ts, "value": row.value})
+            try:
+                produce(topic, payload, key, on_delivery=confirm, headers={"tflo-id": name})
+            except BufferError:
+                self._held, self._unsent = [(name, row)], unsent
+                return False
+            except cluster.library.KafkaException as error:
+                if error.args[0].code() != cluster.library.KafkaError.MSG_SIZE_TOO_LARGE:
+                    self._failure = error
+                    return False
+                log.warning("The row %s is over message.max.bytes, and is a dead letter.", name)
+                letter = DeadLetter(name, key, payload, cluster.reason(error))
+                self._batch.dead_letters.append(letter)
+        self._held, self._unsent = [], unsent
+        return True
 
     def _confirm(self, error: Any, _: object) -> None:
         if error is not None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import threading
 
 import polars as pl
 import pytest
@@ -156,10 +157,30 @@ async def test_a_broker_outage_is_degraded_and_recovers(mock, store):
 
 
 @live
-async def test_an_outage_of_the_sinks_brokers_is_degraded_and_recovers(kafka, mock, store):
+async def test_cancelling_does_not_wait_for_a_sink_that_blocks(kafka, store):
+    topic, outputs, records = kafka.topic(), Outputs(), readings(10)
+    router, entered, freed = router_on(kafka, topic, store), threading.Event(), threading.Event()
+    kafka.send(topic, records)
+    task = asyncio.create_task(router.run(lambda batch: entered.set() or freed.wait()))
+    try:
+        await until(entered.is_set)
+        task.cancel()
+        await until(task.done)
+    finally:
+        freed.set()
+    async with running(router, outputs):
+        await outputs.equal(single(records))
+
+
+@live
+async def test_an_outage_of_a_wrapped_sinks_brokers_is_degraded_and_recovers(kafka, mock, store):
     topic, out, records = kafka.topic(), mock.topic(), readings(100)
     router = router_on(kafka, topic, store, checkpoint_every="10ms")
-    async with KafkaSink(out, config=mock.config) as sink, running(router, sink):
+
+    async def sink(batch):
+        await send(batch)
+
+    async with KafkaSink(out, config=mock.config) as send, running(router, sink):
         with mock.down():
             kafka.send(topic, records)
             await until(lambda: router.health == "Degraded")
