@@ -172,15 +172,18 @@ class Shards:
         return Feed(graph, self._job.cluster.topic, self._job.decoder)
 
     def _save_all(self) -> None:
-        saved = {p: shard.next_offset for p, shard in list(self._shards.items()) if self._save(p)}
+        for partition in list(self._shards):
+            self._save(partition)
         self._save_at, self._letter_bytes = time.monotonic() + self._job.interval, 0
+        # Unchanged ones too: a commit may have been refused, and a former owner makes none.
+        saved = {p: shard.next_offset for p, shard in self._shards.items() if shard.is_saved}
         if saved and not self.reader.problem:
             self._members.commit(self.reader.places(saved))
 
-    def _save(self, partition: int) -> bool:
+    def _save(self, partition: int) -> None:
         shard = self._shards[partition]
         if shard.is_saved or not shard.is_confirmed:
-            return False
+            return
         state = Checkpoint(
             shard.first_offset, shard.next_offset, shard.split, shard.feed.snapshot()
         )
@@ -190,9 +193,8 @@ class Shards:
             log.warning("%s", error)
             self._is_fenced = True
             self._drop(partition)
-            return False
-        shard.is_saved, shard.letters = True, []
-        return True
+        else:
+            shard.is_saved, shard.letters = True, []
 
     def _release(self, partition: int) -> None:
         if partition in self._shards:

@@ -87,7 +87,7 @@ class Brokers:
 class Mock(Brokers):
     """The Python client does not wrap the mock's controls, so they are called through ctypes."""
 
-    session_ms = 2000
+    session_ms = 1500  # A rebalance of the mock lasts a second less than a session.
 
     def __init__(self):
         self._library = ctypes.CDLL(ck.cimpl.__file__)

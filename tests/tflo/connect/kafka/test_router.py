@@ -5,6 +5,7 @@ import contextlib
 import json
 import threading
 
+import confluent_kafka as ck
 import polars as pl
 import pytest
 
@@ -24,6 +25,8 @@ from tests.tflo.reactor.live import live, until
 from tflo.connect.kafka import DeadLetter, KafkaSink, OffsetError, PartitionerError
 from tflo.connect.kafka.store import Checkpoint, PartitionStore
 from tflo.reactor import OwnershipError, StoreError
+
+OFFSET_COMMIT = 8
 
 
 @pytest.fixture
@@ -88,6 +91,7 @@ async def test_nothing_is_saved_or_committed_that_the_sink_has_not_confirmed(kaf
     kafka.send(topic, records[:100])
     task = asyncio.create_task(router.run(sink))
     await outputs.equal(first)
+    await until(lambda: kafka.committed(topic, topic) == [100])
     kafka.send(topic, records[100:])
     with pytest.raises(OSError if ending == "raises" else asyncio.CancelledError):
         await task
@@ -96,6 +100,15 @@ async def test_nothing_is_saved_or_committed_that_the_sink_has_not_confirmed(kaf
         await outputs.equal(single(records))
     assert outputs.count == len(outputs.by_id)
     assert unconfirmed.items() <= outputs.by_id.items()
+
+
+@live
+async def test_the_groups_offsets_catch_up_after_a_refused_commit(mock, store):
+    topic = mock.topic()
+    mock.send(topic, readings(10))
+    mock.refuse(OFFSET_COMMIT, *[ck.KafkaError.OFFSET_METADATA_TOO_LARGE] * 4)
+    async with running(router_on(mock, topic, store, checkpoint_every="10ms"), Outputs()):
+        await until(lambda: mock.committed(topic, topic) == [10])
 
 
 def test_a_former_owner_saves_neither_state_nor_letters(store_url):
