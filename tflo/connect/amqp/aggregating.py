@@ -74,7 +74,8 @@ class Aggregate(Station):
                 self.check_output(body := to_json(value))
                 result = await self._stored(Runs.decide, key, body)
         if result is not None:
-            cause = Envelope(b"", digest(*sorted(each.id for each in parts)), parts[0].run)
+            name = digest(*sorted(digest(*each.identity) for each in parts))
+            cause = Envelope(b"", name, parts[0].run)
             await self.send(link, cause, result, node.outputs[0])
         await self._stored(Runs.finish, key, node.remember)
 

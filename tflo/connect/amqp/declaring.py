@@ -63,7 +63,6 @@ async def verify(link: Link, nodes: Iterable[Node], settings: Settings) -> None:
         for node in nodes:
             for queue in filter(None, Queues.of(node, settings)):
                 await link.count(queue)
-            if is_foreign(
-                node, settings
-            ):  # It may be newer than `init`, and retries need a way in.
+            if is_foreign(node, settings):
+                # It may be newer than `init`, and retries need a way in.
                 await link.channel.queue_bind(node.queue, settings.work_exchange, node.queue)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import os
+import types
 import typing
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -286,5 +287,17 @@ def _annotation(function: Function | None, kind: str, name: str) -> Any:
         except NameError as error:
             raise TopologyError(f"The type of {name!r} is unknown: {error}. Give type=.") from None
     if kind == "aggregate":
-        return next(iter(typing.get_args(found)), Any)
+        return _item(found)
     return Any if found is first.empty else found
+
+
+def _item(collection: Any) -> Any:
+    """The type that fits every item of an annotated collection."""
+    origin, arguments = typing.get_origin(collection), typing.get_args(collection)
+    if origin is typing.Annotated:
+        return _item(arguments[0])
+    if origin in (typing.Union, types.UnionType):
+        items = [_item(each) for each in arguments if each is not types.NoneType]
+    else:
+        items = [each for each in arguments if each is not ...]
+    return typing.Union[tuple(items)] if items else Any  # noqa: UP007

@@ -77,8 +77,9 @@ class Runs(Connection):
             connection.execute(lock, row)
             run = connection.execute(_runs.select().where(_runs.c.key == key)).one()
             parts = _parts_of(connection, key)
-            if any(known.id == part.id for known in parts):
-                is_last = run.state == SEALED and parts[-1].id == part.id
+            known = [each.identity for each in parts]
+            if part.identity in known:
+                is_last = run.state == SEALED and known[-1] == part.identity
                 return Sealed(parts, run.result) if is_last else None
             if run.state != OPEN:
                 ending = "timed out" if run.state == EXPIRED else "was complete"

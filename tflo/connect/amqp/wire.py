@@ -105,6 +105,11 @@ class Envelope:
     headers: dict[str, Any] = field(default_factory=dict)
     """Its publisher's own."""
 
+    @property
+    def identity(self) -> tuple[str, str]:
+        """What its copies share. Publishers choose their ids without knowing of each other."""
+        return self.source, self.id
+
     @classmethod
     def of(cls, delivery: DeliveredMessage) -> "Envelope":
         """Read a delivery from any publisher. One with no ids begins a run of its own."""

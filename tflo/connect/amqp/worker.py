@@ -96,7 +96,12 @@ class Session:
             else:
                 await station.take(self._link, envelope)
         except Stopping:
-            return
+            if not is_alone:
+                return
+            # Left to the broker, it would come back as one that had killed its worker.
+            await self._link.publish(
+                station.settings.work_exchange, station.queues.suspect, envelope
+            )
         await self._link.ack(delivery)
 
     async def _try_suspects(self, station: Station) -> None:

@@ -13,7 +13,8 @@ def broker():
 
 
 @pytest.fixture
-def rig(broker, tmp_path):
+def rig(broker, tmp_path, monkeypatch):
+    monkeypatch.setattr("tflo.connect.amqp.worker._PATROL_SECONDS", 0.1)
     made = Rig(broker.url, tmp_path)
     yield made
     made.close()

@@ -3,12 +3,15 @@
 import asyncio
 import contextlib
 import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
 
 import pytest
 import sqlalchemy as sa
 
 from tests.tflo.connect.amqp.rig import asynchronous, bodies, until
-from tflo.connect.amqp import AmqpError
+from tflo.connect.amqp import AmqpError, WorkGraph
 from tflo.connect.amqp.runs import Runs
 from tflo.reactor.databases import database_at
 from tflo.reactor.errors import StoreError
@@ -186,3 +189,44 @@ async def test_an_aggregate_needs_a_store(rig, monkeypatch):
     monkeypatch.delenv("TFLO_STORE", raising=False)
     with pytest.raises(AmqpError, match="needs a store"):
         await joining(rig, store=None).run()
+
+
+@asynchronous
+async def test_two_sources_may_use_one_message_id(rig):
+    async with rig.running(joining(rig)):
+        for start in ("left", "left", "right"):
+            ids = {"correlation_id": "order-7", "message_id": "order-7"}
+            await rig.publish("a", start, headers={"tflo-source": start}, **ids)
+        assert bodies(await rig.take("out", 1)) == [["left", "right"]]
+    assert rig.failures == []
+
+
+@dataclass
+class Item:
+    id: int
+
+
+@dataclass
+class Priced:
+    id: int
+    price: float
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        list[Item | Priced],
+        tuple[Item, Priced],
+        tuple[Item | Priced, ...],
+        Annotated[Sequence[Item | Priced], "a note"],
+        list[Item | Priced] | None,
+    ],
+    ids=["list", "pair", "tuple", "annotated", "optional"],
+)
+def test_the_annotation_gives_the_type_of_every_message(annotation):
+    def join(parts: annotation): ...
+
+    graph = WorkGraph()
+    read = graph.aggregate([graph.start("left"), graph.start("right")], join).type.read
+    assert read(b'{"id": 1}', 99) == Item(1)
+    assert read(b'{"id": 1, "price": 2.5}', 99) == Priced(1, 2.5)

@@ -12,6 +12,7 @@ import pytest
 
 from tests.tflo.connect.amqp.rig import asynchronous, bodies, until
 from tflo.connect.amqp import AmqpError, MessageError, Unroutable
+from tflo.connect.amqp.link import Link
 
 
 @dataclass
@@ -257,3 +258,21 @@ async def test_queues_of_other_programs_are_used_but_not_declared(rig):
     async with rig.running(graph):
         await rig.publish("a", 1)
         assert bodies(await rig.take("out", 1)) == [1]
+
+
+@asynchronous
+async def test_a_stop_costs_a_suspect_no_attempt(rig, monkeypatch):
+    graph, stop, get = rig.line(lambda n: n, max_attempts=1), asyncio.Event(), Link.get
+
+    async def stopping(*arguments):
+        stop.set()
+        return await get(*arguments)
+
+    await rig.init(graph)
+    await rig.publish("a.suspect", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Link, "get", stopping)
+        await graph.run(stop=stop)
+    async with rig.running(graph):
+        assert bodies(await rig.take("out", 1)) == [1]
+    assert rig.failures == []
