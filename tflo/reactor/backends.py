@@ -129,7 +129,11 @@ def _digest(start: bytes, offset: int) -> bytes:
 
 def _connector(module: str, name: str) -> Callable[..., StreamBackend]:
     # It is found by name, because connectors are a layer above this one.
-    return lambda **options: getattr(importlib.import_module(module), name)(**options)
+    def make(**options: Any) -> StreamBackend:
+        backend: StreamBackend = getattr(importlib.import_module(module), name)(**options)
+        return backend
+
+    return make
 
 
 _BACKENDS: dict[str, Callable[..., StreamBackend]] = {
