@@ -1,19 +1,20 @@
 """Windows that close: sessions, and tumbling and hopping windows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tflo.engine import results
-from tflo.engine.arguments import number_argument, whole_number
+from tflo.engine.arguments import flag, number_argument
 from tflo.engine.durations import nanoseconds
-from tflo.engine.node import INTERNAL, NUMBER, Argument, Expression, Node, Op, Span
+from tflo.engine.node import INTERNAL, LABEL, NUMBER, Argument, Expression, Kind, Node, Op, Span
 from tflo.engine.results import Time
 from tflo.engine.site import Site
 from tflo.engine.timers import Alarm
 from tflo.native.structs import Struct
-from tflo_ops import spans, statistics
+from tflo_ops import moments, spans, statistics
 from tflo_ops.pointwise import condition
+from tflo_ops.sliding import fewest_for
 from tflo_ops.spans import Closed
 from tflo_ops.statistics import Statistic, uses
 from tflo_ops.windows import WindowOp
@@ -62,12 +63,16 @@ class _Closing(WindowOp):
         return x, f"{x} == {x}" + (f" and {where} == 1" if where != "None" else "")
 
     def _enter(self, site: Site, x: str) -> None:
+        partner = site.node.args[-1] if self.paired else None
         if self.timed:
             change = f"{site.use(spans.enter_hopping)}({self.arguments(site)}, {x}, ts)"
         else:
             rest = f"{site.state}.extent, {x}, {self.holds_all(site.readers)}"
             change = f"{site.use(spans.enter)}({self.arguments(site)}, {rest})"
-        self.follow(site, change, read=False)
+        # A sample whose partner is absent opens and extends the window, but is no pair.
+        y = site.variable(partner) if isinstance(partner, Node) else None
+        with site.when(f"{y} == {y}" if y else "True"):
+            self.follow(site, change, read=False, entered="True")
 
     def _parts(self, site: Site) -> str:
         return f"{site.state}.samples, {site.state}.extent, {site.timers}"
@@ -94,7 +99,7 @@ class Session(_Closing):
     def emit(self, site: Site) -> None:
         (x, is_sample), (gap, longest) = (
             self._is_sample(site),
-            map(site.argument, site.node.args[2:]),
+            map(site.argument, site.node.args[2:4]),
         )
         with site.when(is_sample):
             extend = site.use(spans.extend_session)
@@ -117,11 +122,11 @@ class Tumbling(_Closing):
         return self.overlaps
 
     def period(self, node: Node) -> int:
-        _, _, _, every, _, empty = node.args
+        _, every, _, empty = node.args[2:6]
         return every.nanoseconds if empty and isinstance(every, Span) else 0
 
     def emit(self, site: Site) -> None:
-        (x, is_sample), grid = self._is_sample(site), map(site.argument, site.node.args[2:])
+        (x, is_sample), grid = self._is_sample(site), map(site.argument, site.node.args[2:6])
         place = (
             f"{site.use(spans.place)}({site.state}.extent, {site.timers}, ts, {', '.join(grid)})"
         )
@@ -129,7 +134,7 @@ class Tumbling(_Closing):
             self._enter(site, x)
 
     def emit_timer(self, site: Site) -> None:
-        size, every, _, empty = map(site.argument, site.node.args[2:])
+        size, every, _, empty = map(site.argument, site.node.args[2:6])
         hop = f"{site.use(spans.hop)}({self.arguments(site)}, {site.state}.extent, {size})"
         rest = f"ending, ts, {size}, {every}, {empty}, {self.layout(site.readers)[0][0]}"
         close = f"{site.use(spans.close_window)}({self._parts(site)}, {rest})"
@@ -164,28 +169,49 @@ _SUMMARISED = (
 )
 
 
+def samples_of(summary: Node) -> Expression:
+    """What a summary's window takes its samples from."""
+    return Expression(summary.inputs[0].inputs[0])
+
+
 def statistic_of(
-    summary: Node, statistic: Statistic, *arguments: Argument, fewest: int = 0
+    summary: Node,
+    statistic: Statistic,
+    *arguments: Argument,
+    fewest: int = 0,
+    partner: tuple[Argument, ...] = (),
+    kind: Kind = NUMBER,
 ) -> Node:
-    """A statistic of the window that a summary is of."""
-    return _of_window(summary.inputs[0], statistic, *arguments, fewest=fewest)
+    """A statistic of a summary's window, or of its like whose samples have partners."""
+    window = summary.inputs[0]
+    statistic.source(samples_of(summary))
+    if partner:
+        assert isinstance(window.op, WindowOp)
+        window = Node(replace(window.op, paired=True), (*window.args, *partner), INTERNAL)
+    return Node(statistic, (window, max(statistic.fewest, fewest), *arguments), kind)
 
 
-def spread_of(summary: Node, statistic: Statistic, ddof: int) -> Node:
-    """The variance or the standard deviation."""
-    ddof = whole_number(ddof, "ddof", least=0)
-    return statistic_of(summary, statistic, ddof, fewest=ddof + 1)
+def spread_of(summary: Node, statistic: Statistic, ddof: int, *others: object) -> Node:
+    """The variance or the standard deviation or, with another number, the covariance."""
+    fewest, partner = fewest_for(ddof), tuple(number_argument(y, statistic.name) for y in others)
+    return statistic_of(summary, statistic, int(ddof), fewest=fewest, partner=partner)
 
 
-def _of_window(window: Node, statistic: Statistic, *arguments: Argument, fewest: int = 0) -> Node:
-    return Node(statistic, (window, max(statistic.fewest, fewest), *arguments), NUMBER)
+def slope_of(summary: Node, per: object) -> Node:
+    """The slope against time."""
+    unit = Span(nanoseconds(per, "per"))
+    return statistic_of(summary, moments.SLOPE_BY_TIME, unit, partner=(None,))
 
 
-def _summary(op: Op, x: Expression, where: object, *own: Argument) -> Node:
+def _summary(op: WindowOp, x: Expression, where: object, *own: Argument) -> Node:
     taken = None if where is None else condition(where, "where")
+    if x.node.kind is LABEL:  # It has no sum, and so is no output, but it has some statistics.
+        window = Node(replace(op, of_labels=True), (x.node, taken, *own), INTERNAL)
+        return Node(Summary(), (window,), INTERNAL)
     window = Node(op, (number_argument(x, op.name), taken, *own), INTERNAL)
+    parts = (Node(statistic, (window, statistic.fewest), NUMBER) for statistic in _SUMMARISED)
     assert _WINDOW is not None
-    return Node(Summary(), (window, *(_of_window(window, s) for s in _SUMMARISED)), _WINDOW)
+    return Node(Summary(), (window, *parts), _WINDOW)
 
 
 def session(x: Expression, gap: Any, longest: Any, where: object) -> Node:
@@ -203,6 +229,5 @@ def tumbling(x: Expression, size: Any, every: Any, offset: Any, empty: bool, whe
         raise ValueError(
             f"Each sample would be in over {MOST_OVERLAP:,} windows. Make every longer."
         )
-    if not isinstance(empty, bool):
-        raise TypeError(f"empty must be True or False, but is {empty!r}.")
-    return _summary(Tumbling(every < size), x, where, Span(size), Span(every), Span(offset), empty)
+    grid = Span(size), Span(every), Span(offset), flag(empty, "empty")
+    return _summary(Tumbling(every < size), x, where, *grid)

@@ -1,17 +1,19 @@
-"""Exponential moving averages."""
+"""Averages, sums and moments in which older samples weigh exponentially less."""
 
 import math
 
 import numpy as np
 
 from tflo.engine.absent import Absent
-from tflo.engine.arguments import number_argument
+from tflo.engine.arguments import flag, number_argument
 from tflo.engine.core import NO_TIME
-from tflo.engine.kernel import Maybe, State, operator
-from tflo.engine.node import Expression, Node, Span
+from tflo.engine.kernel import Kernel, Maybe, State, operator
+from tflo.engine.node import Argument, Expression, Node, Span
 from tflo.engine.values import Value
 from tflo.native.jit import native
 from tflo.native.memory import bits_of, float_of, lesser, multiply_add
+from tflo_ops.moments import correlation
+from tflo_ops.pointwise import paired_with
 from tflo_ops.samples import age, warm
 from tflo_ops.sliding import SampleOptions, Sampling, length_of
 
@@ -73,13 +75,109 @@ def after_warmup(
     return result if warm(state, ts, where == 1, warmup) else Absent.WarmingUp
 
 
+@operator(state={"last": NO_TIME})
+def decay_since(state: State, ts: int, x: float, where: Maybe, half_life: int) -> float:
+    keep = decayed(ts, state.last, _STEPS / half_life) if state.last != NO_TIME else 0.0
+    if where == 1:
+        state.last = ts
+    return keep
+
+
+@operator(state={"total": 0.0, "seen": 0})
+def decaying_sum(
+    state: State, x: float, where: Maybe, keep: float, needed: int, timed: bool
+) -> Value:
+    left = state.total * keep if keep else 0.0
+    if where == 1:
+        state.total, state.seen = left + x, state.seen + 1
+    total = left if timed and where != 1 else state.total
+    return total if state.seen >= needed else Absent.WarmingUp
+
+
+_MOMENTS = ("weight", "x", "y", "mean_x", "mean_y", "keep", "xx", "yy", "xy", "freedom")
+
+
+@operator(state={"seen": 0, **dict.fromkeys(_MOMENTS, 0.0)})
+def decaying_moments(
+    state: State,
+    x: float,
+    where: Maybe,
+    keep: float,
+    needed: int,
+    y: float,
+    adjust: bool,
+    corr: bool,
+) -> Value:
+    """West's update (1979), with the means measured from the last sample so that offsets cancel.
+
+    The moments and `freedom`, which is 1 less the sum of the squared shares, are kept without the
+    last factor `keep` that they have in common. So their ratio outlasts a gap of any length.
+    """
+    if where == 1 and (adjust or keep < 1):
+        if state.seen == 0:
+            state.x, state.y, keep = x, y, 0.0
+        share = 1 - keep
+        if adjust:
+            old = state.weight * keep
+            state.weight = old + 1
+            share = 1 / state.weight
+            keep = old * share
+        dx, dy = (x - state.x) - state.mean_x, (y - state.y) - state.mean_y
+        state.xy = state.keep * state.xy + share * dx * dy
+        if corr:
+            state.xx = state.keep * state.xx + share * dx * dx
+            state.yy = state.keep * state.yy + share * dy * dy
+        state.freedom = keep * state.keep * state.freedom + 2 * share
+        state.x, state.y, state.mean_x, state.mean_y = x, y, -dx * keep, -dy * keep
+        state.keep, state.seen = keep, state.seen + 1
+    if state.seen < needed:
+        return Absent.WarmingUp
+    return correlation(state.xx, state.yy, state.xy) if corr else state.xy / state.freedom
+
+
+def _decaying(
+    name: str,
+    kernel: Kernel,
+    x: Argument,
+    window: object,
+    options: SampleOptions,
+    fewest: int,
+    *own: Argument,
+) -> Node:
+    sampling, length = Sampling.of(name, options, SampleOptions), length_of(window)
+    where = 1.0 if sampling.where is None else sampling.where
+    keep: Argument
+    if isinstance(length, Span):
+        keep, needed = decay_since.node(x, where, length), 0
+    else:
+        keep, needed = (length - 1) / (length + 1), length
+    needed = needed if sampling.min_samples is None else sampling.min_samples
+    node = kernel.node(x, where, keep, max(needed, fewest), *own)
+    return after_warmup.node(x, where, node, sampling.warmup) if sampling.warmup else node
+
+
+def total(x: Expression, window: object, options: SampleOptions) -> Node:
+    """The sum of the decayed samples."""
+    source, timed = number_argument(x, "ema_sum"), isinstance(length_of(window), Span)
+    return _decaying("ema_sum", decaying_sum, source, window, options, 0, timed)
+
+
+def moment(
+    name: str, x: Expression, other: object, window: object, adjust: bool, options: SampleOptions
+) -> Node:
+    """The covariance of `x` with another number or, if the name is "ema_corr", the correlation."""
+    source, y = number_argument(x, name), number_argument(other, name)
+    both = source if other is x else paired_with.node(source, y)
+    own = y, flag(adjust, "adjust"), name == "ema_corr"
+    return _decaying(name, decaying_moments, both, window, options, 2, *own)
+
+
 def ema(x: Expression, window: object, adjust: bool | None, options: SampleOptions) -> Node:
     """The average over a count, or with a duration as its half-life."""
     sampling, length = Sampling.of("ema", options, SampleOptions), length_of(window)
     source = number_argument(x, "ema")
     where = 1.0 if sampling.where is None else sampling.where
-    if not isinstance(adjust, bool | None):
-        raise TypeError(f"adjust must be True or False, but is {adjust!r}.")
+    adjust = None if adjust is None else flag(adjust, "adjust")
     if isinstance(length, Span):
         node = time_ema.node(source, where, sampling.min_samples or 1, length, adjust is not False)
     elif adjust:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tflo.engine.arguments import plain_value
 from tflo.engine.node import NUMBER, SPAN, TIME, WHOLE, Expression, Node, Op
 from tflo.engine.site import Site
 from tflo.engine.ticks import is_event
@@ -55,7 +56,5 @@ def at(x: Expression, event: object) -> Node:
             f"at needs an event, such as a crossing or a session, but got {event!r}, "
             "which does not tick now and then."
         )
-    if x.node.kind.fields:
-        raise TypeError(f"at cannot take a whole {x.node.kind.name}. Read a field with get().")
     op = OnlyAt() if is_event(x.node) else sampled
-    return Node(op, (x.node, event.node), x.node.kind)
+    return Node(op, (plain_value(x, "at"), event.node), x.node.kind)

@@ -3,16 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Concatenate, NoReturn, ParamSpec, TypeVar, Unpack
+from enum import Enum
+from typing import Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeAlias, TypeVar, Unpack
 
+from tflo.engine.arguments import flag, number_argument
 from tflo.engine.durations import Duration
-from tflo.engine.node import Expression
-from tflo_ops import closing, decay, detectors, events, pointwise, sliding, statistics
+from tflo.engine.node import LABEL, NUMBER, Expression, Kind
+from tflo_ops import (
+    closing,
+    decay,
+    detectors,
+    elementary,
+    escapes,
+    events,
+    history,
+    moments,
+    pointwise,
+    running,
+    selection,
+    sliding,
+    statistics,
+    tallies,
+)
 from tflo_ops.pointwise import arithmetic, logic
 from tflo_ops.sliding import Length, SampleOptions, WindowOptions
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Range: TypeAlias = "tuple[Expr | float, Expr | float]"
+
+
+class Bands(NamedTuple):
+    """A mean, and the lines some standard deviations above and below it."""
+
+    upper: Expr
+    middle: Expr
+    lower: Expr
 
 
 class Expr(Expression):
@@ -82,6 +108,48 @@ class Expr(Expression):
         """The absolute value, as `abs(x)` gives it."""
         return abs(self)
 
+    def sqrt(self) -> Expr:
+        """The square root. `DomainError` below 0."""
+        return Expr(arithmetic(elementary.sqrt, self))
+
+    def log(self) -> Expr:
+        """The natural logarithm. `DomainError` at 0 and below."""
+        return Expr(arithmetic(elementary.log, self))
+
+    def log10(self) -> Expr:
+        """The logarithm to the base 10."""
+        return Expr(arithmetic(elementary.log10, self))
+
+    def log2(self) -> Expr:
+        """The logarithm to the base 2."""
+        return Expr(arithmetic(elementary.log2, self))
+
+    def exp(self) -> Expr:
+        """e to the power of this. `DomainError` if that overflows."""
+        return Expr(arithmetic(elementary.exp, self))
+
+    def floor(self) -> Expr:
+        """The greatest whole number that is not above this."""
+        return Expr(arithmetic(elementary.floor, self))
+
+    def ceil(self) -> Expr:
+        """The least whole number that is not below this."""
+        return Expr(arithmetic(elementary.ceil, self))
+
+    def round(self, decimals: int = 0) -> Expr:
+        """This to so many decimals. A half goes to the even digit, as in Polars and pandas."""
+        return Expr(elementary.rounded(self, decimals))
+
+    __floor__, __ceil__, __round__ = floor, ceil, round  # noqa: A003
+
+    def clip(self, low: Expr | float | None = None, high: Expr | float | None = None) -> Expr:
+        """This, but no less than `low` and no more than `high`. `DomainError` if they cross."""
+        return Expr(elementary.clipped(self, low, high))
+
+    def scale(self, from_range: Range, to_range: Range) -> Expr:
+        """This on the line that takes the ends of one range to the other's. It is not clipped."""
+        return Expr(elementary.scaled(self, from_range, to_range))
+
     # Conditions
 
     def __lt__(self, other: Expr | float) -> Expr:
@@ -123,6 +191,10 @@ class Expr(Expression):
         """Whether this label is one of `values`."""
         return Expr(pointwise.is_in(self, values))
 
+    def choose(self, a: Expr | float | str | Enum, b: Expr | float | str | Enum) -> Expr:
+        """`a` where this condition is true, and `b` where it is false. The other may be absent."""
+        return Expr(selection.chosen(self, a, b))
+
     # Absence
 
     def is_absent(self) -> Expr:
@@ -132,6 +204,13 @@ class Expr(Expression):
     def fill(self, replacement: Expr | float | str) -> Expr:
         """This, or `replacement` where it is absent."""
         return Expr(pointwise.fill(self, replacement))
+
+    def forward_fill(self, limit: Length | None = None) -> Expr:
+        """This or, where it is absent, its latest sample.
+
+        `limit` is how many absent values in a row are filled, or how old the sample may be.
+        """
+        return Expr(history.forward_fill(self, limit))
 
     # Sliding windows
 
@@ -179,6 +258,93 @@ class Expr(Expression):
         """The quantile 0.5."""
         return self.quantile(window, 0.5, **options)
 
+    def wma(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
+        """The mean with the weights 1, 2 and so on, from the oldest sample to the newest."""
+        return Expr(sliding.over(statistics.WMA, self, window, options))
+
+    def first(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
+        """The oldest sample in the window, which may be a label."""
+        return Expr(sliding.over(statistics.FIRST, self, window, options, kind=_sample_kind(self)))
+
+    def last(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
+        """The newest sample in the window, which may be a label."""
+        return Expr(sliding.over(statistics.LAST, self, window, options, kind=_sample_kind(self)))
+
+    def rank(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
+        """This value's place among the window's samples, from 1 for the least.
+
+        Equal samples share their mean rank, as in Polars and pandas. A value that is not in the
+        window, as under `closed="left"`, falls halfway between two ranks.
+        """
+        return Expr(sliding.over(tallies.RANK, self, window, options, False, self.node))
+
+    def n_unique(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
+        """How many different numbers or labels are in the window."""
+        return Expr(sliding.over(tallies.N_UNIQUE, self, window, options, self.node.kind is LABEL))
+
+    def skewness(
+        self, window: Length, *, bias: bool = False, **options: Unpack[WindowOptions]
+    ) -> Expr:
+        """The skewness of at least 3 samples. `DivideByZero` if the window is flat.
+
+        It is corrected for bias, as in pandas. `bias=True` gives Polars' default.
+        """
+        return Expr(sliding.over(moments.SKEWNESS, self, window, options, flag(bias, "bias")))
+
+    def kurtosis(
+        self, window: Length, *, bias: bool = False, **options: Unpack[WindowOptions]
+    ) -> Expr:
+        """The excess kurtosis of at least 4 samples. `DivideByZero` if the window is flat.
+
+        It is corrected for bias, as in pandas. `bias=True` gives Polars' default.
+        """
+        return Expr(sliding.over(moments.KURTOSIS, self, window, options, flag(bias, "bias")))
+
+    def cov(
+        self, other: Expr, window: Length, *, ddof: int = 1, **options: Unpack[WindowOptions]
+    ) -> Expr:
+        """The covariance with `other`, over n - ddof. A sample needs both to be present."""
+        return Expr(sliding.of_pairs(moments.COV, self, other, window, options, ddof))
+
+    def corr(self, other: Expr, window: Length, **options: Unpack[WindowOptions]) -> Expr:
+        """Pearson's correlation with `other`. `DivideByZero` if either is flat."""
+        return Expr(sliding.of_pairs(moments.CORR, self, other, window, options))
+
+    def slope(
+        self, window: Length, *, per: Duration | None = None, **options: Unpack[WindowOptions]
+    ) -> Expr:
+        """The slope of the least-squares line.
+
+        Over a count it is the rise for each sample, as in TA-Lib, and over a duration for each
+        second. With `per`, it is the rise in that time. `DivideByZero` if all times are equal.
+        """
+        return Expr(sliding.slope(self, window, per, options))
+
+    def detrend(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
+        """This less the window's mean."""
+        return Expr(sliding.over(statistics.DETREND, self, window, options, self.node))
+
+    def deviation_band(
+        self,
+        window: Length,
+        k: Expr | float = 2.0,
+        *,
+        ddof: int = 1,
+        **options: Unpack[WindowOptions],
+    ) -> Bands:
+        """`upper`, `middle` and `lower`: the mean plus k, 0 and -k standard deviations."""
+        middle, width = self.mean(window, **options), self.std(window, ddof=ddof, **options) * k
+        return Bands(middle + width, middle, middle - width)
+
+    def is_repeat(self, window: Length) -> Expr:
+        """Whether an equal label or number is among the n samples before, or in (t - d, t].
+
+        A repeat is a sample too, so a label that keeps coming stays a repeat.
+        """
+        return Expr(sliding.is_repeat(self, window))
+
+    # Decaying statistics
+
     def ema(
         self, window: Length, *, adjust: bool | None = None, **options: Unpack[SampleOptions]
     ) -> Expr:
@@ -190,6 +356,141 @@ class Expr(Expression):
         the one before.
         """
         return Expr(decay.ema(self, window, adjust, options))
+
+    def ema_sum(self, window: Length, **options: Unpack[SampleOptions]) -> Expr:
+        """The sum of all samples, each weighted ((n - 1) / (n + 1))^age or 2^(-age / window)."""
+        return Expr(decay.total(self, window, options))
+
+    def ema_var(
+        self, window: Length, *, adjust: bool = True, **options: Unpack[SampleOptions]
+    ) -> Expr:
+        """The variance with the weights of `ema_sum`, corrected for bias.
+
+        It is pandas' `ewm(span=n, adjust=adjust).var()`. A duration is the half-life.
+        """
+        return Expr(decay.moment("ema_var", self, self, window, adjust, options))
+
+    def ema_std(
+        self, window: Length, *, adjust: bool = True, **options: Unpack[SampleOptions]
+    ) -> Expr:
+        """The square root of `ema_var`."""
+        return Expr(decay.moment("ema_std", self, self, window, adjust, options)).sqrt()
+
+    def ema_cov(
+        self, other: Expr, window: Length, *, adjust: bool = True, **options: Unpack[SampleOptions]
+    ) -> Expr:
+        """The covariance with `other`, weighted and corrected as `ema_var` is."""
+        return Expr(decay.moment("ema_cov", self, other, window, adjust, options))
+
+    def ema_corr(
+        self, other: Expr, window: Length, *, adjust: bool = True, **options: Unpack[SampleOptions]
+    ) -> Expr:
+        """The correlation with `other`, weighted as `ema_var` is. `DivideByZero` if one is flat."""
+        return Expr(decay.moment("ema_corr", self, other, window, adjust, options))
+
+    # History
+
+    def prev(self) -> Expr:
+        """The sample before this one, which may be a label."""
+        return self.lag(1)
+
+    def lag(self, window: Length) -> Expr:
+        """The sample n before this one or, for a duration d, the latest at or before t - d."""
+        return Expr(history.lag(self, window))
+
+    def delta(self, window: Length = 1) -> Expr:
+        """This less `lag(window)`."""
+        return self - self.lag(window)
+
+    def pct_change(self, window: Length = 1) -> Expr:
+        """`delta` over `lag`: 0.05 for a rise of five percent, as in Polars and pandas."""
+        return self.delta(window) / self.lag(window)
+
+    def log_return(self, window: Length = 1) -> Expr:
+        """The natural logarithm of this over `lag(window)`."""
+        return Expr(arithmetic(history.log_ratio, self, self.lag(window)))
+
+    def time_since(self, per: Duration = "1s", *, where: Expr | None = None) -> Expr:
+        """The time since the sample before this one, in units of `per`.
+
+        With `where`, since the last earlier one at which that was true.
+        """
+        return Expr(history.time_since_of(self, per, where))
+
+    def rate(self, per: Duration = "1s") -> Expr:
+        """`delta()` over `time_since(per)`. `DivideByZero` if the two times are equal."""
+        return self.delta() / self.time_since(per)
+
+    def acceleration(self, per: Duration = "1s") -> Expr:
+        """The `rate` of the `rate`."""
+        return self.rate(per).rate(per)
+
+    def deadband(self, width: Expr | float) -> Expr:
+        """The first sample, held until one is more than `width` away from it, and so on."""
+        return Expr(history.deadband_of(self, width))
+
+    # Running results
+
+    def cumsum(self) -> Expr:
+        """The sum of all samples so far, with a correction for rounding."""
+        return Expr(arithmetic(running.cumsum, self))
+
+    def cumprod(self) -> Expr:
+        """The product of all samples so far. Once it has overflowed, it stays `DomainError`."""
+        return Expr(arithmetic(running.cumprod, self))
+
+    def cummax(self) -> Expr:
+        """The greatest sample so far."""
+        return Expr(arithmetic(running.cummax, self))
+
+    def cummin(self) -> Expr:
+        """The least sample so far."""
+        return Expr(arithmetic(running.cummin, self))
+
+    def drawdown(self) -> Expr:
+        """How far this is below `cummax()`. Divide by that for a fraction."""
+        return self.cummax() - self
+
+    # Selection
+
+    def filter(self, condition: Expr) -> Expr:
+        """This where a condition or policy is true, and `FilteredOut` where it is false."""
+        return Expr(selection.filtered(self, condition))
+
+    def when(self, condition: Expr) -> Expr:
+        """Ticks this where a condition is true."""
+        return Expr(selection.only_when(self, condition))
+
+    def changes(self) -> Expr:
+        """Ticks the first sample, and each that differs from the one before."""
+        return Expr(selection.changes_of(self))
+
+    def throttle(self, duration: Duration) -> Expr:
+        """Ticks the first sample, and each that is at least `duration` after the last tick."""
+        return Expr(selection.throttled(self, duration))
+
+    # Your own functions
+
+    def map(
+        self, function: Callable[[Any], Any], *, jit: bool = False, version: str | None = None
+    ) -> Expr:
+        """`function(x)` for each sample. It must be pure, and give a number, an `Absent` or None.
+
+        None is `Missing`. A function annotated `-> bool` makes a condition. It is called in Python,
+        where x may be a label, or compiled into the loop with `jit=True`.
+        """
+        return Expr(escapes.call(self, function, (), jit, version))
+
+    def scan(
+        self,
+        initial: float,
+        function: Callable[[float, Any], Any],
+        *,
+        jit: bool = False,
+        version: str | None = None,
+    ) -> Expr:
+        """`function(state, x)` for each sample, as in `map`. A present result is the next state."""
+        return Expr(escapes.call(self, function, (initial,), jit, version))
 
     # Events
 
@@ -273,10 +574,21 @@ class Expr(Expression):
         return Expr(detectors.held_of(self, duration))
 
 
+def _sample_kind(x: Expression) -> Kind:
+    return LABEL if x.node.kind is LABEL else NUMBER
+
+
 class ClosingWindow(Expression):
-    """Sessions, or tumbling windows. As an output each is a `Window`. Its aggregates are events."""
+    """Sessions, or tumbling windows. As an output each is a `Window`. Its aggregates are events.
+
+    A window of labels has only `count`, `first`, `last` and `n_unique`.
+    """
 
     __slots__ = ()
+
+    @property
+    def _kind(self) -> Kind:
+        return _sample_kind(closing.samples_of(self.node))
 
     def sum(self) -> Expr:
         """The sum of each window's samples."""
@@ -300,11 +612,11 @@ class ClosingWindow(Expression):
 
     def first(self) -> Expr:
         """Each window's first sample."""
-        return Expr(closing.statistic_of(self.node, statistics.FIRST))
+        return Expr(closing.statistic_of(self.node, statistics.FIRST, kind=self._kind))
 
     def last(self) -> Expr:
         """Each window's last sample."""
-        return Expr(closing.statistic_of(self.node, statistics.LAST))
+        return Expr(closing.statistic_of(self.node, statistics.LAST, kind=self._kind))
 
     def var(self, *, ddof: int = 1) -> Expr:
         """Each window's variance."""
@@ -321,6 +633,35 @@ class ClosingWindow(Expression):
     def median(self) -> Expr:
         """Each window's quantile 0.5."""
         return self.quantile(0.5)
+
+    def wma(self) -> Expr:
+        """Each window's mean with the weights 1, 2 and so on, from its first sample."""
+        return Expr(closing.statistic_of(self.node, statistics.WMA))
+
+    def n_unique(self) -> Expr:
+        """How many different numbers or labels each window has."""
+        return Expr(closing.statistic_of(self.node, tallies.N_UNIQUE, self._kind is LABEL))
+
+    def skewness(self, *, bias: bool = False) -> Expr:
+        """Each window's skewness."""
+        return Expr(closing.statistic_of(self.node, moments.SKEWNESS, flag(bias, "bias")))
+
+    def kurtosis(self, *, bias: bool = False) -> Expr:
+        """Each window's excess kurtosis."""
+        return Expr(closing.statistic_of(self.node, moments.KURTOSIS, flag(bias, "bias")))
+
+    def cov(self, other: Expr, *, ddof: int = 1) -> Expr:
+        """Each window's covariance with `other`, over the samples at which that is present."""
+        return Expr(closing.spread_of(self.node, moments.COV, ddof, other))
+
+    def corr(self, other: Expr) -> Expr:
+        """Each window's correlation with `other`, over the samples at which that is present."""
+        partner = (number_argument(other, "corr"),)
+        return Expr(closing.statistic_of(self.node, moments.CORR, partner=partner))
+
+    def slope(self, *, per: Duration = "1s") -> Expr:
+        """The rise of each window's least-squares line in the time `per`."""
+        return Expr(closing.slope_of(self.node, per))
 
     def get(self, field: str) -> Expr:
         """One field of each `Window`, such as "reason"."""

@@ -6,7 +6,17 @@ from tflo.engine.absent import Absent
 from tflo.engine.arguments import number_argument
 from tflo.engine.kernel import Kernel, Maybe, operator
 from tflo.engine.labels import canonical
-from tflo.engine.node import CONDITION, LABEL, NUMBER, Argument, Expression, Label, Labels, Node
+from tflo.engine.node import (
+    CONDITION,
+    LABEL,
+    NUMBER,
+    Argument,
+    Expression,
+    Kind,
+    Label,
+    Labels,
+    Node,
+)
 from tflo.engine.objects import plain
 from tflo.engine.results import Truth
 from tflo.engine.ticks import is_event
@@ -135,6 +145,11 @@ def sampled(x: Maybe, event: Maybe) -> float:
     return x
 
 
+@operator
+def paired_with(x: float, other: float) -> float:
+    return x
+
+
 def arithmetic(kernel: Kernel, *operands: object) -> Node:
     """A kernel over numbers."""
     return kernel.node(*(number_argument(operand, kernel.name) for operand in operands))
@@ -174,17 +189,17 @@ def _label(value: object) -> str | int | bytes:
     return label
 
 
-def _like(node: Node, other: object, name: str) -> Argument:
-    """`other` as something that can stand beside `node`."""
-    if node.kind.fields:
-        raise TypeError(f"{name} cannot take a whole {node.kind.name}. Read a field with get().")
-    if node.kind.choices and node.kind is not CONDITION:
-        if isinstance(other, Expression) and other.node.kind == node.kind:
+def beside(kind: Kind, other: object, name: str) -> Argument:
+    """`other` as something that can stand beside a value of a kind."""
+    if kind.fields:
+        raise TypeError(f"{name} cannot take a whole {kind.name}. Read a field with get().")
+    if kind.choices and kind is not CONDITION:
+        if isinstance(other, Expression) and other.node.kind == kind:
             return other.node
-        if not any(other is member for member in node.kind.choices):
-            raise TypeError(f"{name} needs a member of {node.kind.name} here, but got {other!r}.")
-        return float(node.kind.choices.index(other))
-    if node.kind is not LABEL:
+        if not any(other is member for member in kind.choices):
+            raise TypeError(f"{name} needs a member of {kind.name} here, but got {other!r}.")
+        return float(kind.choices.index(other))
+    if kind is not LABEL:
         return number_argument(other, name)
     if not isinstance(other, Expression):
         return Label(_label(other))
@@ -196,7 +211,7 @@ def _like(node: Node, other: object, name: str) -> Argument:
 def equals(x: Expression, other: object) -> Node:
     """`x == other`, for numbers or for labels."""
     kernel = same_label if x.node.kind is LABEL else equal
-    return kernel.node(x.node, _like(x.node, other, "=="))
+    return kernel.node(x.node, beside(x.node.kind, other, "=="))
 
 
 def is_in(x: Expression, values: Iterable[object]) -> Node:
@@ -210,7 +225,7 @@ def is_in(x: Expression, values: Iterable[object]) -> Node:
 
 def fill(x: Expression, replacement: object) -> Node:
     """`x`, or the replacement where it is absent."""
-    other, kind = _like(x.node, replacement, "fill"), x.node.kind
+    other, kind = beside(x.node.kind, replacement, "fill"), x.node.kind
     if kind is CONDITION:
         is_condition = other.kind is CONDITION if isinstance(other, Node) else other in (0, 1)
         kind = CONDITION if is_condition else NUMBER

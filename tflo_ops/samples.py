@@ -1,7 +1,7 @@
 """Which samples are in a sliding window. What is kept over them is in `aggregates`.
 
 A window's samples lie in one ring. An entry is the sample, its time if the window is a duration,
-and then any words that an aggregate keeps beside it.
+and then its partner or any words that an aggregate keeps beside it.
 
 The samples are split at `flip` into the front and the back of Two-Stacks Lite (Tangwongsan, Hirzel
 and Schneider, "In-order sliding-window aggregation in worst-case constant time", 2021). When the
@@ -18,9 +18,9 @@ from tflo.engine.reviving import require
 from tflo.native import ring
 from tflo.native.arena import Arena, Piece, allocate, release, resize_piece
 from tflo.native.jit import native, rarely
-from tflo.native.memory import floats, ints, prefetch, unlikely
+from tflo.native.memory import floats, ints, prefetch, store, unlikely
 from tflo.native.ring import Ring
-from tflo.native.structs import Struct
+from tflo.native.structs import WORD, Struct
 
 _GROUP = 4
 
@@ -55,6 +55,12 @@ def sample(window: Samples, index: int, stride: int) -> float:
     """The sample with an index."""
     x: float = floats(ring.place(window.ring, index, stride))[0]
     return x
+
+
+@native
+def pair(window: Samples, stride: int, partner: float) -> None:
+    """Give the newest entry its partner, which is a number or a time."""
+    store(ring.place(window.ring, window.ring.end - 1, stride) + stride - WORD, partner)
 
 
 @native

@@ -9,10 +9,20 @@ import numpy as np
 
 from tflo.engine.arguments import number_argument, whole_number
 from tflo.engine.durations import Duration, nanoseconds
-from tflo.engine.node import INTERNAL, NUMBER, Argument, Expression, Node, Span
+from tflo.engine.node import (
+    CONDITION,
+    INTERNAL,
+    LABEL,
+    NUMBER,
+    Argument,
+    Expression,
+    Kind,
+    Node,
+    Span,
+)
 from tflo.engine.site import Site
-from tflo_ops import samples, statistics
-from tflo_ops.pointwise import condition
+from tflo_ops import moments, samples, statistics, tallies
+from tflo_ops.pointwise import condition, paired_with
 from tflo_ops.statistics import Statistic
 from tflo_ops.windows import WindowOp
 
@@ -43,13 +53,13 @@ class WindowOptions(SampleOptions, total=False):
     closed: Literal["right", "both", "left"]
 
 
-def length_of(window: object) -> int | Span:
+def length_of(window: object, name: str = "window") -> int | Span:
     """A user's window as a count or a span."""
     if isinstance(window, str | timedelta | np.timedelta64):
-        return Span(nanoseconds(window, "window"))
+        return Span(nanoseconds(window, name))
     if not isinstance(window, numbers.Integral) or isinstance(window, bool):
-        raise TypeError(f'window must be an int, or a duration such as "30s", but is {window!r}.')
-    return whole_number(window, "window", least=1)
+        raise TypeError(f'{name} must be an int, or a duration such as "30s", but is {window!r}.')
+    return whole_number(window, name, least=1)
 
 
 @dataclass(frozen=True)
@@ -91,7 +101,7 @@ class Sliding(WindowOp):
         return self.duration
 
     def emit(self, site: Site) -> None:
-        x, where, length, left, warmup = map(site.argument, site.node.args)
+        x, where, length, left, warmup = map(site.argument, site.node.args[:5])
         window, (strides, _) = f"{site.state}.samples", self.layout(site.readers)
         take = "True" if where == "None" else f"{where} == 1"
         slide = site.use(samples.slide_time if self.timed else samples.slide_count)
@@ -99,14 +109,14 @@ class Sliding(WindowOp):
         site.prefetch(f"{site.use(samples.fetch_ends)}({site.state_ahead}.samples, {strides})")
         site.line(f"{site.result} = {x}")
         with site.when(f"not unlikely({x} != {x})"):
-            self.follow(site, f"{slide}({arguments}{', ts' * self.timed})")
+            self.follow(site, f"{slide}({arguments}{', ts' * self.timed})", entered=take)
             if warmup != "None":
                 with site.when(f"not {site.use(samples.warm)}({window}, ts, {take}, {warmup})"):
                     site.line(f"{site.result} = Absent.WarmingUp")
 
     def emit_restore(self, site: Site) -> None:
         super().emit_restore(site)
-        _, _, length, left, _ = site.node.args
+        length, left = site.node.args[2:4]
         most = "NEVER" if self.timed else site.argument(length)
         waiting = "0" if not left else "NEVER" if self.timed else "1"
         site.line(f"{site.use(samples.check_sliding)}({site.state}.samples, {most}, {waiting})")
@@ -119,16 +129,16 @@ def over(
     options: WindowOptions,
     *arguments: Argument,
     fewest: int = 0,
+    partner: tuple[Argument, ...] = (),
+    kind: Kind = NUMBER,
 ) -> Node:
     """A statistic of `x` over a sliding window. It needs at least `fewest` samples."""
     sampling = Sampling.of(statistic.name, options, WindowOptions)
     length, closed = length_of(window), options.get("closed", "right")
     if closed not in ("right", "both", "left"):
         raise ValueError(f'closed must be "right", "both" or "left", but is {closed!r}.')
-    needed, op = (
-        sampling.min_samples,
-        Sliding(length.nanoseconds if isinstance(length, Span) else 0),
-    )
+    needed, duration = sampling.min_samples, length.nanoseconds if isinstance(length, Span) else 0
+    op = Sliding(duration, of_labels=x.node.kind is LABEL, paired=bool(partner))
     if isinstance(length, Span):
         length = Span(length.nanoseconds + (closed != "right"))  # Times are whole nanoseconds.
     elif closed == "both":
@@ -137,18 +147,55 @@ def over(
         needed = length
     elif needed > length:
         raise ValueError(f"min_samples is {needed}, but the window holds only {length} samples.")
-    source = number_argument(x, statistic.name)
-    node = Node(op, (source, sampling.where, length, closed == "left", sampling.warmup), INTERNAL)
-    return Node(statistic, (node, max(needed or 0, statistic.fewest, fewest), *arguments), NUMBER)
+    own = sampling.where, length, closed == "left", sampling.warmup
+    node = Node(op, (statistic.source(x), *own, *partner), INTERNAL)
+    return Node(statistic, (node, max(needed or 0, statistic.fewest, fewest), *arguments), kind)
 
 
 def spread(
     statistic: Statistic, x: Expression, window: object, options: WindowOptions, ddof: int
 ) -> Node:
     """The variance, the standard deviation or the z-score."""
-    ddof = whole_number(ddof, "ddof", least=0)
-    arguments = (ddof, x.node) if statistic is statistics.ZSCORE else (ddof,)
-    return over(statistic, x, window, options, *arguments, fewest=ddof + 1)
+    fewest = fewest_for(ddof)
+    arguments = (int(ddof), x.node) if statistic is statistics.ZSCORE else (int(ddof),)
+    return over(statistic, x, window, options, *arguments, fewest=fewest)
+
+
+def of_pairs(
+    statistic: Statistic,
+    x: Expression,
+    other: object,
+    window: object,
+    options: WindowOptions,
+    *ddof: int,
+) -> Node:
+    """The covariance or the correlation. A record at which either side is absent is no sample."""
+    partner, fewest = number_argument(other, statistic.name), fewest_for(*ddof)
+    both = Expression(paired_with.node(statistic.source(x), partner))
+    return over(
+        statistic, both, window, options, *map(int, ddof), fewest=fewest, partner=(partner,)
+    )
+
+
+def fewest_for(ddof: int = 0) -> int:
+    """The fewest samples that leave a degree of freedom."""
+    return whole_number(ddof, "ddof", least=0) + 1
+
+
+def slope(x: Expression, window: object, per: object, options: WindowOptions) -> Node:
+    """The slope against time or, for a count window with no `per`, against the samples' numbers."""
+    if per is None and not isinstance(length_of(window), Span):
+        return over(moments.SLOPE_BY_INDEX, x, window, options, 1)
+    unit = Span(nanoseconds("1s" if per is None else per, "per"))
+    return over(moments.SLOPE_BY_TIME, x, window, options, unit, partner=(None,))
+
+
+def is_repeat(x: Expression, window: object) -> Node:
+    """Whether an equal sample came before this one, within a window."""
+    length, is_label = length_of(window), x.node.kind is LABEL
+    window = window if isinstance(length, Span) else length + 1
+    arguments = is_label, x.node, is_label
+    return over(tallies.IS_REPEAT, x, window, {"min_samples": 1}, *arguments, kind=CONDITION)
 
 
 def fraction(q: object) -> float:

@@ -74,7 +74,7 @@ def _empty(window: Samples, extent: Extent) -> None:
 @native
 def extend_session(extent: Extent, alarm: Alarm, ts: int, gap: int, longest: int) -> None:
     """Move a session's end for a sample that is about to enter. `longest` is 0 for no limit."""
-    if extent.count == 0:
+    if not alarm.is_set():
         extent.start = ts
     extent.end = ts
     limit = later(extent.start, longest) if longest else NEVER

@@ -6,16 +6,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from tflo.engine.absent import Absent
-from tflo.engine.node import Argument, Node, Op
+from tflo.engine.arguments import number_argument
+from tflo.engine.node import LABEL, Argument, Expression, Node, Op
 from tflo.engine.site import Site
 from tflo.engine.values import Value, from_result
 from tflo.native.jit import native
 from tflo_ops.aggregates import (
+    DEPARTED,
     ENDS,
     GREATEST,
     LEAST,
     MOMENTS,
     TOTAL,
+    WEIGHTED,
     Aggregate,
     Partial,
     reciprocal,
@@ -30,8 +33,8 @@ Use = tuple[Aggregate, tuple[Argument, ...]]
 class Statistic(Op):
     """`read(summary, n, pivot, *arguments)` of a window that has enough samples.
 
-    A node's arguments are the window, how many samples it needs, and then the arguments of `read`
-    or, if `tunes_aggregate`, those of the aggregate.
+    A node's arguments are the window, how many samples it needs, so many arguments of the
+    aggregate as `tuning` says, and then those of `read`.
     """
 
     name: str
@@ -39,13 +42,19 @@ class Statistic(Op):
     read: Callable[..., Any]
     fewest: int = 1
     """The fewest samples for which it has a meaning."""
-    tunes_aggregate: bool = False
+    tuning: int = 0
+    takes_labels: bool = False
 
     def use(self, node: Node) -> Use | None:
         """What the window must keep for this node."""
         if self.aggregate is None:
             return None
-        return self.aggregate, node.args[2:] if self.tunes_aggregate else ()
+        return self.aggregate, node.args[2 : 2 + self.tuning]
+
+    def source(self, x: Expression) -> Argument:
+        """`x`, if this can be a statistic of it."""
+        is_label = self.takes_labels and x.node.kind is LABEL
+        return x.node if is_label else number_argument(x, self.name)
 
     def emit(self, site: Site) -> None:
         window, needed, *rest = site.node.args
@@ -53,7 +62,7 @@ class Statistic(Op):
         name, use = site.variable(window), self.use(site.node)
         summary = f"{name}_{uses(site.readers_of(window)).index(use)}" if use else "0"
         arguments = [summary, f"{name}_n", f"{name}_pivot"]
-        arguments += [] if self.tunes_aggregate else map(site.argument, rest)
+        arguments += map(site.argument, rest[self.tuning :])
         read = f"{site.use(from_result)}({site.use(self.read)}({', '.join(arguments)}))"
         site.line(
             f"{site.result} = {name} if unlikely({name} != {name}) else "
@@ -88,6 +97,17 @@ def _mean(total: Partial, n: int, pivot: float) -> float:
 
 
 @native
+def _wma(total: Partial, n: int, pivot: float) -> float:
+    return total[2] / (0.5 * n * (n + 1)) if total[1] != 0 else pivot
+
+
+@native
+def _detrend(moments: Partial, n: int, pivot: float, x: float) -> float:
+    # From the pivot, since the mean itself would be rounded at the scale of a large offset.
+    return (x - pivot) - moments[0]
+
+
+@native
 def _var(moments: Partial, n: int, pivot: float, ddof: int) -> float:
     return moments[1] * reciprocal(n - ddof)
 
@@ -102,18 +122,20 @@ def _zscore(moments: Partial, n: int, pivot: float, ddof: int, x: float) -> Valu
     std = _std(moments, n, pivot, ddof)
     if not 0 < std < math.inf:
         return Absent.DivideByZero if std == 0 else Absent.DomainError
-    # From the pivot, since the mean itself would be rounded at the scale of a large offset.
-    return ((x - pivot) - moments[0]) / std
+    return _detrend(moments, n, pivot, x) / std
 
 
 SUM = Statistic("sum", TOTAL, _first_word, fewest=0)
-COUNT = Statistic("count", None, _count, fewest=0)
+COUNT = Statistic("count", None, _count, fewest=0, takes_labels=True)
 MEAN = Statistic("mean", TOTAL, _mean)
 MIN = Statistic("min", LEAST, _first_word)
 MAX = Statistic("max", GREATEST, _first_word)
-FIRST = Statistic("first", ENDS, _first_word)
-LAST = Statistic("last", ENDS, _second_word)
+FIRST = Statistic("first", ENDS, _first_word, takes_labels=True)
+LAST = Statistic("last", ENDS, _second_word, takes_labels=True)
+LAG = Statistic("lag", DEPARTED, _first_word, fewest=0, takes_labels=True)
+WMA = Statistic("wma", WEIGHTED, _wma)
+DETREND = Statistic("detrend", MOMENTS, _detrend)
 VAR = Statistic("var", MOMENTS, _var)
 STD = Statistic("std", MOMENTS, _std)
 ZSCORE = Statistic("zscore", MOMENTS, _zscore)
-QUANTILE_OF = Statistic("quantile", QUANTILE, _first_word, tunes_aggregate=True)
+QUANTILE_OF = Statistic("quantile", QUANTILE, _first_word, tuning=1)

@@ -13,7 +13,7 @@ from tflo.adapters.tables import Choice, Table
 from tflo.engine.absent import Absent
 from tflo.engine.batches import OpenBatch, Stamps
 from tflo.engine.core import NO_TIME, Event
-from tflo.engine.fields import field_of
+from tflo.engine.fields import Field, field_of
 from tflo.engine.machine import Machine
 from tflo.engine.node import CONDITION, LABEL, SPAN, TIME, Kind, Node
 from tflo.engine.objects import objects_of
@@ -163,8 +163,8 @@ class Result:
             return table.members([member.name for member in kind.choices], codes)
         distinct, codes = encoding.distinct(codes)
         source = field_of(node)
-        named = isinstance(source.source, str) and not len(distinct)
-        presumed = table.column(source).label_type() if named else str
+        named = source is not None and not len(distinct)
+        presumed = table.column(Field(str(source))).label_type() if named else str
         return table.choices(
             Choice(objects_of(self.machine.core.labels, distinct), codes, presumed)
         )

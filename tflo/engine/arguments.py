@@ -3,7 +3,7 @@
 import math
 import numbers
 
-from tflo.engine.node import CONDITION, NUMBER, Argument, Expression
+from tflo.engine.node import CONDITION, NUMBER, Argument, Expression, Node
 
 
 def number_argument(value: object, name: str) -> Argument:
@@ -19,6 +19,13 @@ def number_argument(value: object, name: str) -> Argument:
     return float(value)
 
 
+def plain_value(x: Expression, name: str) -> Node:
+    """An expression of any kind that is one float: a number, condition, label or enum."""
+    if x.node.kind.fields:
+        raise TypeError(f"{name} cannot take a whole {x.node.kind.name}. Read a field with get().")
+    return x.node
+
+
 def whole_number(value: object, name: str, least: int = -(2**62)) -> int:
     """A parameter that must be an int."""
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):
@@ -27,3 +34,10 @@ def whole_number(value: object, name: str, least: int = -(2**62)) -> int:
         need = f"at least {least}" if int(value) < least else "at most 2**62"
         raise ValueError(f"{name} must be {need}, but is {value!r}.")
     return int(value)
+
+
+def flag(value: object, name: str) -> bool:
+    """An option that is True or False."""
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, but is {value!r}.")
+    return value

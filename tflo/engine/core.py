@@ -149,6 +149,7 @@ class Core(Struct):
     records: int
     late: int
     unowned: int
+    label_references: int  # how many labels the rings held when they were last looked through
     # The program:
     loop: int
     fire: int  # null if no operator has timers

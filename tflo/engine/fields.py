@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tflo.engine.callables import identify
-from tflo.engine.node import LABEL, Kind, Node, Op
+from tflo.engine.node import INTERNAL, LABEL, Kind, Node, Op
 from tflo.engine.values import from_input
 from tflo.errors import SnapshotError
 
@@ -100,8 +100,11 @@ class Input(Op):
         site.line(f"{site.result} = {site.use(from_input)}({site.column()})")
 
 
-def field_of(label: Node) -> Field:
-    """The field that a label node passes on."""
+def field_of(label: Node) -> str | None:
+    """The name of the first field that a label node passes on, if it passes on any."""
     while not isinstance(label.op, Input):
-        label = label.inputs[0]
-    return label.op.field
+        sources = [source for source in label.inputs if source.kind in (LABEL, INTERNAL)]
+        if not sources:
+            return None
+        label = sources[0]
+    return label.op.field.source if isinstance(label.op.field.source, str) else None

@@ -1,5 +1,6 @@
 """`@operator`: a plain function as an operator, with state and timers for each key."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +12,7 @@ from tflo.engine import results, reviving, timers
 from tflo.engine.arguments import number_argument, whole_number
 from tflo.engine.durations import nanoseconds
 from tflo.engine.fields import identity_of_callable
-from tflo.engine.node import CONDITION, NUMBER, Argument, Expression, Kind, Node, Op, Span
+from tflo.engine.node import CONDITION, NUMBER, Argument, Expression, Kind, Node, Op, Span, Storage
 from tflo.engine.results import Nanoseconds, Returns, Truth
 from tflo.engine.site import Site
 from tflo.engine.timers import Alarm, IntTimers, Timers
@@ -70,6 +71,8 @@ class Kernel(Op):
         self._step = _Function(function)
         self._callback: _Function | None = None
         self._version = version
+        self._storage = Storage()
+        self._holders: dict[tuple[str, Kind], Kernel] = {}
         self.name, self.__doc__ = function.__name__, function.__doc__
         own = [p for p in self._step.signature.parameters.values() if p.name not in _SUPPLIED]
         if not own or any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in own):
@@ -158,6 +161,15 @@ class Kernel(Op):
         (on_step, _), (on_timer, _) = self._returns
         return Node(self, args, kind or on_step or on_timer or NUMBER)
 
+    def passing(self, x: Node, *args: Argument, held: str = "") -> Node:
+        """As `node`, for a kernel that gives values of `x`. It keeps one in the field `held`."""
+        kernel = self
+        if held and x.kind is not NUMBER:
+            holder = copy.copy(self)
+            holder._storage = Storage(values={held: x.kind})
+            kernel = self._holders.setdefault((held, x.kind), holder)
+        return kernel.node(x, *args, kind=x.kind)
+
     def _argument(self, name: str, value: object) -> Argument:
         annotation = self._signature.parameters[name].annotation
         if annotation == Nanoseconds:
@@ -182,6 +194,9 @@ class Kernel(Op):
 
     def state(self, readers: Sequence[Node]) -> type[Struct] | None:
         return self._state
+
+    def storage(self, readers: Sequence[Node]) -> Storage:
+        return self._storage
 
     def _values(self, site: Site, function: _Function) -> dict[str, str]:
         values = {"state": site.state, "ts": "ts", "timers": site.timers, "alarm": site.timers}

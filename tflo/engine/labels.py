@@ -31,7 +31,8 @@ def canonical(label: float) -> float:
 @native
 def is_crowded(core: Core) -> bool:
     """Whether enough labels have been added to pay for a look at all the state."""
-    return core.labels.fresh.count > _SPARE + core.blocks.count + core.buffered.count
+    work = core.blocks.count + core.buffered.count + core.label_references
+    return core.labels.fresh.count > _SPARE + work
 
 
 @entry
@@ -72,14 +73,17 @@ class LabelTable:
         return np.array([len(numbers), *numbers], np.float64)
 
     def _in_state(self) -> list[Any]:
-        """Each column of labels that the state holds."""
+        """Each column of labels that the state holds. The last is that of all rings."""
         core, layout = self._core, self._layout
         blocks = rows_at(core.blocks.data, core.blocks.count, layout.size).view(np.float64)
         held = [f"h{layout.numbers[node]}" for node in self._plan.ticks.held if node.kind is LABEL]
+        for node, number in layout.numbers.items():
+            values = node.op.storage(self._plan.readers[node]).values
+            held += [f"n{number}.{path}" for path, kind in values.items() if kind is LABEL]
         waiting = references.in_buffer(core)[2].view(np.float64)
         inputs = [n for n, source in enumerate(self._plan.inputs, 1) if source.kind is LABEL]
         return [
-            *(blocks[:, getattr(layout.block, name).offset // WORD] for name in held),
+            *(blocks[:, layout.offset_of(name) // WORD] for name in held),
             *(waiting[:, column] for column in inputs),
             references.in_rings(core, self._plan, layout, "labels").view(np.float64)[:, 1],
         ]
@@ -89,6 +93,8 @@ class LabelTable:
         if self._constants and _is_crowded(self._core):
             needed = np.zeros(self._core.labels.symbols.count, np.bool_)
             needed[: self._constants] = True
-            for column in self._in_state():
+            columns = self._in_state()
+            self._core.label_references = len(columns[-1])
+            for column in columns:
                 needed[column[~np.isnan(column)].astype(np.int64)] = True
             _forget_others(self._core.labels, address(needed))

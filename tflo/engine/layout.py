@@ -3,14 +3,11 @@
 from ctypes import sizeof
 from typing import Any
 
-from tflo.engine.absent import Absent
 from tflo.engine.core import Clocked, Event, Header, Waiting
 from tflo.engine.plan import Plan
-from tflo.engine.values import encode
+from tflo.engine.values import NOT_YET
 from tflo.native.arena import LINE
 from tflo.native.structs import WORD, define
-
-_NOT_YET = encode(Absent.WarmingUp)
 
 
 class Layout:
@@ -32,7 +29,7 @@ class Layout:
         if plan.key_fields:  # No two threads share a line.
             fields |= {f"spare{n}": int for n in range(-self.size % LINE // WORD)}
             self.size += -self.size % LINE
-        initial = {name: _NOT_YET for name, part in fields.items() if part is float}
+        initial = {name: NOT_YET for name, part in fields.items() if part is float}
         self.block = define("Block", fields, initial)
 
         self.first_words: list[int] = []
@@ -44,3 +41,10 @@ class Layout:
             counts[is_event] += 1 + len(node.kind.fields)
         self.columns = counts[False]
         self.event_size = sizeof(Event) + WORD * counts[True]
+
+    def offset_of(self, path: str) -> int:
+        """Where the field with a dotted path is in a block."""
+        kind, offset = self.block, 0
+        for name in path.split("."):
+            kind, offset = kind._annotations_[name], offset + getattr(kind, name).offset
+        return offset

@@ -84,6 +84,8 @@ class Storage:
     """The words of a ring's entries that are labels."""
     positions: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """Those that are the positions of records to keep, or negative."""
+    values: Mapping[str, Kind] = field(default_factory=dict)
+    """The fields that hold a value or an absence, if it may be a label or an enum's member."""
 
 
 class Op:

@@ -1,7 +1,6 @@
 """Finds the labels and records that operators' rings and the buffer refer to."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -36,11 +35,7 @@ def _rings(plan: Plan, layout: Layout) -> Iterator[tuple[Storage, str, int]]:
     for node, number in layout.numbers.items():
         storage = node.op.storage(plan.readers[node])
         for path in storage.rings:
-            kind: Any = layout.block
-            offset = 0
-            for name in (f"n{number}", *path.split(".")):
-                kind, offset = kind._annotations_[name], offset + getattr(kind, name).offset
-            yield storage, path, offset
+            yield storage, path, layout.offset_of(f"n{number}.{path}")
 
 
 def in_rings(core: Core, plan: Plan, layout: Layout, what: str) -> Ints:

@@ -32,6 +32,8 @@ def encode(member: Absent) -> float:
     return float(np.int64(_TAG | member.value).view(np.float64))
 
 
+NOT_YET = encode(Absent.WarmingUp)
+"""The first value of state that will hold a value."""
 NO_TICK = float(np.int64(_TAG | REASON_MASK).view(np.float64))
 """In a row, an output that did not tick."""
 

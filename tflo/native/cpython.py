@@ -131,6 +131,18 @@ def call_with(function: int, argument: int) -> int:
 
 
 @native
+def call_with_two(function: int, first: int, second: int) -> int:
+    """As `call_with`, for two arguments."""
+    arguments, answer = new_tuple(TUPLE(), 2), 0
+    if arguments:
+        set_tuple_item(arguments, 0, first)
+        set_tuple_item(arguments, 1, second)
+        answer = _call_object(function, arguments) if first and second else 0
+        drop(arguments)
+    return answer
+
+
+@native
 def as_int(address: int) -> tuple[int, bool]:
     """An int's value, and whether that fits in 64 bits."""
     overflow = stack_word()

@@ -23,7 +23,7 @@ class Scalar:
     word: int
     type: type
     held: Kind | None = None
-    """If it is a node's last value, the node's kind."""
+    """If it is a value, such as a node's last, its kind."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,9 @@ class Schema:
                     offset, *storage.rings[path], storage.labels.get(path, ())
                 )
             elif part not in (Ring, Piece):
-                self.scalars[f"{prefix}.{path}"] = Scalar(offset // WORD, part)
+                self.scalars[f"{prefix}.{path}"] = Scalar(
+                    offset // WORD, part, storage.values.get(path)
+                )
 
 
 def _leaves(kind: Any, prefix: str, start: int) -> Iterator[tuple[str, Any, int]]:

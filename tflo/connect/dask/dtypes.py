@@ -28,7 +28,7 @@ def result_meta(job: Job, empty: Any) -> Any:
         title = plan.timestamp and plan.timestamp.title
         meta = meta.astype({title: "Int64"}) if meta[title].dtype == "int64" else meta
     for name, node in zip(plan.shape.names, plan.outputs, strict=True):
-        source = field_of(node).source if node.kind is LABEL else None
+        source = field_of(node) if node.kind is LABEL else None
         if isinstance(source, str) and _is_text(empty[source].dtype):
             meta[name] = meta[name].astype(pd.Series([""]).dtype)
     return meta

@@ -1,0 +1,104 @@
+"""Earlier samples, and the time since them."""
+
+import math
+
+from tflo.engine.absent import Absent
+from tflo.engine.arguments import number_argument, plain_value
+from tflo.engine.core import NO_TIME
+from tflo.engine.durations import nanoseconds
+from tflo.engine.kernel import Maybe, State, operator
+from tflo.engine.node import Expression, Node, Span
+from tflo.engine.values import NOT_YET, Value
+from tflo_ops import sliding, statistics
+from tflo_ops.pointwise import condition
+from tflo_ops.samples import age
+
+
+@operator(state={"last": NOT_YET})
+def prev(state: State, x: float) -> Value:
+    before, state.last = state.last, x
+    return before
+
+
+def lag(x: Expression, window: object) -> Node:
+    """The latest sample to have left a window."""
+    source = plain_value(x, "lag")
+    if sliding.length_of(window) == 1:
+        return prev.passing(source, held="last")
+    if not source.kind.choices:
+        return sliding.over(statistics.LAG, x, window, {"min_samples": 0}, kind=source.kind)
+    index = lag(Expression(as_number.node(source)), window)
+    return as_member.node(index, len(source.kind.choices), kind=source.kind)
+
+
+@operator
+def as_number(member: float) -> float:
+    return member
+
+
+@operator
+def as_member(index: float, count: int) -> Value:
+    return index if 0 <= index < count else Absent.DomainError
+
+
+@operator
+def log_ratio(x: float, before: float) -> Value:
+    if before == 0:
+        return Absent.DivideByZero
+    # Near 1, the ratio itself would round away most of the change.
+    change = (x - before) / before
+    return math.log1p(change) if abs(change) < 0.5 else math.log(x / before)
+
+
+@operator(state={"last": NO_TIME})
+def time_since(state: State, ts: int, x: Maybe, where: Maybe, per: int) -> Value:
+    if x != x:
+        return x
+    last = state.last
+    if where == 1:
+        state.last = ts
+    return age(ts, last) / per if last != NO_TIME else Absent.WarmingUp
+
+
+def time_since_of(x: Expression, per: object, where: object) -> Node:
+    """The time since the sample before."""
+    taken = 1.0 if where is None else condition(where, "where")
+    return time_since.node(x.node, taken, Span(nanoseconds(per, "per")))
+
+
+@operator(state={"last": NOT_YET, "filled": 0})
+def fill_count(state: State, x: Maybe, limit: int) -> Value:
+    if x == x:
+        state.last, state.filled = x, 0
+        return x
+    state.filled += 1
+    return state.last if state.filled <= limit and state.last == state.last else x
+
+
+@operator(state={"last": NOT_YET, "since": NO_TIME})
+def fill_time(state: State, ts: int, x: Maybe, limit: int) -> Value:
+    if x == x:
+        state.last, state.since = x, ts
+    return state.last if state.since != NO_TIME and age(ts, state.since) <= limit else x
+
+
+def forward_fill(x: Expression, limit: object) -> Node:
+    """`x`, or where it is absent its latest sample."""
+    length = 2**62 if limit is None else sliding.length_of(limit, "limit")
+    kernel = fill_time if isinstance(length, Span) else fill_count
+    return kernel.passing(plain_value(x, "forward_fill"), length, held="last")
+
+
+@operator(state={"last": NOT_YET})
+def deadband(state: State, x: float, width: float) -> float:
+    if not abs(x - state.last) <= width:
+        state.last = x
+    return state.last  # type: ignore[no-any-return]
+
+
+def deadband_of(x: Expression, width: object) -> Node:
+    """`x`, held until it moves by more than a width."""
+    checked = number_argument(width, "deadband")
+    if isinstance(checked, float) and checked < 0:
+        raise ValueError(f"A deadband's width must not be negative, but is {width!r}.")
+    return deadband.node(number_argument(x, "deadband"), checked)

@@ -1,0 +1,82 @@
+"""Choosing between values, and choosing which of them go on."""
+
+import enum
+
+from tflo.engine.absent import Absent
+from tflo.engine.arguments import plain_value
+from tflo.engine.core import NO_TIME
+from tflo.engine.durations import nanoseconds
+from tflo.engine.kernel import Maybe, State, operator
+from tflo.engine.labels import canonical
+from tflo.engine.node import CONDITION, LABEL, NUMBER, Expression, Kind, Node, Span
+from tflo.engine.values import NOT_YET, Value
+from tflo_ops.pointwise import beside, condition
+from tflo_ops.samples import age
+
+
+@operator
+def choose(condition: float, a: Maybe, b: Maybe) -> float:
+    return a if condition == 1 else b
+
+
+def _kind_of(value: object) -> Kind:
+    if isinstance(value, Expression):
+        return value.node.kind
+    if isinstance(value, enum.Enum) and not isinstance(value, Absent):
+        return Kind.of_enum(type(value))
+    if isinstance(value, str | bytes):
+        return LABEL
+    return CONDITION if isinstance(value, bool) else NUMBER
+
+
+def chosen(test: Expression, a: object, b: object) -> Node:
+    """`a` where a condition is true, and `b` where it is false."""
+    kinds = [_kind_of(a), _kind_of(b)]
+    plain = CONDITION if kinds == [CONDITION, CONDITION] else NUMBER
+    kind = next((kind for kind in kinds if kind not in (NUMBER, CONDITION)), plain)
+    branches = (beside(kind, branch, "choose") for branch in (a, b))
+    return choose.node(condition(test, "choose"), *branches, kind=kind)
+
+
+@operator
+def keep_if(x: float, condition: float) -> Value:
+    return x if condition == 1 else Absent.FilteredOut
+
+
+def filtered(x: Expression, test: object) -> Node:
+    """`x`, or `FilteredOut` where a condition is false."""
+    return keep_if.passing(plain_value(x, "filter"), condition(test, "filter"))
+
+
+@operator
+def when(x: Maybe, condition: float) -> float | None:
+    return x if condition == 1 else None
+
+
+def only_when(x: Expression, test: object) -> Node:
+    """Ticks `x` where a condition is true."""
+    return when.passing(plain_value(x, "when"), condition(test, "when"))
+
+
+@operator(state={"last": NOT_YET})
+def changes(state: State, x: float, is_label: bool) -> float | None:
+    before, state.last = state.last, canonical(x) if is_label else x
+    return x if before != state.last else None
+
+
+def changes_of(x: Expression) -> Node:
+    """Ticks each sample that differs from the one before."""
+    return changes.passing(plain_value(x, "changes"), x.node.kind is LABEL, held="last")
+
+
+@operator(state={"last": NO_TIME})
+def throttle(state: State, ts: int, x: float, pause: int) -> float | None:
+    if state.last != NO_TIME and age(ts, state.last) < pause:
+        return None
+    state.last = ts
+    return x
+
+
+def throttled(x: Expression, duration: object) -> Node:
+    """Ticks a sample, and then none for a while."""
+    return throttle.passing(plain_value(x, "throttle"), Span(nanoseconds(duration, "duration")))

@@ -1,0 +1,160 @@
+"""How often each value is in a window, in order: for ranks, distinct values and repeats.
+
+The values are in a crit-bit tree (Morrison's PATRICIA, 1968) whose branches count the samples below
+them. It needs no balancing, and no input can make it deeper than a float has bits.
+"""
+
+from tflo.engine.labels import canonical
+from tflo.native import ring
+from tflo.native.arena import Arena
+from tflo.native.jit import native
+from tflo.native.memory import bit_length, bits_of, unlikely, view
+from tflo.native.ring import Ring
+from tflo.native.structs import Struct
+from tflo_ops.aggregates import Aggregate
+from tflo_ops.samples import Change, Samples, Strides, sample
+from tflo_ops.statistics import Statistic
+
+_PAIR_SIZE = 64
+_SIGN = -(2**63)
+
+
+class Branch(Struct):
+    """The samples whose codes differ only in their lowest `width` bits. A leaf has the width 0."""
+
+    code: int
+    width: int
+    count: int
+    pair: int  # where its two halves are; in a free pair, the next free one
+
+
+class Tally(Struct):
+    """The tree. `pairs` is a ring whose head stays at 0."""
+
+    root: Branch
+    pairs: Ring
+    free: int = -1
+    distinct: int
+
+
+@native
+def _code(x: float, is_label: bool) -> int:
+    """Bits that, unsigned, are in the order of the numbers."""
+    bits: int = bits_of(canonical(x) if is_label else x + 0.0)
+    return bits ^ (bits >> 63 | _SIGN)
+
+
+@native
+def _pair(tally: Tally, index: int) -> Branch:
+    halves: Branch = view(Branch, tally.pairs.data + index * _PAIR_SIZE)
+    return halves
+
+
+@native
+def _side(branch: Branch, code: int) -> int:
+    return code >> branch.width - 1 & 1
+
+
+@native
+def _holds(branch: Branch, code: int) -> bool:
+    return bool(bit_length(code ^ branch.code) <= branch.width)
+
+
+@native
+def _add(tally: Tally, arena: Arena, code: int) -> None:
+    branch = tally.root
+    if unlikely(branch.count == 0):
+        branch.code, branch.width, tally.distinct = code, 0, 1
+    elif unlikely(tally.free < 0):  # Now, since the pairs may move.
+        view(Branch, ring.push(tally.pairs, arena, _PAIR_SIZE)).pair = -1
+        tally.free = tally.pairs.end - 1
+    while branch.width and _holds(branch, code):
+        branch.count += 1
+        branch = _pair(tally, branch.pair)[_side(branch, code)]
+    if not _holds(branch, code):
+        width, index = bit_length(code ^ branch.code), tally.free
+        halves, side = _pair(tally, index), code >> width - 1 & 1
+        tally.free, tally.distinct = halves.pair, tally.distinct + 1
+        halves[1 - side] = branch
+        halves[side].code, halves[side].width, halves[side].count = code, 0, 1
+        branch.width, branch.pair = width, index
+    branch.count += 1
+
+
+@native
+def _remove(tally: Tally, code: int) -> None:
+    """Take out a sample, which is not the only one."""
+    branch = tally.root
+    while branch.width:
+        index, side = branch.pair, _side(branch, code)
+        halves = _pair(tally, index)
+        if halves[side].count == 1:
+            branch[0] = halves[1 - side]
+            halves.pair, tally.free, tally.distinct = tally.free, index, tally.distinct - 1
+            return
+        branch.count -= 1
+        branch = halves[side]
+    branch.count -= 1
+
+
+@native
+def _locate(tally: Tally, code: int) -> tuple[int, int]:
+    """How many samples are less than a code's value, and how many are equal to it."""
+    branch, less = tally.root, 0
+    while branch.width and _holds(branch, code):
+        halves, side = _pair(tally, branch.pair), _side(branch, code)
+        less += side * halves.count
+        branch = halves[side]
+    if _holds(branch, code):
+        return less, branch.count
+    return less + branch.count * (branch.code ^ _SIGN < code ^ _SIGN), 0
+
+
+@native
+def _follow(
+    tally: Tally,
+    window: Samples,
+    change: Change,
+    arena: Arena,
+    strides: Strides,
+    offset: int,
+    is_label: bool,
+) -> Tally:
+    head, tail, stride = window.ring.head, window.tail, strides[0]
+    leaving, entering = change.old_head, change.old_tail
+    # A burst leaves pairs scattered over much memory, so the few that remain start afresh.
+    if unlikely(head >= entering or tally.pairs.end > 256 + 16 * (tail - head)):
+        tally.root.count = tally.root.width = tally.pairs.end = tally.distinct = 0
+        tally.free, leaving, entering = -1, head, head
+        if tally.pairs.mask > 16:
+            ring.clear(tally.pairs, arena)
+    for index in range(leaving, head):
+        _remove(tally, _code(sample(window, index, stride), is_label))
+    for index in range(entering, tail):
+        _add(tally, arena, _code(sample(window, index, stride), is_label))
+    return tally
+
+
+TALLY = Aggregate("tally", Tally, 0, _follow, stacked=False)
+"""Its parameter says whether the samples are labels."""
+
+
+@native
+def _rank(tally: Tally, n: int, pivot: float, x: float) -> float:
+    less, equal = _locate(tally, _code(x, False))
+    return less + 0.5 * (equal + 1)
+
+
+@native
+def _n_unique(tally: Tally, n: int, pivot: float) -> float:
+    return tally.distinct
+
+
+@native
+def _is_repeat(tally: Tally, n: int, pivot: float, x: float, is_label: bool) -> bool:
+    return _locate(tally, _code(x, is_label))[1] > 1
+
+
+RANK = Statistic("rank", TALLY, _rank, tuning=1)
+N_UNIQUE = Statistic("n_unique", TALLY, _n_unique, fewest=0, tuning=1, takes_labels=True)
+IS_REPEAT = Statistic("is_repeat", TALLY, _is_repeat, tuning=1, takes_labels=True)
