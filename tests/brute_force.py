@@ -16,6 +16,7 @@ from tflo import Absent
 RELATIVE_ERROR = Fraction(1, 10**9)
 # Cancellation in a sum is judged against the largest sample that is still in the window.
 CANCELLATION = Fraction(1, 10**12)
+UNDERFLOW = Fraction(1, 10**140)
 # Roots and powers are irrational; 50 digits are exact as far as a float64 can tell.
 DIGITS = Context(prec=50)
 
@@ -110,6 +111,99 @@ def zscore(xs, x, ddof=1):
     return Exact((x - mean(xs).value) / spread, RELATIVE_ERROR)
 
 
+def first(xs):
+    return Exact(xs[0])
+
+
+def last(xs):
+    return Exact(xs[-1])
+
+
+def weighted_mean(xs):
+    return rounded(sum(n * x for n, x in enumerate(xs, 1)) / sum(range(len(xs) + 1)), xs)
+
+
+def rank(xs, x):
+    return Exact(sum(y < x for y in xs) + Fraction(xs.count(x) + 1, 2))
+
+
+def n_unique(xs):
+    return Exact(Fraction(len(set(xs))))
+
+
+def detrended(xs, x):
+    centre = mean(xs).value
+    return rounded(x - centre, [y - centre for y in xs])
+
+
+def upper_band(xs, k, ddof=1):
+    return rounded(mean(xs).value + Fraction(k) * deviation(xs, ddof).value, xs)
+
+
+def central(xs, power):
+    centre = sum(xs) / len(xs)
+    return sum((x - centre) ** power for x in xs) / len(xs)
+
+
+def skewness(xs, bias=False):
+    n, spread = len(xs), central(xs, 2)
+    if not spread:
+        return Absent.DivideByZero
+    correction = 1 if bias else root(Fraction(n * (n - 1))) / (n - 2)
+    return Exact(central(xs, 3) / root(spread**3) * correction, RELATIVE_ERROR)
+
+
+def kurtosis(xs, bias=False):
+    n, spread = len(xs), central(xs, 2)
+    if not spread:
+        return Absent.DivideByZero
+    excess = central(xs, 4) / spread**2 - 3
+    corrected = ((n + 1) * excess + 6) * (n - 1) / ((n - 2) * (n - 3))
+    return Exact(excess if bias else corrected, RELATIVE_ERROR)
+
+
+def squares(xs):
+    """The other side of a pair, rounded as a graph's x * x is."""
+    return [Fraction(float(x) * float(x)) for x in xs]
+
+
+def comoments(xs, ys, weights=None):
+    """The weighted sums of the products of the distances from the means: xx, yy and xy."""
+    weights = weights or [1] * len(xs)
+
+    def dot(*columns):
+        return sum(map(math.prod, zip(weights, *columns, strict=True)))
+
+    means = [Fraction(dot(values)) / sum(weights) for values in (xs, ys)]
+    dx, dy = [x - means[0] for x in xs], [y - means[1] for y in ys]
+    return dot(dx, dx), dot(dy, dy), dot(dx, dy)
+
+
+def covariance(xs, ddof=1, ys=None, weights=None):
+    xx, yy, xy = comoments(xs, ys or squares(xs), weights)
+    weights = weights or [1] * len(xs)
+    freedom = sum(weights) - ddof * Fraction(sum(w * w for w in weights)) / sum(weights)
+    return Exact(xy / freedom, CANCELLATION * root(xx * yy) / freedom)
+
+
+def correlation(xs, ys=None, weights=None):
+    xx, yy, xy = comoments(xs, ys or squares(xs), weights)
+    return Exact(xy / root(xx * yy), CANCELLATION) if xx and yy else Absent.DivideByZero
+
+
+def slope(xs):
+    xx, tt, xt = comoments(xs, xs.places)
+    return Exact(xt / tt, CANCELLATION * root(xx / tt)) if tt else Absent.DivideByZero
+
+
+class Held(list):
+    """A window's samples. ``places`` are their times in seconds, or their numbers."""
+
+    def __init__(self, samples, counted=False):
+        super().__init__(x for _, x in samples)
+        self.places = [n if counted else Fraction(ts, 1000) for n, (ts, _) in enumerate(samples)]
+
+
 def each_record(records, answer, where=False, warmup=None):
     """Call ``answer(now, x, earlier, samples)`` wherever x is present and warm-up is over.
 
@@ -130,14 +224,14 @@ def each_record(records, answer, where=False, warmup=None):
 
 def in_window(now, earlier, samples, window, closed):
     if isinstance(window, int):
-        return [x for _, x in (earlier if closed == "left" else samples)[-window:]]
+        return Held((earlier if closed == "left" else samples)[-window:], counted=True)
     start = now - milliseconds(window)
     inside = {
         "right": lambda ts: start < ts <= now,
         "both": lambda ts: start <= ts <= now,
         "left": lambda ts: start <= ts < now,
     }[closed]
-    return [x for ts, x in samples if inside(ts)]
+    return Held([(ts, x) for ts, x in samples if inside(ts)])
 
 
 def sliding(statistic, fewest=lambda **_: 1, reads_x=False):
@@ -194,3 +288,57 @@ def ema(records, window, adjust=True, min_samples=None, where=False, warmup=None
         return rounded(level, [x for _, x in samples])
 
     return each_record(records, answer, where, warmup)
+
+
+def decayed_weights(samples, window, now):
+    if isinstance(window, int):
+        return [Fraction(window - 1, window + 1) ** age for age in reversed(range(len(samples)))]
+    return [decay(now - ts, milliseconds(window)) for ts, _ in samples]
+
+
+def ema_sum(records, window, min_samples=None, where=False, warmup=None):
+    default = window if isinstance(window, int) else 0
+
+    def answer(now, _x, _earlier, samples):
+        if len(samples) < (default if min_samples is None else min_samples):
+            return Absent.WarmingUp
+        weights = decayed_weights(samples, window, now)
+        result = total([w * x for w, (_, x) in zip(weights, samples, strict=True)])
+        return result._replace(slack=result.slack + UNDERFLOW)
+
+    return each_record(records, answer, where, warmup)
+
+
+def weighted_variance(xs, weights):
+    return Exact(covariance(xs, ys=xs, weights=weights).value, UNDERFLOW)
+
+
+def weighted_deviation(xs, weights):
+    return Exact(root(weighted_variance(xs, weights).value), UNDERFLOW)
+
+
+def weighted_covariance(xs, weights):
+    return covariance(xs, weights=weights)
+
+
+def weighted_correlation(xs, weights):
+    return correlation(xs, weights=weights)
+
+
+def decaying(statistic):
+    """Define a decaying statistic from one of samples and their weights."""
+
+    def define(records, window, min_samples=None, where=False, warmup=None):
+        default = window if isinstance(window, int) else 0
+        needed = max(2, default if min_samples is None else min_samples)
+
+        def answer(_now, _x, _earlier, samples):
+            if len(samples) < needed:
+                return Absent.WarmingUp
+            return statistic(
+                [x for _, x in samples], decayed_weights(samples, window, samples[-1][0])
+            )
+
+        return each_record(records, answer, where, warmup)
+
+    return define

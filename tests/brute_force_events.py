@@ -166,6 +166,10 @@ def on_every_record(define):
     return ticks
 
 
+def held_by(samples):
+    return exact.Held([(sample.ts, sample.x) for sample in samples])
+
+
 class Span(NamedTuple):
     """What a window held when it closed."""
 
@@ -204,7 +208,7 @@ def sessions(records, end, inactivity_gap, max_session=None, where=False):
             due, reason = (first.ts + longest, Phase.REACHED, cause.position), Closed.MaxLength
         else:
             due, reason = (last.ts + gap, Phase.PASSED, last.position), Closed.Gap
-        return closes(*due, Span(first.ts, last.ts, [s.x for s in group], reason), end)
+        return closes(*due, Span(first.ts, last.ts, held_by(group), reason), end)
 
     return [close(group) for group in groups]
 
@@ -220,17 +224,9 @@ def tumbling(records, end, size, every=None, offset=None, empty=False, where=Fal
         if inside or empty:
             # Overlapping and empty windows follow from the one before, and from no one record.
             cause = None if every or empty else inside[0].position
-            span = Span(start, start + length, [sample.x for sample in inside], Closed.Boundary)
+            span = Span(start, start + length, held_by(inside), Closed.Boundary)
             ticks.append(closes(span.end, Phase.REACHED, cause, span, end))
     return ticks
-
-
-def first(xs):
-    return Exact(xs[0])
-
-
-def last(xs):
-    return Exact(xs[-1])
 
 
 def aggregate(statistic, fewest=lambda **_: 1):
@@ -243,6 +239,6 @@ def aggregate(statistic, fewest=lambda **_: 1):
 
 
 def summary(span):
-    statistics = (exact.mean, exact.minimum, exact.maximum, first, last)
+    statistics = (exact.mean, exact.minimum, exact.maximum, exact.first, exact.last)
     rest = [aggregate(statistic)(span) for statistic in statistics]
     return Window(span.start, span.end, len(span.xs), exact.total(span.xs), *rest, span.reason)

@@ -5,15 +5,8 @@ from typing import NamedTuple
 from hypothesis import strategies as st
 
 from tests import brute_force_events as history
-from tests.operator_table import (
-    AGGREGATES,
-    BY_NAME,
-    CLOSING_WINDOWS,
-    DETECTORS,
-    Aggregate,
-    Event,
-    ms,
-)
+from tests.operator_table import AGGREGATES, BY_NAME, CLOSING_WINDOWS, DETECTORS
+from tests.operator_table.rows import Aggregate, Event, ms
 
 
 class EventCase(NamedTuple):
@@ -56,7 +49,9 @@ class EventCase(NamedTuple):
             for event in self.windows:
                 window = event.build(t, **parameters[event.name])
                 for one in self.aggregates:
-                    outputs[f"{event.name}.{one.name}"] = one.read(window, **parameters[one.name])
+                    outputs[f"{event.name}.{one.name}"] = one.read(
+                        t, window, **parameters[one.name]
+                    )
             return outputs
 
         return build

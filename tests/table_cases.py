@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 from tests.event_cases import EVENT_CASES
 from tests.interfaces import FEEDS
-from tests.operator_table import COUNT, DURATION, FORMS, OPERATORS, Form, Operator, durations
+from tests.operator_table import SHAPES, STATISTICS, UNWINDOWED
+from tests.operator_table.rows import COUNT, DURATION, FORMS, PLAIN, Form, Operator, durations
+from tests.operator_table.steps import ABSENCE, FUNCTIONS
 
 KEYS = ["a", "b", "a key too long to fit in a machine word"]
 # Repeats make ties and flat windows; the spikes must leave no trace once they are evicted.
@@ -27,14 +29,14 @@ class Case(NamedTuple):
     form: Form
 
     def __str__(self):
-        return f"{self.operators[0].name if len(self.operators) == 1 else 'fused'}-{self.form}"
+        return f"{'fused-' * (len(self.operators) > 1)}{self.operators[0].name}-{self.form}"
 
     def parameters(self):
         """A strategy for the parameters of each operator, by name."""
         if len(self.operators) == 1:
             (only,) = self.operators
             return st.fixed_dictionaries({only.name: only.parameters(self.form)})
-        return self.shared_parameters()
+        return st.just(self.with_window(0)) if self.form is PLAIN else self.shared_parameters()
 
     def shared_parameters(self):
         # Which operators can share a ring is part of the shape, so they all get the same window.
@@ -50,6 +52,7 @@ class Case(NamedTuple):
         shared = {"window": window, "where": self.form.where, **options}
         if self.form.left:
             shared["closed"] = "left"
+        shared = {} if self.form is PLAIN else shared
         return {op.name: {**shared, **op.example} for op in self.operators}
 
     def build(self, parameters):
@@ -60,10 +63,31 @@ class Case(NamedTuple):
         return build
 
 
-ALONE = [Case((op,), form) for op in OPERATORS for form in (COUNT, DURATION) if form in op.forms]
-FUSED = [Case(tuple(op for op in OPERATORS if form in op.forms), form) for form in FORMS]
+def alone(operators):
+    return [
+        Case((op,), form)
+        for op in operators
+        for form in (COUNT, DURATION, PLAIN)
+        if form in op.forms
+    ]
+
+
+def fused(operators):
+    cases = (
+        Case(tuple(op for op in operators if form in op.forms), form) for form in [*FORMS, PLAIN]
+    )
+    return [case for case in cases if case.operators]
+
+
+ALONE = alone(STATISTICS + SHAPES + UNWINDOWED)
+# Functions that are called in Python keep a whole graph on one thread.
+COMPILED = [op for op in UNWINDOWED if op not in ABSENCE + FUNCTIONS]
+FILLING = fused(ABSENCE)
+"""Those in which absent input does leave a trace."""
+FUSED = [*fused(STATISTICS), *fused(SHAPES), *fused(COMPILED), *fused(FUNCTIONS), *FILLING]
 CASES = ALONE + FUSED
-ALL_CASES = CASES + EVENT_CASES
+# Compiling takes most of the time, so most operators meet the engine's promise together.
+ALL_CASES = alone(STATISTICS) + FUSED + EVENT_CASES
 
 
 def to_records(draws, start=0, offset=0.0):

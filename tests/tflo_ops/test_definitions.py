@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.brute_force import agrees
 from tests.interfaces import INTERFACES, in_parts
-from tests.operator_table import COUNT, DURATION
+from tests.operator_table.rows import COUNT, DURATION
 from tests.table_cases import ALONE, CASES, FUSED, seeded_stream, streams
 from tflo import Absent
 
@@ -65,17 +65,18 @@ RIVALS = [
     pytest.param(case, library, id=f"{case}-{library}")
     for case in ALONE
     for library in ("polars", "pandas")
-    if getattr(case.operators[0], library)
+    if case.operators[0].has_rival(library, case.form)
 ]
 
 
 @pytest.mark.parametrize(("case", "library"), RIVALS)
 def test_a_rival_computes_the_same_thing(case, library):
     # Polars lets a row see later rows of the same time, so these times are distinct.
-    records = [{"k": "a", "ts": 3 * i + i % 2, "x": math.sin(i)} for i in range(60)]
-    (operator,), parameters = case.operators, case.with_window(10)
-    window = 10 if case.form == COUNT else timedelta(milliseconds=10)
+    records = [{"k": "a", "ts": 3 * i + i % 2, "x": math.sin(i) + 1.5} for i in range(60)]
+    window = 10 if case.form == COUNT else timedelta(milliseconds=20)
+    (operator,), parameters = case.operators, case.with_window(10 if case.form == COUNT else 20)
     rows = INTERFACES["list"](case.build(parameters), records)
     ours = [values[operator.name] for _, _, values in rows][10:]
     assert Absent.WarmingUp not in ours
-    assert ours == pytest.approx(rival_results(library, operator, window, records)[10:], abs=1e-9)
+    theirs = rival_results(library, operator, window, records)[10:]
+    assert ours == pytest.approx(theirs, abs=1e-9)

@@ -8,7 +8,7 @@ import tflo
 from tests.brute_force import read
 from tests.frames import frame_of
 from tests.interfaces import INTERFACES, bits, in_parts, restarted, with_restarts
-from tests.table_cases import ALL_CASES, cut, seeded_stream, streams
+from tests.table_cases import ALL_CASES, FILLING, cut, seeded_stream, streams
 from tflo import Absent
 
 pytestmark = pytest.mark.parametrize("case", ALL_CASES, ids=str)
@@ -58,8 +58,11 @@ def test_other_keys_make_no_difference(case, data, records):
 @given(data=st.data(), records=streams(shortest=10))
 def test_absent_input_leaves_no_trace(case, data, records):
     def answered(rows):
-        passed_through = (Absent.Missing, Absent.DomainError)
-        return [row for row in rows if not any(v in passed_through for v in row[2].values())]
+        passed_through = (Absent.Missing, Absent.DomainError, None)
+        return [row for row in rows if not all(v in passed_through for v in row[2].values())]
+
+    if case in FILLING:
+        pytest.skip("These answer for absent input.")
 
     build = case.build(data.draw(case.parameters()))
     # An absent record does move the clock, so both streams are made to end at the same time.

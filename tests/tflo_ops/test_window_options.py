@@ -9,7 +9,7 @@ import pytest
 import tflo
 from tests.graphs import record, summing, ys
 from tests.interfaces import keyed
-from tests.operator_table import OPERATORS
+from tests.operator_table import WINDOWED
 from tflo import Absent
 
 WARMING = Absent.WarmingUp
@@ -54,7 +54,7 @@ NONSENSE += ["", "0s", "-5s", "5", "s", "soon", "5 parsecs", "5s junk", "1y", "9
 
 @pytest.mark.parametrize("window", NONSENSE, ids=repr)
 def test_every_operator_refuses_a_nonsense_window(window):
-    for operator in OPERATORS:
+    for operator in WINDOWED:
 
         def build(t, operator=operator):
             t.timestamp("ts", unit="ms")
