@@ -2,7 +2,7 @@
 
 PYTHON ?= python3
 VENV ?= .venv
-# A pytest marker expression over headline, sweep and interface.
+# A pytest marker expression over headline, catalogue, sweep and interface.
 ROWS ?= headline
 # More arguments for pytest.
 ARGS ?=
@@ -26,7 +26,8 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-format: $(VENV)/.installed-lint
+format: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.reference
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 

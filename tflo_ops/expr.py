@@ -219,7 +219,7 @@ class Expr(Expression):
         return Expr(sliding.over(statistics.SUM, self, window, options))
 
     def mean(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
-        """The mean of the samples in the window."""
+        """The mean of the samples in the window. `sma` is another name for it."""
         return Expr(sliding.over(statistics.MEAN, self, window, options))
 
     sma = mean

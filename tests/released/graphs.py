@@ -70,7 +70,32 @@ def patterns(t):
     }
 
 
+def catalogue(t):
+    t.timestamp("ts")
+    x, site = t.prop("x"), t.field("site")
+    y, session = x.prev(), x.session_tumbling("4s", "15s")
+    return {
+        "shape": x.skewness("20s")
+        + x.kurtosis("20s")
+        + x.wma("20s")
+        + x.rank("20s")
+        + x.lag("20s"),
+        "pairs": x.cov(y, 4) + x.slope(4) + x.slope("9s"),
+        "decaying": x.ema_sum("3s") + x.ema_corr(y, 3),
+        "running": x.cumsum() + x.cummax() + x.cummin() + x.clip(0.9, 1.1).cumprod(),
+        "history": x.time_since() + x.deadband(3) + x.forward_fill(2) + x.forward_fill("3s"),
+        "scan": x.scan(0, max, version="1"),
+        "labels": site.n_unique(4),
+        "lag": site.lag(2),
+        "changes": site.prev().changes(),
+        "throttle": x.throttle("5s"),
+        "session": session.cov(y) + session.slope() + session.wma() + session.skewness(),
+        "session_labels": site.session_tumbling("3s").first(),
+    }
+
+
 GRAPHS = {
+    "v1-catalogue": (catalogue, {"key": "k", "policy": OutOfOrderPolicy.Buffer("2s")}),
     "v1-streams": (streams, {"key": "k", "policy": OutOfOrderPolicy.Buffer("2s"), "ttl": "1m"}),
     "v1-patterns": (
         patterns,
