@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tflo import testing
     from tflo.adapters.rows import Record, Row, Tick
+    from tflo.combining import join, merge
     from tflo.connect.kafka import KafkaShardRouter
     from tflo.engine.absent import Absent
     from tflo.engine.kernel import operator
@@ -66,6 +67,8 @@ __all__ = [
     "Window",
     "compile",
     "heartbeat",
+    "join",
+    "merge",
     "operator",
     "stream",
     "testing",
@@ -73,6 +76,7 @@ __all__ = [
 
 _HOMES = {
     "tflo.adapters.rows": "Record Row Tick",
+    "tflo.combining": "join merge",
     "tflo.connect.kafka": "KafkaShardRouter",
     "tflo.engine.absent": "Absent",
     "tflo.engine.kernel": "operator",

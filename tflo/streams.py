@@ -10,7 +10,9 @@ import itertools
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
 
-from tflo.engine.options import GraphOptions, Key, OutOfOrderPolicy, RunOptions
+from tflo import batching
+from tflo.engine.durations import Duration
+from tflo.engine.options import Getter, GraphOptions, Key, OutOfOrderPolicy, RunOptions
 
 if TYPE_CHECKING:
     from tflo.adapters.rows import Row
@@ -26,7 +28,7 @@ class Stream(Generic[Source]):
     """A source of records. Its methods are lazy, and are async if the source is."""
 
     def __init__(self, source: Source) -> None:
-        if not isinstance(source, Iterable | AsyncIterable) or _is_one_value(source):
+        if not is_source(source):
             raise TypeError(
                 f"stream needs an iterable of records, but got a {type(source).__name__}. "
                 "Give one record to graph.push, and a frame to graph.run."
@@ -93,6 +95,44 @@ class Stream(Generic[Source]):
         """Yield each match of a `tflo_cep.Pattern`, or what its `emit` makes of it."""
         return self._whole(lambda t: pattern, options, bare=True)
 
+    @overload
+    def batch(
+        self: Stream[AsyncIterable[Any]],
+        size: int,
+        within: Duration | None = None,
+        *,
+        timestamp: Getter | None = None,
+        unit: str | None = None,
+    ) -> AsyncGenerator[list[Any], None]: ...
+    @overload
+    def batch(
+        self: Stream[Iterable[Any]],
+        size: int,
+        within: Duration | None = None,
+        *,
+        timestamp: Getter | None = None,
+        unit: str | None = None,
+    ) -> Generator[list[Any], None, None]: ...
+    def batch(
+        self,
+        size: int,
+        within: Duration | None = None,
+        *,
+        timestamp: Getter | None = None,
+        unit: str | None = None,
+    ) -> Any:
+        """Yield lists of records, closing each at `size`, or `within` after its first record.
+
+        With `timestamp` that is event time, which a `Tick` moves too. Without, it is real time: a
+        quiet async source's batch comes out on time, and a sync one's with the next record.
+        If the source fails, the open batch comes out before the error.
+
+        >>> import tflo
+        >>> list(tflo.stream(range(5)).batch(2))
+        [[0, 1], [2, 3], [4]]
+        """
+        return batching.batches(self._source, size, within, timestamp, unit)
+
     def _whole(self, build: Build, options: GraphOptions, bare: bool) -> Any:
         source = self._source
         if isinstance(source, AsyncIterable):
@@ -105,8 +145,10 @@ class Stream(Generic[Source]):
         return _rows(source, make, bare, flush=True)
 
 
-def _is_one_value(source: object) -> bool:
-    return isinstance(source, str | bytes | dict) or hasattr(type(source), "columns")
+def is_source(source: object) -> bool:
+    """Whether iterating over it gives records, as that of one record or of a frame does not."""
+    is_one_value = isinstance(source, str | bytes | dict) or hasattr(type(source), "columns")
+    return isinstance(source, Iterable | AsyncIterable) and not is_one_value
 
 
 def _prepare(build: Build, options: GraphOptions) -> Callable[[], Graph]:
@@ -181,9 +223,7 @@ async def _async_rows(
         for row in _last_rows(graph, bare) if flush else ():
             yield row
     finally:
-        for closable in {id(part): part for part in (records, source)}.values():
-            if hasattr(closable, "aclose"):
-                await closable.aclose()
+        await batching.close(records, source)
 
 
 def stream(source: Given) -> Stream[Given]:

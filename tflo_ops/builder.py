@@ -1,9 +1,13 @@
 """The `t` that `build` is called with."""
 
+from collections.abc import Callable
+from typing import Any
+
 from tflo.engine.fields import Field, Input
-from tflo.engine.node import LABEL, NUMBER, Node
+from tflo.engine.node import CONDITION, LABEL, NUMBER, Node
 from tflo.engine.options import Getter
 from tflo.engine.plan import Timestamp
+from tflo_ops import policies
 from tflo_ops.expr import Expr
 
 
@@ -32,3 +36,44 @@ class Builder:
     def field(self, field: Getter, *, version: str | None = None) -> Expr:
         """A label: a str, int or bool. It has `==`, `!=` and `is_in`, and can be an output."""
         return Expr(Node(Input(Field.of(field, "field", version), LABEL), (), LABEL))
+
+    def cel(self, text: str) -> Expr:
+        """A condition in the Common Expression Language, whose variables are the record's fields.
+
+        Numbers are doubles, which mix with int literals, and NaN is `null`. Needs the extra `cel`.
+
+        >>> import tflo
+        >>> records = [{"value": 2, "site": "a"}, {"value": 0.5, "site": "b"}]
+        >>> list(tflo.stream(records).tflo(lambda t: t.cel("value > 0 && site == 'a'")))
+        [True, False]
+        """
+        return _condition(policies.cel(text))
+
+    def rego(self, source: str, query: str) -> Expr:
+        """A condition that asks `query` of a Rego module, with the record as `input`.
+
+        It is false where the query is undefined. Needs the extra `rego`.
+
+        >>> import tflo
+        >>> source = "package orders\\nallow if input.amount < 100"
+        >>> records = [{"amount": 20}, {"amount": 250}]
+        >>> list(tflo.stream(records).tflo(lambda t: t.rego(source, "data.orders.allow")))
+        [True, False]
+        """
+        return _condition(policies.rego(source, query))
+
+    def test(self, function: Callable[[Any], object], *, version: str | None = None) -> Expr:
+        """A condition that a pure function of the record decides, by returning a bool.
+
+        The record has its fields as attributes and as items, with None for null and NaN.
+
+        >>> import tflo
+        >>> records = [{"path": "/api/users"}, {"path": "/health"}]
+        >>> list(tflo.stream(records).tflo(lambda t: t.test(lambda e: e.path.startswith("/api"))))
+        [True, False]
+        """
+        return _condition(policies.test(function, version))
+
+
+def _condition(policy: Field) -> Expr:
+    return Expr(Node(Input(policy, CONDITION), (), CONDITION))

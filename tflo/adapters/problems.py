@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tflo.adapters.rows import Record
 from tflo.adapters.times import TimeStyle, scale_of
 from tflo.engine.core import NO_TIME
 from tflo.engine.durations import describe
@@ -22,6 +23,10 @@ from tflo.errors import FieldError, LimitError, OutOfOrderError
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 80
 _short.maxlist = 20
+
+
+class VerdictError(Exception):
+    """Why a policy has no answer for a record. `placed` adds which policy and record."""
 
 
 def plain_number(value: object) -> float | None:
@@ -55,8 +60,18 @@ def no_field(name: str, position: int, present: Iterable[object]) -> FieldError:
     return FieldError(f"The record at position {position} has no field {name!r}. {hint}")
 
 
+def wants_attributes(error: Exception, record: object) -> bool:
+    """Whether a function failed because it was given a plain mapping rather than a `Record`."""
+    is_lacking = isinstance(error, AttributeError) and error.obj is record
+    return is_lacking and isinstance(record, Mapping) and type(record) is not Record
+
+
 def placed(error: Exception, reader: object, record: Any, position: int) -> Exception:
     """What a user's function raised on a record, with the record's position."""
+    if isinstance(error, VerdictError):
+        failure = FieldError(f"The {reader} failed on the record at position {position}: {error}")
+        failure.__suppress_context__ = True
+        return failure
     name = error.name if isinstance(error, AttributeError) and error.obj is record else None
     if isinstance(error, KeyError) and isinstance(record, Mapping) and error.args:
         innermost = traceback.extract_tb(error.__traceback__)[-1]

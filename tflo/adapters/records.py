@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -182,8 +182,7 @@ def _guarded(field: Field, function: Callable[[Any], Any], core: Core) -> Callab
         try:
             return function(record)
         except Exception as error:
-            wants_attribute = isinstance(error, AttributeError) and error.obj is record
-            if wants_attribute and isinstance(record, Mapping) and type(record) is not Record:
+            if problems.wants_attributes(error, record):
                 return read(Record(record))
             raise problems.placed(error, field, record, core.records)  # noqa: B904
 

@@ -101,23 +101,29 @@ class Table:
 
     def _computed(self, field: Field, function: Callable[[Any], Any]) -> list[Any]:
         values: list[Any] = []
-        for record in self.records():
+        for record in self.records(only=field.reads):
             try:
                 values.append(function(record))
             except Exception as error:
                 raise problems.placed(error, field, record, self.position_of(len(values)))  # noqa: B904
         return values
 
-    def records(self, rows: Ints | None = None, nulls: bool = False) -> Iterator[Record]:
-        """The given rows, or all of them. With `nulls`, NaN is None where it stands for null."""
+    def records(
+        self, rows: Ints | None = None, nulls: bool = False, only: Sequence[str] | None = None
+    ) -> Iterator[Record]:
+        """The given rows, or all of them. With `nulls`, NaN is None where it stands for null.
+
+        If the frame has any of the fields in `only`, the others are left out.
+        """
+        names = [name for name in self.names if name in (only or ())] or self.names
         rows = np.arange(self.length) if rows is None else rows
-        columns = [self._data(name) for name in self.names]
+        columns = [self._data(name) for name in names]
         for first in range(0, len(rows), _RECORDS_AT_ONCE):
             some = rows[first : first + _RECORDS_AT_ONCE]
             parts = [Column(column[some], Field("")) for column in columns]
             values = [part.with_none() if nulls else part.values() for part in parts]
             for row in zip(*values, strict=True):
-                yield Record(dict(zip(self.names, row, strict=True)))
+                yield Record(dict(zip(names, row, strict=True)))
 
     def numbers(self, values: Floats, gaps: bool = True) -> Any:
         """A result column of floats, in which NaN is null. `gaps` says if there may be any."""

@@ -137,7 +137,7 @@ def plain_time(value: object) -> int | float | tuple[int] | None:
     if isinstance(value, str):
         return _checked(_from_text(value)) if value.strip() else None
     if isinstance(value, date):
-        return _checked(_from_date(value))
+        return _checked(from_date(value))
     if not isinstance(value, bool | np.timedelta64):
         if isinstance(value, numbers.Integral):
             return int(value)
@@ -167,7 +167,8 @@ def _from_datetime64(value: np.datetime64) -> int:
     return int(value.astype(dtype).astype(np.int64)) * scale
 
 
-def _from_date(value: date) -> int:
+def from_date(value: date) -> int:
+    """The nanoseconds since the epoch. A time with no zone is in UTC."""
     if not isinstance(value, datetime):
         value = datetime(value.year, value.month, value.day)
     since = datetime.__sub__(value, NAIVE_EPOCH if value.utcoffset() is None else EPOCH)
@@ -181,7 +182,7 @@ def _from_text(text: str) -> int:
     except ValueError:
         raise ValueError('text as a time must be ISO 8601, as in "2026-03-04T12:30:00Z"') from None
     extra = _EXTRA_DIGITS.search(text)  # datetime stops at microseconds
-    return _from_date(moment) + (int(extra[1].ljust(3, "0")) if extra else 0)
+    return from_date(moment) + (int(extra[1].ljust(3, "0")) if extra else 0)
 
 
 @dataclass(frozen=True)

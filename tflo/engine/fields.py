@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tflo.engine.callables import identify
-from tflo.engine.node import INTERNAL, LABEL, Kind, Node, Op
+from tflo.engine.node import CONDITION, INTERNAL, LABEL, Kind, Node, Op
 from tflo.engine.values import from_input
 from tflo.errors import SnapshotError
 
@@ -24,6 +24,8 @@ class Field:
 
     source: str | Callable[[Any], Any]
     version: str | None = None
+    reads: tuple[str, ...] | None = None
+    """The only fields that the function needs, if they are known."""
 
     @classmethod
     def of(cls, source: object, role: str, version: str | None = None) -> "Field":
@@ -80,14 +82,14 @@ def _field_read_by(code: types.CodeType) -> str | None:
 
 @dataclass(frozen=True)
 class Input(Op):
-    """Reads a number or a label from each record."""
+    """Reads a number, a label or a policy's verdict from each record."""
 
     field: Field
     kind: Kind
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        return "field" if self.kind is LABEL else "prop"
+        return {LABEL: "field", CONDITION: "policy"}.get(self.kind, "prop")
 
     @property
     def is_users(self) -> bool:
