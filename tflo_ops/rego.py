@@ -4,6 +4,7 @@ import atexit
 import base64
 import contextlib
 import json
+import math
 import os
 import re
 import subprocess
@@ -25,12 +26,13 @@ _NULL_TESTS = re.compile(rf"{_PATH}\s*[!=]?=\s*null\b|(?:\bnull\s*[!=]?=|\bis_nu
 
 
 def _number(value: float) -> float:
-    """An int if it is whole, since pandas turns ints into floats beside a null. JSON has no inf."""
+    """An int if it is whole, since pandas turns ints into floats beside a null."""
     if type(value) is int:
         return value
     if value.is_integer() and abs(value) <= 2**53:
         return int(value)
-    return max(-sys.float_info.max, min(value, sys.float_info.max))
+    # JSON has no infinity, and regopy cannot read the very ends of a float's range.
+    return math.copysign(min(max(abs(value), 1e-307), 1e308), value)
 
 
 _DIALECT = Dialect(_number, str, lambda value: base64.b64encode(value).decode(), int, int)

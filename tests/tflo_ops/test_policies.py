@@ -276,6 +276,11 @@ def test_rego_takes_long_text_and_outlives_a_crash():
     assert graph.push({"v": "ab"})[0].value is True
 
 
+def test_rego_takes_the_ends_of_the_floats():
+    values = [math.inf, sys.float_info.max, 5e-324, 0.0, -5e-324, -math.inf]
+    assert verdicts(rule("input.x > 0"), [{"x": x} for x in values]) == [x > 0 for x in values]
+
+
 def test_a_rego_policy_may_print():
     assert verdicts(rule('print("seen"); input.x > 0'), [{"x": 1}, {"x": 0}]) == [True, False]
 
