@@ -15,8 +15,7 @@ def policy(name, condition):
     return replace(row, build=lambda t: t.prop("x").filter(condition(t)))
 
 
-POLICIES = [
-    policy("cel", lambda t: t.cel("x != null && x > 1")),
-    policy("rego", lambda t: t.rego("package p\nallow if input.x > 1", "data.p.allow")),
-    policy("test", lambda t: t.test(above_one)),
-]
+CEL = policy("cel", lambda t: t.cel("x != null && x > 1"))
+TEST = policy("test", lambda t: t.test(above_one))
+REGO = policy("rego", lambda t: t.rego("package p\nallow if input.x > 1", "data.p.allow"))
+"""Too slow for the generic checks' long streams, so test_policies.py checks it on a short one."""

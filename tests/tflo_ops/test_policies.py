@@ -15,6 +15,8 @@ import pydantic
 import pytest
 
 import tflo
+from tests.operator_table.policies import REGO, TEST
+from tests.table_cases import seeded_stream
 from tflo import Absent
 from tflo_cep import Pattern
 from tflo_ops import rego as rego_module
@@ -274,6 +276,12 @@ def test_rego_takes_long_text_and_outlives_a_crash():
     rego_module._child._process.kill()
     rego_module._child._process.wait()
     assert graph.push({"v": "ab"})[0].value is True
+
+
+def test_rego_keeps_the_promise_of_streams():
+    records = seeded_stream(80)
+    assert verdicts(REGO.build, records) == verdicts(TEST.build, records)
+    tflo.testing.check(REGO.build, records, key="k")
 
 
 def test_rego_takes_the_ends_of_the_floats():
