@@ -112,7 +112,8 @@ class Timeline:
         reader, quick, convert = Reader(field, name), self._quick.get, self._convert
         scale, limit = self._scale or 1, times.limit_of(self._scale)
         latest: Any = -math.inf
-        shown, position, title = None, 0, field.source if isinstance(field.source, str) else None
+        shown: Any = None
+        position, title = 0, field.source if isinstance(field.source, str) else None
 
         def time_of(record: Any) -> Any:
             nonlocal latest, shown, position
