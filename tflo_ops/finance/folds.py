@@ -1,0 +1,103 @@
+"""What indicators keep over a sliding window. Two series share one, which halves its cost."""
+
+import math
+from typing import Any
+
+from tflo.engine.node import Argument
+from tflo.native.arena import Arena
+from tflo.native.jit import native
+from tflo.native.memory import greater, lesser
+from tflo.native.structs import define
+from tflo_ops import sliding
+from tflo_ops.aggregates import Aggregate, Partial, Second, fold
+from tflo_ops.expr import Expr
+from tflo_ops.finance.bars import only_if
+from tflo_ops.moments import _partner
+from tflo_ops.samples import Change, Samples, Strides, sample
+from tflo_ops.sliding import WindowOptions
+from tflo_ops.statistics import Statistic
+
+
+def over_pairs(
+    statistic: Statistic,
+    x: Expr,
+    y: Expr,
+    window: object,
+    *arguments: Argument,
+    options: WindowOptions | None = None,
+) -> Expr:
+    """A statistic of the pairs (x, y). `x` must be absent wherever `y` or an argument is."""
+    return Expr(sliding.over(statistic, x, window, options or {}, *arguments, partner=(y.node,)))
+
+
+@native
+def _as_it_is(y: float, origin: float) -> float:
+    return y
+
+
+_PARTNER = Second(float, _partner, _as_it_is)
+
+
+@native
+def _widen(partial: Partial, n: int, bar: Partial, pivot: float) -> Partial:
+    return greater(bar[0], partial[0]), lesser(bar[1], partial[1])
+
+
+@native
+def _merge_extremes(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
+    return _widen(a, n_a, b, 0.0)
+
+
+EXTREMES = fold("extremes", (-math.inf, math.inf), _widen, _merge_extremes, second=_PARTNER)
+"""Of pairs (high, low): the highest high and the lowest low."""
+
+
+@native
+def _merge_sums(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
+    return a[0] + b[0], a[1] + b[1]
+
+
+@native
+def _add_trade(partial: Partial, n: int, trade: Partial, pivot: float) -> Partial:
+    return partial[0] + trade[0] * trade[1], partial[1] + trade[1]
+
+
+TURNOVER = fold("turnover", (0.0, 0.0), _add_trade, _merge_sums, second=_PARTNER)
+"""Of pairs (price, volume): the sum of their products, and that of the volumes."""
+
+
+@native
+def _add_flow(partial: Partial, n: int, bar: Partial, pivot: float) -> Partial:
+    return partial[0] + only_if(bar[1] > 0, bar[0]), partial[1] + only_if(bar[1] < 0, bar[0])
+
+
+FLOWS = fold("flows", (0.0, 0.0), _add_flow, _merge_sums, second=_PARTNER)
+"""Of pairs (money, move): the money of the rises, and that of the falls."""
+
+
+@native
+def _add_move(partial: Partial, n: int, move: float, pivot: float) -> Partial:
+    return partial[0] + move, partial[1] + abs(move)
+
+
+TRAVEL = fold("travel", (0.0, 0.0), _add_move, _merge_sums)
+"""Of moves: the net change, and the length of the path."""
+
+
+@native
+def _follow_deviation(
+    state: Any, window: Samples, change: Change, arena: Arena, strides: Strides, offset: int
+) -> Partial:
+    # Measured from the pivot, so that a large offset costs no accuracy.
+    head, tail, mean, distance = window.ring.head, window.tail, 0.0, 0.0
+    share = 1 / max(tail - head, 1)
+    for index in range(head, tail):
+        mean += sample(window, index, strides[0]) - window.pivot
+    mean *= share
+    for index in range(head, tail):
+        distance += abs(sample(window, index, strides[0]) - window.pivot - mean)
+    return mean, distance * share
+
+
+DEVIATION = Aggregate("deviation", define("Nothing", {}), 0, _follow_deviation)
+"""The mean less the pivot, and the mean distance from the mean. It reads every sample."""

@@ -1,0 +1,191 @@
+"""The indicators that place a price within the range or the spread of the last bars."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tflo.engine.absent import Absent
+from tflo.engine.arguments import number_argument
+from tflo.engine.kernel import Maybe, operator
+from tflo.engine.values import Value
+from tflo.native.jit import native
+from tflo.native.memory import unlikely
+from tflo_ops import sliding
+from tflo_ops.aggregates import MOMENTS, Partial
+from tflo_ops.expr import Expr
+from tflo_ops.finance.averages import MAType, average, kind_of
+from tflo_ops.finance.bars import ROUNDING, beside, check_series, differ, period, typical_price
+from tflo_ops.finance.folds import DEVIATION, EXTREMES, over_pairs
+from tflo_ops.finance.wilder import rsi
+from tflo_ops.statistics import Statistic
+
+Smoothing = Callable[[Expr], Expr]
+
+
+class Bands(NamedTuple):
+    """The lines of `bbands`."""
+
+    upperband: Expr
+    middleband: Expr
+    lowerband: Expr
+
+
+class Stoch(NamedTuple):
+    """The lines of `stoch`."""
+
+    slowk: Expr
+    slowd: Expr
+
+
+class StochRsi(NamedTuple):
+    """The lines of `stochrsi`."""
+
+    fastk: Expr
+    fastd: Expr
+
+
+@native
+def _centre(moments: Partial, n: int, pivot: float) -> float:
+    return pivot + moments[0]
+
+
+_CENTRE = Statistic("centre", MOMENTS, _centre)
+"""The mean, read from what is kept for the standard deviation anyway."""
+
+
+@operator
+def band_at(middle: float, std: float, deviations: float) -> float:
+    return middle + deviations * std
+
+
+def bbands(
+    real: Expr,
+    timeperiod: int = 20,
+    nbdevup: float = 2.0,
+    nbdevdn: float = 2.0,
+    matype: int = MAType.SMA,
+) -> Bands:
+    """Bollinger's bands: `upperband`, `middleband` and `lowerband`.
+
+    The middle is a moving average. The others are so many standard deviations (ddof=0) from it.
+    """
+    check_series("bbands", real=real)
+    number_argument(nbdevup, "nbdevup")
+    number_argument(nbdevdn, "nbdevdn")
+    n = period(timeperiod, 2)
+    kind, std = kind_of(matype, "matype"), real.std(n, ddof=0)
+    if kind is MAType.SMA:
+        middle = Expr(sliding.over(_CENTRE, real, n, {}))
+    else:
+        middle = beside(average(real, n, kind), std)
+    return Bands(band_at(middle, std, nbdevup), middle, band_at(middle, std, -nbdevdn))
+
+
+@native
+def _below_highest(extremes: Partial, n: int, pivot: float, x: float) -> Value:
+    highest, lowest = extremes[0], extremes[1]
+    if unlikely(not differ(highest, lowest)):
+        return Absent.DivideByZero
+    return 100 * ((x - highest) / (highest - lowest))
+
+
+@native
+def _above_lowest(extremes: Partial, n: int, pivot: float, x: float) -> float:
+    highest, lowest = extremes[0], extremes[1]
+    return (
+        0.0 if unlikely(not differ(highest, lowest)) else 100 * ((x - lowest) / (highest - lowest))
+    )
+
+
+@native
+def _has_range(extremes: Partial, n: int, pivot: float) -> bool:
+    return differ(extremes[0], extremes[1])
+
+
+_BELOW_HIGHEST = Statistic("below_highest", EXTREMES, _below_highest)
+_ABOVE_LOWEST = Statistic("above_lowest", EXTREMES, _above_lowest)
+_HAS_RANGE = Statistic("has_range", EXTREMES, _has_range)
+
+
+def willr(high: Expr, low: Expr, close: Expr, timeperiod: int = 14) -> Expr:
+    """Williams' %R: where the close is, from -100 at the lowest low to 0 at the highest high."""
+    check_series("willr", high=high, low=low, close=close)
+    n = period(timeperiod, 2)
+    return over_pairs(_BELOW_HIGHEST, beside(high, low, close), low, n, close.node)
+
+
+@operator
+def stochastic_line(line: float, slowest: float, has_range: Maybe) -> Value:
+    return Absent.DivideByZero if unlikely(has_range == 0) and line == 0 else line
+
+
+def _stochastic(high: Expr, low: Expr, x: Expr, n: int, k: Smoothing, d: Smoothing) -> list[Expr]:
+    """%K and %D, which start together. In their averages a flat range counts as 0."""
+    first = k(over_pairs(_ABOVE_LOWEST, high, low, n, x.node))
+    second, has_range = d(first), over_pairs(_HAS_RANGE, high, low, n)
+    return [stochastic_line(line, second, has_range) for line in (first, second)]
+
+
+def _smoothing(line: str, length: int, matype: int) -> Smoothing:
+    n = period(length, 1, f"{line}_period")
+    kind = kind_of(matype, f"{line}_matype")
+    return lambda x: average(x, n, kind)
+
+
+def stoch(
+    high: Expr,
+    low: Expr,
+    close: Expr,
+    fastk_period: int = 5,
+    slowk_period: int = 3,
+    slowk_matype: int = MAType.SMA,
+    slowd_period: int = 3,
+    slowd_matype: int = MAType.SMA,
+) -> Stoch:
+    """The stochastic oscillator: `slowk`, and its moving average `slowd`.
+
+    `slowk` is the moving average of where the close is, from 0 at the lowest low to 100 at the
+    highest high. A flat range counts as 0, and a line that is 0 there is `DivideByZero`.
+    """
+    check_series("stoch", high=high, low=low, close=close)
+    n = period(fastk_period, 1, "fastk_period")
+    k = _smoothing("slowk", slowk_period, slowk_matype)
+    d = _smoothing("slowd", slowd_period, slowd_matype)
+    return Stoch(*_stochastic(beside(high, low, close), low, close, n, k, d))
+
+
+def stochrsi(
+    real: Expr,
+    timeperiod: int = 14,
+    fastk_period: int = 5,
+    fastd_period: int = 3,
+    fastd_matype: int = MAType.SMA,
+) -> StochRsi:
+    """Where the RSI is in its own range, from 0 to 100 (`fastk`), and its average (`fastd`).
+
+    A flat range is treated as in `stoch`.
+    """
+    check_series("stochrsi", real=real)
+    x, n = rsi(real, timeperiod), period(fastk_period, 1, "fastk_period")
+    d = _smoothing("fastd", fastd_period, fastd_matype)
+    return StochRsi(*_stochastic(x, x, x, n, lambda position: position, d))
+
+
+@native
+def _channel_index(summary: Partial, n: int, pivot: float, x: float) -> Value:
+    mean, deviation = summary[0], summary[1]
+    if unlikely(deviation <= ROUNDING * abs(pivot + mean)):
+        return Absent.DivideByZero
+    return (x - pivot - mean) / (0.015 * deviation)
+
+
+_CHANNEL_INDEX = Statistic("cci", DEVIATION, _channel_index)
+
+
+def cci(high: Expr, low: Expr, close: Expr, timeperiod: int = 14) -> Expr:
+    """The commodity channel index: (price - mean) / (0.015 * mean absolute deviation).
+
+    The price is (high + low + close) / 3. The time for each bar grows with `timeperiod`.
+    """
+    check_series("cci", high=high, low=low, close=close)
+    price, n = typical_price(high, low, close), period(timeperiod, 2)
+    return Expr(sliding.over(_CHANNEL_INDEX, price, n, {}, price.node))

@@ -1,0 +1,183 @@
+"""The indicators that use Wilder's smoothing, an EMA that gives a new sample the weight 1 / n."""
+
+from tflo.engine.absent import Absent
+from tflo.engine.kernel import State, operator
+from tflo.engine.values import Value
+from tflo.native.jit import native
+from tflo.native.memory import greater, multiply_add, unlikely
+from tflo_ops.expr import Expr
+from tflo_ops.finance.bars import check_series, only_if, period
+
+# `seen` stops at the end of the warm-up, so that a later step tests it and no more.
+
+
+@native
+def _smoothed(mean: float, x: float, n: int) -> float:
+    return multiply_add((n - 1) / n, mean, x * (1 / n))
+
+
+_MEAN = {"mean": 0.0, "seen": 0}
+
+
+@native
+def _follow_mean(state: State, x: float, n: int) -> Value:
+    if unlikely(state.seen < n):
+        state.seen += 1
+        state.mean = _smoothed(state.mean, x, state.seen)
+        return state.mean if state.seen == n else Absent.WarmingUp
+    state.mean = _smoothed(state.mean, x, n)
+    return state.mean
+
+
+@operator(state=_MEAN)
+def wilder_mean(state: State, x: float, n: int) -> Value:
+    return _follow_mean(state, x, n)
+
+
+_MOVES = {"last": 0.0, "gain": 0.0, "loss": 0.0, "seen": 0}
+
+
+@native
+def _follow_moves(state: State, x: float, n: int) -> bool:
+    """Update the mean gain and the mean loss. Gives whether they are warm."""
+    gain, loss = greater(x - state.last, 0.0), greater(state.last - x, 0.0)
+    state.last = x
+    if unlikely(state.seen <= n):
+        if state.seen:
+            state.gain += gain / n
+            state.loss += loss / n
+        state.seen += 1
+        return bool(state.seen > n)
+    state.gain, state.loss = _smoothed(state.gain, gain, n), _smoothed(state.loss, loss, n)
+    return True
+
+
+@operator(state=_MOVES)
+def relative_strength(state: State, x: float, n: int) -> Value:
+    if not _follow_moves(state, x, n):
+        return Absent.WarmingUp
+    total = state.gain + state.loss
+    return 50.0 if unlikely(total == 0) else 100 * (state.gain / total)
+
+
+@operator(state=_MOVES)
+def chande_momentum(state: State, x: float, n: int) -> Value:
+    if not _follow_moves(state, x, n):
+        return Absent.WarmingUp
+    total = state.gain + state.loss
+    return (
+        Absent.DivideByZero if unlikely(total == 0) else 100 * ((state.gain - state.loss) / total)
+    )
+
+
+@native
+def _true_range(high: float, low: float, before: float) -> float:
+    return greater(high - low, greater(abs(high - before), abs(low - before)))
+
+
+@operator(state=_MEAN | {"close": 0.0, "started": False})
+def mean_true_range(state: State, high: float, low: float, close: float, n: int) -> Value:
+    before, state.close = state.close, close
+    if unlikely(not state.started):
+        state.started = True
+        return Absent.WarmingUp
+    return _follow_mean(state, _true_range(high, low, before), n)
+
+
+_DIRECTIONS = dict.fromkeys(("high", "low", "close", "plus", "minus", "range"), 0.0) | {"seen": 0}
+
+
+@native
+def _follow_directions(state: State, high: float, low: float, close: float, n: int) -> bool:
+    """Update the sums of +DM, -DM and the true range. Gives whether they are warm."""
+    up, down = high - state.high, state.low - low
+    plus, minus = only_if(up > greater(down, 0.0), up), only_if(down > greater(up, 0.0), down)
+    extent = _true_range(high, low, state.close)
+    state.high, state.low, state.close = high, low, close
+    # Unlike the ATR's, these start from plain sums over only n - 1 bars.
+    keep, warm = (n - 1) / n, True
+    if unlikely(state.seen < n):
+        state.seen += 1
+        if state.seen == 1:
+            return False
+        keep, warm = 1.0, False
+    state.plus = multiply_add(keep, state.plus, plus)
+    state.minus = multiply_add(keep, state.minus, minus)
+    state.range = multiply_add(keep, state.range, extent)
+    return warm
+
+
+@operator(state=_DIRECTIONS)
+def directional_indicator(
+    state: State, high: float, low: float, close: float, n: int, upward: bool
+) -> Value:
+    if not _follow_directions(state, high, low, close, n):
+        return Absent.WarmingUp
+    if unlikely(state.range == 0):
+        return Absent.DivideByZero
+    return (100.0 if n > 1 else 1.0) * ((state.plus if upward else state.minus) / state.range)
+
+
+@operator(state=_DIRECTIONS | {"mean": 0.0, "indexes": 0})
+def directional_index(state: State, high: float, low: float, close: float, n: int) -> Value:
+    if not _follow_directions(state, high, low, close, n):
+        return Absent.WarmingUp
+    total = state.plus + state.minus
+    defined = total != 0 and state.range != 0
+    index = 100 * (abs(state.plus - state.minus) / total) if defined else 0.0
+    if unlikely(state.indexes < n):
+        state.indexes += 1
+        state.mean += index / n
+        if state.indexes < n:
+            return Absent.WarmingUp
+    elif defined:
+        state.mean = _smoothed(state.mean, index, n)
+    return state.mean if defined or state.mean != 0 else Absent.DivideByZero
+
+
+def rsi(real: Expr, timeperiod: int = 14) -> Expr:
+    """The relative strength index: the mean gain, in percent of the mean gain and loss together.
+
+    It is 50 until the price has moved, as in TA-Lib.
+    """
+    check_series("rsi", real=real)
+    return relative_strength(real, period(timeperiod, 2))
+
+
+def cmo(real: Expr, timeperiod: int = 14) -> Expr:
+    """Chande's momentum oscillator, smoothed as the RSI is: 2 * RSI - 100.
+
+    `DivideByZero` until the price has moved.
+    """
+    check_series("cmo", real=real)
+    return chande_momentum(real, period(timeperiod, 2))
+
+
+def atr(high: Expr, low: Expr, close: Expr, timeperiod: int = 14) -> Expr:
+    """The average true range. A bar's true range reaches to the close before it."""
+    check_series("atr", high=high, low=low, close=close)
+    return mean_true_range(high, low, close, period(timeperiod, 1))
+
+
+def plus_di(high: Expr, low: Expr, close: Expr, timeperiod: int = 14) -> Expr:
+    """The smoothed upward movement, in percent of the smoothed true range.
+
+    With a period of 1 it is a fraction, as in TA-Lib.
+    """
+    check_series("plus_di", high=high, low=low, close=close)
+    return directional_indicator(high, low, close, period(timeperiod, 1), True)
+
+
+def minus_di(high: Expr, low: Expr, close: Expr, timeperiod: int = 14) -> Expr:
+    """As `plus_di`, for the downward movement."""
+    check_series("minus_di", high=high, low=low, close=close)
+    return directional_indicator(high, low, close, period(timeperiod, 1), False)
+
+
+def adx(high: Expr, low: Expr, close: Expr, timeperiod: int = 14) -> Expr:
+    """The average directional index: 100 * |+DI - -DI| / (+DI + -DI), smoothed.
+
+    `DivideByZero` until there has been a directional movement.
+    """
+    check_series("adx", high=high, low=low, close=close)
+    return directional_index(high, low, close, period(timeperiod, 2))
