@@ -5,9 +5,10 @@ from pathlib import Path
 
 import tflo
 from tests.operator_table import AGGREGATES, SECTIONS
+from tflo_ops import finance
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
-OWNERS = {"x": tflo.Expr, "t": tflo.Builder}
+OWNERS = {"x": tflo.Expr, "t": tflo.Builder, "finance": finance}
 # These join operators together, or are other names for one, and so have no row.
 WIRING = ["timestamp", "prop", "field", "at", "get", "pipe"]
 _HEAD = """\
@@ -24,7 +25,7 @@ no `closed`. What *ticks* is an [event](events.md).
 
 
 def public(owner):
-    return [name for name in getattr(owner, "__all__", vars(owner)) if not name.startswith("_")]
+    return [name for name in getattr(owner, "__all__", vars(owner)) if name[0].islower()]
 
 
 def callable_of(name):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.event_cases import EVENT_CASES
 from tests.interfaces import FEEDS
-from tests.operator_table import SHAPES, STATISTICS, UNWINDOWED
+from tests.operator_table import INDICATORS, SHAPES, STATISTICS, UNWINDOWED
 from tests.operator_table.rows import COUNT, DURATION, FORMS, PLAIN, Form, Operator, durations
 from tests.operator_table.steps import ABSENCE, FUNCTIONS
 
@@ -87,7 +87,7 @@ FILLING = fused(ABSENCE)
 FUSED = [*fused(STATISTICS), *fused(SHAPES), *fused(COMPILED), *fused(FUNCTIONS), *FILLING]
 CASES = ALONE + FUSED
 # Compiling takes most of the time, so most operators meet the engine's promise together.
-ALL_CASES = alone(STATISTICS) + FUSED + EVENT_CASES
+ALL_CASES = alone(STATISTICS) + FUSED + fused(INDICATORS) + EVENT_CASES
 
 
 def to_records(draws, start=0, offset=0.0):

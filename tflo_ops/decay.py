@@ -36,7 +36,8 @@ def decayed(ts: int, earlier: int, rate: float) -> float:
 
 
 @native
-def _blend(mean: float, keep: float, x: float, weight: float) -> float:
+def blend(mean: float, keep: float, x: float, weight: float) -> float:
+    """keep * mean + weight * x, for two shares that add up to 1."""
     # Not mean + weight * (x - mean), which would lose x beside a spike that has decayed away.
     return x if x == mean else multiply_add(keep, mean, weight * x)
 
@@ -46,7 +47,7 @@ def count_ema(state: State, x: float, where: Maybe, needed: int, length: int) ->
     if where == 1:
         state.seen += 1
         weight = 1 / state.seen if state.seen <= length else 2 / (length + 1)
-        state.mean = _blend(state.mean, 1 - weight, x, weight)
+        state.mean = blend(state.mean, 1 - weight, x, weight)
     return state.mean if state.seen >= needed else Absent.WarmingUp
 
 
@@ -62,7 +63,7 @@ def time_ema(
             state.weight = old + 1
             weight = 1 / state.weight
             keep = old * weight
-        state.mean = _blend(state.mean, keep, x, weight)
+        state.mean = blend(state.mean, keep, x, weight)
         state.seen += 1
         state.last = ts
     return state.mean if state.seen >= needed else Absent.WarmingUp

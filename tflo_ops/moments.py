@@ -87,7 +87,8 @@ def _add_pair(partial: Partial, n: int, point: tuple[float, float], pivot: float
 
 
 @native
-def _partner(window: Samples, index: int, stride: int) -> Any:
+def partner_of(window: Samples, index: int, stride: int) -> Any:
+    """The number that is paired with a sample."""
     return load(place(window.ring, index, stride) + stride - WORD, 0.0)
 
 
@@ -115,7 +116,7 @@ def _time_between(a: int, b: int) -> float:
 PAIRS, BY_TIME, BY_INDEX = (
     fold(name, (0.0,) * 5, _add_pair, _merge_pairs, second=second)
     for name, second in {
-        "pairs": Second(float, _partner, _difference),
+        "pairs": Second(float, partner_of, _difference),
         "by_time": Second(int, _partner_time, _time_between),
         "by_index": Second(int, _index, _difference),
     }.items()

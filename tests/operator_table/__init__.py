@@ -4,6 +4,7 @@ docs/reference.md. Nothing here imports pytest, so benchmarks can read it too.
 
 from tests import brute_force_events as history
 from tests.operator_table.events import CLOSING_WINDOWS, DETECTORS
+from tests.operator_table.finance import INDICATORS
 from tests.operator_table.policies import CEL, REGO, TEST
 from tests.operator_table.rows import Aggregate
 from tests.operator_table.steps import FAMILIES
@@ -24,5 +25,6 @@ SECTIONS = {
     "Policies": [CEL, REGO, TEST],
     "Detectors": DETECTORS,
     "Windows that close": CLOSING_WINDOWS,
+    "Indicators": INDICATORS,
 }
 """The reference page's headings, and the rows under each."""

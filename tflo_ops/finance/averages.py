@@ -63,7 +63,7 @@ _FASTEST, _SLOWEST = 2 / (2 + 1), 2 / (30 + 1)
 def _adaptive_weight(travel: Partial, n: int, pivot: float) -> float:
     change, path = travel[0], travel[1]
     efficiency = 1.0 if unlikely(path == 0) else abs(change) / path
-    return multiply_add(efficiency, _FASTEST - _SLOWEST, _SLOWEST) ** 2
+    return (efficiency * (_FASTEST - _SLOWEST) + _SLOWEST) ** 2
 
 
 _ADAPTIVE_WEIGHT = Statistic("adaptive_weight", TRAVEL, _adaptive_weight)

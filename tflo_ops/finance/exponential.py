@@ -8,7 +8,7 @@ from tflo.engine.kernel import State, operator
 from tflo.engine.values import Value
 from tflo.native.jit import native
 from tflo.native.memory import unlikely
-from tflo_ops.decay import _blend
+from tflo_ops.decay import blend
 from tflo_ops.finance.bars import percent_change
 
 
@@ -16,12 +16,12 @@ from tflo_ops.finance.bars import percent_change
 def _step(mean: float, x: float, n: int, taken: int) -> float:
     """An EMA after its sample number `taken`. It starts from the mean of the first n."""
     weight = 2 / (n + 1) if taken > n else 1 / taken if taken > 0 else 0.0
-    return _blend(mean, 1 - weight, x, weight)
+    return blend(mean, 1 - weight, x, weight)
 
 
 @native
 def _warm_step(mean: float, x: float, n: int) -> float:
-    return _blend(mean, 1 - 2 / (n + 1), x, 2 / (n + 1))
+    return blend(mean, 1 - 2 / (n + 1), x, 2 / (n + 1))
 
 
 _NESTED = {"first": 0.0, "second": 0.0, "third": 0.0, "seen": 0}

@@ -12,7 +12,7 @@ from tflo_ops import sliding
 from tflo_ops.aggregates import Aggregate, Partial, Second, fold
 from tflo_ops.expr import Expr
 from tflo_ops.finance.bars import only_if
-from tflo_ops.moments import _partner
+from tflo_ops.moments import partner_of
 from tflo_ops.samples import Change, Samples, Strides, sample
 from tflo_ops.sliding import WindowOptions
 from tflo_ops.statistics import Statistic
@@ -35,7 +35,7 @@ def _as_it_is(y: float, origin: float) -> float:
     return y
 
 
-_PARTNER = Second(float, _partner, _as_it_is)
+_PARTNER = Second(float, partner_of, _as_it_is)
 
 
 @native

@@ -47,7 +47,7 @@ def trix(real: Expr, timeperiod: int = 30) -> Expr:
     return triple_ema_change(real, period(timeperiod, 1))
 
 
-def ppo(real: Expr, fastperiod: int = 12, slowperiod: int = 26, matype: int = MAType.EMA) -> Expr:
+def ppo(real: Expr, fastperiod: int = 12, slowperiod: int = 26, matype: int = 1) -> Expr:
     """The percentage price oscillator: how far the fast average is above the slow, in percent."""
     check_series("ppo", real=real)
     fast, slow = _fast_and_slow(fastperiod, slowperiod)

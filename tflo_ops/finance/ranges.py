@@ -62,7 +62,7 @@ def bbands(
     timeperiod: int = 20,
     nbdevup: float = 2.0,
     nbdevdn: float = 2.0,
-    matype: int = MAType.SMA,
+    matype: int = 0,
 ) -> Bands:
     """Bollinger's bands: `upperband`, `middleband` and `lowerband`.
 
@@ -137,9 +137,9 @@ def stoch(
     close: Expr,
     fastk_period: int = 5,
     slowk_period: int = 3,
-    slowk_matype: int = MAType.SMA,
+    slowk_matype: int = 0,
     slowd_period: int = 3,
-    slowd_matype: int = MAType.SMA,
+    slowd_matype: int = 0,
 ) -> Stoch:
     """The stochastic oscillator: `slowk`, and its moving average `slowd`.
 
@@ -158,7 +158,7 @@ def stochrsi(
     timeperiod: int = 14,
     fastk_period: int = 5,
     fastd_period: int = 3,
-    fastd_matype: int = MAType.SMA,
+    fastd_matype: int = 0,
 ) -> StochRsi:
     """Where the RSI is in its own range, from 0 to 100 (`fastk`), and its average (`fastd`).
 

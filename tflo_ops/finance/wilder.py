@@ -13,7 +13,7 @@ from tflo_ops.finance.bars import check_series, only_if, period
 
 @native
 def _smoothed(mean: float, x: float, n: int) -> float:
-    return multiply_add((n - 1) / n, mean, x * (1 / n))
+    return float(multiply_add((n - 1) / n, mean, x * (1 / n)))
 
 
 _MEAN = {"mean": 0.0, "seen": 0}
@@ -72,7 +72,7 @@ def chande_momentum(state: State, x: float, n: int) -> Value:
 
 @native
 def _true_range(high: float, low: float, before: float) -> float:
-    return greater(high - low, greater(abs(high - before), abs(low - before)))
+    return float(greater(high - low, greater(abs(high - before), abs(low - before))))
 
 
 @operator(state=_MEAN | {"close": 0.0, "started": False})
