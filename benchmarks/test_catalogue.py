@@ -48,7 +48,8 @@ def test_operator(race: Race, frame: pl.DataFrame, row: Operator, form: Form) ->
     parameters = row.example | ({} if form == PLAIN else {"window": window})
     ours, peers = contender(frame, lambda t: row.build(t, **parameters)), {}
     if row.polars and row.has_rival("polars", form):
-        query = frame.lazy().select(value=row.polars(pl.col("x"), window, "ts").over("key"))
+        rival = row.polars(pl.col("x"), window, "ts")
+        query = frame.lazy().select(value=rival.over("key") if row.stateful else rival)
         peers["Polars"] = query.collect
     if row.pandas and row.has_rival("pandas", form) and row.grouped:
         indexed = frame.to_pandas().set_index("ts")

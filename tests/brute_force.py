@@ -5,6 +5,7 @@ rows as (time, result) pairs. Events are defined in `brute_force_events`.
 A record is a dict of ``ts`` in milliseconds, the input ``x``, and ``c``, the ``where=`` condition.
 """
 
+import functools
 import math
 from datetime import timedelta
 from decimal import Context, Decimal
@@ -60,6 +61,7 @@ def root(fraction):
     return Fraction(DIGITS.sqrt(to_decimal(fraction)))
 
 
+@functools.cache
 def decay(age, half_life):
     return Fraction(DIGITS.power(2, to_decimal(Fraction(-age, half_life))))
 
@@ -140,9 +142,16 @@ def upper_band(xs, k, ddof=1):
     return rounded(mean(xs).value + Fraction(k) * deviation(xs, ddof).value, xs)
 
 
+def as_ints(values):
+    """Fractions over their common denominator, since sums of ints need no reducing."""
+    denominator = math.lcm(*(value.denominator for value in values))
+    return [value.numerator * (denominator // value.denominator) for value in values], denominator
+
+
 def central(xs, power):
-    centre = sum(xs) / len(xs)
-    return sum((x - centre) ** power for x in xs) / len(xs)
+    (xs, scale), n = as_ints(xs), len(xs)
+    whole = sum(xs)
+    return Fraction(sum((n * x - whole) ** power for x in xs), n * (n * scale) ** power)
 
 
 def skewness(xs, bias=False):
@@ -169,20 +178,21 @@ def squares(xs):
 
 def comoments(xs, ys, weights=None):
     """The weighted sums of the products of the distances from the means: xx, yy and xy."""
-    weights = weights or [1] * len(xs)
+    (ws, unit), x, y = as_ints(weights or [1] * len(xs)), as_ints(xs), as_ints(ys)
 
     def dot(*columns):
-        return sum(map(math.prod, zip(weights, *columns, strict=True)))
+        return sum(map(math.prod, zip(ws, *columns, strict=True)))
 
-    means = [Fraction(dot(values)) / sum(weights) for values in (xs, ys)]
-    dx, dy = [x - means[0] for x in xs], [y - means[1] for y in ys]
-    return dot(dx, dx), dot(dy, dy), dot(dx, dy)
+    def about_means(a, b):
+        return Fraction(dot() * dot(a[0], b[0]) - dot(a[0]) * dot(b[0]), dot() * unit * a[1] * b[1])
+
+    return about_means(x, x), about_means(y, y), about_means(x, y)
 
 
 def covariance(xs, ddof=1, ys=None, weights=None):
     xx, yy, xy = comoments(xs, ys or squares(xs), weights)
-    weights = weights or [1] * len(xs)
-    freedom = sum(weights) - ddof * Fraction(sum(w * w for w in weights)) / sum(weights)
+    ws, unit = as_ints(weights or [1] * len(xs))
+    freedom = Fraction(sum(ws) ** 2 - ddof * sum(w * w for w in ws), sum(ws) * unit)
     return Exact(xy / freedom, CANCELLATION * root(xx * yy) / freedom)
 
 
@@ -290,9 +300,14 @@ def ema(records, window, adjust=True, min_samples=None, where=False, warmup=None
     return each_record(records, answer, where, warmup)
 
 
+@functools.cache
+def count_decay(age, n):
+    return Fraction(DIGITS.power(to_decimal(Fraction(n - 1, n + 1)), age)) if age else Fraction(1)
+
+
 def decayed_weights(samples, window, now):
     if isinstance(window, int):
-        return [Fraction(window - 1, window + 1) ** age for age in reversed(range(len(samples)))]
+        return [count_decay(age, window) for age in reversed(range(len(samples)))]
     return [decay(now - ts, milliseconds(window)) for ts, _ in samples]
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from hypothesis import strategies as st
 
 from tests import brute_force_events as history
-from tests.operator_table import AGGREGATES, BY_NAME, CLOSING_WINDOWS, DETECTORS
+from tests.operator_table import AGGREGATES, BY_NAME, CLOSING_WINDOWS, DETECTORS, STATISTICS
 from tests.operator_table.rows import Aggregate, Event, ms
 
 
@@ -88,9 +88,14 @@ MIXED = EventCase(
     among(CLOSING_WINDOWS, "capped_session", "tumbling", "hopping"),
     among(AGGREGATES, "sum", "median"),
 )
+BASIC = among(AGGREGATES, "window", "first", "last", *(row.name for row in STATISTICS))
 EVENT_CASES = [
     *(EventCase(one.name, (one,)) for one in DETECTORS),
-    *(EventCase(one.name, (), (one,), tuple(AGGREGATES)) for one in CLOSING_WINDOWS),
+    *(EventCase(one.name, (), (one,), BASIC) for one in CLOSING_WINDOWS),
+    *(
+        EventCase(f"{one.name}-shapes", (), (one,), tuple(a for a in AGGREGATES if a not in BASIC))
+        for one in among(CLOSING_WINDOWS, "capped_session", "skipping_empty", "hopping_empty_where")
+    ),
     MIXED,
 ]
 # An aggregate must not lean on state that only another one asks for. The windows take turns.

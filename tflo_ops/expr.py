@@ -276,11 +276,11 @@ class Expr(Expression):
         Equal samples share their mean rank, as in Polars and pandas. A value that is not in the
         window, as under `closed="left"`, falls halfway between two ranks.
         """
-        return Expr(sliding.over(tallies.RANK, self, window, options, False, self.node))
+        return Expr(sliding.over(tallies.RANK, self, window, options, self.node))
 
     def n_unique(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
         """How many different numbers or labels are in the window."""
-        return Expr(sliding.over(tallies.N_UNIQUE, self, window, options, self.node.kind is LABEL))
+        return Expr(sliding.over(tallies.N_UNIQUE, self, window, options))
 
     def skewness(
         self, window: Length, *, bias: bool = False, **options: Unpack[WindowOptions]
@@ -640,7 +640,7 @@ class ClosingWindow(Expression):
 
     def n_unique(self) -> Expr:
         """How many different numbers or labels each window has."""
-        return Expr(closing.statistic_of(self.node, tallies.N_UNIQUE, self._kind is LABEL))
+        return Expr(closing.statistic_of(self.node, tallies.N_UNIQUE))
 
     def skewness(self, *, bias: bool = False) -> Expr:
         """Each window's skewness."""

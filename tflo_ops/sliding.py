@@ -192,10 +192,9 @@ def slope(x: Expression, window: object, per: object, options: WindowOptions) ->
 
 def is_repeat(x: Expression, window: object) -> Node:
     """Whether an equal sample came before this one, within a window."""
-    length, is_label = length_of(window), x.node.kind is LABEL
+    length = length_of(window)
     window = window if isinstance(length, Span) else length + 1
-    arguments = is_label, x.node, is_label
-    return over(tallies.IS_REPEAT, x, window, {"min_samples": 1}, *arguments, kind=CONDITION)
+    return over(tallies.IS_REPEAT, x, window, {"min_samples": 1}, x.node, kind=CONDITION)
 
 
 def fraction(q: object) -> float:

@@ -33,8 +33,8 @@ Use = tuple[Aggregate, tuple[Argument, ...]]
 class Statistic(Op):
     """`read(summary, n, pivot, *arguments)` of a window that has enough samples.
 
-    A node's arguments are the window, how many samples it needs, so many arguments of the
-    aggregate as `tuning` says, and then those of `read`.
+    A node's arguments are the window, how many samples it needs, and then the arguments of `read`
+    or, if `tunes_aggregate`, those of the aggregate.
     """
 
     name: str
@@ -42,14 +42,18 @@ class Statistic(Op):
     read: Callable[..., Any]
     fewest: int = 1
     """The fewest samples for which it has a meaning."""
-    tuning: int = 0
+    tunes_aggregate: bool = False
+    modes: tuple[bool, ...] = ()
+    """If there are any, the aggregate is told whether the samples are labels, and then these."""
     takes_labels: bool = False
 
     def use(self, node: Node) -> Use | None:
         """What the window must keep for this node."""
         if self.aggregate is None:
             return None
-        return self.aggregate, node.args[2 : 2 + self.tuning]
+        if self.modes:
+            return self.aggregate, (node.inputs[0].inputs[0].kind is LABEL, *self.modes)
+        return self.aggregate, node.args[2:] if self.tunes_aggregate else ()
 
     def source(self, x: Expression) -> Argument:
         """`x`, if this can be a statistic of it."""
@@ -62,7 +66,7 @@ class Statistic(Op):
         name, use = site.variable(window), self.use(site.node)
         summary = f"{name}_{uses(site.readers_of(window)).index(use)}" if use else "0"
         arguments = [summary, f"{name}_n", f"{name}_pivot"]
-        arguments += map(site.argument, rest[self.tuning :])
+        arguments += [] if self.tunes_aggregate else map(site.argument, rest)
         read = f"{site.use(from_result)}({site.use(self.read)}({', '.join(arguments)}))"
         site.line(
             f"{site.result} = {name} if unlikely({name} != {name}) else "
@@ -138,4 +142,4 @@ DETREND = Statistic("detrend", MOMENTS, _detrend)
 VAR = Statistic("var", MOMENTS, _var)
 STD = Statistic("std", MOMENTS, _std)
 ZSCORE = Statistic("zscore", MOMENTS, _zscore)
-QUANTILE_OF = Statistic("quantile", QUANTILE, _first_word, tuning=1)
+QUANTILE_OF = Statistic("quantile", QUANTILE, _first_word, tunes_aggregate=True)

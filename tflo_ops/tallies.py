@@ -1,20 +1,23 @@
 """How often each value is in a window, in order: for ranks, distinct values and repeats.
 
-The values are in a crit-bit tree (Morrison's PATRICIA, 1968) whose branches count the samples below
-them. It needs no balancing, and no input can make it deeper than a float has bits.
+A short window is simply looked through, several samples at an instruction. A long one has a
+crit-bit tree (Morrison's PATRICIA, 1968) whose branches count the samples below them. That needs no
+balancing, and no input can make it deeper than a float has bits.
 """
 
 from tflo.engine.labels import canonical
 from tflo.native import ring
 from tflo.native.arena import Arena
 from tflo.native.jit import native
-from tflo.native.memory import bit_length, bits_of, unlikely, view
+from tflo.native.memory import bit_length, bits_of, floats, unlikely, view
 from tflo.native.ring import Ring
-from tflo.native.structs import Struct
+from tflo.native.structs import WORD, Struct
 from tflo_ops.aggregates import Aggregate
 from tflo_ops.samples import Change, Samples, Strides, sample
 from tflo_ops.statistics import Statistic
 
+_SHORT = 160
+"""A window gets a tree at twice this length, and keeps it until it is down to this."""
 _PAIR_SIZE = 64
 _SIGN = -(2**63)
 
@@ -29,7 +32,7 @@ class Branch(Struct):
 
 
 class Tally(Struct):
-    """The tree. `pairs` is a ring whose head stays at 0."""
+    """The tree, if the root has a count. `pairs` is a ring whose head stays at 0."""
 
     root: Branch
     pairs: Ring
@@ -111,6 +114,36 @@ def _locate(tally: Tally, code: int) -> tuple[int, int]:
 
 
 @native
+def _look_through(
+    entries: Ring, first: int, end: int, stride: int, x: float, is_label: bool
+) -> tuple[int, int]:
+    """As `_locate`, among some entries of a ring."""
+    less = equal = 0
+    x = canonical(x) if is_label else x
+    while first < end:
+        count = min(end - first, entries.mask + 1 - (first & entries.mask))
+        samples = floats(ring.place(entries, first, stride))
+        for index in range(count):
+            other = samples[index * (stride // WORD)]
+            other = canonical(other) if is_label else other
+            less += other < x
+            equal += other == x
+        first += count
+    return less, equal
+
+
+@native
+def _is_new(window: Samples, index: int, first: int, end: int, stride: int, is_label: bool) -> bool:
+    """Whether none of some samples is equal to the one at an index."""
+    x = sample(window, index, stride)
+    return _look_through(window.ring, first, end, stride, x, is_label)[1] == 0
+
+
+Counted = tuple[Tally, Samples, int, bool]
+"""A tally, its window, the ring's stride, and whether the samples are labels."""
+
+
+@native
 def _follow(
     tally: Tally,
     window: Samples,
@@ -119,42 +152,57 @@ def _follow(
     strides: Strides,
     offset: int,
     is_label: bool,
-) -> Tally:
+    needs_distinct: bool,
+) -> Counted:
     head, tail, stride = window.ring.head, window.tail, strides[0]
-    leaving, entering = change.old_head, change.old_tail
+    leaving, entering, had_tree = change.old_head, change.old_tail, tally.root.count > 0
+    has_tree = tail - head > (_SHORT if had_tree else 2 * _SHORT)
     # A burst leaves pairs scattered over much memory, so the few that remain start afresh.
-    if unlikely(head >= entering or tally.pairs.end > 256 + 16 * (tail - head)):
+    if unlikely(head >= entering or has_tree != had_tree or tally.pairs.end > 16 * (tail - head)):
         tally.root.count = tally.root.width = tally.pairs.end = tally.distinct = 0
         tally.free, leaving, entering = -1, head, head
-        if tally.pairs.mask > 16:
+        if had_tree:
             ring.clear(tally.pairs, arena)
-    for index in range(leaving, head):
-        _remove(tally, _code(sample(window, index, stride), is_label))
-    for index in range(entering, tail):
-        _add(tally, arena, _code(sample(window, index, stride), is_label))
-    return tally
+    if has_tree:
+        for index in range(leaving, head):
+            _remove(tally, _code(sample(window, index, stride), is_label))
+        for index in range(entering, tail):
+            _add(tally, arena, _code(sample(window, index, stride), is_label))
+    elif needs_distinct:
+        for index in range(leaving, head):
+            tally.distinct -= _is_new(window, index, index + 1, entering, stride, is_label)
+        for index in range(entering, tail):
+            tally.distinct += _is_new(window, index, head, index, stride, is_label)
+    return tally, window, stride, is_label
 
 
 TALLY = Aggregate("tally", Tally, 0, _follow, stacked=False)
-"""Its parameter says whether the samples are labels."""
 
 
 @native
-def _rank(tally: Tally, n: int, pivot: float, x: float) -> float:
-    less, equal = _locate(tally, _code(x, False))
+def _count(counted: Counted, x: float) -> tuple[int, int]:
+    tally, window, stride, is_label = counted
+    if tally.root.count:
+        return _locate(tally, _code(x, is_label))
+    return _look_through(window.ring, window.ring.head, window.tail, stride, x, is_label)
+
+
+@native
+def _rank(counted: Counted, n: int, pivot: float, x: float) -> float:
+    less, equal = _count(counted, x)
     return less + 0.5 * (equal + 1)
 
 
 @native
-def _n_unique(tally: Tally, n: int, pivot: float) -> float:
-    return tally.distinct
+def _n_unique(counted: Counted, n: int, pivot: float) -> float:
+    return counted[0].distinct
 
 
 @native
-def _is_repeat(tally: Tally, n: int, pivot: float, x: float, is_label: bool) -> bool:
-    return _locate(tally, _code(x, is_label))[1] > 1
+def _is_repeat(counted: Counted, n: int, pivot: float, x: float) -> bool:
+    return _count(counted, x)[1] > 1
 
 
-RANK = Statistic("rank", TALLY, _rank, tuning=1)
-N_UNIQUE = Statistic("n_unique", TALLY, _n_unique, fewest=0, tuning=1, takes_labels=True)
-IS_REPEAT = Statistic("is_repeat", TALLY, _is_repeat, tuning=1, takes_labels=True)
+RANK = Statistic("rank", TALLY, _rank, modes=(False,))
+N_UNIQUE = Statistic("n_unique", TALLY, _n_unique, fewest=0, modes=(True,), takes_labels=True)
+IS_REPEAT = Statistic("is_repeat", TALLY, _is_repeat, modes=(False,), takes_labels=True)

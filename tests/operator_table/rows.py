@@ -36,7 +36,8 @@ class Operator:
     ``define(records, ...)``. The rivals are ``polars(column, window, by)``, which gives an
     expression, and ``pandas(series, window)``, for a series indexed by time. ``example`` has a
     value for each parameter, other than the window, that has no default. ``grouped`` says that
-    the pandas rival also takes the groups of a series. With ``closing``, a statistic is also read
+    the pandas rival also takes the groups of a series, and ``stateful`` that keys matter.
+    With ``closing``, a statistic is also read
     from sessions and tumbling windows.
     """
 
@@ -49,6 +50,7 @@ class Operator:
     forms: tuple[Form, ...] = tuple(FORMS)
     example: dict = field(default_factory=dict)
     grouped: bool = True
+    stateful: bool = True
     closing: "Aggregate | None" = None
 
     def has_rival(self, library, form):

@@ -58,7 +58,8 @@ def pointwise(name, function, polars=None, **rest):
         except (ValueError, OverflowError):
             return Absent.DomainError
 
-    return step(name, define, polars or (lambda x: getattr(x, name)()), **rest)
+    row = step(name, define, polars or (lambda x: getattr(x, name)()), **rest)
+    return replace(row, stateful=False)
 
 
 def of_records(name, build, define, polars=None, pandas=None, **parameters):
@@ -68,7 +69,8 @@ def of_records(name, build, define, polars=None, pandas=None, **parameters):
         seen = [(record["ts"], read(record["x"])) for record in records]
         return [(ts, as_result(define(seen[: n + 1], **chosen))) for n, (ts, _) in enumerate(seen)]
 
-    return replace(step(name, None, polars, pandas, build, **parameters), define=rows)
+    row = step(name, None, polars, pandas, build, **parameters)
+    return replace(row, define=rows, stateful=name == "forward_fill")
 
 
 def lag(samples, window=1):

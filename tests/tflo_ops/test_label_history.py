@@ -79,7 +79,7 @@ def test_labels_that_have_left_are_freed_and_those_held_are_not(by_frame):
 
 def test_ranks_and_distinct_values_through_a_burst_and_a_lull():
     rng = random.Random(1)
-    times = [n // 400 for n in range(3000)] + list(range(9, 300))
+    times = [n // 400 for n in range(3000)] + [8 + n // 40 for n in range(400)] + [*range(19, 99)]
     xs = [
         rng.choice([rng.gauss(0, 1), float(rng.randrange(5)), -0.0, 2.0 ** -rng.randrange(900)])
         for _ in times
@@ -96,6 +96,16 @@ def test_ranks_and_distinct_values_through_a_burst_and_a_lull():
         window = xs[start : n + 1]
         assert rank == sum(x < xs[n] for x in window) + (window.count(xs[n]) + 1) / 2
         assert distinct == len(set(window))
+
+
+def test_a_long_window_of_labels():
+    draw = random.Random(0).randrange
+    labels = [[True, 1, "a", draw(900)][draw(4)] for _ in range(1500)]
+    rows = tflo.stream(records_of(labels)).tflo(
+        lambda t: (t.field("label").n_unique(500, min_samples=1), t.field("label").is_repeat(499))
+    )
+    windows = [labels[max(n - 499, 0) : n + 1] for n in range(len(labels))]
+    assert list(rows) == [(len(set(window)), window[-1] in window[:-1]) for window in windows]
 
 
 def test_conditions_and_members_keep_their_kind():

@@ -24,7 +24,9 @@ class Heads:
         self, machine: Machine, table: Table, items: Slots, events: list[Ints], pending: list[Row]
     ) -> None:
         self._machine, self._table, self._items, self._pending = machine, table, items, pending
-        _, self._times, self._slots, positions = events[:4]
+        # Without timers, each event is in the row of its record.
+        count = len(events[0]) if machine.plan.has_timers else 0
+        self._times, self._slots, positions = (column[:count] for column in events[1:4])
         self._picks, self._sources = items, table.rows_of(positions)
         if machine.core.buffers:
             self._trace_buffered()

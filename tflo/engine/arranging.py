@@ -2,20 +2,48 @@
 
 from tflo.engine.clock import BEFORE, BY_TIME, WITH
 from tflo.engine.core import FOREIGN, Core, Event, Lane
-from tflo.native.arena import append, reserve
+from tflo.native.arena import reserve
 from tflo.native.heap import ITEM_SIZE, Item
 from tflo.native.jit import native
-from tflo.native.memory import int32s, ints, prefetch, view
+from tflo.native.memory import address_of, int32s, ints, prefetch, view
 from tflo.native.sorting import sort
 
 
 @native
+def sort_lane(lane: Lane) -> None:
+    """Sort the ranks that a lane has added since it last did."""
+    if lane.ranks.count > lane.sorted + 1:
+        sort(lane.ranks.data + ITEM_SIZE * lane.sorted, lane.ranks.count - lane.sorted, lane.rows)
+
+
+@native
+def _merge(core: Core, lane: Lane, start: int, stop: int) -> None:
+    """Merge some sorted ranks into `core.events`, from the end. Of equal ones, they go last."""
+    old = core.events.count
+    core.events.count += stop - start
+    reserve(core.events, ITEM_SIZE * core.events.count)
+    listed, ranks = view(Item, core.events.data), view(Item, lane.ranks.data)
+    while stop > start:
+        ours, theirs = listed[max(old - 1, 0)], ranks[stop - 1]
+        # No branch here: between two threads' events it would be a coin toss.
+        is_later = (ours.first > theirs.first) | (ours.first == theirs.first) & (
+            ours.second > theirs.second
+        )
+        is_old = 1 * (is_later & (old > 0))
+        source = address_of(theirs) + is_old * (address_of(ours) - address_of(theirs))
+        target = listed[old + stop - start - 1]
+        target[0] = view(Item, source)
+        target.third += (1 - is_old) * lane.events.data
+        old, stop = old - is_old, stop - 1 + is_old
+
+
+@native
 def gather(core: Core, lane: Lane) -> None:
-    """List a lane's events in `core.events`, each as its rank and its address."""
-    for index in range(lane.ranks.count):
-        listed = view(Item, append(core.events, ITEM_SIZE))
-        listed[0] = view(Item, lane.ranks.data)[index]
-        listed.third += lane.events.data
+    """List a lane's events in `core.events`, which stays sorted: each as its rank and address."""
+    if lane.ranks.count:
+        sort_lane(lane)
+        for bounds in ((0, lane.sorted), (lane.sorted, lane.ranks.count)):
+            _merge(core, lane, bounds[0], bounds[1])
 
 
 @native
@@ -43,11 +71,9 @@ def _add_items(core: Core, row: int, start: int, stop: int, sifts: bool) -> int:
 def arrange(core: Core) -> None:
     """List each row in `core.arranged` as its item, or as ~n for the n-th event, of a timer.
 
-    The listed events are sorted, and the `first` of each becomes its row.
+    The `first` of each listed event becomes its row.
     """
     batch, count, dense = core.batch, core.events.count, core.column_count > 0
-    if count > 1:
-        sort(core.events, core.arranged)
     reserve(core.arranged, 4 * (batch.count * dense + count + 1))
     sifts = core.routes or (core.buffers and core.own_clocks)
     listed, clocks = view(Item, core.events.data), ints(batch.clocks)

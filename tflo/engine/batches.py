@@ -48,6 +48,9 @@ def _step(core: Core, lane: Lane, share: int, shares: int, start: int, stop: int
         for column in range(core.column_count):
             populate(ints(core.batch.outputs)[column] + share * size, size)
     stepping.step(core, lane, start, stop)
+    if stop == core.batch.count:
+        arranging.sort_lane(lane)
+        lane.sorted = lane.ranks.count
 
 
 @parallel_entry
@@ -190,6 +193,7 @@ class OpenBatch:
         for lane in self._lanes:
             empty(lane.events)
             empty(lane.ranks)
+            empty(lane.rows)
             empty(lane.extras)
             empty(lane.taken)
         self._machine.labels.collect()

@@ -92,9 +92,10 @@ class Lane(Struct):
     arena: Arena
     share: int  # a byte for each group of keys, 1 if it is this lane's; null if all are
     gaps: int  # bit min(n, 62) is set once column n has been absent
-    rows: Vector  # the int32 offsets of this lane's records in the stretch in hand
+    rows: Vector  # the int32 offsets of this lane's records in the stretch in hand; also scratch
     events: Vector
     ranks: Vector  # for each event, the two ints to sort it by and its offset
+    sorted: int  # how many of the first ranks its own thread has sorted
     extras: Vector  # words that events point to, for outputs that vary in size
     taken: Vector  # the slot and position of each record that an operator now refers to
     expired: Vector  # int32 slots, as is the next

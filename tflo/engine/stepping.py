@@ -40,7 +40,7 @@ def add_blocks(core: Core) -> None:
 def step(core: Core, lane: Lane, start: int, stop: int) -> None:
     """Run the loop on those items from `start` to `stop` whose keys are a lane's."""
     if start == 0:
-        lane.gaps = lane.events.count = lane.ranks.count = 0
+        lane.gaps = lane.events.count = lane.ranks.count = lane.sorted = 0
         lane.extras.count = lane.taken.count = 0
     if core.keyed:
         _step_keys(core, lane, start, stop)

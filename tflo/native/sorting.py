@@ -28,6 +28,15 @@ def _insertion_sort(items: Item, start: int, stop: int) -> None:
 
 
 @native
+def _is_sorted(items: Item, count: int) -> bool:
+    for index in range(1, count):
+        before, after = items[index - 1], items[index]
+        if (after.first, after.second) < (before.first, before.second):
+            return False
+    return True
+
+
+@native
 def _spread(address: int, count: int) -> tuple[int, int, int]:
     """The first word in which some items differ, its least value, and the bits that they span."""
     words = ints(address)
@@ -46,11 +55,12 @@ def _digit(value: int, low: int, shift: int) -> int:
 
 
 @rarely
-def sort(vector: Vector, scratch: Vector) -> None:
+def sort(data: int, total: int, scratch: Vector) -> None:
     """Most significant digit first, over only the bits in which the items of a part differ."""
-    total = vector.count
     if total <= _FEW:
-        _insertion_sort(view(Item, vector.data), 0, total)
+        _insertion_sort(view(Item, data), 0, total)
+        return
+    if _is_sorted(view(Item, data), total):
         return
     reserve(scratch, (ITEM_SIZE + 2) * total + (WORD << _MOST_BITS))
     spare, ends = view(Item, scratch.data), ints(scratch.data + ITEM_SIZE * total)
@@ -59,7 +69,7 @@ def sort(vector: Vector, scratch: Vector) -> None:
     while depth:
         depth -= 2
         start, count = parts[depth], parts[depth + 1]
-        address = vector.data + ITEM_SIZE * start
+        address = data + ITEM_SIZE * start
         word, low, bits = _spread(address, count)
         if bits == 0:
             continue
