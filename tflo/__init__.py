@@ -29,13 +29,14 @@ if TYPE_CHECKING:
     from tflo_ops.builder import Builder
     from tflo_ops.closing import Window
     from tflo_ops.detectors import Band, Cross, Pulse, PulseKind
-    from tflo_ops.expr import ClosingWindow, Expr
+    from tflo_ops.expr import Bands, ClosingWindow, Expr
     from tflo_ops.spans import Closed
 
 __all__ = [
     "Absent",
     "Alarm",
     "Band",
+    "Bands",
     "Builder",
     "Closed",
     "ClosingWindow",
@@ -90,7 +91,7 @@ _HOMES = {
     "tflo_ops.builder": "Builder",
     "tflo_ops.closing": "Window",
     "tflo_ops.detectors": "Band Cross Pulse PulseKind",
-    "tflo_ops.expr": "ClosingWindow Expr",
+    "tflo_ops.expr": "Bands ClosingWindow Expr",
     "tflo_ops.spans": "Closed",
 }
 

@@ -17,8 +17,8 @@ from tflo.engine.durations import Duration, nanoseconds
 from tflo.engine.fields import Field
 from tflo.engine.objects import plain
 from tflo.engine.options import Getter, Key
-from tflo.engine.plan import _key
-from tflo.heartbeats import _PENDING, _Reader
+from tflo.engine.plan import key_fields_of
+from tflo.heartbeats import PENDING, LiveReader
 from tflo.streams import is_source
 from tflo.timelines import Reader, Timeline
 
@@ -102,7 +102,7 @@ def join(
     """
     span, timeline = nanoseconds(within, "within", zero=True), Timeline(unit, has_duration=True)
     stamps = (timestamp, timestamp if right_timestamp is None else right_timestamp)
-    fields = [_key(key)[0], _key(key if right_key is None else right_key)[0]]
+    fields = [key_fields_of(key)[0], key_fields_of(key if right_key is None else right_key)[0]]
     if len(fields[0]) != len(fields[1]):
         raise ValueError(f"key is {key!r}, so right_key needs as many fields, not {right_key!r}.")
     clocks = [timeline.follower(Field.of(stamps[n], "timestamp"), _SIDES[n]) for n in (0, 1)]
@@ -207,19 +207,19 @@ class _Feed:
     """An async source as an iterator. It reads one record ahead, so that sources wait together."""
 
     def __init__(self, source: AsyncIterable[Any]) -> None:
-        self.reader = _Reader(source)
+        self.reader = LiveReader(source)
         self.failure: Exception | None = None
-        self._next = _PENDING
+        self._next = PENDING
 
     def start(self) -> None:
         try:
             self._next = self.reader.start()
         except Exception as error:
-            self._next, self.failure = _PENDING, error
+            self._next, self.failure = PENDING, error
 
     async def wait(self) -> None:
         """Wait for the next record or the end, or raise the source's error."""
-        while self._next is _PENDING and self.failure is None:
+        while self._next is PENDING and self.failure is None:
             try:
                 self._next = await self.reader.wait(_LONG_WAIT)
             except Exception as error:
@@ -236,7 +236,7 @@ class _Feed:
 
     def __iter__(self) -> Iterator[Any]:
         while True:
-            if self._next is _PENDING:
+            if self._next is PENDING:
                 yield self
                 if self.failure:
                     return

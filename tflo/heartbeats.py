@@ -11,7 +11,7 @@ from tflo.adapters.rows import Tick
 from tflo.engine.durations import Duration, nanoseconds
 
 Item = TypeVar("Item")
-_PENDING: Any = object()
+PENDING: Any = object()
 
 
 def heartbeat(
@@ -33,7 +33,7 @@ def heartbeat(
 async def _beat(
     source: AsyncIterable[Any], every: float, lag: timedelta
 ) -> AsyncGenerator[Any, None]:
-    reader = _Reader(source)
+    reader = LiveReader(source)
     try:
         await asyncio.sleep(0)  # A task that has not started would not close the source.
         while True:
@@ -41,19 +41,19 @@ async def _beat(
                 record = reader.start()
             except StopAsyncIteration:
                 return
-            while record is _PENDING:
+            while record is PENDING:
                 try:
                     record = await reader.wait(every)
                 except StopAsyncIteration:
                     return
-                if record is _PENDING:
+                if record is PENDING:
                     yield Tick(datetime.now(UTC) - lag)
             yield record
     finally:
         await reader.close()
 
 
-class _Reader:
+class LiveReader:
     """Reads a source in one task of its own, so that its timeouts never cancel the consumer.
 
     Switching tasks costs many times what a graph spends on a record. So a read starts in the
@@ -67,7 +67,7 @@ class _Reader:
         self._context = contextvars.copy_context()
         self._handover: asyncio.Future[tuple[Any, Any]] = self._loop.create_future()
         self._arrival: asyncio.Future[None] = self._loop.create_future()
-        self._record = _PENDING
+        self._record = PENDING
         self._closing = self._ending = False
         self._task = self._loop.create_task(self._serve(), context=self._context)
         self._task.add_done_callback(self._wake)
@@ -75,7 +75,7 @@ class _Reader:
     def start(self) -> Any:
         """Begin a read, and give its record if that needs no waiting."""
         if self._handover.done():  # The task was cancelled, which `wait` reports.
-            return _PENDING
+            return PENDING
         loop, caller = self._loop, asyncio.current_task(self._loop)
         assert caller is not None
         read = anext(self._records).__await__()
@@ -90,19 +90,19 @@ class _Reader:
             asyncio._enter_task(loop, caller)
         _mark(awaited, blocking=False)
         self._handover.set_result((read, awaited))
-        return _PENDING
+        return PENDING
 
     async def wait(self, seconds: float) -> Any:
         """Give the record of the read that has begun, if it comes in time."""
-        if self._record is _PENDING and not self._task.done():
+        if self._record is PENDING and not self._task.done():
             self._arrival = self._loop.create_future()
             timer = self._loop.call_later(seconds, self._wake)
             try:
                 await self._arrival
             finally:
                 timer.cancel()
-        record, self._record = self._record, _PENDING
-        if record is _PENDING and self._task.done():
+        record, self._record = self._record, PENDING
+        if record is PENDING and self._task.done():
             self._task.result()
             raise StopAsyncIteration
         return record

@@ -58,7 +58,7 @@ class Plan:
 
     def __init__(self, returned: object, timestamp: Timestamp | None, options: Options) -> None:
         self.options = options
-        self.key_fields, self.key_titles = _key(options.key)
+        self.key_fields, self.key_titles = key_fields_of(options.key)
         self.key_is_list = isinstance(options.key, list | tuple)
         self.shape, roots = _outputs(returned)
         self.nodes, self.outputs = _distinct(roots)
@@ -104,7 +104,8 @@ def _uses_time(node: Node) -> bool:
     return node.op.uses_time or any(isinstance(arg, Span) for arg in node.args)
 
 
-def _key(key: object) -> tuple[list[Field], list[str]]:
+def key_fields_of(key: object) -> tuple[list[Field], list[str]]:
+    """The fields of a `key=`, and the titles of their columns."""
     if key is None:
         return [], []
     if not isinstance(key, list | tuple):

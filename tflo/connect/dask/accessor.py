@@ -78,7 +78,7 @@ def _needed(frame: Any, plan: Plan) -> Any:
     """Only the columns that are read, unless some function is given whole records."""
     fields = [*plan.key_fields, *(source.field for source in plan.inputs)]
     fields += [plan.timestamp.field] if plan.timestamp else []
-    names = [field.source for field in fields]
+    names = [name for field in fields for name in field.reads or [field.source]]
     if plan.keeps_records or plan.options.on_late or any(map(callable, names)):
         return frame
     return frame[[name for name in frame.columns if name in names]]
