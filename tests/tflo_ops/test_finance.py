@@ -104,7 +104,14 @@ def through_zero():
     return prices | {"volume": walk()["volume"]}
 
 
-MARKETS = pytest.mark.parametrize("market", [walk, in_ticks, with_halts, with_gaps, through_zero])
+def malformed():
+    """Highs below lows, and closes outside both."""
+    return dict(zip(FIELDS, np.random.default_rng(4).normal(10, 2, (4, 1_500)), strict=True))
+
+
+MARKETS = pytest.mark.parametrize(
+    "market", [walk, in_ticks, with_halts, with_gaps, through_zero, malformed]
+)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -1,5 +1,6 @@
 """What indicators keep over a sliding window. Two series share one, which halves its cost."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -7,9 +8,8 @@ from tflo.engine.node import Argument
 from tflo.native.arena import Arena
 from tflo.native.jit import native
 from tflo.native.memory import greater, lesser
-from tflo.native.structs import define
 from tflo_ops import sliding
-from tflo_ops.aggregates import Aggregate, Partial, Second, fold
+from tflo_ops.aggregates import Partial, Second, fold
 from tflo_ops.expr import Expr
 from tflo_ops.finance.bars import only_if
 from tflo_ops.moments import partner_of
@@ -85,19 +85,30 @@ TRAVEL = fold("travel", (0.0, 0.0), _add_move, _merge_sums)
 
 
 @native
+def _add_offset(partial: Partial, n: int, x: float, pivot: float) -> Partial:
+    return (partial[0] + (x - pivot),)  # From the pivot, a large offset costs no accuracy.
+
+
+@native
+def _merge_offsets(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
+    return (a[0] + b[0],)
+
+
+_OFFSETS = fold("offsets", (0.0,), _add_offset, _merge_offsets)
+_follow_offsets = _OFFSETS.follow
+
+
+@native
 def _follow_deviation(
     state: Any, window: Samples, change: Change, arena: Arena, strides: Strides, offset: int
 ) -> Partial:
-    # Measured from the pivot, so that a large offset costs no accuracy.
-    head, tail, mean, distance = window.ring.head, window.tail, 0.0, 0.0
+    head, tail, distance = window.ring.head, window.tail, 0.0
     share = 1 / max(tail - head, 1)
-    for index in range(head, tail):
-        mean += sample(window, index, strides[0]) - window.pivot
-    mean *= share
+    mean = _follow_offsets(state, window, change, arena, strides, offset)[0] * share
     for index in range(head, tail):
         distance += abs(sample(window, index, strides[0]) - window.pivot - mean)
     return mean, distance * share
 
 
-DEVIATION = Aggregate("deviation", define("Nothing", {}), 0, _follow_deviation)
+DEVIATION = dataclasses.replace(_OFFSETS, name="deviation", follow=_follow_deviation)
 """The mean less the pivot, and the mean distance from the mean. It reads every sample."""

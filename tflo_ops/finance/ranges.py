@@ -8,7 +8,7 @@ from tflo.engine.arguments import number_argument
 from tflo.engine.kernel import Maybe, operator
 from tflo.engine.values import Value
 from tflo.native.jit import native
-from tflo.native.memory import unlikely
+from tflo.native.memory import greater, lesser, unlikely
 from tflo_ops import sliding
 from tflo_ops.aggregates import MOMENTS, Partial
 from tflo_ops.expr import Expr
@@ -85,7 +85,8 @@ def _below_highest(extremes: Partial, n: int, pivot: float, x: float) -> Value:
     highest, lowest = extremes[0], extremes[1]
     if unlikely(not differ(highest, lowest)):
         return Absent.DivideByZero
-    return 100 * ((x - highest) / (highest - lowest))
+    # TA-Lib limits this, but not the stochastics, when a close lies outside its bar.
+    return 100 * lesser(greater((x - highest) / (highest - lowest), -1.0), 0.0)
 
 
 @native
