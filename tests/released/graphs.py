@@ -7,6 +7,7 @@ from pathlib import Path
 import tflo
 from tflo import OutOfOrderPolicy
 from tflo_cep import Pattern, prior
+from tflo_ops import finance
 
 FOLDER = Path(__file__).parent
 START = datetime(2026, 1, 1, tzinfo=UTC)
@@ -94,7 +95,25 @@ def catalogue(t):
     }
 
 
+def indicators(t):
+    t.timestamp("ts")
+    x = t.prop("x")
+    bar, volume = (x + 1, x - 1, x), x.fill(0) + 1
+    return {
+        "wilder": finance.rsi(x, 3) + finance.cmo(x, 3) + finance.atr(*bar, 3),
+        "direction": finance.adx(*bar, 3) + finance.plus_di(*bar, 3),
+        "nested": finance.dema(x, 3) + finance.tema(x, 3) + finance.trix(x + 1, 3),
+        "pairs": finance.macd(x, 2, 3, 2).macd + finance.ppo(x + 1, 2, 3, finance.MAType.EMA),
+        "adaptive": finance.kama(x, 3) + finance.bbands(x, 3, matype=finance.MAType.RMA).upperband,
+        "ranges": finance.willr(*bar, 3) + finance.cci(*bar, 4),
+        "volume": finance.obv(x, volume)
+        + finance.mfi(*bar, volume, 3)
+        + finance.vwap(x, volume, 3),
+    }
+
+
 GRAPHS = {
+    "v1-indicators": (indicators, {"key": "k", "policy": OutOfOrderPolicy.Buffer("2s")}),
     "v1-catalogue": (catalogue, {"key": "k", "policy": OutOfOrderPolicy.Buffer("2s")}),
     "v1-streams": (streams, {"key": "k", "policy": OutOfOrderPolicy.Buffer("2s"), "ttl": "1m"}),
     "v1-patterns": (
