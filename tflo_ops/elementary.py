@@ -87,6 +87,8 @@ def _bound(value: object, widest: float) -> Node | float:
 def scale(x: float, start: float, stop: float, low: float, high: float) -> Value:
     if start == stop:
         return Absent.DivideByZero
+    if abs(stop - start) == math.inf:  # Any distance over that would be a share of 0.
+        x, start, stop = 0.5 * x, 0.5 * start, 0.5 * stop
     share = (x - start) / (stop - start)
     return high if share == 1 else low + share * (high - low)
 

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeAlias,
 
 from tflo.engine.arguments import flag, number_argument
 from tflo.engine.durations import Duration
-from tflo.engine.node import LABEL, NUMBER, Expression, Kind
+from tflo.engine.node import Expression, Kind
 from tflo_ops import (
     closing,
     decay,
@@ -264,11 +264,11 @@ class Expr(Expression):
 
     def first(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
         """The oldest sample in the window, which may be a label."""
-        return Expr(sliding.over(statistics.FIRST, self, window, options, kind=_sample_kind(self)))
+        return Expr(sliding.over(statistics.FIRST, self, window, options, kind=self.node.kind))
 
     def last(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
         """The newest sample in the window, which may be a label."""
-        return Expr(sliding.over(statistics.LAST, self, window, options, kind=_sample_kind(self)))
+        return Expr(sliding.over(statistics.LAST, self, window, options, kind=self.node.kind))
 
     def rank(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
         """This value's place among the window's samples, from 1 for the least.
@@ -574,10 +574,6 @@ class Expr(Expression):
         return Expr(detectors.held_of(self, duration))
 
 
-def _sample_kind(x: Expression) -> Kind:
-    return LABEL if x.node.kind is LABEL else NUMBER
-
-
 class ClosingWindow(Expression):
     """Sessions, or tumbling windows. As an output each is a `Window`. Its aggregates are events.
 
@@ -588,7 +584,7 @@ class ClosingWindow(Expression):
 
     @property
     def _kind(self) -> Kind:
-        return _sample_kind(closing.samples_of(self.node))
+        return closing.samples_of(self.node).node.kind
 
     def sum(self) -> Expr:
         """The sum of each window's samples."""

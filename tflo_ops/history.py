@@ -25,20 +25,7 @@ def lag(x: Expression, window: object) -> Node:
     source = plain_value(x, "lag")
     if sliding.length_of(window) == 1:
         return prev.passing(source, held="last")
-    if not source.kind.choices:
-        return sliding.over(statistics.LAG, x, window, {"min_samples": 0}, kind=source.kind)
-    index = lag(Expression(as_number.node(source)), window)
-    return as_member.node(index, len(source.kind.choices), kind=source.kind)
-
-
-@operator
-def as_number(member: float) -> float:
-    return member
-
-
-@operator
-def as_member(index: float, count: int) -> Value:
-    return index if 0 <= index < count else Absent.DomainError
+    return sliding.over(statistics.LAG, x, window, {"min_samples": 0}, kind=source.kind)
 
 
 @operator
@@ -47,7 +34,12 @@ def log_ratio(x: float, before: float) -> Value:
         return Absent.DivideByZero
     # Near 1, the ratio itself would round away most of the change.
     change = (x - before) / before
-    return math.log1p(change) if abs(change) < 0.5 else math.log(x / before)
+    if abs(change) < 0.5:
+        return math.log1p(change)
+    if 1e-300 < x / before < 1e300:
+        return math.log(x / before)
+    sign = math.copysign(1.0, before)
+    return math.log(sign * x) - math.log(sign * before)
 
 
 @operator(state={"last": NO_TIME})

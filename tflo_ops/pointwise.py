@@ -164,6 +164,12 @@ def condition(value: object, name: str) -> Argument:
         return float(value)
     if isinstance(value, Expression) and value.node.kind in (CONDITION, LABEL):
         return value.node if value.node.kind is CONDITION else label_truth.node(value.node)
+    if isinstance(value, Expression) and value.node.op.name in ("map", "scan"):
+        # Of an event, it would be true at each tick, whatever the function said.
+        raise TypeError(
+            f"{name} needs a condition, but {value.node.op.name} gives a number. "
+            "Annotate its function with -> bool, or compare the result, as in y == 1."
+        )
     if isinstance(value, Expression) and is_event(value.node):
         return ticked.node(value.node)
     got = f"a {value.node.kind.name}" if isinstance(value, Expression) else repr(value)

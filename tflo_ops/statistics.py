@@ -46,6 +46,7 @@ class Statistic(Op):
     modes: tuple[bool, ...] = ()
     """If there are any, the aggregate is told whether the samples are labels, and then these."""
     takes_labels: bool = False
+    """Whether it also takes labels and the members of enums."""
 
     def use(self, node: Node) -> Use | None:
         """What the window must keep for this node."""
@@ -57,8 +58,8 @@ class Statistic(Op):
 
     def source(self, x: Expression) -> Argument:
         """`x`, if this can be a statistic of it."""
-        is_label = self.takes_labels and x.node.kind is LABEL
-        return x.node if is_label else number_argument(x, self.name)
+        is_named = x.node.kind is LABEL or x.node.kind.choices
+        return x.node if self.takes_labels and is_named else number_argument(x, self.name)
 
     def emit(self, site: Site) -> None:
         window, needed, *rest = site.node.args
@@ -68,6 +69,8 @@ class Statistic(Op):
         arguments = [summary, f"{name}_n", f"{name}_pivot"]
         arguments += [] if self.tunes_aggregate else map(site.argument, rest)
         read = f"{site.use(from_result)}({site.use(self.read)}({', '.join(arguments)}))"
+        if choices := site.node.kind.choices:
+            read = f"{site.use(_member)}({read}, {len(choices)})"
         site.line(
             f"{site.result} = {name} if unlikely({name} != {name}) else "
             f"{read} if {name}_n >= {site.argument(needed)} else Absent.WarmingUp"
@@ -78,6 +81,12 @@ def uses(readers: Sequence[Node]) -> list[Use]:
     """The distinct aggregates that a window's readers need."""
     wanted = (node.op.use(node) for node in readers if isinstance(node.op, Statistic))
     return list(dict.fromkeys(use for use in wanted if use))
+
+
+@native
+def _member(index: float, count: int) -> Value:
+    """A window holds members as plain numbers, whose range a restore does not check."""
+    return Absent.DomainError if index < 0 or index >= count else index
 
 
 @native
