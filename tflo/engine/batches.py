@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from ctypes import addressof
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from tflo.engine.core import BROKEN, FLUSHED, READY, Core, Lane
 from tflo.engine.machine import Machine
 from tflo.engine.threads import ROWS_PER_THREAD, divide_keys, share_out
 from tflo.errors import LimitError
-from tflo.native.arena import Vector, empty, populate
+from tflo.native.arena import Vector, empty, populate, share_free
 from tflo.native.arrays import Floats, Ints, Slots, address, addresses, rows_at
 from tflo.native.jit import entry, parallel_entry
 from tflo.native.memory import ints
@@ -158,6 +159,9 @@ class OpenBatch:
             )
             for lane, groups in zip(lanes, members, strict=True):
                 lane.share = address(groups)
+            if core.ttl:  # Idle keys expire in the main lane, but every lane needs their memory.
+                arenas = np.array([addressof(lane.arena) for lane in lanes], np.int64)
+                share_free(address(arenas), shares, count // shares)
         try:
             if count:
                 share_out(lambda n, *rows: step(core, lanes[n], n, shares, *rows), shares, 0, count)

@@ -119,6 +119,30 @@ def release(arena: Arena, piece: int, size: int) -> None:
         ints(arena.free_lists)[index] = piece
 
 
+@entry
+def share_free(arenas: int, count: int, most: int) -> None:
+    """Deal out evenly the first `most` free pieces of each size class of each of some arenas.
+
+    `arenas` is the address of their `count` addresses.
+    """
+    for number in range(count):
+        if not view(Arena, ints(arenas)[number]).free_lists:
+            _add_chunk(view(Arena, ints(arenas)[number]), 0)
+    for index in range(_SIZE_CLASSES):
+        pool = 0
+        for number in range(count):
+            lists, taken = ints(view(Arena, ints(arenas)[number]).free_lists), 0
+            while lists[index] and taken < most:
+                piece = lists[index]
+                lists[index], taken = ints(piece)[0], taken + 1
+                ints(piece)[0], pool = pool, piece
+        number = 0
+        while pool:
+            lists, piece = ints(view(Arena, ints(arenas)[number]).free_lists), pool
+            pool, number = ints(piece)[0], (number + 1) % count
+            ints(piece)[0], lists[index] = lists[index], piece
+
+
 @rarely
 def resize_piece(piece: Piece, arena: Arena, size: int) -> None:
     """Exchange a piece for one of another size, which may be 0. Its content is lost."""
