@@ -367,6 +367,7 @@ class Expr(Expression):
         """The variance with the weights of `ema_sum`, corrected for bias.
 
         It is pandas' `ewm(span=n, adjust=adjust).var()`. A duration is the half-life.
+        Once it has overflowed, it stays `DomainError`.
         """
         return Expr(decay.moment("ema_var", self, self, window, adjust, options))
 
@@ -432,7 +433,7 @@ class Expr(Expression):
     # Running results
 
     def cumsum(self) -> Expr:
-        """The sum of all samples so far, with a correction for rounding."""
+        """The sum of all samples so far, corrected for rounding. An overflow is for good."""
         return Expr(arithmetic(running.cumsum, self))
 
     def cumprod(self) -> Expr:
