@@ -15,6 +15,7 @@ from tflo.engine.machine import Machine
 from tflo.engine.options import GraphOptions, Options
 from tflo.engine.plan import Plan
 from tflo.native.arrays import array_at
+from tflo.notebook.progress import Progress, reporting
 from tflo.snapshots import envelope, fingerprints, saving
 from tflo.snapshots.restoring import Restored
 from tflo_ops.builder import Builder
@@ -83,15 +84,26 @@ class Graph:
         """Compile now what the first record would wait for. An event loop calls it in a thread."""
         _ = self._port
 
-    def run(self, frame: Frame, *, reasons: bool = False, flush: bool = False) -> Frame:
+    def run(
+        self,
+        frame: Frame,
+        *,
+        reasons: bool = False,
+        flush: bool = False,
+        progress: Progress = False,
+    ) -> Frame:
         """Take a frame's records, and give their results as a frame of the same library.
 
         `reasons` adds a `<name>_absent` column for each output. `flush` ends the input, and adds
-        the rows of that.
+        the rows of that. `progress=True` shows a bar, and needs the extra `progress`; a function
+        is called with (done, total) instead.
         """
         from tflo.adapters.frames import run_frame
 
-        result: Frame = run_frame(self._machine, frame, self._pending, reasons=reasons, flush=flush)
+        with reporting(progress) as report:
+            result: Frame = run_frame(
+                self._machine, frame, self._pending, reasons=reasons, flush=flush, report=report
+            )
         return result
 
     def push(self, record: object) -> list[Row]:
@@ -187,7 +199,14 @@ class Accessor:
         self._frame = frame
 
     def __call__(
-        self, build: Build, *, reasons: bool = False, **options: Unpack[GraphOptions]
+        self,
+        build: Build,
+        *,
+        reasons: bool = False,
+        progress: Progress = False,
+        **options: Unpack[GraphOptions],
     ) -> Any:
         """Compile `build`, run it on the frame, and flush."""
-        return compile(build, **options).run(self._frame, reasons=reasons, flush=True)
+        return compile(build, **options).run(
+            self._frame, reasons=reasons, flush=True, progress=progress
+        )

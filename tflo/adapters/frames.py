@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,11 +37,18 @@ class Reading(NamedTuple):
 
 
 def run_frame(
-    machine: Machine, frame: object, pending: deque[Row], *, reasons: bool, flush: bool
+    machine: Machine,
+    frame: object,
+    pending: deque[Row],
+    *,
+    reasons: bool,
+    flush: bool,
+    report: Callable[[int, int], object] | None = None,
 ) -> Any:
     """The pending rows and those of a frame's records, as a frame of the same library."""
     check_titles(machine.plan, reasons)
     with open_batch(machine) as batch:
+        batch.report = report
         reading = read(machine, table_of(frame, machine.core.records))
         admit(machine, batch, reading, flush)
         report_late(machine, batch, reading)

@@ -1,7 +1,7 @@
 """Takes a whole batch of records through a machine, over threads."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import addressof
 from typing import NamedTuple
 
@@ -99,6 +99,8 @@ class OpenBatch:
         self._kept: list[object] = []
         self._lanes = machine.lanes(1)
         self.slots: Slots | None = None
+        self.report: Callable[[int, int], object] | None = None
+        """Told how many items have been stepped, and of how many."""
 
     def admit(self, count: int, slots: Slots | None, times: Stamps | None, ending: bool) -> int:
         """Mark the late records in `self.slots`, or give the index of one that is refused."""
@@ -164,13 +166,21 @@ class OpenBatch:
                 share_free(address(arenas), shares, count // shares)
         try:
             if count:
-                share_out(lambda n, *rows: step(core, lanes[n], n, shares, *rows), shares, 0, count)
+                share_out(
+                    lambda n, *rows: step(core, lanes[n], n, shares, *rows),
+                    shares,
+                    0,
+                    count,
+                    self.report,
+                )
             else:
                 step(core, main, 0, 1, 0, 0)
         finally:
             main.share = 0
         for lane in others:
             _take_in(core, lane)
+        if self.report:
+            self.report(count, count)
 
     def taken(self) -> Ints:
         """A row of (slot, position) for each record that an operator has come to refer to."""

@@ -20,12 +20,24 @@ def slices(start: int, stop: int, size: int = _ROWS_PER_CALL) -> Iterator[tuple[
     return ((first, min(first + size, stop)) for first in range(start, stop, size))
 
 
-def share_out(work: Callable[[int, int, int], object], shares: int, start: int, stop: int) -> None:
-    """Call `work(share, first, end)` for each share, in its own thread, on each slice in order."""
+def share_out(
+    work: Callable[[int, int, int], object],
+    shares: int,
+    start: int,
+    stop: int,
+    report: Callable[[int, int], object] | None = None,
+) -> None:
+    """Call `work(share, first, end)` for each share, in its own thread, on each slice in order.
+
+    The calling thread calls `report(first, stop)` before each of its slices.
+    """
     stopped = threading.Event()
+    size = min(max(stop // 100, 1024), _ROWS_PER_CALL) if report else _ROWS_PER_CALL
 
     def run(share: int) -> None:
-        for first, end in slices(start, stop):
+        for first, end in slices(start, stop, size):
+            if report and not share:
+                report(first, stop)
             if not stopped.is_set():
                 work(share, first, end)
 

@@ -1,0 +1,34 @@
+"""Tells a bar or a user's function how far a run is."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+from tflo.extras import require
+
+Report: TypeAlias = Callable[[int, int], object]
+"""Takes how many records are done, and how many there are."""
+Progress: TypeAlias = bool | Report | None
+
+
+@contextlib.contextmanager
+def reporting(progress: Progress) -> Iterator[Report | None]:
+    """The function to report to, if any. True opens a bar: a widget in a notebook, or else text."""
+    if callable(progress):
+        yield progress
+    elif progress is True:
+        tqdm = require("tqdm.auto", "progress").tqdm
+        with tqdm(desc="tflo", unit=" rows", unit_scale=True, total=1) as bar:
+
+            def report(done: int, total: int) -> None:
+                if not done:
+                    bar.reset(total)
+                bar.update(done - bar.n)
+
+            yield report
+    elif progress is False or progress is None:
+        yield None
+    else:
+        raise TypeError(
+            f"progress must be True, False or a function of (done, total), but is {progress!r}."
+        )
