@@ -7,8 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tflo.reactor import values
-from tflo.reactor.journal import log
-from tflo.reactor.ledger import describe
+from tflo.reactor.ledger import describe, log
 
 if TYPE_CHECKING:
     from tflo.reactor.running import Reactor

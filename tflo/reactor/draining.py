@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 
-from tflo.reactor.journal import log
+from tflo.reactor.ledger import log
 from tflo.reactor.running import Reactor
 
 _START_SECONDS = 10.0

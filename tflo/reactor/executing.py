@@ -10,8 +10,7 @@ from tflo.reactor.builder import ComputationGraphBuilder
 from tflo.reactor.criteria import made
 from tflo.reactor.errors import ExecutionError, GraphError
 from tflo.reactor.fires import Fire
-from tflo.reactor.journal import log
-from tflo.reactor.ledger import DONE, FLUSH, FORM, describe
+from tflo.reactor.ledger import DONE, FLUSH, FORM, describe, log
 from tflo.reactor.signals import acting_for, back_off, pass_on_cancellation
 
 if TYPE_CHECKING:

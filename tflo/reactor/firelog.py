@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tflo.reactor.fires import Fire
-from tflo.reactor.journal import Journal, log
-from tflo.reactor.ledger import describe
+from tflo.reactor.journal import Journal
+from tflo.reactor.ledger import describe, log
 from tflo.reactor.signals import Signal, acting_for, back_off, pass_on_cancellation
 
 _AT_ONCE = 256

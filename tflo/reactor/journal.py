@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -10,14 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from tflo.reactor import values
 from tflo.reactor.errors import OwnershipError, StoreError
 from tflo.reactor.fires import Fire
-from tflo.reactor.ledger import Entry
+from tflo.reactor.ledger import Entry, log
 from tflo.reactor.signals import Signal, back_off
 
 if TYPE_CHECKING:
     from tflo.reactor.store import Store
 
 T = TypeVar("T")
-log = logging.getLogger("tflo.reactor")
 _ATTEMPTS_WHILE_CLOSING = 4
 
 

@@ -6,7 +6,8 @@ the same ids. That is all that recovery is.
 
 import dataclasses
 import json
-from collections import OrderedDict, deque
+import logging
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -19,6 +20,7 @@ from tflo.reactor.specs import ReactorSpec
 EVENT, REJECT, FLUSH, FORM, MANUAL, DONE, REPLAY, DISCARD, SEEN = range(9)
 Entry = list[Any]
 REMEMBERED_IDS = 100_000
+log = logging.getLogger("tflo.reactor")
 
 
 def describe(error: BaseException | str) -> str:
@@ -39,6 +41,7 @@ class Ledger:
         self.formed: deque[Fire] = deque()
         self.manual: deque[Fire] = deque()
         self.dead: dict[int, DeadLetter] = {}
+        self._buried: Counter[str] = Counter()
         self.ids: OrderedDict[Any, None] = OrderedDict()
         self.positions: dict[str, list[Any]] = {}
         """For a stream, how many of its messages have been taken, and the last one's position."""
@@ -72,6 +75,12 @@ class Ledger:
         self.dead[self.next_id] = DeadLetter(
             self.next_id, "event", source, payload, describe(error), **more
         )
+        self._buried[source] += 1
+        if str(self._buried[source]).rstrip("0") == "1":  # A flood must not flood the log too.
+            log.warning(
+                "An event of %r became dead letter %d of the reactor %r (%d since the start). %s",
+                source, self.next_id, self.spec.name, self._buried[source], describe(error),
+            )  # fmt: skip
         self.next_id += 1
 
     def event(self, source: str, event: Any, identity: Any = None, place: Any = None) -> None:

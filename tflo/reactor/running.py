@@ -19,8 +19,8 @@ from tflo.reactor.errors import ReactorError
 from tflo.reactor.executing import Executor
 from tflo.reactor.firelog import FireLog, Subscription
 from tflo.reactor.fires import Fire
-from tflo.reactor.journal import Journal, StoreThread, log
-from tflo.reactor.ledger import EVENT, FLUSH, REJECT, SEEN, Entry, Ledger, describe
+from tflo.reactor.journal import Journal, StoreThread
+from tflo.reactor.ledger import EVENT, FLUSH, REJECT, SEEN, Entry, Ledger, describe, log
 from tflo.reactor.signals import Signal, back_off, pass_on_cancellation
 from tflo.reactor.specs import ReactorSpec
 

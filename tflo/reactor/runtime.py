@@ -18,7 +18,7 @@ from tflo.reactor.ledger import EVENT, REJECT, Entry
 from tflo.reactor.registry import Registry
 from tflo.reactor.running import Health, Reactor
 from tflo.reactor.signals import Signal, acting_for
-from tflo.reactor.sources import Pulls, Source, end_pulls
+from tflo.reactor.sources import Pulls, Source, checked_sources, end_pulls
 
 _WARMING_SECONDS = 0.25
 """How long a start waits for sources, so that those which are quick are live when it returns."""
@@ -52,7 +52,7 @@ class Runtime:
         if type(retention) is not int or retention < 1:
             raise ValueError(f"retention must be an int of at least 1, but is {retention!r}.")
         self._first: Sequence[Any] | None = graphs
-        self._url, self._sources = store, dict(sources or {})
+        self._url, self._sources = store, checked_sources(sources or {})
         self._given = {accumulator.name: accumulator for accumulator in accumulators}
         self._retention, self._paused, self._reset_changed = retention, paused, reset_changed
         self._sent = 0

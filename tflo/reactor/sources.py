@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 import inspect
 import itertools
-from collections.abc import AsyncIterable, Callable, Sequence
+from collections.abc import AsyncIterable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tflo.reactor.accumulators import PollingAccumulator, Rejected
 from tflo.reactor.backends import Message, Partitioned, StreamAccumulator
 from tflo.reactor.errors import SerializationError
-from tflo.reactor.journal import log
-from tflo.reactor.ledger import EVENT, REJECT, Entry, describe
+from tflo.reactor.ledger import EVENT, REJECT, Entry, describe, log
 from tflo.reactor.signals import back_off, pass_on_cancellation
 
 if TYPE_CHECKING:
@@ -191,6 +190,18 @@ async def end_pulls(pulls: Pulls) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def checked_sources(sources: Mapping[str, Source]) -> dict[str, Source]:
+    """A copy of a runtime's sources, refusing those that could only fail again and again."""
+    for name, source in sources.items():
+        is_sync = inspect.isgeneratorfunction(source) or not callable(source)
+        if is_sync and not isinstance(source, AsyncIterable):
+            raise TypeError(
+                f"The source {name!r} must be an async iterable, or a function that makes one. "
+                f"Send the events of a list or file with `await runtime.send({name!r}, event)`."
+            )
+    return dict(sources)
 
 
 def is_pulled(accumulator: object) -> bool:

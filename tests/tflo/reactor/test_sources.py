@@ -321,3 +321,24 @@ async def test_a_last_object_with_no_newline_counts_once_it_is_whole(tmp_path):
         await until(lambda: len(seen) == 3)
         assert dead(runtime) == []
     assert seen == [1, {"m": 2}, 3]
+
+
+@live
+async def test_dead_letters_are_logged_ever_more_rarely(caplog):
+    window_accumulator("a", sums, key="key")
+    graph, seen = recorder("a")
+    async with Runtime(graph) as runtime:
+        await send(runtime, "a", *(reading(ts, x="1.5") for ts in range(120)))
+    assert seen == []
+    for message, count in zip(caplog.messages, (1, 10, 100), strict=True):
+        assert f"({count} since the start). FieldError: The field 'x' has '1.5'" in message
+
+
+def lines():
+    yield 1
+
+
+@pytest.mark.parametrize("source", [[1], iter([1]), lines, "events.csv"])
+def test_a_source_that_is_not_async_is_refused_at_once(source):
+    with pytest.raises(TypeError, match=r"The source 'a' must be an async iterable.*runtime\.send"):
+        Runtime(sources={"a": source})
