@@ -35,7 +35,7 @@ class Reader:
                 has_items = self._has_items[kind] = problems.has_items(record)
             return record[name] if has_items else getattr(record, name)
         except (LookupError, AttributeError) as error:
-            missing = problems.no_field(name, position, problems.fields_of(record))
+            missing = problems.not_in_record(name, position, record)
             raise self._placed(missing) from error
 
     def _call(self, function: Any, record: Any, position: int) -> Any:

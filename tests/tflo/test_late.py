@@ -109,3 +109,9 @@ def test_late_records_are_reported_in_input_order_on_any_threads(threads):
     assert np.flatnonzero(np.isnan(graph.run(frame)["y"])).tolist() == behind.tolist()
     assert [r["x"] for r in late] == behind.tolist()
     assert graph.stats.late == len(behind)
+
+
+@pytest.mark.parametrize("policy", ["drop", tflo.OutOfOrderPolicy.Buffer])
+def test_a_policy_that_is_none_gets_the_three_spelled_out(policy):
+    with pytest.raises(TypeError, match=r'\.Error, \.Drop or \.Buffer\("5s"\)'):
+        tflo.compile(recent_sum, policy=policy)

@@ -141,6 +141,24 @@ def test_something_else_than_a_record_is_a_field_error(not_a_record):
         tflo.compile(recent_sum, key="k").push(not_a_record)
 
 
+@pytest.mark.parametrize(
+    ("given", "advice"),
+    [
+        ('{"x": 1}', "is a str.*json.loads"),
+        ([{"x": 1}], "is a list.*one at a time"),
+        (pa.table({"y": [1]}), "is a Table.*graph.run"),
+    ],
+)
+def test_text_or_many_records_in_place_of_one_get_advice(given, advice):
+    with pytest.raises(tflo.FieldError, match=advice):
+        tflo.compile(recent_sum).push(given)
+
+
+def test_a_number_that_is_still_text_gets_advice():
+    with pytest.raises(tflo.FieldError, match="Convert it first"):
+        tflo.compile(recent_sum).push(record(x="1.5"))
+
+
 def test_positions_count_across_calls():
     graph = tflo.compile(recent_sum, key="k")
     graph.run(frame_of("polars", [record()] * 40))

@@ -237,3 +237,9 @@ def test_a_save_that_fails_leaves_the_earlier_file_and_nothing_else(tmp_path):
     assert processes.run(SAVE_TWICE, tmp_path / "state", "SIG_IGN") == ["failed"]
     assert fed([]).load(tmp_path / "state") == "earlier"
     assert [path.name for path in tmp_path.iterdir()] == ["state"]
+
+
+def test_saving_into_a_missing_folder_names_the_folder(tmp_path):
+    with pytest.raises(FileNotFoundError) as caught:
+        tflo.compile(recent_sum).save(tmp_path / "nowhere" / "state.tflo")
+    assert caught.value.filename == str(tmp_path / "nowhere")

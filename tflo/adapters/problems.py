@@ -36,8 +36,8 @@ def plain_number(value: object) -> float | None:
     if isinstance(value, np.timedelta64) or not isinstance(
         value, numbers.Real | Decimal | np.bool_
     ):
-        hint = ". Read text with t.field" if isinstance(value, str | bytes) else ""
-        raise TypeError(f"a number belongs there{hint}")
+        hint = ". Convert it first, or read text with t.field"
+        raise TypeError(f"a number belongs there{hint if isinstance(value, str | bytes) else ''}")
     try:
         return float(value)
     except OverflowError:
@@ -60,6 +60,20 @@ def no_field(name: str, position: int, present: Iterable[object]) -> FieldError:
     return FieldError(f"The record at position {position} has no field {name!r}. {hint}")
 
 
+def not_in_record(name: str, position: int, record: object) -> FieldError:
+    """The error for a record that lacks a field, or that is no record at all."""
+    if isinstance(record, str | bytes):
+        advice = "Decode it first, as with json.loads."
+    elif type(record) in (list, tuple) or hasattr(record, "__arrow_c_stream__"):
+        advice = "Give records one at a time, each with named fields; graph.run takes a frame."
+    else:
+        return no_field(name, position, fields_of(record))
+    return FieldError(
+        f"The record at position {position} is a {type(record).__name__}, "
+        f"so it has no field {name!r}. {advice}"
+    )
+
+
 def wants_attributes(error: Exception, record: object) -> bool:
     """Whether a function failed because it was given a plain mapping rather than a `Record`."""
     is_lacking = isinstance(error, AttributeError) and error.obj is record
@@ -79,7 +93,7 @@ def placed(error: Exception, reader: object, record: Any, position: int) -> Exce
         if repr(error.args[0])[1:-1] in (innermost.line or "") or innermost.name == "__getitem__":
             name = error.args[0]
     if isinstance(name, str):
-        missing = no_field(name, position, fields_of(record))
+        missing = not_in_record(name, position, record)
         missing.__cause__ = error
         return missing
     error.add_note(f"Raised by the {reader}, on the record at position {position}.")

@@ -147,8 +147,7 @@ class RecordPort:
         except (LookupError, AttributeError, ValueError) as error:
             if hasattr(type(record), name) and not problems.has_items(record):
                 raise  # from within a property
-            present = problems.fields_of(record)
-            raise problems.no_field(name, self._machine.core.records, present) from error
+            raise problems.not_in_record(name, self._machine.core.records, record) from error
 
     def _convert(self, field: Field, convert: Callable[[object], object], value: object) -> object:
         try:

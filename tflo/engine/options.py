@@ -78,7 +78,10 @@ class Options:
 
     def __post_init__(self) -> None:
         if not isinstance(self.policy, OutOfOrderPolicy):
-            raise TypeError(f"policy must be an OutOfOrderPolicy, but is {self.policy!r}.")
+            raise TypeError(
+                'policy must be an OutOfOrderPolicy: .Error, .Drop or .Buffer("5s"). '
+                f"It is {self.policy!r}."
+            )
         if self.on_late is not None and not callable(self.on_late):
             raise TypeError(f"on_late must be a function of a record, but is {self.on_late!r}.")
         if self.threads is not None and (type(self.threads) is not int or self.threads < 1):

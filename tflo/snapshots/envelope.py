@@ -76,6 +76,7 @@ def unseal(data: object) -> dict[str, Any]:
 def write_atomically(path: Path, data: bytes) -> None:
     """Replace a file, so that a crash leaves either the old one or the new one."""
     path = path.resolve()
+    path.parent.stat()  # So that the error for a missing folder names it, and not the draft.
     handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp")
     try:
         with os.fdopen(handle, "wb") as file:
