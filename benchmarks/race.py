@@ -106,7 +106,7 @@ def _rounds_for(seconds_per_round: float) -> int:
 def table(outcomes: list[Outcome]) -> Iterator[str]:
     """The lines of a Markdown table that also reads well in a terminal."""
     header = ("Row", "tflo", "ns a row", "Peer", "Peer's time", "Speed", "Target")
-    return _lines(header, [_cells(outcome) for outcome in outcomes])
+    return lines(header, [_cells(outcome) for outcome in outcomes])
 
 
 def memory_table(footprints: list[Footprint]) -> Iterator[str]:
@@ -121,10 +121,10 @@ def memory_table(footprints: list[Footprint]) -> Iterator[str]:
         )
         for footprint in footprints
     ]
-    return _lines(("Row", "Measure", "Target"), body)
+    return lines(("Row", "Measure", "Target"), body)
 
 
-def _lines(header: tuple[str, ...], body: Sequence[tuple[str, ...]]) -> Iterator[str]:
+def lines(header: tuple[str, ...], body: Sequence[tuple[str, ...]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
     for cells in (header, tuple("-" * width for width in widths), *body):
         yield "| " + " | ".join(map(str.ljust, cells, widths)) + " |"
