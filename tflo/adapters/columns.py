@@ -1,5 +1,6 @@
 """A column of any frame library as the numbers, times or symbols that the engine reads."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -77,12 +78,12 @@ class Column:
 
     def label_type(self) -> type:
         """The type of the labels that such a column holds, even if it has none."""
-        array, _ = self._array() or (None, None)
+        array, _ = self._array or (None, None)
         return str if array is None else bool if array.dtype.kind == "b" else int
 
     def numpy_type(self) -> np.dtype[Any] | None:
         """What the column is as an array of numbers or datetimes, if it is one."""
-        array, _ = Column(self.data[:0], self._field)._array() or (None, None)
+        array, _ = self._array or (None, None)
         return None if array is None else array.dtype
 
     def ids(self) -> Ints | None:
@@ -94,7 +95,7 @@ class Column:
             isinstance(getattr(native, "dtype", None), np.dtype)
             or not self.data.implementation.is_pandas()
         )
-        array, nulls = self._array() or (None, None)
+        array, nulls = self._array or (None, None)
         return _dense(array, np.int64) if is_plain and array is not None and nulls is None else None
 
     def time_zone(self) -> Any:
@@ -110,6 +111,14 @@ class Column:
 
     def at(self, index: int) -> Any:
         """One value, as a Python object."""
+        array, nulls = vars(self).get("_array") or (None, None)
+        if array is not None and nulls is None and array.dtype.kind in "iu":
+            return array.item(index)
+        is_moment = array is not None and nulls is None and array.dtype in ("M8[ms]", "M8[us]")
+        if array is not None and is_moment and not np.isnat(array[index]):
+            native = self.data.to_native() if isinstance(self.data, nw.Series) else self.data
+            value = getattr(native, "array", native)[index]  # Slicing a series costs far more.
+            return value.as_py() if hasattr(value, "as_py") else value
         return Column(self.data[index : index + 1], self._field).values()[0]
 
     def _plain(self, convert: Callable[[object], T], values: list[Any] | None = None) -> list[T]:
@@ -124,6 +133,7 @@ class Column:
     def _bad(self, index: int, reason: object) -> Exception:
         return problems.bad_value(self._field, self._position_of(index), self.at(index), reason)
 
+    @functools.cached_property
     def _array(self) -> tuple[Array, Mask | None] | None:
         """Numbers, bools or datetimes as an array, if possible not a copy, and its nulls."""
         data, nulls = self.data, None
@@ -135,7 +145,7 @@ class Column:
             return None
         dtype = data.dtype
         if isinstance(getattr(data.to_native(), "dtype", None), np.dtype):
-            return Column(data.to_native().to_numpy(), self._field)._array()
+            return Column(data.to_native().to_numpy(), self._field)._array
         if dtype == nw.Datetime or dtype == nw.Date:
             return _datetimes(data), None
         if dtype.is_float():
@@ -149,7 +159,7 @@ class Column:
 
     def numbers(self) -> Floats:
         """The column as floats, with NaN for null."""
-        array, nulls = self._array() or (None, None)
+        array, nulls = self._array or (None, None)
         if isinstance(self.data, nw.Series) and self.data.dtype.is_decimal():
             # By way of text, since Arrow's own cast is not correctly rounded.
             array = self.data.cast(nw.String).cast(nw.Float64).to_numpy()
@@ -164,7 +174,7 @@ class Column:
 
     def times(self, scale: int) -> Stamps:
         """The column as times, given the nanoseconds in a unit of its numbers."""
-        array, nulls = self._array() or (None, None)
+        array, nulls = self._array or (None, None)
         if array is None or array.dtype.kind not in "iufM":
             return _stamps(self._times_of_objects(scale))
         are_dates = array.dtype.kind == "M"
@@ -222,7 +232,7 @@ class Column:
 
     def _encoded(self, table: Symbols, threads: int) -> Slots | None:
         """`symbols` for the layouts that need no Python object for each row."""
-        array, nulls = self._array() or (None, None)
+        array, nulls = self._array or (None, None)
         if array is not None:
             if array.dtype.kind == "f":
                 nulls = np.isnan(array) if nulls is None else nulls | np.isnan(array)

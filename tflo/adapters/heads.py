@@ -10,7 +10,7 @@ from tflo.adapters.rows import Row
 from tflo.adapters.tables import Table
 from tflo.engine.batches import Stamps
 from tflo.engine.machine import Machine
-from tflo.engine.objects import objects_of
+from tflo.engine.objects import ints_of, objects_of
 from tflo.native.arrays import Ints, Slots, address, array_at
 
 
@@ -57,17 +57,25 @@ class Heads:
         table, sources = self._table, self._sources
         outside = np.flatnonzero(sources < 0)
         distinct, codes = encoding.distinct(np.maximum(self._slots[outside], -1))
+        known = self._machine.core.keys
+        ids = keys[0].ids() if table.length and not self._pending else None
+        if (
+            ids is not None
+            and (others := ints_of(known, distinct)) is not None
+            and not self._machine.plan.key_is_list
+        ):
+            found = ids[np.maximum(sources, 0)]
+            found[outside] = np.append(others, 0)[codes]
+            return [table.wholes(self._gather(ids, found, []), None)]
         sources[outside] = np.where(codes < 0, 0, table.length + len(self._pending) + codes)
         more: list[Any] = [row.key for row in self._pending]
-        more += objects_of(self._machine.core.keys, distinct)
+        more += objects_of(known, distinct)
         if self._machine.plan.key_is_list:
             rows = self._rows(sources)
             return [
                 table.picked(column, [key and key[n] for key in more], rows)
                 for n, column in enumerate(keys)
             ]
-        if table.length and not more and (ids := keys[0].ids()) is not None:
-            return [table.wholes(self._gather(ids, ids[sources], []), None)]
         return [table.picked(keys[0], more, self._rows(sources))]
 
     def times(self, time: Column, stamps: Stamps) -> Any:

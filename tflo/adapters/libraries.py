@@ -1,6 +1,7 @@
 """The tables of Polars, pandas and PyArrow. Narwhals reads them; each makes its own columns."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -40,6 +41,16 @@ def _arrow_lists(offsets: Ints, values: Ints, present: Mask) -> Any:
     return nanoarrow.c_array_from_buffers(kind, len(present), buffers, children=[items])
 
 
+@functools.lru_cache(maxsize=64)
+def _polars_members(pl: Any, *names: str) -> Any:
+    return pl.Series([None, *names], dtype=pl.Enum(names))
+
+
+@functools.lru_cache(maxsize=64)
+def _pandas_members(pd: Any, *names: str) -> Any:
+    return pd.CategoricalDtype(names)
+
+
 class _NarwhalsTable(Table):
     def __init__(self, frame: Any, start: int) -> None:
         super().__init__(nw.from_native(frame, eager_only=True), start)
@@ -74,8 +85,7 @@ class _PolarsTable(_NarwhalsTable):
         return self._library.Series(_arrow_lists(offsets, values, present))
 
     def members(self, names: Sequence[str], codes: Codes) -> Any:
-        pl = self._library
-        options, rows = pl.Series([None, *names], dtype=pl.Enum(names)), np.flatnonzero(codes >= 0)
+        options, rows = _polars_members(self._library, *names), np.flatnonzero(codes >= 0)
         if 8 * len(rows) > len(codes):
             return options.gather(codes.astype(np.uint32) + 1)
         return options.new_from_index(0, len(codes)).scatter(rows, options.gather(codes[rows] + 1))
@@ -153,8 +163,9 @@ class _ArrowTable(_NarwhalsTable):
 
 class _PandasTable(_NarwhalsTable):
     def __init__(self, frame: Any, start: int) -> None:
-        self._repeated = repeated = frame.columns[frame.columns.duplicated()]
-        super().__init__(frame.drop(columns=repeated) if len(repeated) else frame, start)
+        names = frame.columns
+        self._repeated = [] if names.is_unique else names[names.duplicated()].tolist()
+        super().__init__(frame.drop(columns=self._repeated) if self._repeated else frame, start)
 
     def column(self, field: Field) -> Column:
         if isinstance(field.source, str) and field.source in self._repeated:
@@ -172,7 +183,9 @@ class _PandasTable(_NarwhalsTable):
         return self._library.arrays.BooleanArray(codes == 1, codes < 0)
 
     def members(self, names: Sequence[str], codes: Codes) -> Any:
-        return self._library.Categorical.from_codes(codes, names, validate=False)
+        return self._library.Categorical.from_codes(
+            codes, dtype=_pandas_members(self._library, *names), validate=False
+        )
 
     def choices(self, choice: Choice) -> Any:
         pd, kind = self._library, choice.kind()

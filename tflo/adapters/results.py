@@ -40,8 +40,8 @@ def check_titles(plan: Plan, reasons: bool) -> None:
         titles += _titles(plan, name, node.kind) + [f"{name}_absent"] * reasons
     if plan.timestamp and plan.timestamp.field not in plan.key_fields:
         titles.append(plan.timestamp.title)
-    title, count = Counter(titles).most_common(1)[0]
-    if count > 1:
+    if len(set(titles)) < len(titles):
+        title, _ = Counter(titles).most_common(1)[0]
         raise ValueError(
             f"The result would have two columns named {title!r}. "
             "Return a dict from build, and give the output another name."
@@ -122,7 +122,7 @@ class Result:
         )
         made = [] if fields else [self.column(node, node.kind, own, rows, gaps)]
         complete = plan.ticks.is_event(node) and len(plan.outputs) == 1
-        absent = np.flatnonzero(np.isnan(tags if fields else tags[:0]))
+        absent = np.flatnonzero(np.isnan(tags)) if fields else None
         for words, (_, kind) in zip(fields, node.kind.fields, strict=True):
             words[absent] = NO_TIME if kind.is_int else _NO_TICK
             if not node.kind.reader:

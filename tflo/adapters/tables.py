@@ -95,7 +95,7 @@ class Table:
         if field.source not in self.names:
             raise problems.no_field(field.source, self.start, self.names)
         data = self._data(field.source)
-        if len(data.shape) != 1:
+        if isinstance(data, np.ndarray) and data.ndim != 1:
             raise FieldError(f"The {field} must be a flat array, but has the shape {data.shape}.")
         return Column(data, field, self.position_of)
 

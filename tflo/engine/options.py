@@ -1,5 +1,6 @@
 """The options of a graph, and what to do with late records."""
 
+import functools
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -113,7 +114,7 @@ class Options:
         """The router's test of a key, unless the graph owns them all."""
         return None if self.router is None or type(self.router) is LocalShard else self.router.owns
 
-    @property
+    @functools.cached_property
     def lanes(self) -> int:
         """How many threads may share the keys."""
         if self.key is None:
