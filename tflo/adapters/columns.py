@@ -117,7 +117,9 @@ class Column:
         is_moment = array is not None and nulls is None and array.dtype in ("M8[ms]", "M8[us]")
         if array is not None and is_moment and not np.isnat(array[index]):
             native = self.data.to_native() if isinstance(self.data, nw.Series) else self.data
-            value = getattr(native, "array", native)[index]  # Slicing a series costs far more.
+            value = (native.array if hasattr(native, "array") else native)[
+                index
+            ]  # Slicing a series costs far more.
             return value.as_py() if hasattr(value, "as_py") else value
         return Column(self.data[index : index + 1], self._field).values()[0]
 

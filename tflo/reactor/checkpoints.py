@@ -30,8 +30,8 @@ class Checkpoints:
         """All state, converted in a thread. Entries that come meanwhile are applied afterwards."""
         reactor = self._reactor
         async with self.lock:
-            reactor.deferred = deque()
             state = {"ledger": reactor.ledger.saved(), "fired": reactor.fires.length}
+            reactor.deferred = deque()
             self._at = reactor.journal.length if reactor.journal else 0
 
             def whole() -> Any:

@@ -104,6 +104,17 @@ class Ledger:
             if boundaries:
                 self._add(source, boundaries)
 
+    def batch(self, source: str, events: list[Any]) -> None:
+        """As `event` for each, for a window accumulator. No journal may have to repeat it."""
+        accumulator: Any = self.accumulators[source]
+        while events:
+            count, boundaries = accumulator.take_batch(events)
+            self.events[source] += count
+            self._add(source, boundaries)
+            if count < len(events):
+                self.event(source, events[count])
+            events = events[count + 1 :]
+
     def _add(self, source: str, boundaries: Iterable[Any]) -> None:
         for boundary in boundaries:
             if type(boundary) is Rejected:

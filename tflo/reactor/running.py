@@ -14,6 +14,7 @@ from tflo.reactor import values
 from tflo.reactor.accumulators import Accumulator, AccumulatorContext, seconds
 from tflo.reactor.admission import Line
 from tflo.reactor.builder import ComputationGraphBuilder
+from tflo.reactor.bursts import Burst
 from tflo.reactor.checkpoints import Checkpoints
 from tflo.reactor.errors import ReactorError
 from tflo.reactor.executing import Executor
@@ -51,7 +52,8 @@ class Reactor:
         retention: int,
     ) -> None:
         self.spec, self.graphs = spec, graphs
-        self.ledger = Ledger(spec, accumulators)
+        self._ledger = Ledger(spec, accumulators)
+        self._burst = Burst(self._ledger, self._nudge)
         self.fires, self.executor = FireLog(retention), Executor(self, graphs)
         self.journal: Journal | None = None
         self.deferred: deque[tuple[Entry, Any]] | None = deque()
@@ -66,6 +68,13 @@ class Reactor:
         self._tasks: list[asyncio.Task[None]] = []
         self._checkpoints = Checkpoints(self)
         self.line = Line(self._is_full, self.submit)
+
+    @property
+    def ledger(self) -> Ledger:
+        """The state, with every event that has been taken."""
+        if self._burst.source is not None:
+            self._burst.end()
+        return self._ledger
 
     @property
     def health(self) -> Health:
@@ -177,6 +186,7 @@ class Reactor:
 
     def _halt(self, error: BaseException) -> None:
         self.error, self.is_stopped = describe(error), True
+        self._burst.end()
         self.line.refuse(ReactorError(f"The reactor {self.spec.name!r} has stopped: {self.error}"))
 
     async def _initialise(self, checkpoints: dict[str, Any], replayed: int) -> None:
@@ -242,8 +252,10 @@ class Reactor:
             self.work.wake()
 
     def take(self, source: str, event: Any) -> bool:
-        """Apply an event at once, if there is surely room and no journal to write it to."""
-        ledger, capacity = self.ledger, self.spec.capacity
+        """Apply an event at once or with its burst, if there is surely room and no journal."""
+        if source == self._burst.source and self._burst.add(event):
+            return True
+        ledger, capacity = self.ledger if self._burst.source else self._ledger, self.spec.capacity
         if self.journal or self.deferred is not None or self.line.waiting or self.is_stopped:
             return False
         if (
@@ -253,6 +265,8 @@ class Reactor:
         ):
             return False
         ledger.event(source, event)
+        if source in self._burst.sources:
+            self._burst.begin(source, capacity - len(ledger.formed) - len(ledger.criteria.ready))
         if self.work.waiters:
             self.work.wake()
         return True
@@ -353,6 +367,7 @@ class Reactor:
 
     async def stop(self, *, save: bool, keep: bool = False) -> Any:
         """Stop at once, and give up the claim. With `keep` and no store, give the state."""
+        self._burst.end()
         tasks = [*self._tasks, *(s.task for s in self.subscriptions.values())]
         for task in tasks:
             task.cancel()

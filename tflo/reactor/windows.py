@@ -16,6 +16,13 @@ if TYPE_CHECKING:
 _FEWEST_BETWEEN_SNAPSHOTS = 20_000
 
 
+def _is_late(value: Any) -> bool:
+    parts = (
+        value.values() if type(value) is dict else value if isinstance(value, tuple) else [value]
+    )
+    return any(part is tflo.Absent.Late for part in parts)
+
+
 class WindowAccumulator(Accumulator):
     """Each row is a boundary.
 
@@ -61,16 +68,37 @@ class WindowAccumulator(Accumulator):
                 self._rebuild()
             raise
         self._since.append(event)
+        return self._with_late(rows) if self._late or len(self._since) > self._most else rows
+
+    def take_batch(self, events: list[Any]) -> tuple[int, Iterable[Any]]:
+        """Feed events up to the first that raises. Give how many that was, and their boundaries."""
+        rows: list[Any] = []
+        before = self._graph.stats.records
+        with contextlib.suppress(Exception):  # `boundaries` will meet it again.
+            rows.extend(tflo.stream(events).through(self._graph))
+        good = events[: self._graph.stats.records - before]
+        if self._graph.is_broken:
+            self._rebuild()
+            return self.take_batch(good)
+        self._since += good
+        return len(good), self._with_late(rows)
+
+    def _with_late(self, rows: list[Any]) -> list[Any]:
+        """The rows, and the late events as dead letters. It also takes a snapshot if one is due."""
         if len(self._since) > self._most:
             self._most = 2 * len(self._since)
             with contextlib.suppress(SnapshotError):
                 self.checkpoint()
-        if not self._late:
-            return rows
-        self._late.clear()
-        if on_late := self.options.get("on_late"):
-            on_late(event)
-        return (Rejected(event, "The record is late: it is out of order, or has no time."),)
+        late, self._late[:] = self._late.copy(), []
+        rows = [row for row in rows if not _is_late(row.value)] if late else rows
+        for event in late:
+            reason: Exception | str = "The record is late: it is out of order, or has no time."
+            try:
+                (self.options.get("on_late") or bool)(event)
+            except Exception as error:
+                reason = error
+            rows.append(Rejected(event, reason))
+        return rows
 
     def _rebuild(self) -> None:
         self._graph.restore(self._base)
