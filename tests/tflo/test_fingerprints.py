@@ -1,12 +1,17 @@
 """A fingerprint tells apart the graphs whose state means different things, and no others."""
 
+import importlib
+import pkgutil
+
 import pytest
 
 import tflo
+import tflo_ops
 from tests import processes
 from tests.event_cases import MIXED
 from tests.graphs import record, summing, timed, watch, watching, ys
 from tflo import OutOfOrderPolicy
+from tflo.engine.kernel import Kernel
 
 
 def fingerprint(build, key="k", **options):
@@ -93,3 +98,12 @@ def test_the_errors_are_tflo_errors():
     assert issubclass(tflo.FingerprintMismatch, tflo.SnapshotError)
     assert issubclass(tflo.SnapshotError, tflo.TfloError)
     assert issubclass(tflo.LimitError, tflo.TfloError)
+
+
+def test_no_two_built_in_kernels_share_the_name_that_stands_for_them():
+    homes = pkgutil.walk_packages(tflo_ops.__path__, "tflo_ops.")
+    modules = [importlib.import_module(home.name) for home in homes]
+    kernels = {
+        value for module in modules for value in vars(module).values() if type(value) is Kernel
+    }
+    assert len({kernel.name for kernel in kernels}) == len(kernels) > 70

@@ -115,13 +115,12 @@ def damage(content, draw):
         content[part][name] = draw.choice(ODD_VALUES + ODD_WORDS)
 
 
-@pytest.mark.parametrize("name", GRAPHS)
-def test_random_damage_is_refused_or_leaves_a_graph_that_runs(name):
-    draw, original, graph = random.Random(name), content_of(name), compiled(name)
-    later, refused = records()[100:130], 0
-    for _ in range(600):
+def refusals(graph, original, harm, draw, later, count):
+    """How many harmed copies of a snapshot are refused. The others must take later records."""
+    refused = 0
+    for _ in range(count):
         content = copy.deepcopy(original)
-        damage(content, draw)
+        harm(content, draw)
         try:
             graph.restore(sealed(content))
         except tflo.SnapshotError:
@@ -130,5 +129,12 @@ def test_random_damage_is_refused_or_leaves_a_graph_that_runs(name):
         # Another sample or sum is still some state. Only a stated limit may stop it.
         with contextlib.suppress(tflo.LimitError, tflo.GraphStateError):
             list(tflo.stream(later).through(graph))
+            graph.snapshot()
             graph.flush()
-    assert refused > 200
+    return refused
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_random_damage_is_refused_or_leaves_a_graph_that_runs(name):
+    draw, later = random.Random(name), records()[100:130]
+    assert refusals(compiled(name), content_of(name), damage, draw, later, 600) > 200

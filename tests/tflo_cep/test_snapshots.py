@@ -1,7 +1,5 @@
 """Snapshots in the middle of a match."""
 
-import contextlib
-import copy
 import random
 from datetime import UTC, datetime
 
@@ -11,7 +9,7 @@ import pytest
 import tflo
 from tests.interfaces import restarted
 from tests.released.graphs import compiled, interrupted, records
-from tests.tflo.test_snapshot_damage import damage, sealed, with_word, words_of
+from tests.tflo.test_snapshot_damage import damage, refusals, sealed, with_word, words_of
 from tests.tflo_cep.enumeration import Shape, Step
 from tests.tflo_cep.letters import (
     FEEDS,
@@ -140,18 +138,6 @@ def nudge_attempts(content, draw):
 def test_random_damage_is_refused_or_leaves_a_graph_that_runs(harm):
     source, count, _ = interrupted("v1-patterns")
     original, graph = msgpack.unpackb(source.snapshot()), compiled("v1-patterns")
-    draw, later, refused = random.Random(4), records()[count : count + 30], 0
     graph.restore(sealed(original))
-    for _ in range(400):
-        content = copy.deepcopy(original)
-        harm(content, draw)
-        try:
-            graph.restore(sealed(content))
-        except tflo.SnapshotError:
-            refused += 1
-            continue
-        with contextlib.suppress(tflo.LimitError, tflo.GraphStateError):
-            list(tflo.stream(later).through(graph))
-            graph.snapshot()
-            graph.flush()
-    assert refused > 100
+    later = records()[count : count + 30]
+    assert refusals(graph, original, harm, random.Random(4), later, 400) > 100
