@@ -7,15 +7,39 @@ ROWS ?= headline
 # More arguments for pytest.
 ARGS ?=
 
-BIN := $(VENV)/bin
+# The interpreters of test-versions: the newest that is supported, and the oldest.
+NEWEST ?= python3.13
+OLDEST ?= python3.11
 
-.PHONY: demo test bench lint format
+BIN := $(VENV)/bin
+UV ?= $(BIN)/uv
+
+# Tests that need no broker or server, and that touch every library of the core.
+CORE := tests/test_reference.py \
+	$(patsubst %,tests/tflo/test_%.py,async_streams cache callables codec column_layouts command_help \
+		event_frames exact_columns fingerprints imports keys records result_frames snapshots threads time) \
+	$(patsubst %,tests/tflo/reactor/test_%.py,firing graphs values) \
+	$(patsubst %,tests/tflo_cep/test_%.py,frames matched_rows) \
+	$(patsubst %,tests/tflo_ops/test_%.py,numerics policies)
+
+.PHONY: demo test test-versions test-newest test-oldest bench lint format
 
 demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/flights.py
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+test-versions: test-newest test-oldest
+
+test-newest: INTERPRETER = $(NEWEST)
+test-newest: RESOLUTION = highest
+test-oldest: INTERPRETER = $(OLDEST)
+test-oldest: RESOLUTION = lowest-direct
+test-newest test-oldest: $(UV)
+	$(UV) venv --quiet --clear --no-python-downloads --python $(INTERPRETER) $(VENV)/$@
+	$(UV) pip install --quiet --python $(VENV)/$@ --resolution $(RESOLUTION) --editable ".[test]"
+	$(VENV)/$@/bin/python -m pytest $(CORE) $(ARGS)
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m pytest benchmarks --benchmark-quiet -m "$(ROWS)" $(ARGS)
@@ -35,6 +59,9 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "tflo needs Python 3.11 or later: try make PYTHON=python3.12" >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
+
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet uv
 
 # One stamp for each extra, so that the demo does not wait for the benchmarks' peers.
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip

@@ -132,7 +132,8 @@ def test_key_columns_whole_and_sliced(library, k, start):
     assert sums(frame) == sums_of_records(KEYS[start:], TIMES[start:], [1] * (ROWS - start))
 
 
-@pytest.mark.parametrize("dtype", ["U", "S", "T"])
+# NumPy 2 added the variable-width type.
+@pytest.mark.parametrize("dtype", "UST" if hasattr(np.dtypes, "StringDType") else "US")
 def test_numpy_string_keys(dtype):
     assert sums(frame_with("numpy", k=np.array(["a", "bb", "a"], dtype))) == [1.0, 1.0, 2.0]
 
