@@ -29,6 +29,8 @@ def record_of(record: Any) -> Record:
     """A read-only copy of a mapping's items, or of an object's fields."""
     if type(record) is Record:
         return record
+    if (names := _declared(record.__class__)) is not None:
+        return Record({name: getattr(record, name) for name in names})
     if isinstance(record, Mapping):
         return Record(record)
     if problems.has_items(record):
@@ -36,9 +38,17 @@ def record_of(record: Any) -> Record:
     return Record({name: getattr(record, name) for name in _attributes(record)})
 
 
+@functools.lru_cache(maxsize=256)
+def _declared(kind: Any) -> list[str] | None:
+    """The fields of a dataclass whose instances are read by attribute."""
+    if dataclasses.is_dataclass(kind) and not (
+        hasattr(kind, "keys") and hasattr(kind, "__getitem__")
+    ):
+        return [field.name for field in dataclasses.fields(kind)]
+    return None
+
+
 def _attributes(record: Any) -> list[str]:
-    if dataclasses.is_dataclass(record):
-        return [field.name for field in dataclasses.fields(record)]
     return [name for name in problems.fields_of(record) if not callable(getattr(record, name, len))]
 
 

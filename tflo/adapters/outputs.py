@@ -1,6 +1,6 @@
-"""An output's words as the Python value that a row holds, and back."""
+"""The Python value that a row holds, as an output's words."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,8 +9,8 @@ from tflo.adapters import times
 from tflo.engine.absent import Absent
 from tflo.engine.machine import Machine
 from tflo.engine.node import LABEL, SPAN, TIME, Kind
-from tflo.engine.objects import numbers_of, object_of
-from tflo.engine.values import NO_TICK, REASON_MASK, REASONS, encode
+from tflo.engine.objects import numbers_of
+from tflo.engine.values import NO_TICK, encode
 from tflo.native.arrays import Ints
 
 
@@ -41,26 +41,8 @@ def style_of(machine: Machine) -> times.TimeStyle:
     return times.TimeStyle(machine.time_sample[0], times.scale_of(machine.plan))
 
 
-def value_of(machine: Machine, kind: Kind, words: Sequence[int]) -> Any:
-    """The value of an output of some kind."""
-    if kind.is_int:
-        style = style_of(machine)
-        return (
-            style(words[0]) if kind is TIME else style.span(words[0]) if kind is SPAN else words[0]
-        )
-    number = np.int64(words[0]).view(np.float64).item()
-    if number != number:
-        return REASONS[words[0] & REASON_MASK]
-    if kind.fields:
-        parts = zip(kind.fields, words[1:], strict=False)
-        return kind.container(*(value_of(machine, part, [word]) for (_, part), word in parts))
-    if kind is LABEL:
-        return object_of(machine.core.labels, int(number))
-    return kind.choices[int(number)] if kind.choices else number
-
-
 def words_of(machine: Machine, kind: Kind, value: Any) -> list[int]:
-    """The reverse of `value_of`. A value of another kind raises a TypeError or ValueError."""
+    """The words of a row's output. A value of another kind raises a TypeError or ValueError."""
     if kind.is_int:
         scale = times.scale_of(machine.plan)
         return [

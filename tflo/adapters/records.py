@@ -16,7 +16,7 @@ from tflo.adapters.writing import Writer
 from tflo.engine.core import Core
 from tflo.engine.fields import Field
 from tflo.engine.machine import Machine
-from tflo.engine.node import LABEL, Kind
+from tflo.engine.node import LABEL, SPAN, TIME, Kind
 from tflo.engine.objects import is_missing, plain
 from tflo.engine.values import REASONS
 from tflo.native.arena import owned
@@ -109,12 +109,9 @@ class RecordPort:
         for name, node, first in zip(
             plan.shape.names, plan.outputs, machine.layout.first_words, strict=True
         ):
-            kind, is_event = node.kind, plan.ticks.is_event(node)
-            writer = Writer(self._keep(name), is_event, first, is_label=kind is LABEL)
-            writer.choices = self._keep(kind.choices) if kind.choices else 0
-            writer.decode = self._method(RecordPort._decode, kind, is_event) if kind.fields else 0
-            if kind.reader:
-                writer.decode = self._keep(kind.reader.decoder(machine))
+            writer = self._writer(node.kind)
+            writer.name, writer.first_word = self._keep(name), first
+            writer.is_event = plan.ticks.is_event(node)
             writers.append(writer)
         maker.writers, maker.count = ctypes.addressof(self._array(Writer, writers)), len(writers)
         maker.container = self._keep(plan.shape.container) if plan.shape.container else 0
@@ -123,10 +120,21 @@ class RecordPort:
         maker.time_sample, maker.scale = id(machine.time_sample), times.scale_of(plan)
         maker.styled = self._method(RecordPort._styled) if plan.timestamp else 0
 
-    def _decode(self, kind: Kind, is_event: bool, address: int) -> object:
-        step = 1 if is_event else max(self._machine.core.batch.count, 1)
-        words = (ctypes.c_int64 * (1 + len(kind.fields) * step)).from_address(address)
-        return outputs.value_of(self._machine, kind, words[::step])
+    def _writer(self, kind: Kind) -> Writer:
+        writer = Writer(is_label=kind is LABEL, is_int=kind.is_int)
+        writer.choices = self._keep(kind.choices) if kind.choices else 0
+        writer.is_time = kind is TIME and self._machine.plan.timestamp is not None
+        writer.convert = self._method(RecordPort._span) if kind is SPAN else 0
+        if kind.reader:
+            writer.decode = self._keep(kind.reader.decoder(self._machine))
+        elif kind.fields:
+            fields = self._array(Writer, [self._writer(part) for _, part in kind.fields])
+            writer.container, writer.count = self._keep(kind.container), len(fields)
+            writer.fields = ctypes.addressof(fields)
+        return writer
+
+    def _span(self, ns: int) -> object:
+        return outputs.style_of(self._machine).span(ns)
 
     def _collect(self, record: object) -> None:
         self._machine.labels.collect()
@@ -134,6 +142,9 @@ class RecordPort:
             keeper_of(self._machine).collect()
 
     def _styled(self, ns: int) -> object:
+        sample = self._machine.time_sample[0]
+        if type(sample) is datetime:
+            return times.moment(ns, sample)
         return outputs.style_of(self._machine)(ns)
 
     def _learn_type(self, record: object) -> None:

@@ -198,13 +198,13 @@ class TimeStyle:
             dtype, scale = datetime64_unit(sample.dtype)
             return np.int64(ns // scale).view(dtype) if ns % scale == 0 else np.datetime64(ns, "ns")
         if isinstance(sample, str):
-            return _moment(ns, datetime.fromisoformat(sample.strip())).isoformat(
+            return moment(ns, datetime.fromisoformat(sample.strip())).isoformat(
                 " " if " " in sample.strip() else "T"
             )
         if isinstance(sample, date):
-            return _moment(ns, sample)
+            return moment(ns, sample)
         if self.scale == UNIT_NEEDED:
-            return _moment(ns, EPOCH)
+            return moment(ns, EPOCH)
         if self.scale == ORDER_ONLY:
             excess = max(abs(ns) - _EXACT_BITS, 0)
             number = float(np.int64(abs(ns) - excess).view(np.float64))
@@ -230,11 +230,12 @@ class TimeStyle:
         )
 
 
-def _moment(ns: int, sample: date) -> Any:
+def moment(ns: int, sample: date) -> Any:
+    """A time as a date or datetime of the sample's class and zone."""
     zone = getattr(sample, "tzinfo", None)
     if hasattr(sample, "nanosecond"):
         return type(sample)(ns, tz=zone)  # type: ignore[call-arg]
-    since = timedelta(microseconds=ns // 1000)
+    since = timedelta(0, 0, ns // 1000)
     if not isinstance(sample, datetime) and ns % UNITS["d"] == 0:
         return (NAIVE_EPOCH + since).date()
     return NAIVE_EPOCH + since if zone is None else (EPOCH + since).astimezone(zone)

@@ -20,7 +20,15 @@ class Writer(Struct):
     first_word: int
     choices: int  # a tuple that the value indexes, or null
     is_label: bool
-    decode: int  # for a value with fields, a function of its address
+    decode: int  # a function from its address to its value, if it has a reader
+    # For a value with fields:
+    container: int
+    fields: int  # a writer for each
+    count: int
+    # For a field:
+    is_int: bool
+    is_time: bool
+    convert: int  # a function of the int, or null
 
 
 class RowMaker(Struct):
@@ -40,20 +48,60 @@ class RowMaker(Struct):
     ts: int
 
 
-@native
-def _new_output(maker: RowMaker, core: Core, writer: Writer, address: int) -> int:
-    if not address:
+@rarely
+def _new_time(maker: RowMaker, ns: int) -> int:
+    if ns == NO_TIME or not maker.styled:
         return py.hold(py.NONE())
-    value = floats(address)[0]
+    kind = py.type_of(py.list_item(maker.time_sample, 0))
+    if kind == py.INT() and maker.scale > 0 and ns % maker.scale == 0:
+        return int(py.new_int(ns // maker.scale))
+    if kind == py.FLOAT() and maker.scale > 0:
+        return int(py.new_float(times.to_float(ns, maker.scale)))
+    return py.call_with(maker.styled, py.new_int(ns))
+
+
+@native
+def _new_plain(maker: RowMaker, core: Core, writer: Writer, value: float) -> int:
     if value != value:
         return py.hold(py.tuple_item(maker.reasons, bits_of(value) & REASON_MASK))
     if writer.choices:
         return py.hold(py.tuple_item(writer.choices, int(value)))
     if writer.is_label:
         return new_object(core.labels, int(value))
+    return int(py.new_float(value))
+
+
+@rarely
+def _new_whole(maker: RowMaker, core: Core, writer: Writer, address: int) -> int:
+    """A named tuple. An event's fields follow its float, and a value's are in the next columns."""
+    whole, step = py.new_tuple(writer.container, writer.count), WORD
+    step *= 1 if writer.is_event else max(core.batch.count, 1)
+    for index in range(writer.count if whole else 0):
+        field, at = view(Writer, writer.fields)[index], address + step * (index + 1)
+        if not field.is_int:
+            part = _new_plain(maker, core, field, floats(at)[0])
+        elif field.is_time:
+            part = _new_time(maker, ints(at)[0])
+        else:
+            part = py.new_int(ints(at)[0])
+            part = py.call_with(field.convert, part) if field.convert else part
+        if not part:
+            py.drop(whole)
+            return 0
+        py.set_tuple_item(whole, index, part)
+    return whole
+
+
+@native
+def _new_output(maker: RowMaker, core: Core, writer: Writer, address: int) -> int:
+    if not address:
+        return py.hold(py.NONE())
+    value = floats(address)[0]
+    if value != value or not writer.container | writer.decode:
+        return _new_plain(maker, core, writer, value)
     if writer.decode:
         return py.call_with(writer.decode, py.new_int(address))
-    return int(py.new_float(value))
+    return _new_whole(maker, core, writer, address)
 
 
 @native
@@ -83,18 +131,6 @@ def _new_value(maker: RowMaker, core: Core, item: int, words: int) -> int:
             py.drop(container)
             return 0
     return container
-
-
-@rarely
-def _new_time(maker: RowMaker, ns: int) -> int:
-    if ns == NO_TIME or not maker.styled:
-        return py.hold(py.NONE())
-    kind = py.type_of(py.list_item(maker.time_sample, 0))
-    if kind == py.INT() and maker.scale > 0 and ns % maker.scale == 0:
-        return int(py.new_int(ns // maker.scale))
-    if kind == py.FLOAT() and maker.scale > 0:
-        return int(py.new_float(times.to_float(ns, maker.scale)))
-    return py.call_with(maker.styled, py.new_int(ns))
 
 
 @native
