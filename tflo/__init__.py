@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     )
     from tflo.graph import Graph, Stats, compile  # noqa: A004
     from tflo.heartbeats import heartbeat
+    from tflo.notebook.plots import plot
     from tflo.routers import HashShard, LocalShard, ShardRouter
     from tflo.streams import Stream, stream
     from tflo_ops.builder import Builder
@@ -71,6 +72,7 @@ __all__ = [
     "join",
     "merge",
     "operator",
+    "plot",
     "stream",
     "testing",
 ]
@@ -86,6 +88,7 @@ _HOMES = {
     "tflo.engine.timers": "Alarm Timers",
     "tflo.graph": "Graph Stats compile",
     "tflo.heartbeats": "heartbeat",
+    "tflo.notebook.plots": "plot",
     "tflo.routers": "HashShard LocalShard ShardRouter",
     "tflo.streams": "Stream stream",
     "tflo_ops.builder": "Builder",

@@ -18,6 +18,7 @@ from tflo.native.arrays import array_at
 from tflo.notebook.progress import Progress, reporting
 from tflo.snapshots import envelope, fingerprints, saving
 from tflo.snapshots.restoring import Restored
+from tflo_ops import drawing
 from tflo_ops.builder import Builder
 
 Build = Callable[[Builder], Any]
@@ -62,6 +63,16 @@ class Graph:
         self._machine = Machine(plan)
         self._description = fingerprints.Description(plan)
         self._pending: deque[Row] = deque()
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{name}={count}" for name, count in vars(self.stats).items())
+        state = {BROKEN: ", broken", FLUSHED: ", flushed"}.get(self._machine.core.status, "")
+        plan = self._machine.plan
+        lines = [f"Graph {drawing.heading(plan)} ({counts}{state})", *drawing.formulas(plan)]
+        return "\n  ".join(lines)
+
+    def _repr_svg_(self) -> str:
+        return drawing.of_plan(self._machine.plan)
 
     @functools.cached_property
     def _port(self) -> RecordPort:

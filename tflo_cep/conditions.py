@@ -1,7 +1,7 @@
 """Sorts a pattern's conditions by how they are evaluated. Each step's is one bit of a mask."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,9 @@ class Prior(Op):
 
     step: str | None
     name = "prior"
+
+    def spelling(self, arguments: Iterator[str]) -> str:
+        return f"prior({next(arguments)}{'' if self.step is None else f', {self.step!r}'})"
 
     def emit(self, site: Site) -> None:
         raise PatternError("prior has a meaning only in a condition of a pattern.")

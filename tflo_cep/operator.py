@@ -1,7 +1,7 @@
 """A pattern as a node of the engine. Its generated code only works out a mask of conditions."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from ctypes import sizeof
 from typing import TYPE_CHECKING
 
@@ -113,6 +113,9 @@ class Matcher(Op):
         self.formulas = Plan(roots, None, Options()) if roots else None
         kind = Kind("Match", fields=_FIELDS, reader=self.reader)
         self.node = Node(self, tuple(conditions.inputs), kind)
+
+    def spelling(self, arguments: Iterator[str]) -> str:
+        return f"pattern {self.pattern.name!r}"
 
     @property
     def needs_clock(self) -> bool:

@@ -13,6 +13,7 @@ from tflo_ops import (
     closing,
     decay,
     detectors,
+    drawing,
     elementary,
     escapes,
     events,
@@ -25,6 +26,7 @@ from tflo_ops import (
     statistics,
     tallies,
 )
+from tflo_ops.formulas import formula
 from tflo_ops.pointwise import arithmetic, logic
 from tflo_ops.sliding import Length, SampleOptions, WindowOptions
 
@@ -52,7 +54,10 @@ class Expr(Expression):
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to these methods
 
     def __repr__(self) -> str:
-        return f"<Expr {self.node.op.name}: {self.node.kind.name}>"
+        return f"<Expr {formula(self)}: {self.node.kind.name}>"
+
+    def _repr_svg_(self) -> str:
+        return drawing.of_expression(self)
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -223,6 +228,7 @@ class Expr(Expression):
         return Expr(sliding.over(statistics.MEAN, self, window, options))
 
     sma = mean
+    """The simple moving average: another name for `mean`."""
 
     def count(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
         """How many samples are in the window."""
@@ -582,6 +588,12 @@ class ClosingWindow(Expression):
     """
 
     __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"<ClosingWindow {formula(self)}>"
+
+    def _repr_svg_(self) -> str:
+        return drawing.of_expression(self)
 
     @property
     def _kind(self) -> Kind:

@@ -1,7 +1,7 @@
 """The nodes of a graph, and what an operator must provide."""
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
@@ -130,6 +130,10 @@ class Op:
     def identity(self, version: str | None) -> str:
         """What stands for it in a fingerprint. `version` stands for users' functions."""
         return self.name
+
+    def spelling(self, arguments: Iterator[str]) -> str | None:
+        """How people read it, given its arguments as text, if not as a method of the first."""
+        return None
 
     def state(self, readers: Sequence["Node"]) -> type[Struct] | None:
         """What it keeps for each key, given the nodes that read it."""

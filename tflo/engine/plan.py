@@ -61,7 +61,7 @@ class Plan:
         self.key_fields, self.key_titles = key_fields_of(options.key)
         self.key_is_list = isinstance(options.key, list | tuple)
         self.shape, roots = _outputs(returned)
-        self.nodes, self.outputs = _distinct(roots)
+        self.nodes, self.outputs = distinct(roots)
         declared = {timestamp, *(node.op.timestamp for node in self.nodes)} - {None}
         if len(declared) > 1:
             raise ValueError("A graph has one timestamp, but its parts name different ones.")
@@ -142,7 +142,7 @@ def _outputs(returned: object) -> tuple[Shape, list[Node]]:
     return shape, nodes
 
 
-def _distinct(roots: Iterable[Node]) -> tuple[list[Node], list[Node]]:
+def distinct(roots: Iterable[Node]) -> tuple[list[Node], list[Node]]:
     """The nodes that the roots need, inputs first and equal ones merged, and the new roots."""
     merged: dict[Node, Node] = {}
     known: dict[object, Node] = {}

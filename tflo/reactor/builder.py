@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn, Self, TypeVar, overload
 
-from tflo.reactor import registry
+from tflo.reactor import drawing, registry
 from tflo.reactor.compiling import Compiler
 from tflo.reactor.errors import GraphError, TopologyError
 from tflo.reactor.nodes import Node, run_in_new_loop
@@ -63,6 +63,11 @@ class ComputationGraphBuilder:
 
     def __repr__(self) -> str:
         return f"<ComputationGraphBuilder {self.name!r} on the reactor {self.spec.name!r}>"
+
+    def _repr_svg_(self) -> str | None:
+        if not self.topology:
+            return None
+        return drawing.svg(self.name, Topology(self.topology, self.spec), self._nodes, self.spec)
 
     def __enter__(self) -> Self:
         self._nodes = {}

@@ -1,16 +1,18 @@
-"""A step's condition as text, close to how the user wrote it."""
+"""An expression as text, close to how the user wrote it."""
 
 import ast
 import functools
+import math
 import types
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tflo.engine.durations import describe
 from tflo.engine.fields import Input
 from tflo.engine.node import CONDITION, Argument, Expression, Kind, Label, Labels, Node, Span
 from tflo.engine.syntax import body_of, definition_of
-from tflo_cep.conditions import Prior
-from tflo_cep.operator import Matcher
+from tflo.notebook.drawing import clipped
+from tflo_ops.escapes import Call
 from tflo_ops.events import Part
 from tflo_ops.sliding import Sliding
 from tflo_ops.statistics import Statistic
@@ -36,7 +38,25 @@ _INFIX = {
     "divide": ("/", _PRODUCT),
     "power": ("**", _POWER),
 }
-_METHODS = {"absolute": "abs", "label_in": "is_in", "otherwise": "fill", "sampled": "at"}
+_PASSING = ("label_truth", "ticked", "window", "paired_with")
+_METHODS = {
+    "absolute": "abs",
+    "label_in": "is_in",
+    "otherwise": "fill",
+    "sampled": "at",
+    "keep_if": "filter",
+    "fill_count": "forward_fill",
+    "fill_time": "forward_fill",
+    "relative_strength": "rsi",
+    "chande_momentum": "cmo",
+    "mean_true_range": "atr",
+    "directional_index": "adx",
+    "double_ema": "dema",
+    "triple_ema": "tema",
+    "triple_ema_change": "trix",
+    "adaptive_mean": "kama",
+    "on_balance_volume": "obv",
+}
 
 
 class _Text(NamedTuple):
@@ -60,13 +80,20 @@ def formula(condition: Any) -> str:
         # An unfinished pattern has no node.
         return f"pattern {condition.name!r}"  # type: ignore[attr-defined]
     if isinstance(condition, Expression):
-        return _Writer().text(condition.node).text
+        return Writer().text(condition.node).text
     return _function(condition) if callable(condition) else repr(bool(condition))
 
 
-def clipped(text: str, most: int) -> str:
-    """The text, with its end cut off if it is too long."""
-    return text if len(text) <= most else text[: most - 3] + "..."
+def meant(node: Node) -> Node:
+    """The node that the user wrote, if this one only passes that on."""
+    while not node.op.is_users and node.op.name in _PASSING:
+        node = node.inputs[0]
+    return node
+
+
+def is_infix(node: Node) -> bool:
+    """Whether a node is written as a sign between its arguments."""
+    return not node.op.is_users and node.op.name in _INFIX
 
 
 def _function(function: Any) -> str:
@@ -99,10 +126,14 @@ def _constant(value: Argument, beside: Kind | None) -> _Text:
     return _Text(repr(value).removesuffix(".0"), _UNARY if value < 0 else _ATOM)
 
 
-class _Writer:
-    """Writes each node once, and briefly: nodes are shared, so the whole text can be vast."""
+class Writer:
+    """Writes each node once, and briefly: nodes are shared, so the whole text can be vast.
 
-    def __init__(self) -> None:
+    `name_of` is asked for each node, with its depth in the text. A name stands for the node.
+    """
+
+    def __init__(self, name_of: Callable[[Node, int], str | None] = lambda *_: None) -> None:
+        self._name_of = name_of
         self._known: dict[Node, _Text] = {}
         self._depth = 0
 
@@ -110,6 +141,9 @@ class _Writer:
         """An argument. A constant `beside` an enum or a condition is one of its members."""
         if not isinstance(value, Node):
             return _constant(value, beside)
+        value = meant(value)
+        if name := self._name_of(value, self._depth):
+            return _Text(name)
         if value not in self._known:
             if self._depth == _DEEPEST:
                 return _Text("...")
@@ -130,11 +164,11 @@ class _Writer:
             return self._call("get", args[0], more=[repr(node.inputs[0].kind.fields[op.index][0])])
         if isinstance(op, Statistic):
             return self._statistic(node)
-        if isinstance(op, Matcher):
-            return _Text(f"pattern {op.pattern.name!r}")
-        if isinstance(op, Prior):
-            step = "" if op.step is None else f", {op.step!r}"
-            return _Text(f"prior({self.text(args[0]).text}{step})")
+        if spelling := op.spelling(self.text(arg).text for arg in args):
+            return _Text(spelling)
+        if isinstance(op, Call):
+            initial = [] if op.initial is None else [self.text(op.initial).text]
+            return self._call(op.name, args[0], more=[*initial, _function(op.function)])
         if op.is_users:
             return _Text(f"{op.name}({', '.join(self.text(arg).text for arg in args)})")
         return self._infix(node, *_INFIX[op.name]) if op.name in _INFIX else self._method(node)
@@ -153,8 +187,6 @@ class _Writer:
             case "invert" | "negate" as name, (x,):
                 sign = "~" if name == "invert" else "-"
                 return _Text(sign + self.text(x).bound(_UNARY), _UNARY)
-            case "label_truth" | "ticked" | "window", (x, *_):
-                return self.text(x)
             case "otherwise", (x, replacement):
                 return self._call("fill", x, more=[self.text(replacement, node.kind).text])
             case "cross", (x, level, rising, falling):
@@ -162,8 +194,22 @@ class _Writer:
                 return self._call(f"cross{side}", x, level)
             case "time_ema" | "count_ema", (x, where, _, length, *_):
                 return self._call("ema", x, length, more=self._where(where))
-            case "after_warmup", (_, _, x, _):
-                return self.text(x)
+            case "after_warmup", (_, _, Node() as x, warmup):
+                return _Text(f"{self._node(x).text[:-1]}, warmup={self.text(warmup).text})")
+            case "decaying_sum", (x, where, keep, *_):
+                return self._call("ema_sum", x, _decay(keep), more=self._where(where))
+            case "decaying_moments", (x, where, keep, _, y, _, is_corr):
+                name = "ema_corr" if is_corr else "ema_var" if y is x else "ema_cov"
+                others = () if name == "ema_var" else (y,)
+                return self._call(name, x, *others, _decay(keep), more=self._where(where))
+            case "time_since", (x, where, per):
+                return self._call("time_since", x, per, more=self._where(where))
+            case "round_to", (x, float() as scale, up):
+                return self._call("round", x, round(math.log10(scale)) * (1 if up else -1))
+            case "changes", (x, _):
+                return self._call("changes", x)
+            case "fill_count", (x, int() as limit) if limit >= 2**62:
+                return self._call("forward_fill", x)
             case "session", (x, where, gap, longest):
                 lengths = (gap,) if longest == Span(0) else (gap, longest)
                 return self._call("session_tumbling", x, *lengths, more=self._where(where))
@@ -179,12 +225,20 @@ class _Writer:
         own = node.args[2:] if name == "quantile" else ()
         if own == (0.5,):
             name, own = "median", ()
+        partner = window.args[-1:] if name in ("cov", "corr") else ()
         if not isinstance(window.op, Sliding):
-            return self._call(name, window, *own)
-        x, where, length, left, _ = window.args
+            return self._call(name, window, *partner, *own)
+        x, where, length, left, warmup, *_ = window.args
         given = Span(window.op.duration) if window.op.duration else length
-        closed = ["closed='left'"] if left else ["closed='both'"] if given != length else []
-        return self._call(name, x, given, *own, more=closed + self._where(where))
+        if name == "is_repeat" and isinstance(given, int):
+            given -= 1  # Its window also holds the sample itself.
+        more = (
+            ["closed='left'"]
+            if left
+            else ["closed='both'"] * (isinstance(given, Span) and given != length)
+        )
+        more += [f"warmup={self.text(warmup).text}"] * (warmup not in (None, 0, Span(0)))
+        return self._call(name, x, *partner, given, *own, more=more + self._where(where))
 
     def _where(self, where: Argument) -> list[str]:
         return [] if where in (None, 1.0) else [f"where={self.text(where, CONDITION).text}"]
@@ -193,6 +247,13 @@ class _Writer:
         first, *rest = map(self.text, args)
         arguments = ", ".join([part.text for part in rest] + (more or []))
         return _Text(f"{first.bound(_ATOM)}.{name}({arguments})")
+
+
+def _decay(keep: Argument) -> Argument:
+    """The window of a decaying statistic, from the weight that each step keeps."""
+    if isinstance(keep, float):
+        return round((1 + keep) / (1 - keep)) if keep < 1 else math.inf
+    return keep.args[-1] if isinstance(keep, Node) else keep
 
 
 def _is_equality(node: Node) -> bool:
