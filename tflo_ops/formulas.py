@@ -199,9 +199,9 @@ class Writer:
             case "decaying_sum", (x, where, keep, *_):
                 return self._call("ema_sum", x, _decay(keep), more=self._where(where))
             case "decaying_moments", (x, where, keep, _, y, _, is_corr):
-                name = "ema_corr" if is_corr else "ema_var" if y is x else "ema_cov"
-                others = () if name == "ema_var" else (y,)
-                return self._call(name, x, *others, _decay(keep), more=self._where(where))
+                moment = "ema_corr" if is_corr else "ema_var" if y is x else "ema_cov"
+                others = () if moment == "ema_var" else (y,)
+                return self._call(moment, x, *others, _decay(keep), more=self._where(where))
             case "time_since", (x, where, per):
                 return self._call("time_since", x, per, more=self._where(where))
             case "round_to", (x, float() as scale, up):

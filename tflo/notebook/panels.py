@@ -14,7 +14,7 @@ from tflo.notebook.results import Labels, Output, Result
 MOST_ROWS = 4000
 """In one panel. Altair refuses more than 5,000."""
 DEFAULT_KEYS, MOST_KEYS = 5, 10
-_MOST_SLICES, _MOST_LABELS = 400, 8
+_MOST_SLICES, _FINE_SLICES, _MOST_LABELS = 400, 20_000, 8
 
 Rows = list[dict[str, Any]]
 
@@ -60,7 +60,8 @@ class Panels:
             self._note(f"Left out for having no key or time: {lost:,} of the rows.")
         starts = [result.numbers(output.start) for output in outputs if output.start]
         every = np.concatenate([self._times[self._usable], *(s[s == s] for s in starts)])
-        self.first, self.last = (every.min(), every.max()) if len(every) else (0.0, 1.0)
+        self.first = float(every.min()) if len(every) else 0.0
+        self.last = float(every.max()) if len(every) else 1.0
 
     def _note(self, text: str) -> None:
         self.notes[text] = None
@@ -113,9 +114,9 @@ class Panels:
         breaks = np.flatnonzero(own & self._absent(output, values))
         if len(rows) + len(breaks) > MOST_ROWS:
             self._note("Lines keep the lowest and highest value in each slice of time.")
-            size = self.shown * grid.count
+            size = self.shown * grid.slices
             cells, gaps = (
-                self._lanes[r] * grid.count + grid.slice_of(self._times[r]) for r in (rows, breaks)
+                self._lanes[r] * grid.slices + grid.slice_of(self._times[r]) for r in (rows, breaks)
             )
             empty = np.full(size, -1)
             empty[gaps] = breaks
@@ -142,8 +143,8 @@ class Panels:
         assert output.value
         values, grid = self._result.numbers(output.value), self._grid(1)
         rows = np.flatnonzero(self._usable & (self._lanes == self.shown) & np.isfinite(values))
-        cells, width = grid.slice_of(self._times[rows]), (grid.last - grid.first) / grid.count
-        low, high = reducing.bounds(cells, grid.count, values[rows], values[rows])
+        cells, width = grid.slice_of(self._times[rows]), (grid.last - grid.first) / grid.slices
+        low, high = reducing.bounds(cells, grid.slices, values[rows], values[rows])
         return [
             {
                 "time": float(grid.first + n * width),
@@ -173,7 +174,7 @@ class Panels:
             )
             return self._spans(list(spans), labels)
         self._note("Marks that are close are merged, and their tooltip counts them.")
-        grid = self._grid(np.count_nonzero(np.bincount(groups)))
+        grid = self._grid(int(np.count_nonzero(np.bincount(groups))))
         return self._spans(reducing.merged(groups, starts, ends, grid), labels)
 
     def absences(self, output: Output) -> Rows:
@@ -186,7 +187,11 @@ class Panels:
         ticked = absent | self._usable & self._result.present(output.value or output.mark or "")
         kinds, labels = self._commonest(reasons, np.flatnonzero(absent))
         groups = self._lanes[absent] * len(labels) + kinds
-        grid = self._grid(np.count_nonzero(np.bincount(groups)))
+        grid = self._grid(int(np.count_nonzero(np.bincount(groups))))
+        if len(groups) <= MOST_ROWS:
+            grid = grid._replace(slices=_FINE_SLICES)
+        else:
+            self._note("Absences that are close are merged.")
         times, lanes = self._times[ticked], self._lanes[ticked]
         spans = reducing.stretches(groups, times, absent[ticked], grid, lanes, len(labels))
         return self._spans(spans, labels)

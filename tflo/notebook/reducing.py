@@ -12,12 +12,12 @@ class Grid(NamedTuple):
 
     first: float
     last: float
-    count: int
+    slices: int
 
     def slice_of(self, times: Floats) -> Ints:
         """The slice that each time is in."""
-        scale = self.count / ((self.last - self.first) or 1)
-        return np.clip((times - self.first) * scale, 0, self.count - 1).astype(np.int64)
+        scale = self.slices / ((self.last - self.first) or 1)
+        return np.clip((times - self.first) * scale, 0, self.slices - 1).astype(np.int64)
 
 
 def bounds(cells: Ints, size: int, lows: Floats, highs: Floats) -> tuple[Floats, Floats]:
@@ -42,13 +42,13 @@ def merged(
 ) -> list[tuple[int, float, float, int]]:
     """(group, start, end, count) for the spans of each group that start in each slice."""
     cells, size = (
-        groups * grid.count + grid.slice_of(starts),
-        (groups.max(initial=0) + 1) * grid.count,
+        groups * grid.slices + grid.slice_of(starts),
+        (groups.max(initial=0) + 1) * grid.slices,
     )
     first, last = bounds(cells, size, starts, ends)
     counts = np.bincount(cells, minlength=size)
     used = np.flatnonzero(counts)
-    columns: list[Any] = [used // grid.count, first[used], last[used], counts[used]]
+    columns: list[Any] = [used // grid.slices, first[used], last[used], counts[used]]
     return list(zip(*(column.tolist() for column in columns), strict=True))
 
 

@@ -2,6 +2,7 @@
 
 import datetime
 import enum
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -72,7 +73,10 @@ class Result:
             heads = names[: names.index(self.time)] if self.time else self._heads(names)
             self.keys = [n for n in heads if self.time is None or self._may_be_key(n)]
         self.is_dated = self.time is not None and self._types[self.time] == "time"
-        self.zone = self._column(self.time).time_zone() if self.time else None
+        self.zone = None
+        if self.time and self.length:
+            times = self._column(self.time)
+            self.zone = times.time_zone() or getattr(times.at(0), "tzinfo", None)
         self.outputs = self._outputs([n for n in names if n not in (*self.keys, self.time)])
 
     def _column(self, name: str) -> Column:
@@ -157,9 +161,9 @@ class Result:
 
     def _plain(self, name: str) -> Output:
         kind = self._types[name]
-        if kind in ("text", "any"):
+        if kind in ("text", "any") and not name.endswith("_absent"):
             return Output(name, mark=name, label=name)
-        if kind in ("other", "time"):
+        if kind not in ("float", "int", "bool"):
             return Output(name)
         # An alarm such as `silence` is true now and then, and null on the other rows. In NumPy it
         # is a float, which is 1.
@@ -180,6 +184,9 @@ class Result:
                 title or "window", prefix + "mean", start, prefix + "reason", start, end
             )
             return window, len(_WINDOW)
+        if self.time is None:  # Then it has no bounds, and its last step's positions mark it.
+            steps = list(itertools.takewhile(lambda n: self._types[n] == "other", names[2:]))
+            return Output(title or "match", mark=steps[-1] if steps else start), 2
         return Output(title or "match", None, start, None, start, end), 2
 
     def numbers(self, name: str) -> Floats:
@@ -191,6 +198,8 @@ class Result:
 
     def present(self, name: str) -> Any:
         """Where a column is not null."""
+        if self._types[name] == "other":
+            return np.array([value is not None for value in self._column(name).values()])
         if self._types[name] not in ("text", "any"):
             return ~np.isnan(self.numbers(name))
         return self.labels(name).codes >= 0
@@ -262,5 +271,6 @@ def _cells(value: Any, name: str = "") -> Iterable[tuple[str, Any]]:
             yield from _cells(part, f"{prefix}{field}")
     elif _is_match(value):
         yield from ((prefix + "start", value.start), (prefix + "end", value.end))
+        yield prefix + "steps", list(value.positions)
     elif value is not None:
         yield name or "value", value.name if isinstance(value, enum.Enum) else value

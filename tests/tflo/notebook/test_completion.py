@@ -69,7 +69,8 @@ def test_a_notebook_completes_lazy_names():
 
 def test_type_checkers_know_what_each_operator_gives():
     """Jedi never asks a class what its comparisons or signs give, but mypy and Pyright do."""
-    for name in ["lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert", "and", "or", "radd", "rsub", "rmul", "rtruediv", "rpow"]:
+    names = "lt le gt ge eq ne neg abs invert and or radd rsub rmul rtruediv rpow"
+    for name in names.split():
         assert getattr(tflo.Expr, f"__{name}__").__annotations__["return"] == "Expr"
 
 

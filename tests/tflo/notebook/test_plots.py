@@ -145,3 +145,14 @@ def test_an_empty_result_says_so(result):
 def test_a_wrong_name_is_named(options, message):
     with pytest.raises((ValueError, tflo.FieldError), match=message):
         tflo.plot(pl.DataFrame(COLUMNS), **options)
+
+
+def test_bare_matches_with_no_time_are_marked_in_order():
+    pattern = Pattern("rise").when(lambda e: e.x == 1).then(lambda e: e.x == 9)
+    matches = tflo.stream([{"x": x} for x in (1, 9, 1, 9)]).match_pattern(pattern)
+    assert cells(drawn(matches)[0]["match"][0], "time") == [(0,), (1,)]
+
+
+def test_rows_keep_their_zone():
+    rows = [tflo.Row(("a", 1), datetime.fromisoformat("1970-01-01T09:00+09:00"), (2.0, True))]
+    assert drawn(rows)[0]["value_0"][0] == [{"key": "a, 1", "time": 9 * 3600 * 1000, "value": 2}]
