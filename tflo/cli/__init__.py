@@ -1,4 +1,4 @@
-"""The command `tflo`. It needs the extra [server], or for `tflo amqp` the extra [amqp]."""
+"""The command `tflo`. Each part of it needs one of the extras [files], [server] and [amqp]."""
 
 import sys
 
@@ -6,11 +6,13 @@ from tflo.cli.errors import CommandError, printable
 from tflo.errors import TfloError
 from tflo.extras import require
 
+_EXTRAS = {"amqp": "amqp", "run": "files", "explain": "files", "inspect": "files"}
+
 
 def main() -> None:
     """Run the command line. A failure that is no bug is one line, and exit status 1."""
     try:
-        extra = "amqp" if sys.argv[1:2] == ["amqp"] else "server"
+        extra = _EXTRAS.get("".join(sys.argv[1:2]), "server")
         for module in ("typer", "rich"):
             require(module, extra)
         require("tflo.cli.app", extra).app(prog_name="tflo")

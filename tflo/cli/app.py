@@ -2,15 +2,18 @@
 
 import typer
 
-from tflo.cli import amqp, pack, reactors, serve
+from tflo.cli import amqp, files, pack, reactors, serve
 
 app = typer.Typer(
-    help="Serve reactors, operate them, and pack them. Run work graphs on RabbitMQ.",
+    help="Run graphs over files. Serve, operate and pack reactors. Run work graphs on RabbitMQ.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(files.run)
+app.command()(files.explain)
+app.command()(files.inspect)
 app.command()(serve.serve)
 app.command()(pack.pack)
 app.add_typer(reactors.app, name="reactor")

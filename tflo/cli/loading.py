@@ -1,10 +1,12 @@
 """Loads a user's Python file, and sets up the log of a command that runs it."""
 
+import contextlib
 import importlib.machinery
 import importlib.util
 import logging
 import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
@@ -37,11 +39,18 @@ def import_app(path: Path) -> ModuleType:
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     sys.path.insert(0, str(file.parent))
-    try:
+    with blaming(path):
         loader.exec_module(module)
+    return module
+
+
+@contextlib.contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Report whatever a user's file raises in one line, with its place there."""
+    try:
+        yield
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(file)]
+        frames, file = traceback.extract_tb(error.__traceback__), str(path.resolve())
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == file]
         where = f"{path}{lines[-1] if lines else ''}"
         raise CommandError(f"{where}: {type(error).__name__}: {error}") from error
-    return module

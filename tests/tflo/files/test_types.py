@@ -1,0 +1,79 @@
+"""Text from CSV meets the ints and bools of a graph, its functions and its state."""
+
+from datetime import datetime
+
+import pytest
+
+import tflo as library
+from tests.tflo.files.conftest import SUM
+
+
+def job(expression):
+    return f"import tflo_cep\ndef build(t):\n    return {expression}\n"
+
+
+def test_labels_stay_text(run):
+    assert run("n\n007\n7\n", job=job('t.field("n")')).column("value") == ["007", "7"]
+    assert run("n\n007\n7\n", job=job('t.field("n") == "7"')).column("value") == ["false", "true"]
+
+
+def test_a_label_takes_the_type_that_it_is_compared_with(run):
+    assert run("n\n3\n4\n", job=job('t.field("n") == 3')).column("value") == ["true", "false"]
+    assert "line 3: the field 'n' has '03'" in run("n\n3\n03\n").failure
+    flags = run("n\nTRUE\nfalse\n", job=job('t.field("n") == True'))
+    assert flags.column("value") == ["true", "false"]
+    assert "CSV are text" in run("n\n3\n", job=job('t.field("n").is_in([3, "a"])')).failure
+
+
+def test_json_keys_of_two_types_are_not_merged(run):
+    lines = [f'{{"sensor": {key}, "ts": "2026-03-03", "value": 1}}' for key in ("7", '"7"')]
+    assert "line 2" in run("\n".join(lines), name="in.jsonl").failure
+
+
+def test_csv_goes_on_from_a_backfill_with_int_keys(run):
+    scope = {}
+    exec(SUM, scope)
+    graph = library.compile(scope["build"], key="sensor")
+    graph.push({"sensor": 7, "ts": datetime(2026, 3, 3), "value": 10})
+    graph.save("state", cursor={"offset": 5})
+    assert run("sensor,ts,value\n7,2026-03-04,1\n", "--state", "state").column("total") == ["11.0"]
+    assert graph.load("state") == {"offset": 5}
+    assert graph.push({"sensor": 7, "ts": datetime(2026, 3, 4), "value": 1})[0].value["total"] == 12
+    message = run("sensor,ts,value\n007,2026-03-04,1\n", "--state", "state").failure
+    assert "the state's keys are int" in message
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_functions_get_types_that_fit_the_whole_column(run):
+    content = "Price,qty,code,paid\n1,2,7,true\n2,2,8,true\n2.5,2,007,false\n"
+    text = job('t.field(lambda e: f"{e.price * e.qty!r} {e.code!r} {e.paid!r}")')
+    expected = ["2.0 '7' True", "4.0 '8' True", "5.0 '007' False"]
+    assert run(content, job=text).column("value") == expected
+
+
+def test_a_function_that_takes_digits_for_text_is_not_silently_false(run):
+    content = "zip,n\n10001,1\n10002,1\n"
+    assert "--text zip" in run(content, job=job('t.test(lambda e: e.zip == "10001")')).failure
+    assert run(content, "--text", "zip").column("value") == ["true", "false"]
+    assert run(content, "--number", "zip").column("value") == ["false", "false"]
+
+
+def test_a_policy_reads_numbers(run):
+    result = run("amount,site\n20,a\n5,a\n", job=job("t.cel(\"amount > 10 && site == 'a'\")"))
+    assert result.column("value") == ["true", "false"]
+
+
+@pytest.mark.parametrize("options", [(), ("--sort",)])
+def test_functions_get_json_as_it_is(run, options):
+    text = 'def build(t):\n    t.timestamp("ts")\n    return t.field(lambda e: repr(e.x))'
+    lines = '{"ts": 1, "x": {"a": [1]}}\n{"ts": 2, "x": "7"}\n{"ts": 3, "x": 7}\n'
+    assert run(lines, *options, name="in.jsonl", job=text).column("value") == [
+        "{'a': [1]}",
+        "'7'",
+        "7",
+    ]
+
+
+def test_a_function_that_fails_names_the_line(run):
+    message = run("a,b\n1,1\n1,0\n", job=job("t.prop(lambda e: e.a / e.b)")).failure
+    assert "in.csv, line 3: ZeroDivisionError" in message

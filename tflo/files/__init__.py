@@ -1,0 +1,1 @@
+"""Runs a graph over CSV, Parquet and JSON Lines, in batches. It needs the extra [files]."""

@@ -1,0 +1,47 @@
+"""Steps that all readers of text columns share."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tflo.files.errors import CellError
+
+Cells: TypeAlias = Any
+"""An Arrow array."""
+Scan: TypeAlias = Callable[[], Iterator[Cells]]
+"""Reads a column's text again, from the start of its file."""
+
+_BLANKS = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "-"]
+
+
+def cast(cells: Cells, kind: Any) -> Cells | None:
+    """The cells as a type, if they all are of it."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        cells[:8].cast(kind)  # Arrow goes on after a failure, and each one is slow.
+        return cells.cast(kind)
+    return None
+
+
+def tidied(cells: Cells) -> Cells:
+    """Numbers or times in lower case with no spaces around them, and null where there is none."""
+    cells = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+    return pc.if_else(pc.is_in(cells, pa.array(_BLANKS)), None, cells)
+
+
+def has(cells: Cells, pattern: str) -> bool:
+    """Whether any cell matches."""
+    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
+
+
+def refuse(wrong: Cells, reason: str) -> None:
+    """Raise for the first row at which `wrong` is true."""
+    if (row := pc.index(wrong, True).as_py()) >= 0:
+        raise CellError(row, reason)
+
+
+def require(cells: Cells, pattern: str, reason: str) -> None:
+    """Raise for the first cell that does not match."""
+    refuse(pc.invert(pc.match_substring_regex(cells, pattern)), reason)

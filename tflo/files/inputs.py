@@ -1,0 +1,121 @@
+"""The files that a run reads, as one stream of typed batches."""
+
+import glob
+import io
+import shutil
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tflo.files.converting import Converter, guess_types
+from tflo.files.errors import FileError
+from tflo.files.json_source import JsonSource
+from tflo.files.needs import Needs
+from tflo.files.sources import Batch, ParquetSource, Source, Spelling, open_bytes
+
+FORMATS = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+}
+PIPE = "-"
+_PLACE_BITS = 40
+_LEADING = b"\xef\xbb\xbf \t\r\n"
+
+
+def format_of(path: Path) -> str | None:
+    """The format that a file's name stands for."""
+    return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+
+
+def expand(patterns: Sequence[str]) -> list[str]:
+    """The files that some names and globs stand for, each glob's in sorted order."""
+    names = []
+    for pattern in patterns:
+        if pattern == PIPE or Path(pattern).exists():
+            found = [pattern]
+        else:
+            found = sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
+        if not (found := [name for name in found if not Path(name).is_dir()]):
+            hint = f" For a folder's files, give '{Path(pattern) / '*'}'." * Path(pattern).is_dir()
+            raise FileError(f"There is no file {pattern}.{hint}")
+        names += found
+    return names
+
+
+class Inputs:
+    """Some files, one after another. A place has its file's number in the upper bits."""
+
+    def __init__(self, names: list[str], needs: Needs, spelling: Spelling, scratch: Path) -> None:
+        self._needs, self._spelling, self._scratch = needs, spelling, scratch
+        self.is_live = False
+        """Whether reading may wait for a writer, so that nothing may be read ahead."""
+        self._sources = [self._open(name, number) for number, name in enumerate(names)]
+
+    def _open(self, name: str, number: int) -> Source:
+        path, encoding = Path(name), self._spelling.encoding
+        if name == PIPE or not path.is_file():
+            pipe: Any = sys.stdin.buffer if name == PIPE else path.open("rb")
+            name, head = "standard input" if name == PIPE else name, b""
+            while not head.lstrip(_LEADING) and (more := pipe.read1(1 << 16)):
+                head += more
+            path = self._scratch / f"pipe{number}"
+            if head.lstrip(_LEADING)[:1] in (b"{", b""):
+                self.is_live = True
+                return JsonSource(name, path, self._needs, encoding, _Rewound(head, pipe))
+            with path.open("wb") as copy:  # Any line of CSV may settle how the first is read.
+                copy.write(head)
+                shutil.copyfileobj(pipe, copy)
+        kind = format_of(path) or _format_in(path, name)
+        if kind == "parquet":
+            return ParquetSource(name, path, self._needs)
+        if kind == "jsonl":
+            return JsonSource(name, path, self._needs, encoding)
+        from tflo.files.csv_source import CsvSource
+
+        return CsvSource(name, path, self._needs, encoding, self._scratch)
+
+    def estimate(self) -> int | None:
+        """About how many records there are, if that is quickly known."""
+        counts = [source.estimate() for source in self._sources]
+        return None if None in counts else sum(filter(None, counts))
+
+    def batches(self) -> Iterator[Batch]:
+        """All records, with the types that the graph reads."""
+        needs, spelling = self._needs, self._spelling
+        guessed = guess_types(self._sources, needs, spelling) if needs.whole else {}
+        for number, source in enumerate(self._sources):
+            convert = Converter(source, spelling, guessed)
+            for batch in source.batches():
+                yield Batch(convert(batch), batch.places + (number << _PLACE_BITS))
+
+    def where(self, place: int) -> str:
+        """A record's file and line."""
+        number, own = divmod(place, 1 << _PLACE_BITS)
+        return self._sources[number].where(own)
+
+
+def _format_in(path: Path, name: str) -> str:
+    try:
+        with open_bytes(path) as file:
+            head = file.read(1 << 12)
+    except (OSError, EOFError, zlib.error) as error:
+        raise FileError(f"{name} cannot be read: {error}") from None
+    is_json = head.lstrip(_LEADING).startswith((b"{", b"["))
+    return "parquet" if head.startswith(b"PAR1") else "jsonl" if is_json else "csv"
+
+
+class _Rewound:
+    """A pipe, with what has been read of it put back."""
+
+    def __init__(self, head: bytes, pipe: io.BufferedReader) -> None:
+        self._head, self._pipe = head, pipe
+
+    def read1(self, size: int) -> bytes:
+        head, self._head = self._head, b""
+        return head or self._pipe.read1(size)

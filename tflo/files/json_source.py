@@ -1,0 +1,144 @@
+"""JSON Lines, from a file or as they arrive in a pipe."""
+
+import codecs
+import contextlib
+import io
+import json
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tflo.files.errors import FileError, brief
+from tflo.files.needs import Needs, Role
+from tflo.files.sources import Batch, Source, open_bytes
+
+MOST_LINE = 1 << 24
+_CHUNK = 1 << 20
+_ALLOWED = {Role.LABEL: (str, int, bool), Role.NUMBER: (str, int, float, bool)}
+
+
+class _JsonScalar(pa.ExtensionScalar):  # type: ignore[misc]
+    def as_py(self, **options: Any) -> Any:
+        return None if self.value is None else json.loads(self.value.as_py())
+
+
+class _Json(pa.ExtensionType):  # type: ignore[misc]
+    """A column of JSON texts, which functions see as values. Those need not share a type."""
+
+    def __init__(self) -> None:
+        super().__init__(pa.string(), "tflo.json")
+
+    def __arrow_ext_serialize__(self) -> bytes:
+        return b""
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, storage: Any, serialized: bytes) -> "_Json":
+        return cls()
+
+    def __arrow_ext_scalar_class__(self) -> type:
+        return _JsonScalar
+
+
+class JsonSource(Source):
+    """A place is a line. With `pipe`, each batch is the lines that have arrived."""
+
+    def __init__(
+        self, name: str, path: Path, needs: Needs, encoding: str | None, pipe: Any = None
+    ) -> None:
+        super().__init__(name, path, needs)
+        self._encoding, self._pipe = encoding or "utf-8-sig", pipe
+        self._label_types: dict[str, type] = {}
+        self._others: dict[str, None] = {}
+
+    def scan(self, name: str) -> Iterator[pa.Array]:
+        return iter(()) if self._pipe else super().scan(name)
+
+    def estimate(self) -> int | None:
+        return None if self._pipe else super().estimate()
+
+    def _chunks(self) -> Iterator[tuple[int, list[str]]]:
+        """Runs of whole lines, each after the number of its first."""
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self._encoding)(), True)
+        line, rest = 1, ""
+        try:
+            with (
+                contextlib.nullcontext(self._pipe) if self._pipe else open_bytes(self.path) as file
+            ):
+                while data := file.read1(_CHUNK):
+                    *lines, rest = (rest + decoder.decode(data)).split("\n")
+                    yield line, lines
+                    line += len(lines)
+                    if len(rest) > MOST_LINE:
+                        raise FileError(f"{self.where(line)}: the line is over 16 MiB long.")
+            yield line, (rest + decoder.decode(b"", True)).split("\n")
+        except UnicodeError as error:
+            line += getattr(error, "object", b"")[: getattr(error, "start", 0)].count(b"\n")
+            reason = f"the bytes are not {self._encoding.removesuffix('-sig')}. Give --encoding."
+            raise FileError(f"{self.where(line)}: {reason}") from None
+        except (OSError, EOFError, zlib.error) as error:
+            raise FileError(f"{self.name} cannot be read: {error}") from None
+
+    def batches(self) -> Iterator[Batch]:
+        empty = True
+        for first, lines in self._chunks():
+            places = [place for place, line in enumerate(lines, first) if line.strip()]
+            if places:
+                empty = False
+                yield self._batch([self._record(lines[n - first], n) for n in places], places)
+        if empty:
+            yield self._batch([], [])
+
+    def _record(self, line: str, place: int) -> dict[str, Any]:
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            reason = getattr(error, "msg", "too deep or too long")
+            raise FileError(f"{self.where(place)}: {brief(line)} is not JSON: {reason}.") from None
+        if type(record) is not dict:
+            raise FileError(f"{self.where(place)}: each line must be one JSON object.")
+        if not self.needs.roles.keys() <= record.keys():
+            values = list(record.values())
+            columns = self.needs.columns(list(record), self.where(place))
+            return {name: values[index] for name, index in columns.items()}
+        return record
+
+    def _batch(self, records: list[dict[str, Any]], places: list[int]) -> Batch:
+        roles = self.needs.roles
+        columns = {name: self._column(name, [r[name] for r in records], places) for name in roles}
+        if self.needs.whole:
+            self._others |= {n: None for record in records for n in record if n not in roles}
+            for name in self._others:
+                texts = pa.array([json.dumps(record.get(name)) for record in records], pa.string())
+                columns[name] = pa.ExtensionArray.from_storage(_Json(), texts)
+        return Batch(pa.table(columns), np.array(places, np.int64))
+
+    def _column(self, name: str, values: list[Any], places: list[int]) -> pa.Array:
+        role = self.needs.roles[name]
+
+        def refuse(row: int, reason: str) -> FileError:
+            cell = f"the field {name!r} has {brief(values[row])}"
+            return FileError(f"{self.where(places[row])}: {cell}, {reason}.")
+
+        if role is Role.LABEL:
+            values = [int(v) if type(v) is float and v.is_integer() else v for v in values]
+        types = list(map(type, values))
+        kinds = [kind for kind in dict.fromkeys(types) if kind is not type(None)]
+        for kind in kinds:
+            if kind not in _ALLOWED.get(role, (str, int, float)):
+                raise refuse(types.index(kind), f"which is no {role.name.lower()}")
+            if role is Role.LABEL and (first := self._label_types.setdefault(name, kind)) != kind:
+                raise refuse(
+                    types.index(kind), f"but on earlier lines it is of type {first.__name__}"
+                )
+        if bool in kinds and len(kinds) > 1:
+            values = [int(value) if type(value) is bool else value for value in values]
+        try:
+            with contextlib.suppress(pa.ArrowException, OverflowError):
+                return pa.array(values, None if kinds else pa.string())
+            return pa.array([None if v is None else str(v) for v in values], pa.string())
+        except UnicodeError as error:
+            raise refuse(values.index(getattr(error, "object", "")), "which is not text") from None

@@ -1,0 +1,64 @@
+"""Text as numbers, with a decimal point or comma and with or without grouped thousands."""
+
+import itertools
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tflo.files.cells import Cells, Scan, cast, has, refuse, require, tidied
+
+_SPACE = r"\x{20}\x{a0}\x{202f}\x{2009}'\x{2019}"
+_OTHER = {".": ",", ",": "."}
+
+
+def pattern_of(mark: str) -> str:
+    """What a tidied number with this decimal mark looks like."""
+    group = f"[{_OTHER[mark]}{_SPACE}]"
+    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}})"
+    return rf"^[+-]?(({whole}([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?|inf|infinity)$"
+
+
+def _tidied(cells: Cells) -> Cells:
+    return pc.replace_substring(tidied(cells), "\N{MINUS SIGN}", "-")
+
+
+class Numbers:
+    """Reads one column of one file. `wary` is for files in which 1.500 may well be 1500."""
+
+    def __init__(self, scan: Scan, mark: str | None, wary: bool) -> None:
+        self._scan, self._mark, self._wary = scan, mark, wary
+        self._took_points = False
+
+    def __call__(self, cells: Cells, whole: bool = False) -> Cells:
+        """The cells as floats or, with `whole`, as ints if they all are."""
+        kinds = [pa.int64()] * whole + [pa.float64()]
+        if self._mark == "." or not (self._mark or self._wary):
+            for kind in kinds:
+                if (plain := cast(cells, kind)) is not None:
+                    self._took_points = self._took_points or has(cells, r"\.")
+                    return plain
+        cells = self._plain(_tidied(cells))
+        return next(plain for kind in kinds if (plain := cast(cells, kind)) is not None)
+
+    def _plain(self, cells: Cells) -> Cells:
+        if not self._mark and has(cells, "[.,]" if self._wary else ","):
+            self._mark = self._mark_in(cells)
+            if not self._mark:
+                reason = "which may have decimals or thousands. Give --decimal . or --decimal ,"
+                either = rf"^[+-]?[1-9]\d{{0,2}}[{'.,' if self._wary else ','}]\d{{3}}$"
+                refuse(pc.match_substring_regex(cells, either), reason)
+        mark = self._mark or "."
+        require(cells, f"{pattern_of('.')}|{pattern_of(',')}", "which is not a number.")
+        reason = f"but the column's decimal mark is {mark!r}. If not, give --decimal {_OTHER[mark]}"
+        require(cells, pattern_of(mark), reason)
+        self._took_points = self._took_points or (mark == "." and has(cells, r"\."))
+        digits = pc.replace_substring_regex(cells, rf"^\+|[{_OTHER[mark]}{_SPACE}]", "")
+        return pc.replace_substring(digits, ",", ".")
+
+    def _mark_in(self, cells: Cells) -> str | None:
+        """The mark of the first number that can have only one, here or anywhere in the file."""
+        for some in itertools.chain([cells], map(_tidied, self._scan())):
+            point, comma = (pc.match_substring_regex(some, pattern_of(mark)) for mark in ".,")
+            if (row := pc.index(pc.xor(point, comma), True).as_py()) >= 0:
+                return "." if point[row].as_py() or self._took_points else ","
+        return None

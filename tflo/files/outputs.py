@@ -1,0 +1,72 @@
+"""Where results go. A file takes its name only once it is complete."""
+
+import contextlib
+import gzip
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tflo.files.errors import FileError
+from tflo.files.inputs import FORMATS, format_of
+from tflo.files.parquet_writer import ParquetWriter
+from tflo.files.text_writer import TextWriter
+
+
+@contextlib.contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """An empty file beside `path`, which is removed unless it has been published."""
+    if path.exists() and not path.is_file():
+        raise FileError(f"{path} cannot be replaced: it is not a plain file.")
+    real = path.resolve()
+    draft = real.with_name(f".{real.name[:100]}.{secrets.token_hex(4)}.tmp")
+    try:
+        draft.touch(exist_ok=False)
+    except OSError as error:
+        raise FileError(f"{path} cannot be written: {error.strerror}.") from None
+    try:
+        if real.exists():
+            shutil.copymode(real, draft)
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def publish(drafts: dict[Path, Path]) -> None:
+    """Replace each file by its draft, in order, once all drafts are on disk."""
+    for draft in drafts.values():
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+    for path, draft in drafts.items():
+        draft.replace(path.resolve())
+
+
+def output_format(path: Path | None, chosen: str | None) -> str:
+    """The format to write."""
+    kind = chosen or (format_of(path) if path else "csv")
+    if kind is None:
+        raise FileError(
+            f"The name {path} tells no format. End it in {', '.join(FORMATS)}, or give --to."
+        )
+    if kind == "parquet" and (path is None or path.suffix.lower() == ".gz"):
+        raise FileError("Parquet needs a file of its own. Give -o NAME.parquet.")
+    return kind
+
+
+@contextlib.contextmanager
+def writer_for(kind: str, draft: Path | None, packed: bool) -> Iterator[Any]:
+    """A writer to a file, or else to standard output."""
+    if draft is None:
+        yield TextWriter(sys.stdout.buffer, kind)
+    elif kind == "parquet":
+        with ParquetWriter(draft) as writer:
+            yield writer
+    else:
+        with draft.open("wb") as file, contextlib.ExitStack() as stack:
+            stream: Any = (
+                stack.enter_context(gzip.GzipFile("", "wb", 3, file, 0)) if packed else file
+            )
+            yield TextWriter(stream, kind)

@@ -1,0 +1,123 @@
+"""Writes batches as one Parquet file, in types that hold them all."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tflo.files.errors import FileError
+
+_GROUP_ROWS = 1 << 16
+_MOST_WAITING = 256
+
+
+def _decoded(kind: Any) -> Any:
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    def column(field: Any) -> Any:
+        if field.name in table.column_names and table[field.name].null_count < len(table):
+            return table[field.name].cast(field.type)
+        return pa.nulls(len(table), field.type)
+
+    return pa.table(list(map(column, schema)), schema=schema)
+
+
+class ParquetWriter:
+    """If a batch needs a wider type, as for a first decimal time, the file is written again."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._file = path, None
+        self.schema = pa.schema([])
+        self._filled: set[str] = set()
+        self._waiting: list[pa.Table] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            if not failure:
+                self._write_waiting()
+        finally:
+            if self._file is not None:
+                self._file.close()
+
+    def write(self, table: pa.Table) -> None:
+        """Add rows. Small batches are gathered, since each row group has a cost."""
+        fields = {field.name: field.type for field in self.schema}
+        for field, column in zip(table.schema, table.columns, strict=True):
+            if column.null_count == len(column):
+                fields.setdefault(field.name, field.type)
+            elif field.name in self._filled:
+                fields[field.name] = _common(field.name, fields[field.name], field.type)
+            else:
+                fields[field.name] = field.type
+                self._filled.add(field.name)
+        if (schema := pa.schema(fields)) != self.schema:
+            self._start(schema)
+        self._waiting.append(table)
+        if len(self._waiting) > _MOST_WAITING:
+            self._waiting = [self._gathered().combine_chunks()]
+        if sum(map(len, self._waiting)) >= _GROUP_ROWS:
+            self._write_waiting()
+
+    def _gathered(self) -> pa.Table:
+        try:
+            return pa.concat_tables([_conformed(table, self.schema) for table in self._waiting])
+        except pa.ArrowException as error:
+            raise FileError(f"No Parquet type holds all the values of a column: {error}") from None
+
+    def _write_waiting(self) -> None:
+        if self._waiting and self._file is not None and len(table := self._gathered()):
+            self._file.write_table(table)
+        self._waiting = []
+
+    def _start(self, schema: pa.Schema) -> None:
+        earlier = self._path.with_name(self._path.name + ".old")
+        try:
+            if rewrite := self._file is not None:
+                self._write_waiting()
+                self._file.close()
+                self._path.replace(earlier)
+                self._path.touch(earlier.stat().st_mode)
+            self.schema, self._file = schema, _open(self._path, schema)
+            if rewrite:
+                with pq.ParquetFile(earlier) as file:
+                    for batch in file.iter_batches(_GROUP_ROWS):
+                        self._waiting = [pa.table(batch)]
+                        self._write_waiting()
+        finally:
+            earlier.unlink(missing_ok=True)
+
+
+def _common(name: str, old: Any, new: Any) -> Any:
+    if old in (new, _decoded(new)) or _decoded(old) == _decoded(new):
+        return old
+    if pa.types.is_timestamp(old) and pa.types.is_timestamp(new):
+        new = pa.timestamp(new.unit, old.tz)
+    try:
+        both = [pa.schema({name: _decoded(kind)}) for kind in (old, new)]
+        return pa.unify_schemas(both, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        raise FileError(
+            f"The column {name!r} has {old} and then {new}, which do not mix."
+        ) from None
+
+
+def _open(path: Path, schema: pa.Schema) -> Any:
+    """Floats hardly compress, and a dictionary pays only for keys and labels."""
+    floats = {field.name for field in schema if pa.types.is_floating(field.type)}
+    times = [field.name for field in schema if pa.types.is_timestamp(field.type)]
+    others = [name for name in schema.names if name not in floats]
+    return pq.ParquetWriter(
+        path,
+        schema,
+        use_dictionary=[name for name in others if name not in times],
+        column_encoding=dict.fromkeys(times, "DELTA_BINARY_PACKED"),
+        compression=dict.fromkeys(others, "snappy"),
+        write_statistics=times,
+        write_batch_size=1 << 14,
+    )

@@ -1,0 +1,118 @@
+"""Writes batches as CSV or JSON Lines."""
+
+import json
+from collections.abc import Callable
+from datetime import date, timedelta
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tflo.files.cells import Cells
+
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_NUMERAL = r"^-\d+(\.\d+)?$"
+_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+
+
+def _joined(*parts: Any) -> Cells:
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, date):
+        return value.isoformat()
+    return value.hex() if isinstance(value, bytes) else str(value)
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=_plain)
+
+
+def _each(function: Callable[[Any], Any], cells: Cells) -> Cells:
+    return pa.array([v if v is None else function(v) for v in cells.to_pylist()], pa.string())
+
+
+def _bare(cells: Cells) -> Cells | None:
+    """Numbers, bools and durations in seconds, which both formats write with no quotes."""
+    kind = cells.type
+    if pa.types.is_duration(kind):
+        return _bare(
+            pc.divide(cells.cast(pa.int64()).cast("f8", safe=False), _PER_SECOND[kind.unit])
+        )
+    if pa.types.is_floating(kind):
+        text = pc.if_else(pc.is_finite(cells), cells, None).cast(pa.string())
+        return pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), _joined(text, ".0"), text)
+    is_bare = pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_decimal(kind)
+    return cells.cast(pa.string()) if is_bare else None
+
+
+def _moments(cells: Cells) -> Cells:
+    """ISO 8601, with no more digits than each time needs."""
+    if pa.types.is_date(cells.type):
+        return cells.cast(pa.string())
+    if cells.type.tz == "UTC":  # Arrow is much slower with a zone.
+        return _joined(_moments(cells.cast(pa.timestamp(cells.type.unit))), "Z")
+    text = pc.replace_substring(cells.cast(pa.string()), " ", "T")
+    if cells.type.tz:
+        text = pc.replace_substring_regex(text, r"([+-]\d\d)(\d\d)$", r"\1:\2")
+        return pc.replace_substring_regex(text, r"(?:\.0+|(\.\d*?)0+)([+-])", r"\1\2")
+    return text if cells.type.unit == "s" else pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".")
+
+
+def _as_csv(texts: Cells) -> Cells:
+    """Text that a spreadsheet shows and does not run, whichever separator it splits at."""
+    runs = pc.and_not(*(pc.match_substring_regex(texts, each) for each in (_FORMULA, _NUMERAL)))
+    texts = pc.if_else(runs, _joined("'", texts), texts)
+    quoted = _joined('"', pc.replace_substring(texts, '"', '""'), '"')
+    return pc.if_else(pc.match_substring_regex(texts, '^$|[",;\t\r\n]'), quoted, texts)
+
+
+def _cells(cells: Cells, as_json: bool) -> Cells:
+    kind = cells.type
+    if pa.types.is_dictionary(kind):
+        return _cells(cells.dictionary_decode(), as_json)
+    if (bare := _bare(cells)) is not None:
+        return bare
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return _joined('"', _moments(cells), '"') if as_json else _moments(cells)
+    if pa.types.is_nested(kind):
+        return _each(_json, cells) if as_json else _as_csv(_each(_json, cells))
+    is_text = kind in (pa.string(), pa.large_string(), pa.string_view())
+    distinct = (cells.cast(pa.string()) if is_text else _each(_plain, cells)).dictionary_encode()
+    texts = _each(_json, distinct.dictionary) if as_json else _as_csv(distinct.dictionary)
+    return texts.take(distinct.indices)
+
+
+class TextWriter:
+    """Each batch is flushed, so that a reader of the stream never waits for the next."""
+
+    def __init__(self, stream: IO[bytes], kind: str) -> None:
+        self._stream, self._as_json = stream, kind == "jsonl"
+        self._separator = "\t" if kind == "tsv" else ","
+        self._started = self._as_json
+
+    def write(self, table: pa.Table) -> None:
+        """Add rows, after the header if they are the first."""
+        if not self._started:
+            titles = _as_csv(pa.array(table.column_names)).to_pylist()
+            self._stream.write(f"{self._separator.join(titles)}\n".encode())
+            self._started = True
+        if len(table):
+            lines = self._lines(table)
+            whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "")
+            self._stream.write(whole[0].as_buffer())
+        self._stream.flush()
+
+    def _lines(self, table: pa.Table) -> Cells:
+        parts: list[Any] = []
+        nothing = "null" if self._as_json else '""' if table.num_columns == 1 else ""
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            if self._as_json:
+                parts.append(f"{', ' if parts else '{'}{_json(name)}: ")
+            elif parts:
+                parts.append(self._separator)
+            parts.append(_cells(column.combine_chunks(), self._as_json).fill_null(nothing))
+        return _joined(*parts, "}\n" if self._as_json else "\n")
