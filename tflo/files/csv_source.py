@@ -1,9 +1,11 @@
 """CSV. DuckDB parses the rows, as text. The header is the line that names the graph's fields."""
 
+import contextlib
 import csv
 import functools
 import io
 import itertools
+import re
 import shutil
 import tempfile
 import zlib
@@ -24,6 +26,7 @@ from tflo.files.sources import Batch, Source, is_gzip, open_bytes
 MOST_LINE = 2_000_000
 _MOST_TITLE_LINES = 100
 _MEGABYTES = 128  # DuckDB keeps what it has read until it reaches its limit.
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _SEPARATORS = ",;\t|"
 _ENCODING = "If the file is not UTF-8, give --encoding, such as cp1252 or utf-16."
 _NEVER = "chr(1) || chr(2)"  # So that only the cells that a short row lacks are null.
@@ -55,7 +58,7 @@ class CsvSource(Source):
         self._encoding, self._scratch = encoding, scratch
         csv.field_size_limit(MOST_LINE)
 
-    def _open(self, newline: str | None = "", errors: str = "replace") -> io.TextIOWrapper:
+    def _open(self, newline: str | None = "", errors: str = "surrogateescape") -> io.TextIOWrapper:
         encoding = self._encoding or "utf-8-sig"
         return io.TextIOWrapper(open_bytes(self.path), encoding, errors, newline)
 
@@ -103,16 +106,14 @@ class CsvSource(Source):
         Any other file is copied for its serial reader. That one ends without a word at a quote
         that is not closed, so the lines are checked first.
         """
-        done, failure = 0, None
+        done = 0
         if not self._encoding:
-            try:
+            with contextlib.suppress(duckdb.Error):
                 for table in self._parsed(self.path, columns, 0, parallel=True):
                     done += len(table)
                     yield table
                 return
-            except duckdb.Error as error:
-                failure = error
-        self._check_lines(failure)
+        self._check_lines()
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             path = Path(folder, "copy")
             with self._open(None, "strict") as file, path.open("w", encoding="utf-8") as copy:
@@ -142,7 +143,7 @@ class CsvSource(Source):
         """
         for table in database.query(sql, self._scratch, _MEGABYTES + width // 2):
             if pc.any(table[0]).as_py():
-                self._check_lines(None)
+                self._check_lines()
                 raise FileError(f"{self.name}: a row has too few or too many cells.")
             yield pa.table(table.columns[1:], names=list(columns))
 
@@ -170,13 +171,12 @@ class CsvSource(Source):
         lines = (line for line, _ in itertools.islice(self._records(), place, None))
         return next(map(self._line, lines), self.name)
 
-    def _check_lines(self, error: Exception | None) -> None:
+    def _check_lines(self) -> None:
         """Raise for the first line that is not CSV."""
         least, width = self._header.least, len(self._header.titles)
-        undecodable = "unicode" in str(error).lower()
         for line, row in self._records(strict=True):
             if not least <= len(row) <= width + 1 or "".join(row[width:]).strip():
                 counts = f"the row has {len(row)} cells, and the header has {width}."
                 raise FileError(f"{self._line(line)}: {counts}")
-            if undecodable and "\N{REPLACEMENT CHARACTER}" in "".join(row):
+            if _UNDECODED.search("".join(row)):
                 raise FileError(f"{self._line(line)}: the bytes are not text. {_ENCODING}")
