@@ -18,6 +18,7 @@ UV ?= $(BIN)/uv
 CORE := tests/test_reference.py \
 	$(patsubst %,tests/tflo/test_%.py,async_streams cache callables codec column_layouts command_help \
 		event_frames exact_columns fingerprints imports keys records result_frames snapshots threads time) \
+	tests/tflo/files/test_types.py tests/tflo/notebook/test_plots.py \
 	$(patsubst %,tests/tflo/reactor/test_%.py,firing graphs values) \
 	$(patsubst %,tests/tflo_cep/test_%.py,frames matched_rows) \
 	$(patsubst %,tests/tflo_ops/test_%.py,numerics policies)
