@@ -94,8 +94,8 @@ class Panels:
         if total > self.shown and isinstance(wanted, int):
             self.names.append(f"{total - self.shown:,} other" + "s" * (total - self.shown > 1))
             self._note(
-                f"The {self.shown} of {total:,} keys with the most rows are apart, and the others' "
-                "range is grey. Choose with keys=[...]."
+                f"The {self.shown} of {total:,} keys with the most rows are apart, and the others "
+                "are together. Choose with keys=[...]."
             )
         elif total > self.shown:
             self._note(f"{self.shown} of {total:,} keys are shown.")

@@ -121,14 +121,16 @@ class _Painter:
         dated = self._result.is_dated
         scale = {"type": "utc" if dated else "linear", "domain": ends, "nice": False}
         axis = {"title": None, "labels": False, "ticks": False, "tickCount": self._width // 90}
-        when = {"format": "%Y-%m-%d %H:%M:%S", "formatType": "utc"} if dated else {}
-        tooltip = [
-            self._time | when | {"field": tip} if tip in ("time", "end") else {"field": tip}
-            for tip in tips
+        dates = [tip for tip in tips if dated and tip in ("time", "end")]
+        tooltip = [{"field": f"{tip}_text" if tip in dates else tip, "title": tip} for tip in tips]
+        written = [
+            {"calculate": f"utcFormat(datum.{tip}, '%Y-%m-%d %H:%M:%S')", "as": f"{tip}_text"}
+            for tip in dates
         ]
         encoding = {"x": self._time | {"scale": scale, "axis": axis}, **encoding}
         return {
             "data": data,
+            "transform": written,
             "mark": mark | {"clip": True},
             "encoding": encoding | ({"tooltip": tooltip} if tips else {}),
         }
