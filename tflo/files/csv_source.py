@@ -25,7 +25,7 @@ from tflo.files.sources import Batch, Source, is_gzip, open_bytes
 
 MOST_LINE = 2_000_000
 _MOST_TITLE_LINES = 100
-_MEGABYTES = 128  # DuckDB keeps what it has read until it reaches its limit.
+_MEGABYTES = 192  # DuckDB keeps what it has read until it reaches its limit.
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _SEPARATORS = ",;\t|"
 _ENCODING = "If the file is not UTF-8, give --encoding, such as cp1252 or utf-16."
@@ -135,7 +135,7 @@ class CsvSource(Source):
                 skip = {header.records}, delim = {database.quoted(header.separator)},
                 quote = '"', escape = '"', nullstr = {_NEVER}, null_padding = true,
                 parallel = {parallel}, hive_partitioning = false, max_line_size = {MOST_LINE},
-                buffer_size = {2 * MOST_LINE}, compression = '{compression}',
+                buffer_size = {8 * MOST_LINE}, compression = '{compression}',
                 columns = {dict.fromkeys(names, "VARCHAR")}
             )
             WHERE CASE WHEN c0 >= '!' THEN true ELSE {filled} END

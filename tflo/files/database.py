@@ -33,5 +33,8 @@ def query(sql: str, scratch: Path, megabytes: int = 512) -> Iterator[pa.Table]:
     }
     with duckdb.connect(config=settings) as connection:
         connection.execute("SET enable_progress_bar = false")
-        for batch in connection.sql(sql).to_arrow_reader(BATCH_ROWS):
-            yield pa.Table.from_batches([batch])
+        try:
+            for batch in connection.sql(sql).to_arrow_reader(BATCH_ROWS):
+                yield pa.Table.from_batches([batch])
+        except (OSError, pa.ArrowException) as error:  # After the first batch, Arrow raises them.
+            raise duckdb.Error(str(error)) from None

@@ -132,6 +132,10 @@ def _compared(plan: Plan) -> Iterator[tuple[Node, Any]]:
         if isinstance(node.op, Matcher):
             for tests in node.op.conditions.memberships.values():
                 yield from ((test.field, test.labels) for test in tests.values())
+            labels = [value for value in node.op.conditions.values if value.kind is LABEL]
+            for _, values in _compared(node.op.formulas) if node.op.formulas else ():
+                if not all(isinstance(value, str) for value in values):
+                    yield from ((label, values) for label in labels)
         elif node.op in (pointwise.same_label, pointwise.label_in):
             for argument in node.args:
                 if isinstance(argument, Label | Labels):

@@ -35,10 +35,15 @@ class Numbers:
         if self._mark == "." or not (self._mark or self._wary):
             for kind in kinds:
                 if (plain := cast(cells, kind)) is not None:
-                    self._took_points = self._took_points or has(cells, r"\.")
+                    self._note_points(cells)
                     return plain
         cells = self._plain(_tidied(cells))
         return next(plain for kind in kinds if (plain := cast(cells, kind)) is not None)
+
+    def _note_points(self, cells: Cells) -> None:
+        """Once a point has been taken for the decimal mark, no later comma may be."""
+        if not self._took_points and (text := cells.buffers()[2]):
+            self._took_points = b"." in text.to_pybytes()
 
     def _plain(self, cells: Cells) -> Cells:
         if not self._mark and has(cells, "[.,]" if self._wary else ","):
@@ -51,7 +56,8 @@ class Numbers:
         require(cells, f"{pattern_of('.')}|{pattern_of(',')}", "which is not a number.")
         reason = f"but the column's decimal mark is {mark!r}. If not, give --decimal {_OTHER[mark]}"
         require(cells, pattern_of(mark), reason)
-        self._took_points = self._took_points or (mark == "." and has(cells, r"\."))
+        if mark == ".":
+            self._note_points(cells)
         digits = pc.replace_substring_regex(cells, rf"^\+|[{_OTHER[mark]}{_SPACE}]", "")
         return pc.replace_substring(digits, ",", ".")
 

@@ -6,7 +6,9 @@ import os
 import secrets
 import shutil
 import sys
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,8 @@ from tflo.files.errors import FileError
 from tflo.files.inputs import FORMATS, format_of
 from tflo.files.parquet_writer import ParquetWriter
 from tflo.files.text_writer import TextWriter
+
+_SYNC_SECONDS = 0.1
 
 
 @contextlib.contextmanager
@@ -35,11 +39,34 @@ def draft_of(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def _sync(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def _syncing(path: Path) -> Iterator[None]:
+    """Send a file to the disk as it grows, so that `publish` has little to wait for."""
+    done = threading.Event()
+
+    def keep_up() -> None:
+        while not done.wait(_SYNC_SECONDS):
+            with contextlib.suppress(FileNotFoundError):  # It is being written again.
+                _sync(path)
+
+    with ThreadPoolExecutor(1) as pool:
+        syncs = pool.submit(keep_up)
+        try:
+            yield
+        finally:
+            done.set()
+        syncs.result()
+
+
 def publish(drafts: dict[Path, Path]) -> None:
     """Replace each file by its draft, in order, once all drafts are on disk."""
     for draft in drafts.values():
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
+        _sync(draft)
     for path, draft in drafts.items():
         draft.replace(path.resolve())
 
@@ -62,7 +89,7 @@ def writer_for(kind: str, draft: Path | None, packed: bool) -> Iterator[Any]:
     if draft is None:
         yield TextWriter(sys.stdout.buffer, kind)
     elif kind == "parquet":
-        with ParquetWriter(draft) as writer:
+        with _syncing(draft), ParquetWriter(draft) as writer:
             yield writer
     else:
         with draft.open("wb") as file, contextlib.ExitStack() as stack:

@@ -1,5 +1,6 @@
 """Writes batches as one Parquet file, in types that hold them all."""
 
+import base64
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from tflo.files.errors import FileError
 
 _GROUP_ROWS = 1 << 16
 _MOST_WAITING = 256
+_CODED = [pa.dictionary(pa.int32(), kind) for kind in (pa.string(), pa.binary())]
 
 
 def _decoded(kind: Any) -> Any:
@@ -112,7 +114,7 @@ def _open(path: Path, schema: pa.Schema) -> Any:
     floats = {field.name for field in schema if pa.types.is_floating(field.type)}
     times = [field.name for field in schema if pa.types.is_timestamp(field.type)]
     others = [name for name in schema.names if name not in floats]
-    return pq.ParquetWriter(
+    file = pq.ParquetWriter(
         path,
         schema,
         use_dictionary=[name for name in others if name not in times],
@@ -120,4 +122,9 @@ def _open(path: Path, schema: pa.Schema) -> Any:
         compression=dict.fromkeys(others, "snappy"),
         write_statistics=times,
         write_batch_size=1 << 14,
+        store_schema=False,
     )
+    # Keys are read as dictionaries for speed, but are plain text to whoever reads the result.
+    plain = [f.with_type(_decoded(f.type)) if f.type in _CODED else f for f in schema]
+    file.add_key_value_metadata({"ARROW:schema": base64.b64encode(pa.schema(plain).serialize())})
+    return file

@@ -207,6 +207,22 @@ def test_whole_numbers_may_turn_to_decimals_after_a_million_rows(run):
     assert result["value"][-1].as_py() == 2.25
 
 
+@pytest.mark.parametrize(
+    ("row", "cause"), [('1,"a\nb"', None), ("1,a\r", None), ('1,"a', "quote"), ("1,a,b,c", "cells")]
+)
+def test_a_late_surprise_loses_and_repeats_no_row(run, row, cause):
+    job, count = 'def build(t):\n    return t.prop("value")', 400_000
+    rows = "".join(f"{n},{'x' * 150}\n" for n in range(count))
+    result = run(f"value,note\n{rows}{row}\n2,b\n", "-o", "out.parquet", job=job)
+    Path("in.csv").unlink()
+    if cause:
+        assert f"line {count + 2}: " in result.failure
+        assert cause in result.failure
+    else:
+        assert result.status == 0, result.error
+        assert pq.read_table("out.parquet")["value"].to_pylist() == [*range(count), 1, 2]
+
+
 @pytest.mark.usefixtures("small_batches")
 def test_sort_is_stable_and_errors_keep_their_lines(run):
     days = [3, 1, 2, 1, 3, 1, 2]

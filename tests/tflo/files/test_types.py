@@ -25,6 +25,14 @@ def test_a_label_takes_the_type_that_it_is_compared_with(run):
     assert "CSV are text" in run("n\n3\n", job=job('t.field("n").is_in([3, "a"])')).failure
 
 
+@pytest.mark.parametrize(
+    "steps", ["when(n == 3).then(n == 4)", "when(True).next(tflo_cep.prior(n) == 3)"]
+)
+def test_so_does_one_in_a_pattern(run, steps):
+    text = job(f'(lambda n: tflo_cep.Pattern("p").{steps})(t.field("n"))')
+    assert len(run("n\n1\n3\n4\n", job=text).rows) == 1
+
+
 def test_json_keys_of_two_types_are_not_merged(run):
     lines = [f'{{"sensor": {key}, "ts": "2026-03-03", "value": 1}}' for key in ("7", '"7"')]
     assert "line 2" in run("\n".join(lines), name="in.jsonl").failure

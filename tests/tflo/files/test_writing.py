@@ -58,6 +58,7 @@ def test_every_kind_of_output_reaches_every_format(tflo):
         assert tflo("run", "job.py", "in.parquet", "--reasons", "-o", name) == ("", "", 0)
 
     assert pq.read_table("o.parquet").to_pylist() == expected.to_pylist()
+    assert pq.read_schema("o.parquet").types[:2] == frame.schema.types[:2]
     assert gzip.decompress(Path("o.csv.gz").read_bytes()) == Path("o.csv").read_bytes()
     rows = list(csv.DictReader(Path("o.csv").read_text().splitlines()))
     assert rows == list(csv.DictReader(Path("o.tsv").read_text().splitlines(), delimiter="\t"))
