@@ -15,6 +15,7 @@ from benchmarks.race import Footprint, Race
 from tflo.cli.app import app
 
 KEYS = 1_000
+MOST_FOR_DUCKDB = 2_000_000  # It takes several times as long as Polars.
 SECONDS = int(data.window_holding(100, KEYS).total_seconds())
 STATISTICS = {"mean": "avg", "std": "stddev_samp", "max": "max"}
 JOB = f"""
@@ -68,9 +69,12 @@ def compare(race: Race, folder: Path, rows: int, kind: str, target: float | None
         app(command, standalone_mode=False)
         return output
 
+    peers = {"Polars": lambda: with_polars(source)}
+    if rows <= MOST_FOR_DUCKDB:
+        peers["DuckDB"] = lambda: with_duckdb(source)
     race(
         ours,
-        {"Polars": lambda: with_polars(source), "DuckDB": lambda: with_duckdb(source)},
+        peers,
         rows=rows,
         target=target,
         answer=lambda path: pl.read_parquet(path).sort("ts"),
@@ -89,8 +93,8 @@ def test_files_keyed_statistics(
 
 
 @pytest.mark.interface
-@pytest.mark.parametrize("size", [100, 100_000])
-def test_files_small(race: Race, scaled: Callable[[int], int], tmp_path: Path, size: int) -> None:
+@pytest.mark.parametrize("size", [100, 100_000, MOST_FOR_DUCKDB])
+def test_files_sizes(race: Race, scaled: Callable[[int], int], tmp_path: Path, size: int) -> None:
     compare(race, tmp_path, min(size, scaled(size)), "csv", target=None)
 
 

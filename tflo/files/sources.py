@@ -17,6 +17,7 @@ from tflo.files.needs import Needs, Role
 from tflo.native.arrays import Ints
 
 GZIP = b"\x1f\x8b"
+_NARROW = 6
 _SAMPLE = 1 << 16
 
 
@@ -98,7 +99,10 @@ class ParquetSource(Source):
         labels = [titles[name] for name, role in self.needs.roles.items() if role is Role.LABEL]
         options = {"read_dictionary": labels, "pre_buffer": False, "buffer_size": 1 << 20}
         with pq.ParquetFile(self.path, **options) as file:
-            parts = file.iter_batches(database.BATCH_ROWS, columns=[*titles.values()])
+            # Long batches are faster, and narrow rows leave room for them.
+            width = max(len(titles) + len(self.needs.plan.outputs), _NARROW)
+            rows = max(4 * database.BATCH_ROWS * _NARROW // width, 1)
+            parts = file.iter_batches(rows, columns=[*titles.values()])
             for part in parts if file.metadata.num_rows else [schema.empty_table()]:
                 table = pa.table({name: part[title] for name, title in titles.items()})
                 yield Batch(table, np.arange(done + 1, (done := done + len(part)) + 1))

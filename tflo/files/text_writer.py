@@ -12,6 +12,7 @@ from tflo.files.cells import Cells
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _NUMERAL = r"^-\d+(\.\d+)?$"
+_ROWS_AT_ONCE = 1 << 15
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -100,8 +101,8 @@ class TextWriter:
             titles = _as_csv(pa.array(table.column_names)).to_pylist()
             self._stream.write(f"{self._separator.join(titles)}\n".encode())
             self._started = True
-        if len(table):
-            lines = self._lines(table)
+        for start in range(0, len(table), _ROWS_AT_ONCE):
+            lines = self._lines(table.slice(start, _ROWS_AT_ONCE))
             whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "")
             self._stream.write(whole[0].as_buffer())
         self._stream.flush()

@@ -207,6 +207,12 @@ def test_whole_numbers_may_turn_to_decimals_after_a_million_rows(run):
     assert result["value"][-1].as_py() == 2.25
 
 
+def test_a_long_batch_is_written_whole(run):
+    values = [f"{n}.5" for n in range(70_000)]
+    job = 'def build(t):\n    return t.prop("value")'
+    assert run("\n".join(["value", *values]), job=job).column("value") == values
+
+
 @pytest.mark.parametrize(
     ("row", "cause"), [('1,"a\nb"', None), ("1,a\r", None), ('1,"a', "quote"), ("1,a,b,c", "cells")]
 )
