@@ -6,12 +6,11 @@ import functools
 import io
 import itertools
 import re
-import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
@@ -46,6 +45,22 @@ class Header(NamedTuple):
         return max(count for count, title in enumerate(self.titles, 1) if title.strip())
 
 
+def _strict_rows(lines: Iterable[str], separator: str) -> Any:
+    """A reader that refuses text after a closing quote, other than spaces."""
+    padded = re.compile(f'" +(?=[{separator}\r\n]|$)')
+    lines = (padded.sub('"', line) for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+
+
+def _has_odd_quotes(lines: list[str], header: Header) -> bool:
+    """DuckDB skips all rows after a title like `"A" B`, and keeps a quote after two spaces."""
+    try:
+        list(_strict_rows(lines[: header.lines], header.separator))
+    except csv.Error:
+        return True
+    return any(re.search(f'(^|[{header.separator}])  +"', line) for line in lines)
+
+
 class CsvSource(Source):
     """A place is a record's number after the header, not counting the empty ones."""
 
@@ -56,6 +71,7 @@ class CsvSource(Source):
     ) -> None:
         super().__init__(name, path, needs)
         self._encoding, self._scratch = encoding, scratch
+        self._needs_copy = bool(encoding)
         csv.field_size_limit(MOST_LINE)
 
     def _open(self, newline: str | None = "", errors: str = "surrogateescape") -> io.TextIOWrapper:
@@ -84,6 +100,7 @@ class CsvSource(Source):
             raise FileError(f"{self.name} is empty: it has no header.")
         header = max(candidates, key=lambda candidate: candidate[0])[1]
         self.may_group_by_points = header.separator == ";"
+        self._needs_copy |= _has_odd_quotes(lines, header)
         return header
 
     def batches(self) -> Iterator[Batch]:
@@ -103,11 +120,10 @@ class CsvSource(Source):
     def _tables(self, columns: dict[str, int]) -> Iterator[pa.Table]:
         """DuckDB's parallel reader takes only UTF-8, with one kind of line end and none in a cell.
 
-        Any other file is copied for its serial reader. That one ends without a word at a quote
-        that is not closed, so the lines are checked first.
+        The rows of any other file are checked, and written again plainly for its serial reader.
         """
-        done = 0
-        if not self._encoding:
+        header, done = self._header, 0
+        if not self._needs_copy:
             with contextlib.suppress(duckdb.Error):
                 for table in self._parsed(self.path, columns, 0, parallel=True):
                     done += len(table)
@@ -117,7 +133,9 @@ class CsvSource(Source):
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             path = Path(folder, "copy")
             with self._open(None, "strict") as file, path.open("w", encoding="utf-8") as copy:
-                shutil.copyfileobj(file, copy)
+                lines, separator = itertools.islice(file, header.lines, None), header.separator
+                rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+                csv.writer(copy, delimiter=separator, lineterminator="\n").writerows(rows)
             yield from self._parsed(path, columns, done, parallel=False)
 
     def _parsed(
@@ -132,7 +150,8 @@ class CsvSource(Source):
                 {", ".join(f"nullif(c{index}, '')" for index in columns.values())}
             FROM read_csv(
                 {database.quoted_path(path)}, auto_detect = false, header = false,
-                skip = {header.records}, delim = {database.quoted(header.separator)},
+                skip = {header.records if parallel else 0},
+                delim = {database.quoted(header.separator)},
                 quote = '"', escape = '"', nullstr = {_NEVER}, null_padding = true,
                 parallel = {parallel}, hive_partitioning = false, max_line_size = {MOST_LINE},
                 buffer_size = {8 * MOST_LINE}, compression = '{compression}',
@@ -155,8 +174,10 @@ class CsvSource(Source):
         header = self._header
         with self._open() as file:
             lines, line = itertools.islice(file, header.lines, None), header.lines + 1
-            rows = csv.reader(
-                lines, delimiter=header.separator, skipinitialspace=True, strict=strict
+            rows = (
+                _strict_rows(lines, header.separator)
+                if strict
+                else csv.reader(lines, delimiter=header.separator, skipinitialspace=True)
             )
             try:
                 for row in rows:

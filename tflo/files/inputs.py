@@ -2,6 +2,7 @@
 
 import glob
 import io
+import re
 import shutil
 import sys
 import zlib
@@ -26,6 +27,7 @@ FORMATS = {
 PIPE = "-"
 _PLACE_BITS = 40
 _LEADING = b"\xef\xbb\xbf \t\r\n"
+_JSON = re.compile(rb'\{|\[\s*[]["{]')  # A title may start with a bracket too.
 
 
 def format_of(path: Path) -> str | None:
@@ -106,7 +108,7 @@ def _format_in(path: Path, name: str) -> str:
             head = file.read(1 << 12)
     except (OSError, EOFError, zlib.error) as error:
         raise FileError(f"{name} cannot be read: {error}") from None
-    is_json = head.lstrip(_LEADING).startswith((b"{", b"["))
+    is_json = _JSON.match(head.lstrip(_LEADING))
     return "parquet" if head.startswith(b"PAR1") else "jsonl" if is_json else "csv"
 
 

@@ -69,6 +69,12 @@ def publish(drafts: dict[Path, Path]) -> None:
         _sync(draft)
     for path, draft in drafts.items():
         draft.replace(path.resolve())
+        if os.name == "posix":  # Or a later name could reach the disk before this one.
+            folder = os.open(draft.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
 
 
 def output_format(path: Path | None, chosen: str | None) -> str:

@@ -27,6 +27,9 @@ def dated(spelling):
 
 SAVED = {
     "clean": CLEAN,
+    "title that starts with a quote": '"North" plant\n' + CLEAN,
+    "header with text after a quote": '"Note" 1,' + CLEAN.replace("\n", "\nx,", 4),
+    "aligned quotes": "".join(",".join(f'  "{cell}" ' for cell in row) + "\n" for row in ROWS),
     "semicolons": CLEAN.replace(",", ";"),
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
@@ -237,3 +240,7 @@ def test_sort_is_stable_and_errors_keep_their_lines(run):
     assert result.column("sensor") == [f"k{n}" for n in sorted(range(7), key=days.__getitem__)]
     assert result.column("ts")[0] == "2026-03-01T00:00:00Z"
     assert "line 3" in run(content.replace("2026-03-01T00:00Z", "", 1), "--sort").failure
+
+
+def test_a_piped_title_in_brackets_is_not_json(tflo):
+    assert tflo("run", "job.py", stdin=f"[Export]\n{CLEAN}".encode()).text == RESULT

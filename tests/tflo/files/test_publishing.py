@@ -1,0 +1,19 @@
+"""The output's new name is on disk before the state takes its own."""
+
+import os
+import stat
+
+from tflo.files import outputs
+
+
+def test_each_name_is_synced_before_the_next(tmp_path, monkeypatch):
+    paths, seen = [tmp_path / "output", tmp_path / "state"], []
+
+    def note(handle):
+        if stat.S_ISDIR(os.fstat(handle).st_mode):
+            seen.append([path.exists() for path in paths])
+
+    monkeypatch.setattr(os, "fsync", note)
+    with outputs.draft_of(paths[0]) as first, outputs.draft_of(paths[1]) as second:
+        outputs.publish(dict(zip(paths, (first, second), strict=True)))
+    assert seen == [[True, False], [True, True]]
