@@ -10,6 +10,7 @@ from typing import Any, TypeVar, Unpack
 
 from tflo.adapters.records import END, RecordPort
 from tflo.adapters.rows import Row, Tick
+from tflo.drafts import write_whole
 from tflo.engine.core import BROKEN, FLUSHED, NO_TIME
 from tflo.engine.machine import Machine
 from tflo.engine.options import GraphOptions, Options
@@ -170,7 +171,7 @@ class Graph:
 
     def save(self, path: FilePath, cursor: object = None) -> None:
         """Write a snapshot to a file. A crash on the way leaves the earlier file whole."""
-        envelope.write_atomically(Path(path), self.snapshot(cursor))
+        write_whole(Path(path), self.snapshot(cursor))
 
     def load(self, path: FilePath | Sequence[FilePath]) -> Any:
         """`restore` from a file, or from several."""

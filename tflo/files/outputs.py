@@ -2,9 +2,6 @@
 
 import contextlib
 import gzip
-import os
-import secrets
-import shutil
 import sys
 import threading
 from collections.abc import Iterator
@@ -12,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from tflo.drafts import draft_of, sync
 from tflo.files.errors import FileError
 from tflo.files.inputs import FORMATS, format_of
 from tflo.files.parquet_writer import ParquetWriter
@@ -20,28 +18,14 @@ from tflo.files.text_writer import TextWriter
 _SYNC_SECONDS = 0.1
 
 
-@contextlib.contextmanager
-def draft_of(path: Path) -> Iterator[Path]:
-    """An empty file beside `path`, which is removed unless it has been published."""
+def draft_in(stack: contextlib.ExitStack, path: Path, mode: int) -> Path:
+    """A draft of a file, which lasts as long as `stack`."""
     if path.exists() and not path.is_file():
         raise FileError(f"{path} cannot be replaced: it is not a plain file.")
-    real = path.resolve()
-    draft = real.with_name(f".{real.name[:100]}.{secrets.token_hex(4)}.tmp")
     try:
-        draft.touch(exist_ok=False)
+        return stack.enter_context(draft_of(path, mode))
     except OSError as error:
         raise FileError(f"{path} cannot be written: {error.strerror}.") from None
-    try:
-        if real.exists():
-            shutil.copymode(real, draft)
-        yield draft
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _sync(path: Path) -> None:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
 
 
 @contextlib.contextmanager
@@ -52,7 +36,7 @@ def _syncing(path: Path) -> Iterator[None]:
     def keep_up() -> None:
         while not done.wait(_SYNC_SECONDS):
             with contextlib.suppress(FileNotFoundError):  # It is being written again.
-                _sync(path)
+                sync(path)
 
     with ThreadPoolExecutor(1) as pool:
         syncs = pool.submit(keep_up)
@@ -61,20 +45,6 @@ def _syncing(path: Path) -> Iterator[None]:
         finally:
             done.set()
         syncs.result()
-
-
-def publish(drafts: dict[Path, Path]) -> None:
-    """Replace each file by its draft, in order, once all drafts are on disk."""
-    for draft in drafts.values():
-        _sync(draft)
-    for path, draft in drafts.items():
-        draft.replace(path.resolve())
-        if os.name == "posix":  # Or a later name could reach the disk before this one.
-            folder = os.open(draft.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
 
 
 def output_format(path: Path | None, chosen: str | None) -> str:

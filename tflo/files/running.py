@@ -12,6 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tflo.drafts import PRIVATE, USUAL, publish
 from tflo.engine.plan import Plan
 from tflo.errors import OutOfOrderError, SnapshotError, TfloError
 from tflo.files import outputs
@@ -67,7 +68,8 @@ def run_files(plan: Plan, source: str, request: Request, watch: Watcher | None =
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tflo-")))
         # The state goes last: after a crash between the two, the same run gives the same output.
-        drafts = {p: stack.enter_context(outputs.draft_of(p)) for p in (output, state) if p}
+        modes = (output, USUAL), (state, PRIVATE)
+        drafts = {path: outputs.draft_in(stack, path, mode) for path, mode in modes if path}
         inputs = Inputs(names, needs, request.spelling, scratch)
         batches = inputs.batches()
         if request.sort:
@@ -85,7 +87,7 @@ def run_files(plan: Plan, source: str, request: Request, watch: Watcher | None =
                     _write_behind(stepper.results(early), writer)
         if state:
             drafts[state].write_bytes(graph.snapshot(cursor))
-        outputs.publish(drafts)
+        publish(drafts)
     return stepper.tally
 
 

@@ -2,11 +2,8 @@
 
 import hashlib
 import io
-import os
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import msgpack
@@ -71,26 +68,3 @@ def unseal(data: object) -> dict[str, Any]:
             "Upgrade tflo."
         )
     return dict(content)
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """Replace a file, so that a crash leaves either the old one or the new one."""
-    path = path.resolve()
-    path.parent.stat()  # So that the error for a missing folder names it, and not the draft.
-    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp")
-    try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(handle)
-        if path.exists():
-            Path(draft).chmod(path.stat().st_mode)
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
-    if os.name == "posix":  # The new name must reach the disk too.
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)

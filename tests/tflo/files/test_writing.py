@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import os
 import runpy
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -13,7 +14,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import tflo as library
-from tflo.files import outputs
 from tflo.files.text_writer import TextWriter
 
 HEAD = "sensor,ts,value\n"
@@ -117,7 +117,7 @@ def test_a_failed_run_leaves_the_earlier_files_whole(run, output):
     [
         (TextWriter, "write", KeyboardInterrupt()),
         (library.Graph, "snapshot", OSError("full")),
-        (outputs.os, "fsync", OSError("full")),
+        (os, "fsync", OSError("full")),
     ],
 )
 def test_nothing_is_replaced_until_both_files_are_ready(run, monkeypatch, owner, name, error):
