@@ -87,7 +87,7 @@ def _loop(draft: Draft) -> tuple[str, list[str]]:
 
 
 def _keyed(draft: Draft) -> tuple[list[str], list[str], list[str]]:
-    size, columns = draft.layout.size, range(draft.layout.columns)
+    size = draft.layout.size
     select = [
         f"far = blocks + slots[start + rows[j + {LOOKAHEAD}]] * {size}",
         *(f"prefetch(far + {offset})" for offset in range(0, min(size, 8 * LINE), LINE)),
@@ -97,7 +97,6 @@ def _keyed(draft: Draft) -> tuple[list[str], list[str], list[str]]:
         *_indent(draft.lookahead),
         "i = start + rows[j]",
         "slot = slots[i] + 0",
-        *(f"prefetch_to_write(at{n} + 8 * i + {4 * LINE})" for n in columns),
         f"block = view(Block, blocks + slot * {size})",
     ]
     return ["rows = int32s(lane.rows.data)"], select, []

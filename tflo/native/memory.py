@@ -116,21 +116,17 @@ def copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
     return types.none(types.int64, types.int64, types.int64), emit
 
 
-def _fetcher(to_write: bool) -> Callable[..., Any]:
+@instruction
+def prefetch(typing: Any, address: Any) -> Any:
+    """Start to fetch the cache line of an address, which need not be valid."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [_BYTES, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(
-            function,
-            [builder.inttoptr(args[0], _BYTES), _INT32(int(to_write)), _INT32(3), _INT32(1)],
-        )
+        builder.call(function, [builder.inttoptr(args[0], _BYTES), _INT32(0), _INT32(3), _INT32(1)])
         return context.get_dummy_value()
 
-    return instruction(lambda typing, address: (types.none(types.int64), emit))
-
-
-# Each starts to fetch the cache line of an address, which need not be valid.
-prefetch, prefetch_to_write = _fetcher(False), _fetcher(True)
+    return types.none(types.int64), emit
 
 
 @instruction

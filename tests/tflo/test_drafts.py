@@ -3,7 +3,7 @@
 import os
 import stat
 
-from tflo.files import outputs
+from tflo import drafts
 
 
 def test_each_name_is_synced_before_the_next(tmp_path, monkeypatch):
@@ -14,6 +14,6 @@ def test_each_name_is_synced_before_the_next(tmp_path, monkeypatch):
             seen.append([path.exists() for path in paths])
 
     monkeypatch.setattr(os, "fsync", note)
-    with outputs.draft_of(paths[0]) as first, outputs.draft_of(paths[1]) as second:
-        outputs.publish(dict(zip(paths, (first, second), strict=True)))
+    with drafts.draft_of(paths[0]) as first, outputs.draft_of(paths[1]) as second:
+        drafts.publish(dict(zip(paths, (first, second), strict=True)))
     assert seen == [[True, False], [True, True]]
