@@ -14,6 +14,10 @@ def test_each_name_is_synced_before_the_next(tmp_path, monkeypatch):
             seen.append([path.exists() for path in paths])
 
     monkeypatch.setattr(os, "fsync", note)
-    with drafts.draft_of(paths[0]) as first, outputs.draft_of(paths[1]) as second:
+    with (
+        drafts.draft_of(paths[0], drafts.USUAL) as first,
+        drafts.draft_of(paths[1], drafts.PRIVATE) as second,
+    ):
         drafts.publish(dict(zip(paths, (first, second), strict=True)))
     assert seen == [[True, False], [True, True]]
+    assert stat.S_IMODE(paths[1].stat().st_mode) == 0o600
