@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tflo.files import database
+from tflo.files.cells import Cells, has
 from tflo.files.errors import FileError
 from tflo.files.needs import Needs, folded
 from tflo.files.sources import Batch, Source, is_gzip, open_bytes
@@ -59,6 +60,11 @@ def _has_odd_quotes(lines: list[str], header: Header) -> bool:
     except csv.Error:
         return True
     return any(re.search(f'(^|[{header.separator}])  +"', line) for line in lines)
+
+
+def _keeps_quotes(cells: Cells) -> bool:
+    """Whether DuckDB has kept a quote after two spaces, below the lines that were looked at."""
+    return bool(pc.any(pc.starts_with(cells, "  ")).as_py()) and has(cells, '^ +"')
 
 
 class CsvSource(Source):
@@ -126,9 +132,12 @@ class CsvSource(Source):
         if not self._needs_copy:
             with contextlib.suppress(duckdb.Error):
                 for table in self._parsed(self.path, columns, 0, parallel=True):
+                    if any(map(_keeps_quotes, table.columns)):
+                        break
                     done += len(table)
                     yield table
-                return
+                else:
+                    return
         self._check_lines()
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             path = Path(folder, "copy")

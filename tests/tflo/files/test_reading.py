@@ -233,6 +233,14 @@ def test_a_late_surprise_loses_and_repeats_no_row(run, row, cause):
 
 
 @pytest.mark.usefixtures("small_batches")
+def test_an_aligned_quote_far_down_is_the_same_key(run):
+    rows = "a,2026-03-01,1\n" * 5_000 + '  "a",2026-03-01,1\n'
+    result = run(HEAD + rows)
+    assert set(result.column("sensor")) == {"a"}
+    assert result.column("total") == [f"{n}.0" for n in range(1, 5_002)]
+
+
+@pytest.mark.usefixtures("small_batches")
 def test_sort_is_stable_and_errors_keep_their_lines(run):
     days = [3, 1, 2, 1, 3, 1, 2]
     content = HEAD + "".join(f"k{n},2026-03-0{day}T00:00Z,{n}\n" for n, day in enumerate(days))
