@@ -1,10 +1,14 @@
 """Ctrl-C and running out of memory are exceptions, after which the process can go on."""
 
 import sys
+import threading
 
+import numpy as np
 import pytest
 
+import tflo
 from tests import processes
+from tests.graphs import recent_sum
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses signals, rlimits and /proc")
 
@@ -83,3 +87,13 @@ OUT_OF_MEMORY = """
 @pytest.mark.parametrize(("growing", "threads"), [("window", "1"), ("window", "2"), ("keys", "2")])
 def test_running_out_of_memory_is_a_memory_error(growing, threads):
     assert processes.run(OUT_OF_MEMORY, growing, threads) == ["MemoryError", "1.0"]
+
+
+def test_so_is_running_out_of_room_for_a_thread(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    graph, n = tflo.compile(recent_sum, key="k", threads=2), np.arange(100_000)
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with pytest.raises(MemoryError, match="threads=1"):
+        graph.run({"k": n % 4, "ts": n * 0, "x": n * 1.0})

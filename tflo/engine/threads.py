@@ -47,7 +47,10 @@ def share_out(
     # A pool that outlived the call would have no threads in a forked child.
     with ThreadPoolExecutor(shares - 1, "tflo") as pool:
         try:
-            others = [pool.submit(run, share) for share in range(1, shares)]
+            try:
+                others = [pool.submit(run, share) for share in range(1, shares)]
+            except RuntimeError as error:
+                raise MemoryError("tflo has no room to start a thread. Give threads=1.") from error
             run(0)
             for other in others:
                 other.result()
