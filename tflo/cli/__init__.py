@@ -2,9 +2,10 @@
 
 import sys
 
-from tflo.cli.errors import CommandError, printable
+from tflo.cli.errors import CommandError
 from tflo.errors import TfloError
 from tflo.extras import require
+from tflo.notebook.drawing import printable
 
 _EXTRAS = {"amqp": "amqp", "run": "files", "explain": "files", "inspect": "files"}
 

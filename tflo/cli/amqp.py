@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from tflo.cli.errors import CommandError, printable
+from tflo.cli.errors import CommandError
 from tflo.cli.loading import import_app, start_logging
 from tflo.cli.supervising import leave_threads, on_parent_exit, supervise
+from tflo.notebook.drawing import printable
 
 if TYPE_CHECKING:
     from tflo.connect.amqp import WorkGraph

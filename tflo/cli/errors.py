@@ -1,14 +1,5 @@
-"""Failures, and text that is safe to show on a terminal."""
+"""The failures of commands."""
 
 
 class CommandError(Exception):
     """A failure to report in one line."""
-
-
-def printable(text: str) -> str:
-    r"""The text, with control characters spelled out.
-
-    >>> print(printable("\x1b[2Jé"))
-    \x1b[2Jé
-    """
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from tflo.cli.errors import CommandError, printable
+from tflo.cli.errors import CommandError
 from tflo.cli.loading import blaming, import_app
 from tflo.extras import require
+from tflo.notebook.drawing import printable
 
 if TYPE_CHECKING:
     from tflo.engine.plan import Plan

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
-from tflo.cli.errors import CommandError, printable
+from tflo.cli.errors import CommandError
+from tflo.notebook.drawing import printable
 
 
 class _Formatter(logging.Formatter):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tflo.cli.errors import printable
+from tflo.notebook.drawing import printable
 
 
 def pack(

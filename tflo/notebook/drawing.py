@@ -15,8 +15,12 @@ LETTER, LINE, PAD, MARGIN = 7.3, 17, 10, 16
 
 
 def printable(text: str) -> str:
-    """The text with escapes for what would break a line, or is not allowed in XML."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    r"""The text with escapes for what would break a line, steer a terminal or be no XML.
+
+    >>> print(printable("\x1b[2Jé"))
+    \x1b[2Jé
+    """
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def escaped(text: str) -> str:
