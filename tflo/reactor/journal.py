@@ -3,7 +3,6 @@
 import asyncio
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tflo.reactor import values
@@ -11,6 +10,7 @@ from tflo.reactor.errors import OwnershipError, StoreError
 from tflo.reactor.fires import Fire
 from tflo.reactor.ledger import Entry, log
 from tflo.reactor.signals import Signal, back_off
+from tflo.reactor.workers import Worker
 
 if TYPE_CHECKING:
     from tflo.reactor.store import Store
@@ -24,7 +24,7 @@ class StoreThread:
 
     def __init__(self, url: Any) -> None:
         self._url = url
-        self._thread = ThreadPoolExecutor(1, "tflo-store")
+        self._thread = Worker("tflo-store")
 
     @functools.cached_property
     def _store(self) -> "Store":
@@ -34,14 +34,13 @@ class StoreThread:
 
     async def call(self, work: Callable[["Store"], T]) -> T:
         """Do something with the store, after all that was asked before."""
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._thread, lambda: work(self._store))
+        return await self._thread(lambda: work(self._store))
 
     async def close(self) -> None:
         """Let go of the database."""
         if "_store" in vars(self):
             await self.call(lambda store: store.close())
-        self._thread.shutdown(wait=False)
+        self._thread.abandon()
 
 
 class Journal:

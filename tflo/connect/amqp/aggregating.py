@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -15,6 +14,7 @@ from tflo.connect.amqp.wire import Envelope, digest, to_json
 from tflo.reactor.errors import StoreError
 from tflo.reactor.ledger import describe
 from tflo.reactor.signals import back_off
+from tflo.reactor.workers import Worker
 
 MOST_MESSAGES = 1_000
 T = TypeVar("T")
@@ -26,7 +26,7 @@ class Aggregate(Station):
     _runs: Runs | None = None
 
     async def open(self) -> None:
-        self._store_thread = ThreadPoolExecutor(1, "tflo-store")
+        self._in_thread = Worker("tflo-store")
         self._opened, self._quiet_rounds = time.monotonic(), 0
         if not self.settings.store:
             raise AmqpError(
@@ -39,11 +39,7 @@ class Aggregate(Station):
         await super().close()
         if self._runs:
             await self._in_thread(self._runs.close)
-        self._store_thread.shutdown(wait=False)
-
-    async def _in_thread(self, function: Callable[..., T], *arguments: Any) -> T:
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._store_thread, function, *arguments)
+        self._in_thread.abandon()
 
     async def _stored(self, method: Callable[..., T], *arguments: Any) -> T:
         """Wait out a failure of the store, which is not the message's fault."""

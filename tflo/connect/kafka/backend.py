@@ -4,11 +4,12 @@ import itertools
 from typing import Any
 
 from tflo.connect.kafka.batches import TOMBSTONE
-from tflo.connect.kafka.clients import Cluster, Config, Worker, checked_group
+from tflo.connect.kafka.clients import Cluster, Config, checked_group
 from tflo.connect.kafka.errors import OutageError
 from tflo.connect.kafka.reading import Reader
 from tflo.reactor.accumulators import Rejected
 from tflo.reactor.backends import Message
+from tflo.reactor.workers import Worker
 
 
 class KafkaBackend:
@@ -27,7 +28,7 @@ class KafkaBackend:
         skip_removed: bool = False,
     ) -> None:
         self._cluster, self._group = Cluster(topic, servers, config), checked_group(group)
-        self._skips, self._worker = skip_removed, Worker()
+        self._skips, self._worker = skip_removed, Worker("tflo-kafka")
         self._reader: Reader | None = None
 
     def _is_ours(self, position: Any) -> bool:

@@ -1,18 +1,15 @@
 """Makes confluent-kafka's clients from a user's settings, and keeps their secrets out of errors."""
 
-import asyncio
 import logging
 import os
 import re
 import threading
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 from tflo.connect.kafka.errors import KafkaError
 from tflo.extras import require
 
-T = TypeVar("T")
 Config = Mapping[str, Any]
 log = logging.getLogger("tflo.kafka")
 
@@ -92,23 +89,3 @@ def checked_group(group: str) -> str:
     if not isinstance(group, str) or not group or not group.isprintable():
         raise ValueError(f"group must be the name of a consumer group, but is {group!r}.")
     return group
-
-
-class Worker:
-    """A thread for blocking calls. They run in turn, also when one's caller has been cancelled."""
-
-    def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(1, "tflo-kafka")
-
-    async def __call__(self, function: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._pool, function, *arguments)
-
-    def abandon(self) -> None:
-        """Let the thread end after the calls that it has been given, and do not wait for that."""
-        self._pool.shutdown(wait=False)
-
-    async def finish(self, close: Callable[[], object]) -> None:
-        """Make a last call, which no cancellation prevents."""
-        closing = asyncio.wrap_future(self._pool.submit(close))
-        self.abandon()
-        await asyncio.shield(closing)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import tflo
 from tflo.connect.kafka.batches import Batch, DeadLetter, Decoder, from_json
-from tflo.connect.kafka.clients import Cluster, Config, Worker, checked_group
+from tflo.connect.kafka.clients import Cluster, Config, checked_group
 from tflo.connect.kafka.partitioners import Partitioner, function_of
 from tflo.connect.kafka.reading import Offsets, checked_offsets
 from tflo.connect.kafka.seeding import Compile, Snapshots
@@ -20,6 +20,7 @@ from tflo.engine.options import GraphOptions
 from tflo.extras import require
 from tflo.reactor.accumulators import seconds
 from tflo.reactor.running import Health
+from tflo.reactor.workers import Worker
 
 if TYPE_CHECKING:
     from tflo.connect.kafka.shards import Shards
@@ -140,7 +141,7 @@ class KafkaShardRouter:
         if self._sink is not None:
             raise RuntimeError("This router is already running.")
         # A sink that blocks has a thread of its own, so that closing need not wait behind it.
-        self._sink, worker, sinking = sink, Worker(), Worker()
+        self._sink, worker, sinking = sink, Worker("tflo-kafka"), Worker("tflo-kafka")
         is_async = any(map(inspect.iscoroutinefunction, (sink, type(sink).__call__)))
         confirmed: list[Batch] = []
         try:

@@ -4,10 +4,11 @@ from collections.abc import AsyncGenerator, Mapping
 from typing import TYPE_CHECKING
 
 from tflo.connect.kafka.batches import Batch, Decoder, Feed, from_json
-from tflo.connect.kafka.clients import Cluster, Config, Worker
+from tflo.connect.kafka.clients import Cluster, Config
 from tflo.connect.kafka.errors import OutageError
 from tflo.connect.kafka.reading import Offsets, Reader, Run, checked_offsets
 from tflo.reactor.running import Health
+from tflo.reactor.workers import Worker
 
 if TYPE_CHECKING:
     from tflo.graph import Graph
@@ -66,7 +67,7 @@ class KafkaSource:
         """
         if self._reader:
             raise RuntimeError("This source is already being read.")
-        worker, topic = Worker(), self._cluster.topic
+        worker, topic = Worker("tflo-kafka"), self._cluster.topic
         try:
             await worker(self._open)
             feed = await worker(Feed, graph, topic, self._decoder)
