@@ -16,9 +16,10 @@ UV ?= $(BIN)/uv
 
 # Tests that need no broker or server, and that touch every library of the core.
 CORE := tests/test_reference.py \
-	$(patsubst %,tests/tflo/test_%.py,async_streams cache callables codec column_layouts command_help \
-		event_frames exact_columns fingerprints imports keys records result_frames snapshots threads time) \
-	tests/tflo/files/test_types.py tests/tflo/notebook/test_plots.py \
+	tests/tflo/adapters tests/tflo/fingerprint tests/tflo/test_command_help.py tests/tflo/test_imports.py \
+	$(patsubst %,tests/tflo/%.py,compiler/test_cache engine/test_keys execution/test_threads \
+		serialization/test_codec snapshots/test_snapshots streams/test_async_streams) \
+	tests/tflo/files/test_types.py tests/tflo/viz/test_plots.py \
 	$(patsubst %,tests/tflo/reactor/test_%.py,firing graphs values) \
 	$(patsubst %,tests/tflo_cep/test_%.py,frames matched_rows) \
 	$(patsubst %,tests/tflo_ops/test_%.py,numerics policies)

@@ -5,13 +5,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tflo import testing
-    from tflo.adapters.rows import Record, Row, Tick
-    from tflo.combining import join, merge
+    from tflo.absent import Absent
+    from tflo.compiler.kernel import operator
+    from tflo.compiler.return_types import Nanoseconds, Time
     from tflo.connect.kafka import KafkaShardRouter
-    from tflo.engine.absent import Absent
-    from tflo.engine.kernel import operator
-    from tflo.engine.options import OutOfOrderPolicy
-    from tflo.engine.results import Nanoseconds, Time
     from tflo.engine.timers import Alarm, Timers
     from tflo.errors import (
         FieldError,
@@ -23,15 +20,18 @@ if TYPE_CHECKING:
         TfloError,
     )
     from tflo.graph import Graph, Stats, compile  # noqa: A004
-    from tflo.heartbeats import heartbeat
-    from tflo.notebook.plots import plot
+    from tflo.options import OutOfOrderPolicy
     from tflo.routers import HashShard, LocalShard, ShardRouter
-    from tflo.streams import Stream, stream
+    from tflo.rows import Record, Row, Tick
+    from tflo.streams.heartbeats import heartbeat
+    from tflo.streams.joins import join, merge
+    from tflo.streams.stream import Stream, stream
+    from tflo.viz.plots import plot
     from tflo_ops.builder import Builder
-    from tflo_ops.closing import Window
     from tflo_ops.detectors import Band, Cross, Pulse, PulseKind
     from tflo_ops.expr import Bands, ClosingWindow, Expr
-    from tflo_ops.spans import Closed
+    from tflo_ops.windows.closing import Window
+    from tflo_ops.windows.spans import Closed
 
 __all__ = [
     "Absent",
@@ -78,24 +78,24 @@ __all__ = [
 ]
 
 _HOMES = {
-    "tflo.adapters.rows": "Record Row Tick",
-    "tflo.combining": "join merge",
+    "tflo.rows": "Record Row Tick",
+    "tflo.streams.joins": "join merge",
     "tflo.connect.kafka": "KafkaShardRouter",
-    "tflo.engine.absent": "Absent",
-    "tflo.engine.kernel": "operator",
-    "tflo.engine.options": "OutOfOrderPolicy",
-    "tflo.engine.results": "Nanoseconds Time",
+    "tflo.absent": "Absent",
+    "tflo.compiler.kernel": "operator",
+    "tflo.options": "OutOfOrderPolicy",
+    "tflo.compiler.return_types": "Nanoseconds Time",
     "tflo.engine.timers": "Alarm Timers",
     "tflo.graph": "Graph Stats compile",
-    "tflo.heartbeats": "heartbeat",
-    "tflo.notebook.plots": "plot",
+    "tflo.streams.heartbeats": "heartbeat",
+    "tflo.viz.plots": "plot",
     "tflo.routers": "HashShard LocalShard ShardRouter",
-    "tflo.streams": "Stream stream",
+    "tflo.streams.stream": "Stream stream",
     "tflo_ops.builder": "Builder",
-    "tflo_ops.closing": "Window",
+    "tflo_ops.windows.closing": "Window",
     "tflo_ops.detectors": "Band Cross Pulse PulseKind",
     "tflo_ops.expr": "Bands ClosingWindow Expr",
-    "tflo_ops.spans": "Closed",
+    "tflo_ops.windows.spans": "Closed",
 }
 
 if not TYPE_CHECKING:

@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
-from tflo.adapters.records import END, RecordPort
-from tflo.adapters.rows import Row, Tick
-from tflo.drafts import write_whole
-from tflo.engine.core import BROKEN, FLUSHED, NO_TIME
-from tflo.engine.machine import Machine
-from tflo.engine.options import GraphOptions, Options
-from tflo.engine.plan import Plan
+from tflo.adapters.records.port import END, RecordPort
+from tflo.atomic_write import write_whole
+from tflo.engine.state import BROKEN, FLUSHED, NO_TIME
+from tflo.execution.machine import Machine
 from tflo.native.arrays import array_at
-from tflo.notebook.progress import Progress, reporting
-from tflo.snapshots import envelope, fingerprints, saving
-from tflo.snapshots.restoring import Restored
-from tflo_ops import drawing
+from tflo.options import GraphOptions, Options
+from tflo.plan.plan import Plan
+from tflo.rows import Row, Tick
+from tflo.snapshots import envelope, fingerprints, saver
+from tflo.snapshots.loader import Restored
+from tflo.viz.progress import Progress, reporting
+from tflo_ops import diagram
 from tflo_ops.builder import Builder
 
 Build = Callable[[Builder], Any]
@@ -69,11 +69,11 @@ class Graph:
         counts = ", ".join(f"{name}={count}" for name, count in vars(self.stats).items())
         state = {BROKEN: ", broken", FLUSHED: ", flushed"}.get(self._machine.core.status, "")
         plan = self._machine.plan
-        lines = [f"Graph {drawing.heading(plan)} ({counts}{state})", *drawing.formulas(plan)]
+        lines = [f"Graph {diagram.heading(plan)} ({counts}{state})", *diagram.formulas(plan)]
         return "\n  ".join(lines)
 
     def _repr_svg_(self) -> str:
-        return drawing.of_plan(self._machine.plan)
+        return diagram.of_plan(self._machine.plan)
 
     @functools.cached_property
     def _port(self) -> RecordPort:
@@ -85,7 +85,7 @@ class Graph:
         core = self._machine.core
         blocks = array_at(core.blocks.data, min(core.blocks.count, 1))
         keys = core.keys.count if core.keyed else int((blocks != NO_TIME).sum())
-        return Stats(core.records, core.late, keys, core.lane.timers)
+        return Stats(core.records, core.late, keys, core.worker.timers)
 
     @property
     def is_broken(self) -> bool:
@@ -110,7 +110,7 @@ class Graph:
         the rows of that. `progress=True` shows a bar, and needs the extra `progress`; a function
         is called with (done, total) instead.
         """
-        from tflo.adapters.frames import run_frame
+        from tflo.adapters.frames.frame_step import run_frame
 
         with reporting(progress) as report:
             result: Frame = run_frame(
@@ -148,7 +148,7 @@ class Graph:
     def snapshot(self, cursor: object = None) -> bytes:
         """All of the state, with a cursor: any msgpack value, such as the source's position."""
         with self._machine.held(FLUSHED):
-            content = saving.content_of(self._machine, self._pending, cursor)
+            content = saver.content_of(self._machine, self._pending, cursor)
             return envelope.seal({"graph": self._lines, **content})
 
     def restore(self, snapshot: bytes | Sequence[bytes]) -> Any:

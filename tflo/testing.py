@@ -18,11 +18,11 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from tflo.adapters.rows import Row, Tick
-from tflo.engine.absent import Absent
-from tflo.engine.options import GraphOptions
+from tflo.absent import Absent
 from tflo.errors import FieldError
-from tflo.streams import stream
+from tflo.options import GraphOptions
+from tflo.rows import Row, Tick
+from tflo.streams.stream import stream
 
 if TYPE_CHECKING:
     from tflo.graph import Build, Graph

@@ -2,7 +2,7 @@
 
 from ctypes import sizeof
 
-from tflo.engine.core import NEVER, NO_TIME, Lane, later
+from tflo.engine.state import NEVER, NO_TIME, Worker, later
 from tflo.native import cpython as py
 from tflo.native import ring
 from tflo.native.arena import Vector, append
@@ -61,11 +61,11 @@ def deadline_of(shape: Shape, state: Matching, index: int, step: int) -> int:
 
 @native
 def wait(
-    lane: Lane, visit: Visit, link: int, step: int, count: int, fresh: bool, order: int
+    worker: Worker, visit: Visit, link: int, step: int, count: int, fresh: bool, order: int
 ) -> None:
     """Add an attempt, which takes over the caller's hold on its link."""
     shape, state = view(Shape, visit.shape), view(Matching, visit.state)
-    attempt = view(Attempt, ring.push(state.attempts, lane.arena, ATTEMPT_SIZE))
+    attempt = view(Attempt, ring.push(state.attempts, worker.arena, ATTEMPT_SIZE))
     attempt.link, attempt.step, attempt.count = link, step, count
     attempt.fresh, attempt.order, attempt.deadline = fresh, order, NEVER
     if unlikely(max(state.attempts.end - state.attempts.head, state.live) > shape.limit):
@@ -155,43 +155,43 @@ def end(visit: Visit, link: int, why: int) -> None:
 
 
 @native
-def _report(lane: Lane, state: Matching, link: int) -> None:
-    ints(ring.push(state.ready, lane.arena, WORD))[0] = link
+def _report(worker: Worker, state: Matching, link: int) -> None:
+    ints(ring.push(state.ready, worker.arena, WORD))[0] = link
 
 
 @native
-def complete(lane: Lane, visit: Visit, link: int) -> None:
+def complete(worker: Worker, visit: Visit, link: int) -> None:
     """Make a match of a link, taking over the caller's hold on it."""
     if view(Shape, visit.shape).skip == NO_SKIP:
-        _report(lane, view(Matching, visit.state), link)
+        _report(worker, view(Matching, visit.state), link)
     else:
-        wait(lane, visit, link, DONE, 0, False, 0)
+        wait(worker, visit, link, DONE, 0, False, 0)
 
 
 @rarely
-def take(lane: Lane, visit: Visit, parent: int, step: int, count: int) -> None:
+def take(worker: Worker, visit: Visit, parent: int, step: int, count: int) -> None:
     """Let a step take the record in hand, and add each way to go on from there."""
     shape, state = view(Shape, visit.shape), view(Matching, visit.state)
-    index, rule = links.extend(lane, visit, parent, step), rule_of(shape, step)
+    index, rule = links.extend(worker, visit, parent, step), rule_of(shape, step)
     link = link_at(shape, state, index)
-    links.note_taken(lane, visit)
+    links.note_taken(worker, visit)
     if count < rule.high:
         link.holders += 1
-        wait(lane, visit, index, step, count, True, lane.order)
+        wait(worker, visit, index, step, count, True, worker.order)
     goes_on = count >= rule.low
     while goes_on:
         step, rule = rule.following, rule_of(shape, rule.following)
         link.holders += 1
         if rule.link == END:
-            complete(lane, visit, index)
+            complete(worker, visit, index)
         else:
-            wait(lane, visit, index, step, 0, True, lane.order)
+            wait(worker, visit, index, step, 0, True, worker.order)
         goes_on = rule.optional
     links.let_go(shape, state, index)
 
 
 @rarely
-def expire(lane: Lane, visit: Visit, now: int) -> None:
+def expire(worker: Worker, visit: Visit, now: int) -> None:
     """End or complete the attempts whose deadlines the clock has reached."""
     shape, state = view(Shape, visit.shape), view(Matching, visit.state)
     state.deadline, state.order = NEVER, 0
@@ -208,7 +208,7 @@ def expire(lane: Lane, visit: Visit, now: int) -> None:
             end(visit, attempt.link, TIMED_OUT)
             attempt.link = NONE
         elif shape.skip == NO_SKIP:
-            _report(lane, state, attempt.link)
+            _report(worker, state, attempt.link)
             attempt.link = NONE
         else:
             attempt.step, state.held = DONE, state.held + 1
@@ -238,7 +238,7 @@ def _best_of_first(shape: Shape, state: Matching, first: int) -> int:
 
 
 @native
-def release(lane: Lane, visit: Visit, ending: bool) -> None:
+def release(worker: Worker, visit: Visit, ending: bool) -> None:
     """Report the matches that nothing holds back, and drop what they skip. A flush drops all."""
     shape, state = view(Shape, visit.shape), view(Matching, visit.state)
     attempts, through, why = state.attempts, NONE, OPEN
@@ -254,7 +254,7 @@ def release(lane: Lane, visit: Visit, ending: bool) -> None:
                 if best != NONE:
                     link, why = link_at(shape, state, best), SKIPPED
                     link.holders += 1
-                    _report(lane, state, best)
+                    _report(worker, state, best)
                     through = first if shape.skip == SKIP_TO_NEXT else link.serial
             state.held -= attempt.step == DONE
             end(visit, attempt.link, why)
@@ -263,12 +263,12 @@ def release(lane: Lane, visit: Visit, ending: bool) -> None:
 
 
 @native
-def give(lane: Lane, visit: Visit) -> None:
+def give(worker: Worker, visit: Visit) -> None:
     """Put the next match that is ready into the visit."""
     shape, state = view(Shape, visit.shape), view(Matching, visit.state)
     index = ints(ring.place(state.ready, state.ready.head, WORD))[0]
     state.ready.head += 1
     link = link_at(shape, state, index)
     visit.found, visit.start, visit.end = True, link.first_ts, link.ts
-    visit.offset = links.write_chain(lane, visit, index) if shape.reports else 0
+    visit.offset = links.write_chain(worker, visit, index) if shape.reports else 0
     end(visit, index, MATCHED)

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from tflo.adapters.keeping import keeper_of
-from tflo.adapters.rows import Record
-from tflo.engine.absent import Absent
-from tflo.engine.core import NEVER
-from tflo.engine.layout import Layout
-from tflo.engine.machine import Machine
-from tflo.engine.objects import object_of
-from tflo.engine.program import compile_pass
-from tflo.engine.ticks import Pass
+from tflo.absent import Absent
+from tflo.adapters.record_store import keeper_of
+from tflo.compiler.layout import Layout
+from tflo.compiler.program import compile_pass
+from tflo.engine.python_values import object_of
+from tflo.engine.state import NEVER
 from tflo.engine.values import encode
 from tflo.errors import LimitError
+from tflo.execution.machine import Machine
 from tflo.native.arena import Vector, owned
 from tflo.native.structs import WORD, Struct
+from tflo.plan.triggers import Pass
+from tflo.rows import Record
 from tflo_cep import tables
 from tflo_cep.conditions import Membership
 from tflo_cep.steps import Step
@@ -148,7 +148,7 @@ class Binding:
         return machine.keep(table)
 
     def _judge_attempt(self, step: int, position: int, place: int) -> int:
-        """`place` is the address of the attempt's lane, the offset of its chain, and its slot."""
+        """`place` is the address of the attempt's worker, the offset of its chain, and its slot."""
         record, match = self._seen(_int_at(place + 2 * WORD).value, position), self._match(place)
         try:
             return bool(self._op.conditions.attempt_closures[step](record, match))

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tflo.engine.fields import Input
-from tflo.engine.kernel import Kernel
-from tflo.engine.node import Expression, Label, Labels, Node, Op
-from tflo.engine.site import Site
-from tflo.engine.ticks import is_event
+from tflo.compiler.kernel import Kernel
+from tflo.compiler.site import Site
+from tflo.plan.inputs import Input
+from tflo.plan.node import Expression, Label, Labels, Node, Op
+from tflo.plan.triggers import is_event
 from tflo_cep.steps import PatternError, Step
 from tflo_ops import pointwise
 from tflo_ops.expr import Expr

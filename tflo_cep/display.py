@@ -3,8 +3,8 @@
 import textwrap
 from typing import TYPE_CHECKING
 
-from tflo.engine.durations import describe
-from tflo.notebook.drawing import (
+from tflo.durations import describe
+from tflo.viz.svg import (
     BLUE,
     FAINT,
     GREEN,

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from tflo.engine.options import GraphOptions
 from tflo.graph import Build, Graph, describe
 from tflo.native.arrays import Ints, rows_at
 from tflo.native.structs import WORD
-from tflo.streams import stream
+from tflo.options import GraphOptions
+from tflo.streams.stream import stream
 from tflo_cep import display, tables
 from tflo_cep.attempts import LOG_WIDTH
 from tflo_cep.operator import Matcher

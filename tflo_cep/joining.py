@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from tflo.adapters.libraries import table_of
-from tflo.adapters.rows import Row
-from tflo.adapters.tables import Choice, Table
-from tflo.engine.arguments import whole_number
+from tflo.adapters.frames.libraries import table_of
+from tflo.adapters.frames.tables import Choice, Table
 from tflo.native.arrays import Ints
+from tflo.plan.arguments import whole_number
+from tflo.rows import Row
 from tflo_cep.matches import Match
 
 _ADDED = ("match_id", "step")

@@ -1,7 +1,7 @@
 """Calls the closures that take one record. Doing that from Python would cost twice as much."""
 
-from tflo.adapters.keeping import in_hand
-from tflo.engine.core import Core
+from tflo.adapters.record_store import in_hand
+from tflo.engine.state import Core
 from tflo.native import cpython as py
 from tflo.native.jit import native, rarely
 from tflo.native.memory import bit_length, view

@@ -2,8 +2,8 @@
 
 from ctypes import sizeof
 
-from tflo.engine.absent import Absent
-from tflo.engine.core import Lane
+from tflo.absent import Absent
+from tflo.engine.state import Worker
 from tflo.native import ring
 from tflo.native.arena import append, reserve
 from tflo.native.jit import native, rarely
@@ -34,13 +34,13 @@ def derive(shape: Shape, state: Matching, link: Link) -> None:
 
 
 @native
-def extend(lane: Lane, visit: Visit, parent: int, step: int) -> int:
+def extend(worker: Worker, visit: Visit, parent: int, step: int) -> int:
     """A new link for the record in hand, which the caller holds."""
     shape, state = view(Shape, visit.shape), view(Matching, visit.state)
     index: int = state.free
     if index == NONE:
         index = state.links.end
-        ring.push(state.links, lane.arena, shape.link_size)
+        ring.push(state.links, worker.arena, shape.link_size)
     else:
         state.free = link_at(shape, state, index).parent
     state.live += 1
@@ -88,16 +88,16 @@ def comes_first(shape: Shape, state: Matching, a: int, b: int) -> bool:
 
 
 @rarely
-def write_chain(lane: Lane, visit: Visit, index: int) -> int:
-    """Add a chain to the lane's extras, and give the word at which it starts.
+def write_chain(worker: Worker, visit: Visit, index: int) -> int:
+    """Add a chain to the worker's extras, and give the word at which it starts.
 
     It is the slot and the length, and then the position, step and time of each link in order.
     """
-    shape, state, start = view(Shape, visit.shape), view(Matching, visit.state), lane.extras.count
+    shape, state, start = view(Shape, visit.shape), view(Matching, visit.state), worker.extras.count
     depth = link_at(shape, state, index).depth if index != NONE else 0
-    lane.extras.count += 2 + 3 * depth
-    reserve(lane.extras, WORD * lane.extras.count)
-    words = ints(lane.extras.data + WORD * start)
+    worker.extras.count += 2 + 3 * depth
+    reserve(worker.extras, WORD * worker.extras.count)
+    words = ints(worker.extras.data + WORD * start)
     words[0], words[1] = visit.slot, depth
     while index != NONE:
         link = link_at(shape, state, index)
@@ -112,8 +112,8 @@ def write_chain(lane: Lane, visit: Visit, index: int) -> int:
 
 
 @native
-def note_taken(lane: Lane, visit: Visit) -> None:
+def note_taken(worker: Worker, visit: Visit) -> None:
     """Ask for the record in hand to be kept."""
     if visit.position >= 0:
-        words = ints(append(lane.taken, 2 * WORD))
+        words = ints(append(worker.taken, 2 * WORD))
         words[0], words[1] = visit.slot, visit.position

@@ -3,8 +3,8 @@
 import functools
 from collections.abc import Callable
 
-from tflo.engine.core import NEVER, Core, Lane, later
-from tflo.engine.reviving import is_order, require
+from tflo.engine.restore_checks import is_order, require
+from tflo.engine.state import NEVER, Core, Worker, later
 from tflo.engine.timers import REACH, Alarm, rearm
 from tflo.native import cpython as py
 from tflo.native import ring
@@ -36,17 +36,17 @@ from tflo_cep.tables import (
 
 
 @rarely
-def _ask(core: Core, lane: Lane, visit: Visit, link: int, step: int) -> bool:
+def _ask(core: Core, worker: Worker, visit: Visit, link: int, step: int) -> bool:
     """Evaluate a condition that depends on the attempt."""
     shape, state = view(Shape, visit.shape), view(Matching, visit.state)
     if shape.attempt_closures >> step & 1:
-        chain = links.write_chain(lane, visit, link)
-        place = spill((address_of(lane), chain, visit.slot))
+        chain = links.write_chain(worker, visit, link)
+        place = spill((address_of(worker), chain, visit.slot))
         answer = py.call_back(shape.judge_attempt, step, visit.position, place)
-        lane.extras.count = chain
+        worker.extras.count = chain
         return answer != 0
     given, out = spill((visit.values, links.saved_values(shape, state, link))), stack_word()
-    call(shape.formula, (core, lane, shape.formula_parameters, given, out))
+    call(shape.formula, (core, worker, shape.formula_parameters, given, out))
     rank = 0
     for earlier in range(step):
         rank += shape.formulas >> earlier & 1
@@ -54,29 +54,29 @@ def _ask(core: Core, lane: Lane, visit: Visit, link: int, step: int) -> bool:
 
 
 @native
-def _accepts(core: Core, lane: Lane, visit: Visit, link: int, step: int) -> bool:
+def _accepts(core: Core, worker: Worker, visit: Visit, link: int, step: int) -> bool:
     shape = view(Shape, visit.shape)
     if not visit.mask >> step & 1:
         return False
     if unlikely((shape.attempt_closures | shape.formulas) >> step & 1 != 0):
-        return _ask(core, lane, visit, link, step)
+        return _ask(core, worker, visit, link, step)
     return True
 
 
 @native
-def _is_banned(core: Core, lane: Lane, visit: Visit, link: int, step: int, fresh: bool) -> bool:
+def _is_banned(core: Core, worker: Worker, visit: Visit, link: int, step: int, fresh: bool) -> bool:
     shape = view(Shape, visit.shape)
     previous = link_at(shape, view(Matching, visit.state), link).ts
     for ban in range(rule_of(shape, step).bans, step):
         rule = rule_of(shape, ban)
         lasts = not rule.within or visit.ts < later(previous, rule.within)
-        if lasts and (fresh or rule.link == NOT_THEN) and _accepts(core, lane, visit, link, ban):
+        if lasts and (fresh or rule.link == NOT_THEN) and _accepts(core, worker, visit, link, ban):
             return True
     return False
 
 
 @native
-def _offer(core: Core, lane: Lane, visit: Visit) -> None:
+def _offer(core: Core, worker: Worker, visit: Visit) -> None:
     """Show the record to each attempt. What follows from one goes to the end, in the same order."""
     shape, state = view(Shape, visit.shape), view(Matching, visit.state)
     is_record = visit.mask & ANY_RECORD != 0
@@ -90,43 +90,43 @@ def _offer(core: Core, lane: Lane, visit: Visit) -> None:
             continue
         if step != DONE:
             kind = rule_of(shape, step).again if count else rule_of(shape, step).link
-            if not count and _is_banned(core, lane, visit, link, step, fresh):
+            if not count and _is_banned(core, worker, visit, link, step, fresh):
                 attempts.end(visit, link, NEGATED)
                 continue
             if kind == END_ON_RECORD and is_record:
-                attempts.complete(lane, visit, link)
+                attempts.complete(worker, visit, link)
                 continue
-            if kind < END and _accepts(core, lane, visit, link, step):
-                attempts.take(lane, visit, link, step, count + 1)
+            if kind < END and _accepts(core, worker, visit, link, step):
+                attempts.take(worker, visit, link, step, count + 1)
                 if kind != THEN_ANY:
                     links.let_go(shape, state, link)
                     continue
             elif kind == NEXT and is_record:
                 attempts.end(visit, link, INTERRUPTED)
                 continue
-        attempts.wait(lane, visit, link, step, count, fresh and not is_record, order)
+        attempts.wait(worker, visit, link, step, count, fresh and not is_record, order)
     if not is_whole:
         attempts.close_gap(state, start, stop)
 
 
 @native
-def _conclude(lane: Lane, visit: Visit, ending: bool, due: int, order: int) -> None:
+def _conclude(worker: Worker, visit: Visit, ending: bool, due: int, order: int) -> None:
     """Give a match if one is ready. If more are, set the alarm for this very step again."""
     shape, state = view(Shape, visit.shape), view(Matching, visit.state)
-    attempts.release(lane, visit, ending)
+    attempts.release(worker, visit, ending)
     if state.ready.end > state.ready.head and not visit.found:
-        attempts.give(lane, visit)
+        attempts.give(worker, visit)
     if state.ready.end == state.ready.head:
         due, order = state.deadline, state.order | REACH
-        ring.trim(state.ready, lane.arena, WORD)
-        ring.trim(state.attempts, lane.arena, ATTEMPT_SIZE)
+        ring.trim(state.ready, worker.arena, WORD)
+        ring.trim(state.attempts, worker.arena, ATTEMPT_SIZE)
     if not state.live:
         state.links.end, state.free = 0, NONE
-        ring.trim(state.links, lane.arena, shape.link_size)
+        ring.trim(state.links, worker.arena, shape.link_size)
     rearm(view(Alarm, visit.alarm), due, order if due != NEVER else 0)
 
 
-def step(core: Core, lane: Lane, visit: Visit) -> None:
+def step(core: Core, worker: Worker, visit: Visit) -> None:
     """Take a record, or the events of a timer."""
     shape, state = view(Shape, visit.shape), view(Matching, visit.state)
     wanted = visit.mask & shape.closures & (state.wants | shape.starts)
@@ -135,21 +135,23 @@ def step(core: Core, lane: Lane, visit: Visit) -> None:
         visit.mask |= judge(core, visit, wanted)
     state.serial += visit.mask & (state.wants | shape.starts) != 0
     if visit.mask & state.wants:
-        _offer(core, lane, visit)
+        _offer(core, worker, visit)
     for first in range(bit_length(visit.mask & shape.starts)):
-        if _accepts(core, lane, visit, NONE, first):
-            attempts.take(lane, visit, NONE, first, 1)
+        if _accepts(core, worker, visit, NONE, first):
+            attempts.take(worker, visit, NONE, first, 1)
     on_record = visit.mask & ANY_RECORD != 0
-    due, order = (visit.ts, lane.order | REACH) if on_record else (lane.firing, lane.firing_order)
-    _conclude(lane, visit, False, due, order)
+    due, order = (
+        (visit.ts, worker.order | REACH) if on_record else (worker.firing, worker.firing_order)
+    )
+    _conclude(worker, visit, False, due, order)
 
 
-def fire(core: Core, lane: Lane, visit: Visit) -> None:
+def fire(core: Core, worker: Worker, visit: Visit) -> None:
     """Take the alarm or, if the mask is not 0, a flush."""
     state = view(Matching, visit.state)
-    if not visit.mask and state.deadline <= lane.ts:
-        attempts.expire(lane, visit, lane.ts)
-    _conclude(lane, visit, visit.mask != 0, lane.firing, lane.firing_order)
+    if not visit.mask and state.deadline <= worker.ts:
+        attempts.expire(worker, visit, worker.ts)
+    _conclude(worker, visit, visit.mask != 0, worker.firing, worker.firing_order)
 
 
 @native
@@ -190,7 +192,7 @@ def _derive_chain(shape: Shape, state: Matching, index: int) -> None:
         links.derive(shape, state, link)
 
 
-def revive(core: Core, lane: Lane, visit: Visit) -> None:
+def revive(core: Core, worker: Worker, visit: Visit) -> None:
     """Check a key's restored state, and make what is derived from it."""
     shape, state, first = view(Shape, visit.shape), view(Matching, visit.state), 0
     _revive_links(shape, state, visit.ts)
@@ -212,7 +214,7 @@ def revive(core: Core, lane: Lane, visit: Visit) -> None:
             require(0 <= count <= min(link.depth, rule.high - 1))
             require(rule.link not in (NOT_NEXT, NOT_THEN, END))
         link.holders, first = link.holders + 1, link.first_serial
-        attempts.wait(lane, visit, index, at, count, fresh, order)
+        attempts.wait(worker, visit, index, at, count, fresh, order)
     for index in range(state.links.end):
         link = link_at(shape, state, index)
         require(link.step == NONE or link.holders > 0)
@@ -221,6 +223,6 @@ def revive(core: Core, lane: Lane, visit: Visit) -> None:
 
 
 @functools.cache
-def routine(function: Callable[[Core, Lane, Visit], None]) -> Routine:
+def routine(function: Callable[[Core, Worker, Visit], None]) -> Routine:
     """`step`, `fire` or `revive`, compiled or loaded at first use."""
     return Routine(function, stored=True)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tflo.adapters.rows import Record
 from tflo.adapters.times import TimeStyle
+from tflo.rows import Record
 
 
 class Match:

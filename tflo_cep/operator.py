@@ -5,19 +5,19 @@ from collections.abc import Iterator, Sequence
 from ctypes import sizeof
 from typing import TYPE_CHECKING
 
-from tflo.engine.clock import AFTER
-from tflo.engine.core import Core, Lane
-from tflo.engine.fields import identity_of_callable
-from tflo.engine.labels import canonical
-from tflo.engine.machine import Machine
-from tflo.engine.node import LABEL, TIME, WHOLE, Expression, Kind, Node, Op, Storage
-from tflo.engine.options import Options
-from tflo.engine.plan import Plan
-from tflo.engine.site import Site
+from tflo.compiler.site import Site
+from tflo.engine.state import Core, Worker
 from tflo.engine.timers import Alarm
+from tflo.engine.watermarks import AFTER
+from tflo.execution.labels import canonical
+from tflo.execution.machine import Machine
 from tflo.native.jit import native
 from tflo.native.memory import address_of, call, ints, spill, view
 from tflo.native.structs import WORD, Struct
+from tflo.options import Options
+from tflo.plan.fields import identity_of_callable
+from tflo.plan.node import LABEL, TIME, WHOLE, Expression, Kind, Node, Op, Storage
+from tflo.plan.plan import Plan
 from tflo.snapshots import fingerprints
 from tflo_cep import matcher
 from tflo_cep.attempts import ATTEMPT_SIZE
@@ -29,7 +29,7 @@ from tflo_cep.tables import NONE, Attempt, Link, Matching, Visit
 if TYPE_CHECKING:
     from tflo_cep.pattern import Pattern
 
-_FIELDS = (("start", TIME), ("end", TIME), ("lane", WHOLE), ("offset", WHOLE))
+_FIELDS = (("start", TIME), ("end", TIME), ("worker", WHOLE), ("offset", WHOLE))
 _DERIVED = (
     "wants",
     "steady",
@@ -72,16 +72,16 @@ def _matters(bound: int, state: Matching, mask: int) -> bool:
 
 
 @native
-def _timer_position(lane: Lane, position: int) -> int:
+def _timer_position(worker: Worker, position: int) -> int:
     """A further row of a record's step is still of that record."""
-    return position if lane.place >= 0 and lane.place % 3 == AFTER else NONE
+    return position if worker.place >= 0 and worker.place % 3 == AFTER else NONE
 
 
 @native
 def _visit(
     routine: int,
     core: Core,
-    lane: Lane,
+    worker: Worker,
     bound: int,
     state: Matching,
     alarm: Alarm,
@@ -91,7 +91,7 @@ def _visit(
     """Call the matcher. `about` is the slot, time, position, mask and values of a `Visit`."""
     places = bound, address_of(state), address_of(alarm)
     visit = view(Visit, spill((*places, *about, int(found), 0, 0, 0)))
-    call(routine, (core, lane, visit))
+    call(routine, (core, worker, visit))
     return visit.found and not found, visit.start, visit.end, visit.offset
 
 
@@ -167,7 +167,7 @@ class Matcher(Op):
 
     def _call(self, site: Site, routine: object, position: str, mask: str, values: str) -> str:
         address = site.argument(matcher.routine(routine).address)
-        places = f"{address}, core, lane, {site.argument(self)}, {site.state}, {site.timers}"
+        places = f"{address}, core, worker, {site.argument(self)}, {site.state}, {site.timers}"
         return f"{site.use(_visit)}({places}, (slot, ts, {position}, {mask}, {values})"
 
     def _take_match(self, site: Site, call: str) -> None:
@@ -175,7 +175,7 @@ class Matcher(Op):
         site.line(f"{result} = {call}, t{site.number})")
         with site.when(f"{result}[0]"):
             site.line(f"_, {name}_0, {name}_1, {name}_3 = {result}")
-            site.line(f"{name}_2 = address_of(lane)")
+            site.line(f"{name}_2 = address_of(worker)")
             site.tick("0.0")
 
     def emit(self, site: Site) -> None:
@@ -201,7 +201,7 @@ class Matcher(Op):
             given = (
                 f"spill(({''.join(f'{site.variable(v)}, ' for v in values)}))" if values else "0"
             )
-            on_timer = f"{site.use(_timer_position)}(lane, block.clocked.position)"
+            on_timer = f"{site.use(_timer_position)}(worker, block.clocked.position)"
             position = "position" if site.on_record else on_timer
             self._take_match(site, self._call(site, matcher.step, position, mask, given))
 

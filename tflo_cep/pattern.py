@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 
 import numpy as np
 
-from tflo.engine.arguments import whole_number
-from tflo.engine.durations import Duration, nanoseconds
-from tflo.engine.node import Expression, Node
-from tflo.engine.options import Getter, GraphOptions
-from tflo.engine.plan import Timestamp
+from tflo.durations import Duration, nanoseconds
+from tflo.options import Getter, GraphOptions
+from tflo.plan.arguments import whole_number
+from tflo.plan.fields import Timestamp
+from tflo.plan.node import Expression, Node
 from tflo_cep import display
 from tflo_cep.binding import SKIPS
 from tflo_cep.matches import Match

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from tflo.adapters.keeping import QUICK_POSITIONS, Keeper, keeper_of
-from tflo.adapters.rows import Record
+from tflo.adapters.record_store import QUICK_POSITIONS, Keeper, keeper_of
 from tflo.adapters.times import TimeStyle, scale_of
-from tflo.engine.core import NO_TIME, SLOT_BITS, Core, Lane
-from tflo.engine.machine import Machine
-from tflo.engine.node import TIME
-from tflo.engine.objects import new_object
+from tflo.engine.python_values import new_object
+from tflo.engine.state import NO_TIME, SLOT_BITS, Core, Worker
+from tflo.execution.machine import Machine
 from tflo.native import cpython as py
 from tflo.native.arena import reserve
 from tflo.native.arrays import Ints, address
 from tflo.native.jit import entry, native, parallel_entry
 from tflo.native.memory import copy, ints, view
 from tflo.native.structs import WORD
+from tflo.plan.node import TIME
+from tflo.rows import Record
 from tflo_cep.matches import Match, chain_of
 from tflo_cep.steps import Step
 
@@ -51,18 +51,18 @@ def _new_parts(core: Core, words: int, kept: int) -> int:
 
 @entry
 def _parts(core: Core, kept: object, place: int) -> object:
-    """`place` is the address of the words that name a lane and an offset there."""
-    words = view(Lane, ints(place)[0]).extras.data + WORD * ints(place)[1]
+    """`place` is the address of the words that name a worker and an offset there."""
+    words = view(Worker, ints(place)[0]).extras.data + WORD * ints(place)[1]
     return py.result(_new_parts(core, words, py.reference(kept)))
 
 
 @parallel_entry
-def _flatten(lanes: int, offsets: int, count: int, out: int) -> int:
+def _flatten(workers: int, offsets: int, count: int, out: int) -> int:
     """Count some chains' links. If there is an `out`, write the row, slot, position and step."""
     total = 0
     for row in range(count):
-        if ints(lanes)[row] != NO_TIME:
-            words = ints(view(Lane, ints(lanes)[row]).extras.data + WORD * ints(offsets)[row])
+        if ints(workers)[row] != NO_TIME:
+            words = ints(view(Worker, ints(workers)[row]).extras.data + WORD * ints(offsets)[row])
             for link in range(words[1] if out else 0):
                 at = ints(out + 4 * WORD * (total + link))
                 at[0], at[1], at[2], at[3] = row, words[0], words[2 + 3 * link], words[3 + 3 * link]
@@ -71,16 +71,16 @@ def _flatten(lanes: int, offsets: int, count: int, out: int) -> int:
 
 
 @entry
-def _append(lane: Lane, words: int, count: int) -> int:
-    start = lane.extras.count
-    lane.extras.count += count
-    reserve(lane.extras, WORD * lane.extras.count)
-    copy(lane.extras.data + WORD * start, words, WORD * count)
+def _append(worker: Worker, words: int, count: int) -> int:
+    start = worker.extras.count
+    worker.extras.count += count
+    reserve(worker.extras, WORD * worker.extras.count)
+    copy(worker.extras.data + WORD * start, words, WORD * count)
     return start
 
 
 class MatchReader:
-    """The `Reader` of one pattern. Its words are the start, the end, a lane and an offset there."""
+    """Reads one pattern's matches. Their words are the start, the end, a worker and an offset."""
 
     def __init__(
         self, name: str, steps: Sequence[Step], emit: Callable[[Match], Any] | None
@@ -90,7 +90,7 @@ class MatchReader:
         self._positive = [n for n, step in enumerate(steps) if not step.is_negation]
 
     def matcher(self, machine: Machine) -> Callable[[int], Match]:
-        """The function from the address of a lane and an offset to the match of that chain.
+        """The function from the address of a worker and an offset to the match of that chain.
 
         Its records are kept, or in hand. It is valid while the machine lives.
         """
@@ -150,11 +150,16 @@ class MatchReader:
 
     def words_of(self, machine: Machine, value: Any) -> list[int]:
         """Write the chain of a pending row's match again. Its negative slot leads to the value."""
-        keeper, lane = keeper_of(machine), machine.core.lane
+        keeper, worker = keeper_of(machine), machine.core.worker
         chain = chain_of(self._origin(machine, value))
         keeper.pending.append(value)
         words = np.array([-len(keeper.pending), len(chain) // 3, *chain], np.int64)
-        return [chain[2], chain[-1], lane.__index__(), _append(lane, address(words), len(words))]
+        return [
+            chain[2],
+            chain[-1],
+            worker.__index__(),
+            _append(worker, address(words), len(words)),
+        ]
 
     def saved(self, machine: Machine, value: Any) -> Any:
         """A pending match's chain and records."""
@@ -178,32 +183,32 @@ class MatchReader:
 
     def columns(self, result: Any, words: list[Ints], rows: Ints | None) -> list[Any]:
         """The columns that `titles` names."""
-        starts, ends, lanes, offsets = words
-        place = address(lanes), address(offsets), len(lanes)
+        starts, ends, workers, offsets = words
+        place = address(workers), address(offsets), len(workers)
         links = np.empty((_flatten(*place, 0), 4), np.int64)
         _flatten(*place, address(links))
         if self._emit:
-            return [self._emitted_column(result, lanes, offsets, links, rows)]
+            return [self._emitted_column(result, workers, offsets, links, rows)]
         gaps = len(result.machine.plan.outputs) > 1
         if not result.machine.plan.timestamp:
-            starts = ends = np.full(len(lanes), NO_TIME)
+            starts = ends = np.full(len(workers), NO_TIME)
         made = [result.column(None, TIME, bound, rows, gaps) for bound in (starts, ends)]
-        present = result.spread(lanes != NO_TIME, rows, False)
+        present = result.spread(workers != NO_TIME, rows, False)
         for step in self._positive:
             taken = np.flatnonzero(links[:, 3] == step)
-            counts = result.spread(np.bincount(links[taken, 0], minlength=len(lanes)), rows, 0)
+            counts = result.spread(np.bincount(links[taken, 0], minlength=len(workers)), rows, 0)
             made.append(result.table.lists(np.append(0, counts.cumsum()), links[taken, 2], present))
         return made
 
     def _emitted_column(
-        self, result: Any, lanes: Ints, offsets: Ints, links: Ints, rows: Ints | None
+        self, result: Any, workers: Ints, offsets: Ints, links: Ints, rows: Ints | None
     ) -> Any:
-        from tflo.adapters.tables import Choice
+        from tflo.adapters.frames.tables import Choice
 
         machine, keeper = result.machine, keeper_of(result.machine)
         keeper.keep_rows(links[:, 1], links[:, 2])
-        present = lanes != NO_TIME
-        places, match = np.stack([lanes, offsets], axis=1), self.matcher(machine)
+        present = workers != NO_TIME
+        places, match = np.stack([workers, offsets], axis=1), self.matcher(machine)
         slots = links[np.flatnonzero(np.diff(links[:, 0], prepend=-1)), 1].tolist()
         values = [
             self._emitted(match(address(places) + 2 * WORD * row))

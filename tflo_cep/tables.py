@@ -1,6 +1,6 @@
 """A pattern's shape as data, and the state that the matcher keeps for each key."""
 
-from tflo.engine.core import NEVER
+from tflo.engine.state import NEVER
 from tflo.native.jit import native
 from tflo.native.memory import view
 from tflo.native.ring import Ring

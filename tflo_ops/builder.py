@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from tflo.engine.fields import Field, Input
-from tflo.engine.node import CONDITION, LABEL, NUMBER, Node
-from tflo.engine.options import Getter
-from tflo.engine.plan import Timestamp
-from tflo_ops import policies
+from tflo.options import Getter
+from tflo.plan.fields import Field, Timestamp
+from tflo.plan.inputs import Input
+from tflo.plan.node import CONDITION, LABEL, NUMBER, Node
 from tflo_ops.expr import Expr
+from tflo_ops.policies import policy
 
 
 class Builder:
@@ -47,7 +47,7 @@ class Builder:
         >>> list(tflo.stream(records).tflo(lambda t: t.cel("value > 0 && site == 'a'")))
         [True, False]
         """
-        return _condition(policies.cel(text))
+        return _condition(policy.cel(text))
 
     def rego(self, source: str, query: str) -> Expr:
         """A condition that asks `query` of a Rego module, with the record as `input`.
@@ -60,7 +60,7 @@ class Builder:
         >>> list(tflo.stream(records).tflo(lambda t: t.rego(source, "data.orders.allow")))
         [True, False]
         """
-        return _condition(policies.rego(source, query))
+        return _condition(policy.rego(source, query))
 
     def test(self, function: Callable[[Any], object], *, version: str | None = None) -> Expr:
         """A condition that a pure function of the record decides, by returning a bool.
@@ -72,7 +72,7 @@ class Builder:
         >>> list(tflo.stream(records).tflo(lambda t: t.test(lambda e: e.path.startswith("/api"))))
         [True, False]
         """
-        return _condition(policies.test(function, version))
+        return _condition(policy.test(function, version))
 
 
 def _condition(policy: Field) -> Expr:

@@ -4,18 +4,18 @@ import math
 
 import numpy as np
 
-from tflo.engine.absent import Absent
-from tflo.engine.arguments import flag, number_argument
-from tflo.engine.core import NO_TIME
-from tflo.engine.kernel import Kernel, Maybe, State, operator
-from tflo.engine.node import Argument, Expression, Node, Span
+from tflo.absent import Absent
+from tflo.compiler.kernel import Kernel, Maybe, State, operator
+from tflo.engine.state import NO_TIME
 from tflo.engine.values import Value
 from tflo.native.jit import native
 from tflo.native.memory import bits_of, float_of, lesser, multiply_add
-from tflo_ops.moments import correlation
+from tflo.plan.arguments import flag, number_argument
+from tflo.plan.node import Argument, Expression, Node, Span
 from tflo_ops.pointwise import paired_with
-from tflo_ops.samples import age, warm
-from tflo_ops.sliding import SampleOptions, Sampling, length_of
+from tflo_ops.windows.moments import correlation
+from tflo_ops.windows.samples import age, warm
+from tflo_ops.windows.sliding import SampleOptions, Sampling, length_of
 
 _STEPS = 2048
 _POWERS = np.array([2.0 ** (-step / _STEPS) for step in range(_STEPS)]).view(np.int64)

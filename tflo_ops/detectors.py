@@ -3,14 +3,14 @@
 import enum
 from typing import NamedTuple
 
-from tflo.engine.arguments import number_argument
-from tflo.engine.core import NO_TIME, later
-from tflo.engine.durations import nanoseconds
-from tflo.engine.kernel import State, operator
-from tflo.engine.node import Argument, Expression, Node, Span
-from tflo.engine.results import Nanoseconds, Time
+from tflo.compiler.kernel import State, operator
+from tflo.compiler.return_types import Nanoseconds, Time
+from tflo.durations import nanoseconds
+from tflo.engine.state import NO_TIME, later
 from tflo.engine.timers import Alarm
 from tflo.native.jit import native
+from tflo.plan.arguments import number_argument
+from tflo.plan.node import Argument, Expression, Node, Span
 from tflo_ops.pointwise import condition
 
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tflo.engine.absent import Absent
-from tflo.engine.arguments import number_argument, whole_number
-from tflo.engine.kernel import operator
-from tflo.engine.node import Expression, Node
+from tflo.absent import Absent
+from tflo.compiler.kernel import operator
 from tflo.engine.values import Value
 from tflo.native.memory import greater, lesser
+from tflo.plan.arguments import number_argument, whole_number
+from tflo.plan.node import Expression, Node
 
 
 @operator

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from tflo.engine.arguments import plain_value
-from tflo.engine.node import NUMBER, SPAN, TIME, WHOLE, Expression, Node, Op
-from tflo.engine.site import Site
-from tflo.engine.ticks import is_event
+from tflo.compiler.site import Site
+from tflo.plan.arguments import plain_value
+from tflo.plan.node import NUMBER, SPAN, TIME, WHOLE, Expression, Node, Op
+from tflo.plan.triggers import is_event
 from tflo_ops.pointwise import sampled
 
 

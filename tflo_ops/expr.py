@@ -6,29 +6,25 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeAlias, TypeVar, Unpack
 
-from tflo.engine.arguments import flag, number_argument
-from tflo.engine.durations import Duration
-from tflo.engine.node import Expression, Kind
+from tflo.durations import Duration
+from tflo.plan.arguments import flag, number_argument
+from tflo.plan.node import Expression, Kind
 from tflo_ops import (
-    closing,
+    cumulative,
     decay,
     detectors,
-    drawing,
+    diagram,
     elementary,
-    escapes,
     events,
     history,
-    moments,
     pointwise,
-    running,
     selection,
-    sliding,
-    statistics,
-    tallies,
+    udf,
 )
 from tflo_ops.formulas import formula
 from tflo_ops.pointwise import arithmetic, logic
-from tflo_ops.sliding import Length, SampleOptions, WindowOptions
+from tflo_ops.windows import closing, moments, sliding, statistics, tallies
+from tflo_ops.windows.sliding import Length, SampleOptions, WindowOptions
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -57,7 +53,7 @@ class Expr(Expression):
         return f"<Expr {formula(self)}: {self.node.kind.name}>"
 
     def _repr_svg_(self) -> str:
-        return drawing.of_expression(self)
+        return diagram.of_expression(self)
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -440,19 +436,19 @@ class Expr(Expression):
 
     def cumsum(self) -> Expr:
         """The sum of all samples so far, corrected for rounding. An overflow is for good."""
-        return Expr(arithmetic(running.cumsum, self))
+        return Expr(arithmetic(cumulative.cumsum, self))
 
     def cumprod(self) -> Expr:
         """The product of all samples so far. Once it has overflowed, it stays `DomainError`."""
-        return Expr(arithmetic(running.cumprod, self))
+        return Expr(arithmetic(cumulative.cumprod, self))
 
     def cummax(self) -> Expr:
         """The greatest sample so far."""
-        return Expr(arithmetic(running.cummax, self))
+        return Expr(arithmetic(cumulative.cummax, self))
 
     def cummin(self) -> Expr:
         """The least sample so far."""
-        return Expr(arithmetic(running.cummin, self))
+        return Expr(arithmetic(cumulative.cummin, self))
 
     def drawdown(self) -> Expr:
         """How far this is below `cummax()`. Divide by that for a fraction."""
@@ -486,7 +482,7 @@ class Expr(Expression):
         None is `Missing`. A function annotated `-> bool` makes a condition. It is called in Python,
         where x may be a label, or compiled into the loop with `jit=True`.
         """
-        return Expr(escapes.call(self, function, (), jit, version))
+        return Expr(udf.call(self, function, (), jit, version))
 
     def scan(
         self,
@@ -497,7 +493,7 @@ class Expr(Expression):
         version: str | None = None,
     ) -> Expr:
         """`function(state, x)` for each sample, as in `map`. A present result is the next state."""
-        return Expr(escapes.call(self, function, (initial,), jit, version))
+        return Expr(udf.call(self, function, (initial,), jit, version))
 
     # Events
 
@@ -593,7 +589,7 @@ class ClosingWindow(Expression):
         return f"<ClosingWindow {formula(self)}>"
 
     def _repr_svg_(self) -> str:
-        return drawing.of_expression(self)
+        return diagram.of_expression(self)
 
     @property
     def _kind(self) -> Kind:

@@ -7,15 +7,15 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tflo.engine.durations import describe
-from tflo.engine.fields import Input
-from tflo.engine.node import CONDITION, Argument, Expression, Kind, Label, Labels, Node, Span
-from tflo.engine.syntax import body_of, definition_of
-from tflo.notebook.drawing import clipped
-from tflo_ops.escapes import Call
+from tflo.durations import describe
+from tflo.fingerprint.syntax import body_of, definition_of
+from tflo.plan.inputs import Input
+from tflo.plan.node import CONDITION, Argument, Expression, Kind, Label, Labels, Node, Span
+from tflo.viz.svg import clipped
 from tflo_ops.events import Part
-from tflo_ops.sliding import Sliding
-from tflo_ops.statistics import Statistic
+from tflo_ops.udf import Call
+from tflo_ops.windows.sliding import Sliding
+from tflo_ops.windows.statistics import Statistic
 
 _SHORT_SOURCE = 72
 _LONGEST = 240

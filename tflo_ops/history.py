@@ -2,16 +2,16 @@
 
 import math
 
-from tflo.engine.absent import Absent
-from tflo.engine.arguments import number_argument, plain_value
-from tflo.engine.core import NO_TIME
-from tflo.engine.durations import nanoseconds
-from tflo.engine.kernel import Maybe, State, operator
-from tflo.engine.node import Expression, Node, Span
+from tflo.absent import Absent
+from tflo.compiler.kernel import Maybe, State, operator
+from tflo.durations import nanoseconds
+from tflo.engine.state import NO_TIME
 from tflo.engine.values import NOT_YET, Value
-from tflo_ops import sliding, statistics
+from tflo.plan.arguments import number_argument, plain_value
+from tflo.plan.node import Expression, Node, Span
 from tflo_ops.pointwise import condition
-from tflo_ops.samples import age
+from tflo_ops.windows import sliding, statistics
+from tflo_ops.windows.samples import age
 
 
 @operator(state={"last": NOT_YET})

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterable
 
-from tflo.engine.absent import Absent
-from tflo.engine.arguments import number_argument
-from tflo.engine.kernel import Kernel, Maybe, operator
-from tflo.engine.labels import canonical
-from tflo.engine.node import (
+from tflo.absent import Absent
+from tflo.compiler.kernel import Kernel, Maybe, operator
+from tflo.compiler.return_types import Truth
+from tflo.engine.python_values import plain
+from tflo.engine.values import Value
+from tflo.execution.labels import canonical
+from tflo.native.memory import floats
+from tflo.plan.arguments import number_argument
+from tflo.plan.node import (
     CONDITION,
     LABEL,
     NUMBER,
@@ -17,11 +21,7 @@ from tflo.engine.node import (
     Labels,
     Node,
 )
-from tflo.engine.objects import plain
-from tflo.engine.results import Truth
-from tflo.engine.ticks import is_event
-from tflo.engine.values import Value
-from tflo.native.memory import floats
+from tflo.plan.triggers import is_event
 
 
 @operator

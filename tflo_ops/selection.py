@@ -2,16 +2,16 @@
 
 import enum
 
-from tflo.engine.absent import Absent
-from tflo.engine.arguments import plain_value
-from tflo.engine.core import NO_TIME
-from tflo.engine.durations import nanoseconds
-from tflo.engine.kernel import Maybe, State, operator
-from tflo.engine.labels import canonical
-from tflo.engine.node import CONDITION, LABEL, NUMBER, Expression, Kind, Node, Span
+from tflo.absent import Absent
+from tflo.compiler.kernel import Maybe, State, operator
+from tflo.durations import nanoseconds
+from tflo.engine.state import NO_TIME
 from tflo.engine.values import NOT_YET, Value
+from tflo.execution.labels import canonical
+from tflo.plan.arguments import plain_value
+from tflo.plan.node import CONDITION, LABEL, NUMBER, Expression, Kind, Node, Span
 from tflo_ops.pointwise import beside, condition
-from tflo_ops.samples import age
+from tflo_ops.windows.samples import age
 
 
 @operator

@@ -9,7 +9,7 @@ import pytest
 import tflo
 from tests.interfaces import restarted
 from tests.released.graphs import compiled, interrupted, records
-from tests.tflo.test_snapshot_damage import damage, refusals, sealed, with_word, words_of
+from tests.tflo.snapshots.test_snapshot_damage import damage, refusals, sealed, with_word, words_of
 from tests.tflo_cep.enumeration import Shape, Step
 from tests.tflo_cep.letters import (
     FEEDS,

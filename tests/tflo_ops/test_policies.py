@@ -19,7 +19,7 @@ from tests.operator_table.policies import REGO, TEST
 from tests.table_cases import seeded_stream
 from tflo import Absent
 from tflo_cep import Pattern
-from tflo_ops import rego as rego_module
+from tflo_ops.policies import rego as rego_module
 
 NOON = datetime(2026, 3, 4, 12, tzinfo=UTC)
 PARIS = timezone(timedelta(hours=1))

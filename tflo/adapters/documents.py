@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from tflo.adapters import problems, times
-from tflo.adapters.keeping import record_of
-from tflo.engine.objects import is_missing
+from tflo.adapters import record_errors, times
+from tflo.adapters.record_store import record_of
+from tflo.engine.python_values import is_missing
 
 MOST_DEPTH = 64
 PLAIN = {str, int, bool, bytes, type(None)}
@@ -49,7 +49,7 @@ class Dialect:
     def document(self, record: Any, names: Sequence[str] | None) -> dict[str, Any]:
         """Those of the named fields that a record has, or all of its fields."""
         fields = record
-        if type(record) is not dict and (names is None or problems.has_items(record)):
+        if type(record) is not dict and (names is None or record_errors.has_items(record)):
             fields = vars(record_of(record))
         is_dict, document = type(fields) is dict, {}
         for name in fields if names is None else names:
@@ -59,7 +59,7 @@ class Dialect:
             try:
                 document[name] = self._value(value, MOST_DEPTH)
             except (TypeError, ValueError, OverflowError) as reason:
-                raise problems.VerdictError(f"in the field {name!r}, {reason}.") from None
+                raise record_errors.VerdictError(f"in the field {name!r}, {reason}.") from None
         return document
 
     def _value(self, value: Any, room: int) -> Any:

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tflo.engine.core import NO_TIME
-from tflo.engine.durations import UNITS, nanoseconds
-from tflo.engine.objects import is_missing
-from tflo.engine.plan import Plan
+from tflo.durations import UNITS, nanoseconds
+from tflo.engine.python_values import is_missing
+from tflo.engine.state import NO_TIME
 from tflo.native.arrays import Floats, Ints, address
 from tflo.native.jit import entry, native, parallel_entry
 from tflo.native.memory import bits_of, floats, ints
+from tflo.plan.plan import Plan
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 NAIVE_EPOCH = datetime(1970, 1, 1)

@@ -5,7 +5,7 @@ import sys
 from tflo.cli.errors import CommandError
 from tflo.errors import TfloError
 from tflo.extras import require
-from tflo.notebook.drawing import printable
+from tflo.viz.svg import printable
 
 _EXTRAS = {"amqp": "amqp", "run": "files", "explain": "files", "inspect": "files"}
 

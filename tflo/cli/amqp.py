@@ -14,7 +14,7 @@ from typer import Argument, Option
 from tflo.cli.errors import CommandError
 from tflo.cli.loading import import_app, start_logging
 from tflo.cli.supervising import leave_threads, on_parent_exit, supervise
-from tflo.notebook.drawing import printable
+from tflo.viz.svg import printable
 
 if TYPE_CHECKING:
     from tflo.connect.amqp import WorkGraph

@@ -14,10 +14,10 @@ from typer import Argument, Option
 from tflo.cli.errors import CommandError
 from tflo.cli.loading import blaming, import_app
 from tflo.extras import require
-from tflo.notebook.drawing import printable
+from tflo.viz.svg import printable
 
 if TYPE_CHECKING:
-    from tflo.engine.plan import Plan
+    from tflo.plan.plan import Plan
 
 Format = enum.StrEnum("Format", ["csv", "tsv", "jsonl", "parquet"])
 Order = enum.StrEnum("Order", ["dmy", "mdy", "ymd"])

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from tflo.cli.errors import CommandError
-from tflo.notebook.drawing import printable
+from tflo.viz.svg import printable
 
 
 class _Formatter(logging.Formatter):

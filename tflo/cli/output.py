@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from tflo.notebook.drawing import printable
+from tflo.viz.svg import printable
 
 
 def show_json(value: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tflo.notebook.drawing import printable
+from tflo.viz.svg import printable
 
 
 def pack(

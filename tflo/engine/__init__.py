@@ -1,1 +1,1 @@
-"""The engine: a graph of nodes becomes one loop over keyed state. It knows no operator."""
+"""The compiled core: keyed state, admission, watermarks and timers. It knows no operator."""

@@ -7,7 +7,7 @@ that are past T - 1. The rest of the order is the number of the step that set it
 
 from typing import Any
 
-from tflo.engine.core import NEVER, NO_TIME, Lane, later
+from tflo.engine.state import NEVER, NO_TIME, Worker, later
 from tflo.errors import LimitError
 from tflo.native import heap, ring
 from tflo.native.jit import native, rarely
@@ -29,7 +29,7 @@ class Alarm(Struct):
 
     due: int = NEVER
     order: int
-    lane: int  # set before each call of the operator
+    worker: int  # set before each call of the operator
 
     def set(self, ts: int) -> None:
         """Fire once the clock is past `ts`."""
@@ -49,26 +49,26 @@ class Alarm(Struct):
 
 
 @native
-def _count_repeat(lane: Lane, due: int) -> None:
-    if unlikely(due <= lane.firing) and lane.firing != NO_TIME:
-        lane.repeats += 1
-        if lane.repeats > MOST_REPEATS:
+def _count_repeat(worker: Worker, due: int) -> None:
+    if unlikely(due <= worker.firing) and worker.firing != NO_TIME:
+        worker.repeats += 1
+        if worker.repeats > MOST_REPEATS:
             raise LimitError(_REPEATS)
 
 
 @native
 def _arm(alarm: Alarm, due: int, kind: int) -> None:
-    lane = view(Lane, alarm.lane)
-    _count_repeat(lane, due)
+    worker = view(Worker, alarm.worker)
+    _count_repeat(worker, due)
     if unlikely(alarm.due == NEVER):
-        lane.timers += 1
-    alarm.due, alarm.order = due, lane.order | kind
+        worker.timers += 1
+    alarm.due, alarm.order = due, worker.order | kind
 
 
 @native
 def rearm(alarm: Alarm, due: int, order: int) -> None:
     """Set an alarm with an order of the caller's choosing, or clear it with `NEVER`."""
-    view(Lane, alarm.lane).timers += (due != NEVER) - (alarm.due != NEVER)
+    view(Worker, alarm.worker).timers += (due != NEVER) - (alarm.due != NEVER)
     alarm.due, alarm.order = due, order
 
 
@@ -79,9 +79,9 @@ def disarm(alarm: Alarm) -> None:
 
 
 @native
-def is_firing(alarm: Alarm, lane: Lane, kind: int) -> bool:
+def is_firing(alarm: Alarm, worker: Worker, kind: int) -> bool:
     """Whether an alarm is of the time that is firing, and both are of this kind."""
-    return alarm.due == lane.firing and alarm.order & REACH == lane.firing_order & REACH == kind
+    return alarm.due == worker.firing and alarm.order & REACH == worker.firing_order & REACH == kind
 
 
 class Pending(Struct):
@@ -133,7 +133,7 @@ class IntTimers(Struct):
 @rarely
 def rebuild(timers: Timers) -> None:
     """Drop what is gone from the list, and make the heap anew."""
-    entries, arena = view(Pending, timers.pending.data), view(Lane, timers.alarm.lane).arena
+    entries, arena = view(Pending, timers.pending.data), view(Worker, timers.alarm.worker).arena
     timers.live = timers.heap.end = 0
     for index in range(timers.pending.end):
         if entries[index].due != NEVER:
@@ -159,19 +159,19 @@ def show_earliest(timers: Timers) -> None:
 
 @rarely
 def _schedule(timers: Timers, due: int, kind: int, payload: int) -> int:
-    lane = view(Lane, timers.alarm.lane)
-    _count_repeat(lane, due)
-    entry = view(Pending, ring.push(timers.pending, lane.arena, PENDING_SIZE))
+    worker = view(Worker, timers.alarm.worker)
+    _count_repeat(worker, due)
+    entry = view(Pending, ring.push(timers.pending, worker.arena, PENDING_SIZE))
     timers.last_id += 1
     entry.id, entry.due, entry.order, entry.payload = (
         timers.last_id,
         due,
-        lane.order | kind,
+        worker.order | kind,
         payload,
     )
-    heap.push(timers.heap, lane.arena, (due, entry.order, timers.pending.end - 1), 0)
+    heap.push(timers.heap, worker.arena, (due, entry.order, timers.pending.end - 1), 0)
     timers.live += 1
-    lane.timers += 1
+    worker.timers += 1
     show_earliest(timers)
     return timers.last_id
 
@@ -180,7 +180,7 @@ def _schedule(timers: Timers, due: int, kind: int, payload: int) -> int:
 def _drop(timers: Timers, entry: Pending) -> None:
     entry.due = NEVER
     timers.live -= 1
-    view(Lane, timers.alarm.lane).timers -= 1
+    view(Worker, timers.alarm.worker).timers -= 1
     show_earliest(timers)
 
 

@@ -17,7 +17,7 @@ from numba.core import imputils, types
 from numba.core.typing import templates
 from numpy.typing import NDArray
 
-from tflo.engine.absent import Absent, AbsentClass
+from tflo.absent import Absent, AbsentClass
 from tflo.native.jit import native
 from tflo.native.memory import bits_of, float_of, unlikely
 

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from tflo.adapters.times import TimeStyle
-from tflo.engine.core import NO_TIME
-from tflo.engine.durations import UNITS
-from tflo.engine.options import Options
-from tflo.engine.plan import Plan
+from tflo.durations import UNITS
+from tflo.engine.state import NO_TIME
 from tflo.errors import SnapshotError
 from tflo.files.errors import brief
-from tflo.snapshots import codec, envelope, fingerprints
+from tflo.options import Options
+from tflo.plan.plan import Plan
+from tflo.serialization import codec
+from tflo.snapshots import envelope, fingerprints
 
 
 def _readable(lines: Sequence[str]) -> list[str]:

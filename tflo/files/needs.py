@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tflo.engine.fields import field_of
-from tflo.engine.node import LABEL, Label, Labels, Node
-from tflo.engine.plan import Plan
 from tflo.files.errors import FileError, brief
-from tflo.snapshots import codec
+from tflo.plan.inputs import field_of
+from tflo.plan.node import LABEL, Label, Labels, Node
+from tflo.plan.plan import Plan
+from tflo.serialization import codec
 from tflo_cep.operator import Matcher
 from tflo_ops import pointwise
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from tflo.drafts import draft_of, sync
+from tflo.atomic_write import draft_of, sync
 from tflo.files.errors import FileError
 from tflo.files.inputs import FORMATS, format_of
 from tflo.files.parquet_writer import ParquetWriter

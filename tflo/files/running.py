@@ -12,8 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tflo.drafts import PRIVATE, USUAL, publish
-from tflo.engine.plan import Plan
+from tflo.atomic_write import PRIVATE, USUAL, publish
 from tflo.errors import OutOfOrderError, SnapshotError, TfloError
 from tflo.files import outputs
 from tflo.files.errors import FileError
@@ -21,6 +20,7 @@ from tflo.files.inputs import PIPE, Inputs, expand
 from tflo.files.needs import Needs
 from tflo.files.sources import Batch, Spelling
 from tflo.graph import Graph
+from tflo.plan.plan import Plan
 from tflo.snapshots import envelope
 
 _POSITION = re.compile(r" at position (\d+)")

@@ -31,7 +31,7 @@ class Statistics:
 
 statistics = Statistics()
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
-_UNCOMPILED = ("cli", "connect", "files", "notebook", "reactor")
+_UNCOMPILED = ("cli", "connect", "files", "reactor", "store", "viz")
 """Layers above the engine. None of their source reaches compiled code."""
 
 

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from tflo.engine.durations import Duration, nanoseconds
+from tflo.durations import Duration, nanoseconds
 from tflo.reactor import registry
 
 

@@ -6,8 +6,9 @@ import functools
 import sys
 from typing import Any
 
-from tflo.adapters.rows import Record
-from tflo.engine.absent import Absent
+from tflo.absent import Absent
+from tflo.rows import Record
+from tflo.serialization.stored_names import defining_module, stored_module
 
 _encoded: dict[tuple[str, str], type] = {}
 """The latest class of each name that has been taken apart. Some cannot be reached by name."""
@@ -42,7 +43,7 @@ def _shape(kind: Any) -> tuple[str, list[str]] | None:
 @functools.lru_cache(1024)
 def _noted(kind: Any) -> tuple[str, list[str]] | None:
     if shape := _shape(kind):
-        _encoded[kind.__module__, kind.__qualname__] = kind
+        _encoded[stored_module(kind.__module__), kind.__qualname__] = kind
     return shape
 
 
@@ -54,21 +55,26 @@ def parts_of(value: Any) -> list[Any] | None:
         return None
     sort, names = shape
     if sort == "tuple":
-        return [kind.__module__, kind.__qualname__, names, *value]
+        return [stored_module(kind.__module__), kind.__qualname__, names, *value]
     if sort == "model" and value.model_extra:
         fields = dict(value)
-        return [kind.__module__, kind.__qualname__, list(fields), *fields.values()]
+        return [stored_module(kind.__module__), kind.__qualname__, list(fields), *fields.values()]
     if sort == "dataclass" and len(getattr(value, "__dict__", ())) > len(names):
         # What `__post_init__` has worked out.
         names = names + [n for n in vars(value) if n not in names and not n.startswith("__")]
     if sort == "enum" and type(value.value) not in (int, str):
-        return [kind.__module__, kind.__qualname__, ["name"], value.name]
-    return [kind.__module__, kind.__qualname__, names, *[getattr(value, name) for name in names]]
+        return [stored_module(kind.__module__), kind.__qualname__, ["name"], value.name]
+    return [
+        stored_module(kind.__module__),
+        kind.__qualname__,
+        names,
+        *[getattr(value, name) for name in names],
+    ]
 
 
 def instance(module: str, name: str, fields: dict[str, Any]) -> Any:
     """An instance of the latest class of that name that fits, or else a Record of the fields."""
-    loaded: Any = sys.modules.get(module)
+    loaded: Any = sys.modules.get(defining_module(module))
     for part in name.split("."):  # Not getattr, by which a module may import more.
         loaded = getattr(loaded, "__dict__", {}).get(part)
     for kind in (loaded, _encoded.get((module, name))):

@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from tflo.adapters.rows import Row
 from tflo.reactor.accumulators import Deferred
 from tflo.reactor.specs import ReactorSpec
+from tflo.rows import Row
 
 Inputs = dict[str, Any]
 

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-from tflo.engine.durations import Duration
+from tflo.durations import Duration
 from tflo.reactor.accumulators import (
     Accumulator,
     BatchAccumulator,

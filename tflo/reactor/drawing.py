@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from tflo.notebook.diagrams import Box, diagram
-from tflo.notebook.drawing import BLUE, GREEN, GREY, printable
 from tflo.reactor.nodes import Node
 from tflo.reactor.specs import ReactorSpec
 from tflo.reactor.topology import Topology
+from tflo.viz.diagrams import Box, diagram
+from tflo.viz.svg import BLUE, GREEN, GREY, printable
 
 
 def svg(name: str, topology: Topology, nodes: Mapping[str, Node], spec: ReactorSpec) -> str:

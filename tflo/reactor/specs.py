@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from tflo.engine.durations import nanoseconds
+from tflo.durations import nanoseconds
 from tflo.reactor import registry
 from tflo.reactor.errors import TopologyError
 

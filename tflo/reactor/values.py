@@ -18,11 +18,11 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from tflo.adapters.rows import Record
-from tflo.engine.absent import Absent
+from tflo.absent import Absent
 from tflo.reactor import classes
 from tflo.reactor.errors import DeserializationError, SerializationError
-from tflo.snapshots import codec
+from tflo.rows import Record
+from tflo.serialization import codec
 
 
 class _Tag(enum.IntEnum):

@@ -5,10 +5,11 @@ import contextlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
-import tflo
-from tflo.engine.options import GraphOptions
+from tflo.absent import Absent
 from tflo.errors import SnapshotError
+from tflo.options import GraphOptions
 from tflo.reactor.accumulators import Accumulator, Rejected
+from tflo.streams.stream import stream
 
 if TYPE_CHECKING:
     from tflo.graph import Build, Graph
@@ -20,7 +21,7 @@ def _is_late(value: Any) -> bool:
     parts = (
         value.values() if type(value) is dict else value if isinstance(value, tuple) else [value]
     )
-    return any(part is tflo.Absent.Late for part in parts)
+    return any(part is Absent.Late for part in parts)
 
 
 class WindowAccumulator(Accumulator):
@@ -42,13 +43,15 @@ class WindowAccumulator(Accumulator):
         self._most = _FEWEST_BETWEEN_SNAPSHOTS
 
     def _compile(self, checkpoint: bytes | None) -> "Graph":
+        from tflo.graph import compile as compile_graph
+
         options: Any = {**self.options, "on_late": self._late.append}
-        graph = tflo.compile(type(self).build, **options)
+        graph = compile_graph(type(self).build, **options)
         self._unsaved: SnapshotError | None = None
         try:
             graph.fingerprint()
         except SnapshotError as error:  # It has no source, which matters only to a store.
-            self._unsaved, graph = error, tflo.compile(type(self).build, **options, version="")
+            self._unsaved, graph = error, compile_graph(type(self).build, **options, version="")
         self._base = checkpoint or graph.snapshot()
         graph.restore(self._base)
         graph.prepare()
@@ -75,7 +78,7 @@ class WindowAccumulator(Accumulator):
         rows: list[Any] = []
         before = self._graph.stats.records
         with contextlib.suppress(Exception):  # `boundaries` will meet it again.
-            rows.extend(tflo.stream(events).through(self._graph))
+            rows.extend(stream(events).through(self._graph))
         good = events[: self._graph.stats.records - before]
         if self._graph.is_broken:
             self._rebuild()

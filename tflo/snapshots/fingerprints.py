@@ -6,10 +6,10 @@ import itertools
 import json
 from collections.abc import Iterable, Sequence
 
-from tflo.engine.durations import describe
-from tflo.engine.node import Argument, Label, Labels, Node, Span
-from tflo.engine.plan import Plan
+from tflo.durations import describe
 from tflo.errors import SnapshotError
+from tflo.plan.node import Argument, Label, Labels, Node, Span
+from tflo.plan.plan import Plan
 
 
 def _text(value: object) -> str:

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from tflo.engine.machine import Machine
-from tflo.engine.node import Kind, Storage
 from tflo.engine.timers import PENDING_SIZE, Alarm, IntTimers
+from tflo.execution.machine import Machine
 from tflo.native.arena import Piece
 from tflo.native.ring import Ring
 from tflo.native.structs import WORD, nested
+from tflo.plan.node import Kind, Storage
 
 COUNTERS = ("clock", "latest", "ahead", "steps", "records", "late", "unowned")
-_ALARM = Storage(derived=("lane",))
+_ALARM = Storage(derived=("worker",))
 _TIMERS = Storage({"pending": (PENDING_SIZE, PENDING_SIZE // WORD)}, ("alarm", "live"))
 
 

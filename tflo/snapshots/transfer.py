@@ -1,7 +1,7 @@
 """Compiled copying between the keys' blocks and a snapshot's columns."""
 
-from tflo.engine import buffer, clock, stepping
-from tflo.engine.core import NEVER, Core, block
+from tflo.engine import batch_steps, reorder_buffer, watermarks
+from tflo.engine.state import NEVER, Core, block
 from tflo.engine.timers import Alarm
 from tflo.native import ring
 from tflo.native.jit import parallel_entry
@@ -33,7 +33,7 @@ def move_entries(
         head, end = entries.head, entries.end
         if inward and end > head:
             entries.end = head
-            ring.resize(entries, core.lane.arena, stride, 1 << bit_length(max(end - head - 1, 1)))
+            ring.resize(entries, core.worker.arena, stride, 1 << bit_length(max(end - head - 1, 1)))
             entries.end = end
         for position in range(head, end):
             entry = ints(ring.place(entries, position, stride))
@@ -50,21 +50,21 @@ def hold_all(core: Core, count: int, slots: int, times: int, positions: int, inp
     """Put records into the buffer."""
     for index in range(count):
         slot, ts, position = ints(slots)[index], ints(times)[index], ints(positions)[index]
-        buffer.hold(core, slot, ts, position, inputs, index)
+        reorder_buffer.hold(core, slot, ts, position, inputs, index)
 
 
 @parallel_entry
 def add_blocks(core: Core) -> None:
     """Give each key a fresh block."""
-    stepping.add_blocks(core)
+    batch_steps.add_blocks(core)
 
 
 @parallel_entry
 def revive(core: Core, routine: int) -> None:
     """Check the operators' state, make what is derived from it, and queue the timers."""
-    call(routine, (core, core.lane, core.blocks.count))
+    call(routine, (core, core.worker, core.blocks.count))
     for slot in range(core.blocks.count if core.clocked else 0):
         for index in range(ints(core.alarms)[0]):
             alarm = view(Alarm, block(core, slot) + ints(core.alarms)[1 + index])
-            core.lane.timers += alarm.due != NEVER
-        clock.requeue(core, slot)
+            core.worker.timers += alarm.due != NEVER
+        watermarks.requeue(core, slot)

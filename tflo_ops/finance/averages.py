@@ -4,19 +4,19 @@ import enum
 import math
 from collections.abc import Callable
 
-from tflo.engine.arguments import whole_number
-from tflo.engine.kernel import Maybe, State, operator
+from tflo.compiler.kernel import Maybe, State, operator
 from tflo.engine.values import Value
 from tflo.native.jit import native
 from tflo.native.memory import multiply_add, unlikely
-from tflo_ops import sliding
-from tflo_ops.aggregates import Partial
+from tflo.plan.arguments import whole_number
 from tflo_ops.expr import Expr
 from tflo_ops.finance.bars import check_series, period
 from tflo_ops.finance.exponential import double_ema, triple_ema
 from tflo_ops.finance.folds import TRAVEL
 from tflo_ops.finance.wilder import wilder_mean
-from tflo_ops.statistics import Statistic
+from tflo_ops.windows import sliding
+from tflo_ops.windows.aggregates import Partial
+from tflo_ops.windows.statistics import Statistic
 
 
 class MAType(enum.IntEnum):

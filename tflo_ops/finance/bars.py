@@ -4,13 +4,13 @@ import functools
 
 import numpy as np
 
-from tflo.engine.absent import Absent
-from tflo.engine.arguments import number_argument, whole_number
-from tflo.engine.kernel import operator
-from tflo.engine.node import Expression
+from tflo.absent import Absent
+from tflo.compiler.kernel import operator
 from tflo.engine.values import Value
 from tflo.native.jit import native
 from tflo.native.memory import bits_of, float_of, unlikely
+from tflo.plan.arguments import number_argument, whole_number
+from tflo.plan.node import Expression
 from tflo_ops.expr import Expr
 from tflo_ops.pointwise import paired_with
 

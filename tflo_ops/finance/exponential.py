@@ -3,8 +3,8 @@
 All the EMAs of one kernel share the count `seen`, which stops once they are warm.
 """
 
-from tflo.engine.absent import Absent
-from tflo.engine.kernel import State, operator
+from tflo.absent import Absent
+from tflo.compiler.kernel import State, operator
 from tflo.engine.values import Value
 from tflo.native.jit import native
 from tflo.native.memory import unlikely

@@ -4,18 +4,18 @@ import dataclasses
 import math
 from typing import Any
 
-from tflo.engine.node import Argument
 from tflo.native.arena import Arena
 from tflo.native.jit import native
 from tflo.native.memory import greater, lesser
-from tflo_ops import sliding
-from tflo_ops.aggregates import Partial, Second, fold
+from tflo.plan.node import Argument
 from tflo_ops.expr import Expr
 from tflo_ops.finance.bars import only_if
-from tflo_ops.moments import partner_of
-from tflo_ops.samples import Change, Samples, Strides, sample
-from tflo_ops.sliding import WindowOptions
-from tflo_ops.statistics import Statistic
+from tflo_ops.windows import sliding
+from tflo_ops.windows.aggregates import Partial, Second, fold
+from tflo_ops.windows.moments import partner_of
+from tflo_ops.windows.samples import Change, Samples, Strides, sample
+from tflo_ops.windows.sliding import WindowOptions
+from tflo_ops.windows.statistics import Statistic
 
 
 def over_pairs(

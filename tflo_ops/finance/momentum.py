@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tflo.engine.kernel import operator
+from tflo.compiler.kernel import operator
 from tflo.engine.values import Value
 from tflo_ops.expr import Expr
 from tflo_ops.finance.averages import MAType, average, kind_of

@@ -3,20 +3,20 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tflo.engine.absent import Absent
-from tflo.engine.arguments import number_argument
-from tflo.engine.kernel import Maybe, operator
+from tflo.absent import Absent
+from tflo.compiler.kernel import Maybe, operator
 from tflo.engine.values import Value
 from tflo.native.jit import native
 from tflo.native.memory import greater, lesser, unlikely
-from tflo_ops import sliding
-from tflo_ops.aggregates import MOMENTS, Partial
+from tflo.plan.arguments import number_argument
 from tflo_ops.expr import Expr
 from tflo_ops.finance.averages import MAType, average, kind_of
 from tflo_ops.finance.bars import ROUNDING, beside, check_series, differ, period, typical_price
 from tflo_ops.finance.folds import DEVIATION, EXTREMES, over_pairs
 from tflo_ops.finance.wilder import rsi
-from tflo_ops.statistics import Statistic
+from tflo_ops.windows import sliding
+from tflo_ops.windows.aggregates import MOMENTS, Partial
+from tflo_ops.windows.statistics import Statistic
 
 Smoothing = Callable[[Expr], Expr]
 

@@ -2,17 +2,17 @@
 
 from typing import Unpack
 
-from tflo.engine.absent import Absent
-from tflo.engine.kernel import Maybe, State, operator
+from tflo.absent import Absent
+from tflo.compiler.kernel import Maybe, State, operator
 from tflo.engine.values import NOT_YET, Value
 from tflo.native.jit import native
 from tflo.native.memory import greater, lesser, unlikely
-from tflo_ops.aggregates import Partial
 from tflo_ops.expr import Expr
 from tflo_ops.finance.bars import beside, check_series, differ, only_if, period, typical_price
 from tflo_ops.finance.folds import FLOWS, TURNOVER, over_pairs
-from tflo_ops.sliding import Length, WindowOptions
-from tflo_ops.statistics import Statistic
+from tflo_ops.windows.aggregates import Partial
+from tflo_ops.windows.sliding import Length, WindowOptions
+from tflo_ops.windows.statistics import Statistic
 
 
 @operator(state={"last": 0.0, "total": 0.0, "started": False})

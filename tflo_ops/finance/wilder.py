@@ -1,7 +1,7 @@
 """The indicators that use Wilder's smoothing, an EMA that gives a new sample the weight 1 / n."""
 
-from tflo.engine.absent import Absent
-from tflo.engine.kernel import State, operator
+from tflo.absent import Absent
+from tflo.compiler.kernel import State, operator
 from tflo.engine.values import Value
 from tflo.native.jit import native
 from tflo.native.memory import greater, multiply_add, unlikely

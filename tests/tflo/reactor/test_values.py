@@ -19,11 +19,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tflo
-from tflo.adapters.rows import Record, Row, Tick
-from tflo.engine.absent import Absent
+from tflo.absent import Absent
 from tflo.reactor import classes
 from tflo.reactor.errors import DeserializationError, SerializationError
 from tflo.reactor.values import decode, encode, encode_loosely, jsonable
+from tflo.rows import Record, Row, Tick
 from tflo_cep import Match, Pattern
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tflo.connect.amqp.nodes import Node
-from tflo.notebook.diagrams import Box, diagram
-from tflo.notebook.drawing import BLUE, GREEN
+from tflo.viz.diagrams import Box, diagram
+from tflo.viz.svg import BLUE, GREEN
 
 _SHAPES = {"start": ("([", "])"), "terminate": ("([", "])"), "poll": ("{{", "}}")}
 

@@ -22,7 +22,7 @@ from tflo.connect.amqp.settings import NodeOptions, Pace, Settings, Url, check_n
 from tflo.connect.amqp.stations import FanOut, Poll, Station
 from tflo.connect.amqp.wire import MessageType
 from tflo.connect.amqp.worker import Worker
-from tflo.engine.durations import Duration
+from tflo.durations import Duration
 from tflo.reactor.accumulators import seconds
 from tflo.reactor.errors import TopologyError
 

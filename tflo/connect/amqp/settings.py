@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from tflo.connect.amqp.errors import Failure
-from tflo.engine.durations import Duration
+from tflo.durations import Duration
 from tflo.reactor.accumulators import seconds
 from tflo.reactor.errors import TopologyError
 

@@ -12,9 +12,9 @@ from aiormq.abc import DeliveredMessage
 from pamqp import encode
 from pamqp.commands import Basic
 
-from tflo.adapters.rows import Record
 from tflo.connect.amqp.errors import MessageError
 from tflo.reactor.errors import TopologyError
+from tflo.rows import Record
 
 _NOTES = {"source": str, "attempts": int, "losses": int, "since": int, "verdict": str}
 """The fields of an envelope that travel as headers, each named `tflo-` and its name."""

@@ -6,13 +6,13 @@ import dask
 import numpy as np
 from dask.dataframe.api import new_collection  # type: ignore[attr-defined]
 
-from tflo.adapters.results import check_titles
+from tflo.adapters.frames.result_frame import check_titles
 from tflo.connect.dask import dtypes, marking
 from tflo.connect.dask.jobs import Job
 from tflo.connect.dask.stages import Marked, Snapshots, Stepped
-from tflo.engine.options import GraphOptions
-from tflo.engine.plan import Plan
 from tflo.graph import Build
+from tflo.options import GraphOptions
+from tflo.plan.plan import Plan
 
 _MOST_PIECES = 1024
 """Up to so many pairs of a partition and a shard, a task for each is the fastest shuffle."""

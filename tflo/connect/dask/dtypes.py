@@ -7,10 +7,10 @@ import pandas as pd
 
 from tflo.adapters import times
 from tflo.connect.dask.jobs import Job
-from tflo.engine.fields import field_of
-from tflo.engine.node import LABEL, Node, Span
-from tflo.engine.plan import Plan
 from tflo.graph import Graph
+from tflo.plan.inputs import field_of
+from tflo.plan.node import LABEL, Node, Span
+from tflo.plan.plan import Plan
 from tflo_cep.operator import Matcher
 
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 
-from tflo.engine.kernel import Kernel
-from tflo.engine.options import GraphOptions
-from tflo.engine.plan import Plan
+from tflo.compiler.kernel import Kernel
 from tflo.graph import Build, Graph, describe
+from tflo.options import GraphOptions
+from tflo.plan.plan import Plan
 from tflo.snapshots import envelope
 from tflo_cep import Pattern
 

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tflo.adapters import encoding, frames, times
-from tflo.adapters.libraries import table_of
+from tflo.adapters import times
+from tflo.adapters.frames import dictionary_encoding, frame_step
+from tflo.adapters.frames.libraries import table_of
 from tflo.connect.dask.jobs import Job
-from tflo.engine.batches import OpenBatch, Stamps, open_batch
-from tflo.engine.core import FOREIGN_LATE, LATE, NO_KEY, NO_TIME, Core
-from tflo.engine.machine import Machine
-from tflo.engine.objects import numbers_of, objects_of
+from tflo.engine.python_values import numbers_of, objects_of
+from tflo.engine.state import FOREIGN_LATE, LATE, NO_KEY, NO_TIME, Core
+from tflo.execution.batches import OpenBatch, Stamps, open_batch
+from tflo.execution.machine import Machine
 
 DIGEST, PLACE = MARKS = "_tflo_digest", "_tflo_place"
 """The added columns: a hash of the key, and twice the position, plus 1 for a late record."""
@@ -68,7 +69,7 @@ def measure(job: Job, partition: Any) -> Progress:
 def advance(job: Job, partition: Any, before: Progress) -> Progress:
     """The progress after a partition, for a graph that `refuses_jumps`."""
     with _opened(job, partition, before) as (machine, batch, reading):
-        frames.admit(machine, batch, reading, flush=False)
+        frame_step.admit(machine, batch, reading, flush=False)
         slots = np.zeros(reading.length, np.int32) if batch.slots is None else batch.slots
         found, keys = _latest(reading, ~np.isin(slots, (NO_KEY, LATE, FOREIGN_LATE))), before.keys
         if job.plan.period:
@@ -83,13 +84,13 @@ def mark(job: Job, partition: Any, before: Progress) -> Any:
     places, digests = 2 * positions, np.zeros(len(partition), np.int32)
     with _opened(job, partition, before) as (machine, batch, reading):
         if reading.slots is not None and len(partition):
-            digests = encoding.of_codes(
-                encoding.digests(machine.core.keys), np.maximum(reading.slots, NO_KEY)
+            digests = dictionary_encoding.of_codes(
+                dictionary_encoding.digests(machine.core.keys), np.maximum(reading.slots, NO_KEY)
             )
             stateless = np.flatnonzero(reading.slots < 0)
             digests[stateless] = positions[stateless]  # Any shard will do, but not always the same.
         if shares_clock(machine.core) or job.refuses_jumps:
-            frames.admit(machine, batch, reading, flush=False)
+            frame_step.admit(machine, batch, reading, flush=False)
             if batch.slots is not None:
                 places += (batch.slots == LATE) | (batch.slots == FOREIGN_LATE)
     return partition.assign(**{DIGEST: digests, PLACE: places})
@@ -98,7 +99,7 @@ def mark(job: Job, partition: Any, before: Progress) -> Any:
 @contextlib.contextmanager
 def _opened(
     job: Job, rows: Any, before: Progress
-) -> Iterator[tuple[Machine, OpenBatch, frames.Reading]]:
+) -> Iterator[tuple[Machine, OpenBatch, frame_step.Reading]]:
     """Read keys and times into a machine that has the stream's clock, and no key's state."""
     machine = Machine(job.plan)
     core = machine.core
@@ -110,10 +111,10 @@ def _opened(
             slots = numbers_of(core.keys, list(before.keys), tuples=True) if core.keyed else None
             core.keys.fresh.count, count = 0, len(before.keys)
             batch.admit(count, slots, Stamps(np.full(count, before.latest)), ending=False)
-        yield machine, batch, frames.read(machine, table_of(rows, before.records), values=False)
+        yield machine, batch, frame_step.read(machine, table_of(rows, before.records), values=False)
 
 
-def _latest(reading: frames.Reading, counted: Any) -> Progress:
+def _latest(reading: frame_step.Reading, counted: Any) -> Progress:
     """The latest time in the rows of a mask, or in all."""
     if not reading.time or not reading.stamps or not reading.length:
         return Progress()

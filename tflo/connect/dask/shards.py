@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tflo.adapters import frames
-from tflo.adapters.libraries import table_of
+from tflo.adapters.frames import frame_step
+from tflo.adapters.frames.libraries import table_of
 from tflo.connect.dask import dtypes, marking
 from tflo.connect.dask.jobs import Job
 from tflo.connect.dask.marking import Progress
-from tflo.engine.batches import Stamps, open_batch
-from tflo.engine.core import NO_TIME, Core
-from tflo.engine.machine import Machine
-from tflo.snapshots import envelope, saving
+from tflo.engine.state import NO_TIME, Core
+from tflo.execution.batches import Stamps, open_batch
+from tflo.execution.machine import Machine
+from tflo.snapshots import envelope, saver
 
 
 def run(job: Job, shard: Any, end: Progress, meta: Any) -> tuple[Any, bytes | None]:
@@ -33,18 +33,20 @@ def run(job: Job, shard: Any, end: Progress, meta: Any) -> tuple[Any, bytes | No
     if job.refuses_jumps:
         core.max_jump = core.period = 0
     with open_batch(machine) as batch:
-        reading = frames.read(machine, table)
+        reading = frame_step.read(machine, table)
         judged = reading._replace(stamps=_without_late(reading.stamps, places & 1))
-        frames.admit(machine, batch, judged, job.flush)
-        frames.report_late(machine, batch, reading)
+        frame_step.admit(machine, batch, judged, job.flush)
+        frame_step.report_late(machine, batch, reading)
         if end.sample is not None:
             machine.time_sample[0] = end.sample
         _reach(core, end)
-        rows = dtypes.conformed(frames.step(machine, batch, reading, deque(), job.reasons), meta)
+        rows = dtypes.conformed(
+            frame_step.step(machine, batch, reading, deque(), job.reasons), meta
+        )
     if job.flush:
         return rows, None
     core.steps = max(core.steps, end.records)
-    return rows, envelope.seal({"graph": job.lines, **saving.content_of(machine, (), job.cursor)})
+    return rows, envelope.seal({"graph": job.lines, **saver.content_of(machine, (), job.cursor)})
 
 
 def _without_late(stamps: Stamps | None, late: Any) -> Stamps | None:

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from tflo.adapters.rows import Row
 from tflo.connect.kafka.clients import log
 from tflo.connect.kafka.errors import PartitionerError
 from tflo.connect.kafka.reading import Run
 from tflo.errors import GraphStateError, SnapshotError
 from tflo.reactor.ledger import describe
-from tflo.snapshots import codec
+from tflo.rows import Row
+from tflo.serialization import codec
 
 if TYPE_CHECKING:
     from tflo.graph import Graph

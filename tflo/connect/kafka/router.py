@@ -15,9 +15,9 @@ from tflo.connect.kafka.partitioners import Partitioner, function_of
 from tflo.connect.kafka.reading import Offsets, checked_offsets
 from tflo.connect.kafka.seeding import Compile, Snapshots
 from tflo.connect.kafka.source import checked_decoder
-from tflo.engine.durations import Duration
-from tflo.engine.options import GraphOptions
+from tflo.durations import Duration
 from tflo.extras import require
+from tflo.options import GraphOptions
 from tflo.reactor.accumulators import seconds
 from tflo.reactor.running import Health
 from tflo.reactor.workers import Worker

@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from tflo.adapters.rows import Row
 from tflo.connect.kafka.batches import Batch, DeadLetter
 from tflo.connect.kafka.clients import Cluster, Config, log
 from tflo.connect.kafka.errors import KafkaError
 from tflo.connect.kafka.reading import PAUSE
 from tflo.reactor.values import jsonable
 from tflo.routers import key_bytes
+from tflo.rows import Row
 
 _PATIENCE = 2.0
 """After so many seconds with no confirmation, the sink has a problem."""

@@ -1,0 +1,1 @@
+"""Feeds a frame's columns to a compiled graph, and makes a frame of the results."""

@@ -1,0 +1,302 @@
+"""A column of any frame library as the numbers, times or symbols that the engine reads."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from tflo.adapters import record_errors, times
+from tflo.adapters.frames import dictionary_encoding
+from tflo.adapters.plain_numbers import plain_number
+from tflo.engine import admission, python_values
+from tflo.engine.dictionaries import NO_SYMBOL, Dictionary
+from tflo.engine.state import NO_TIME
+from tflo.execution.batches import Stamps
+from tflo.native.arrays import Floats, Ints, Slots, address
+from tflo.native.jit import parallel_entry
+from tflo.native.memory import floats, ints
+from tflo.plan.fields import Field
+
+T = TypeVar("T")
+Array = NDArray[Any]
+Mask = NDArray[np.bool_]
+
+
+@parallel_entry
+def _convert_times(
+    values: int, are_floats: bool, count: int, scale: int, limit: int, out: int
+) -> int:
+    for index in range(count):
+        if are_floats:
+            ints(out)[index] = times.from_float(floats(values)[index], scale, limit)
+        else:
+            ints(out)[index] = times.from_int(ints(values)[index], scale, limit)
+        if ints(out)[index] == times.UNUSABLE:
+            return index
+    return -1
+
+
+class Column:
+    """One field of a frame. `position_of` gives a row's position, for errors.
+
+    `data` is a Narwhals series, a NumPy array or a list.
+    """
+
+    def __init__(self, data: Any, field: Field, position_of: Callable[[int], int] = int) -> None:
+        self.data = data
+        self._field = field
+        self._position_of = position_of
+
+    def values(self) -> list[Any]:
+        """The column as Python objects."""
+        data = self.data
+        if isinstance(data, np.ndarray):
+            return list(data) if data.dtype.kind in "mM" else data.tolist()
+        if isinstance(data, list):
+            return data
+        if data.implementation.is_polars() and data.dtype == nw.Datetime:
+            stamps = _datetimes(data)
+            if (stamps != stamps.astype("M8[us]"))[~np.isnat(stamps)].any():
+                return list(stamps)  # A datetime would lose the nanoseconds.
+        if data.implementation.is_pandas() and not data.dtype.is_float():
+            native = data.to_native()  # Its nulls are NaN, NaT or NA, and everyone else's are None.
+            return list(
+                native.astype(object).where(native.notna(), None).tolist()
+                if native.hasnans
+                else native.tolist()
+            )
+        return list(data.to_list())
+
+    def with_none(self) -> list[Any]:
+        """`values`, with None for NaN if the column has no other way to say null."""
+        native = self.data.to_native() if isinstance(self.data, nw.Series) else self.data
+        dtype = getattr(native, "dtype", None)
+        if isinstance(dtype, np.dtype) and dtype.kind == "f":
+            return [x if x == x else None for x in self.values()]
+        return self.values()
+
+    def label_type(self) -> type:
+        """The type of the labels that such a column holds, even if it has none."""
+        array, _ = self._array or (None, None)
+        return str if array is None else bool if array.dtype.kind == "b" else int
+
+    def numpy_type(self) -> np.dtype[Any] | None:
+        """What the column is as an array of numbers or datetimes, if it is one."""
+        array, _ = self._array or (None, None)
+        return None if array is None else array.dtype
+
+    def ids(self) -> Ints | None:
+        """The column as an array, if it is plain int64 with no null."""
+        if self.numpy_type() != np.int64:
+            return None
+        native = self.data.to_native() if isinstance(self.data, nw.Series) else self.data
+        is_plain = (
+            isinstance(getattr(native, "dtype", None), np.dtype)
+            or not self.data.implementation.is_pandas()
+        )
+        array, nulls = self._array or (None, None)
+        return _dense(array, np.int64) if is_plain and array is not None and nulls is None else None
+
+    def time_zone(self) -> Any:
+        """The zone of a column of datetimes, or None."""
+        if not isinstance(self.data, nw.Series):
+            return None
+        own = (
+            getattr(self.data.to_native().dtype, "tz", None)
+            if self.data.implementation.is_pandas()
+            else None
+        )
+        return own or getattr(self.data.dtype, "time_zone", None)
+
+    def at(self, index: int) -> Any:
+        """One value, as a Python object."""
+        array, nulls = vars(self).get("_array") or (None, None)
+        if array is not None and nulls is None and array.dtype.kind in "iu":
+            return array.item(index)
+        is_moment = array is not None and nulls is None and array.dtype in ("M8[ms]", "M8[us]")
+        if array is not None and is_moment and not np.isnat(array[index]):
+            native = self.data.to_native() if isinstance(self.data, nw.Series) else self.data
+            value = (native.array if hasattr(native, "array") else native)[
+                index
+            ]  # Slicing a series costs far more.
+            return value.as_py() if hasattr(value, "as_py") else value
+        return Column(self.data[index : index + 1], self._field).values()[0]
+
+    def _plain(self, convert: Callable[[object], T], values: list[Any] | None = None) -> list[T]:
+        done: list[T] = []
+        for value in self.values() if values is None else values:
+            try:
+                done.append(convert(value))
+            except (TypeError, ValueError) as reason:
+                raise self._bad(len(done), reason) from None
+        return done
+
+    def _bad(self, index: int, reason: object) -> Exception:
+        return record_errors.bad_value(
+            self._field, self._position_of(index), self.at(index), reason
+        )
+
+    @functools.cached_property
+    def _array(self) -> tuple[Array, Mask | None] | None:
+        """Numbers, bools or datetimes as an array, if possible not a copy, and its nulls."""
+        data, nulls = self.data, None
+        if isinstance(data, np.ma.MaskedArray):
+            data, nulls = data.data, np.ma.getmaskarray(data)
+        if isinstance(data, np.ndarray):
+            return (data, nulls) if data.dtype.kind in "biufM" else None
+        if isinstance(data, list):
+            return None
+        dtype = data.dtype
+        if isinstance(getattr(data.to_native(), "dtype", None), np.dtype):
+            return Column(data.to_native().to_numpy(), self._field)._array
+        if dtype == nw.Datetime or dtype == nw.Date:
+            return _datetimes(data), None
+        if dtype.is_float():
+            return data.cast(nw.Float64).to_numpy(), None
+        if dtype == nw.Boolean or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):
+            if data.null_count():
+                nulls = data.is_null().to_numpy()
+                data = data.fill_null(False if dtype == nw.Boolean else 0)
+            return data.to_numpy(), nulls
+        return None
+
+    def numbers(self) -> Floats:
+        """The column as floats, with NaN for null."""
+        array, nulls = self._array or (None, None)
+        if isinstance(self.data, nw.Series) and self.data.dtype.is_decimal():
+            # By way of text, since Arrow's own cast is not correctly rounded.
+            array = self.data.cast(nw.String).cast(nw.Float64).to_numpy()
+        if array is None or array.dtype.kind not in "biuf":
+            values = self.values()
+            if not set(map(type, values)) <= {float, type(None)}:
+                values = self._plain(plain_number, values)
+            return np.array(values, np.float64)
+        with np.errstate(over="ignore"):
+            array = _dense(array, np.float64)
+        return array if nulls is None else np.where(nulls, np.nan, array)
+
+    def times(self, scale: int) -> Stamps:
+        """The column as times, given the nanoseconds in a unit of its numbers."""
+        array, nulls = self._array or (None, None)
+        if array is None or array.dtype.kind not in "iufM":
+            return _stamps(self._times_of_objects(scale))
+        are_dates = array.dtype.kind == "M"
+        if are_dates:
+            dtype, scale = times.datetime64_unit(array.dtype)
+            array = _dense(array, dtype.newbyteorder("=")).view(np.int64)
+        if nulls is None and scale > 0 and array.dtype == np.int64 and len(array):
+            stamps = _stamps(_dense(array, np.int64), scale)
+            ends = (array[0], array[-1]) if stamps.ascending else (array.min(), array.max())
+            if max(abs(int(end)) for end in ends) <= times.limit_of(scale):
+                return stamps
+        if are_dates:
+            nulls = (array == NO_TIME) if nulls is None else (array == NO_TIME) | nulls
+        if nulls is None:
+            return _stamps(self._times_of_numbers(array, scale, None))
+        present = np.flatnonzero(~nulls)
+        converted = np.full(len(array), NO_TIME)
+        converted[present] = self._times_of_numbers(array[present], scale, present)
+        return _stamps(converted)
+
+    def _times_of_numbers(self, array: Array, scale: int, rows: Array | None) -> Ints:
+        are_floats = array.dtype.kind == "f"
+        if array.dtype == np.uint64:
+            array = np.minimum(array, 2**63 - 1)
+        array = _dense(array, np.float64 if are_floats else np.int64)
+        out, limit = np.empty(len(array), np.int64), times.limit_of(scale)
+        bad = _convert_times(address(array), are_floats, len(out), scale, limit, address(out))
+        if bad >= 0:
+            raise self._bad(bad if rows is None else int(rows[bad]), times.why_unusable(scale))
+        return out
+
+    def _times_of_objects(self, scale: int) -> Ints:
+        plain = self._plain(times.plain_time)
+        out = np.array([t[0] if type(t) is tuple else NO_TIME for t in plain], np.int64)
+        for kind in (int, float):
+            rows = np.flatnonzero([type(t) is kind for t in plain])
+            numbers = np.array([plain[row] for row in rows], object).clip(-(2**63) + 1, 2**63 - 1)
+            out[rows] = self._times_of_numbers(numbers.astype(kind), scale, rows)
+        return out
+
+    def symbols(self, table: Dictionary, threads: int, tuples: bool = False) -> Slots:
+        """Each value's number in `table`, or `NO_SYMBOL` for null."""
+        numbers = self._encoded(table, threads)
+        if numbers is None:
+            values = self.values().copy()
+            numbers = python_values.numbers_of(table, values, tuples)
+            for index in np.flatnonzero(numbers == python_values.UNUSUAL).tolist():
+                try:
+                    values[index] = python_values.plain(values[index], tuples)
+                except (TypeError, ValueError) as reason:
+                    raise self._bad(index, reason) from None
+            if len(numbers) and numbers.min() == python_values.UNUSUAL:
+                numbers = python_values.numbers_of(table, values, tuples)
+        return numbers
+
+    def _encoded(self, table: Dictionary, threads: int) -> Slots | None:
+        """`symbols` for the layouts that need no Python object for each row."""
+        array, nulls = self._array or (None, None)
+        if array is not None:
+            if array.dtype.kind == "f":
+                nulls = np.isnan(array) if nulls is None else nulls | np.isnan(array)
+                array = np.where(nulls, 0, array).astype(np.float64)
+                if not np.all((np.abs(array) < 2**63) & (array == np.rint(array))):
+                    return None
+            elif array.dtype.kind not in "iu" or (array.dtype == np.uint64 and (array >> 63).any()):
+                return None
+            numbers = dictionary_encoding.of_ints(table, array, threads)
+            if nulls is not None:
+                numbers[nulls] = NO_SYMBOL
+            return numbers
+        if not isinstance(self.data, nw.Series):
+            return None
+        native = self.data.to_native()
+        if not self.data.implementation.is_pandas():
+            if self.data.dtype in (nw.Categorical, nw.Enum):
+                native = _without_long_dictionaries(self.data)
+            is_text = self.data.dtype in (nw.String, nw.Binary, nw.Categorical, nw.Enum)
+            return dictionary_encoding.of_arrow(table, native, threads) if is_text else None
+        if native.dtype.name == "category" and len(native.cat.categories) <= len(native):
+            numbers = python_values.numbers_of(table, native.cat.categories.tolist(), tuples=False)
+            usual = not (numbers == python_values.UNUSUAL).any()
+            return (
+                dictionary_encoding.of_codes(numbers, native.cat.codes.to_numpy())
+                if usual
+                else None
+            )
+        if getattr(native.dtype, "storage", None) == "pyarrow":
+            return dictionary_encoding.of_arrow(table, native.array.__arrow_array__(), threads)
+        return None
+
+
+def _stamps(values: Ints, scale: int = 1) -> Stamps:
+    complete = len(values) > 0 and values[0] != NO_TIME
+    return Stamps(values, scale, complete and admission.is_sorted(address(values), len(values)))
+
+
+def _dense(array: Array, dtype: Any) -> Array:
+    """The array as compiled code can read it. It is copied only if it must be."""
+    return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+
+
+def _without_long_dictionaries(series: Any) -> Any:
+    """A categorical series, decoded if that is less work than reading all of its categories."""
+    native = series.to_native()
+    if series.implementation.is_polars():
+        size = len(native.dtype.categories) if series.dtype == nw.Enum else 0
+        return series.cast(nw.String).to_native() if size > len(series) else native
+    size = sum(len(chunk.dictionary) for chunk in native.chunks)
+    return native.cast(native.type.value_type) if size > len(series) else native
+
+
+def _datetimes(series: Any) -> Array:
+    """A series of dates or datetimes as datetime64 in UTC."""
+    native = series.to_native()
+    if series.implementation.is_pandas():
+        if hasattr(native.array, "asi8"):
+            return native.array.asi8.view(f"M8[{native.dt.unit}]")  # type: ignore[no-any-return]
+        native = native.array.__arrow_array__()
+    return native.to_numpy()  # type: ignore[no-any-return]

@@ -1,0 +1,164 @@
+"""Takes a frame through a machine."""
+
+import contextlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tflo.adapters import record_errors, times
+from tflo.adapters.frames import dictionary_encoding
+from tflo.adapters.frames.columns import Column
+from tflo.adapters.frames.libraries import table_of
+from tflo.adapters.frames.result_frame import Result, check_titles
+from tflo.adapters.frames.tables import Table
+from tflo.adapters.record_store import keeper_of
+from tflo.engine import admission, dictionaries
+from tflo.engine.python_values import object_of, objects_of
+from tflo.engine.state import FOREIGN, LATE, NO_TIME
+from tflo.execution.batches import OpenBatch, Stamps, open_batch
+from tflo.execution.machine import Machine
+from tflo.native.arena import owned
+from tflo.native.arrays import Floats, Slots, address
+from tflo.plan.node import LABEL
+from tflo.rows import Row
+
+
+class Reading(NamedTuple):
+    """What a graph needs of a table."""
+
+    table: Table
+    length: int
+    keys: list[Column]
+    time: Column | None
+    inputs: list[Floats]
+    stamps: Stamps | None
+    slots: Slots | None
+
+
+def run_frame(
+    machine: Machine,
+    frame: object,
+    pending: deque[Row],
+    *,
+    reasons: bool,
+    flush: bool,
+    report: Callable[[int, int], object] | None = None,
+) -> Any:
+    """The pending rows and those of a frame's records, as a frame of the same library."""
+    check_titles(machine.plan, reasons)
+    with open_batch(machine) as batch:
+        batch.report = report
+        reading = read(machine, table_of(frame, machine.core.records))
+        admit(machine, batch, reading, flush)
+        report_late(machine, batch, reading)
+        return step(machine, batch, reading, pending, reasons)
+
+
+def read(machine: Machine, table: Table, *, values: bool = True) -> Reading:
+    """Read the keys and times and, with `values`, the inputs."""
+    plan = machine.plan
+    keys = [table.column(field) for field in plan.key_fields]
+    time = table.column(plan.timestamp.field) if plan.timestamp else None
+    inputs = [
+        _labels(machine, table.column(source.field))
+        if source.kind is LABEL
+        else table.column(source.field).numbers()
+        for source in (plan.inputs if values else ())
+    ]
+    stamps = time.times(times.scale_of(plan)) if time else None
+    return Reading(table, table.length, keys, time, inputs, stamps, _slots(machine, table, keys))
+
+
+def admit(machine: Machine, batch: OpenBatch, reading: Reading, flush: bool) -> None:
+    """Mark the late records in the batch's slots, or raise for one that is refused."""
+    table, length, _, time, _, stamps, slots = reading
+    core, refused = machine.core, batch.admit(length, slots, stamps, flush)
+    if time and stamps and batch.slots is not None and refused != admission.ADMITTED:
+        key = object_of(core.keys, int(batch.slots[refused])) if core.keyed else None
+        ns = int(stamps.values[refused]) * stamps.scale
+        raise record_errors.out_of_order(
+            machine, key, time.at(refused), ns, table.position_of(refused)
+        )
+    core.batch.positions = address(table.positions)
+
+
+def step(
+    machine: Machine, batch: OpenBatch, reading: Reading, pending: deque[Row], reasons: bool
+) -> Any:
+    """Step an admitted batch, and give the result frame."""
+    table, _, keys, time, inputs, stamps, _ = reading
+    keeps = machine.plan.keeps_records
+    with _keeping(machine, batch, table) if keeps else contextlib.nullcontext():
+        result = Result(machine, batch, table, batch.step(inputs, bool(pending)), list(pending))
+        made = result.frame(keys, time, stamps, reasons)
+    pending.clear()
+    batch.finish()
+    return made
+
+
+@contextlib.contextmanager
+def _keeping(machine: Machine, batch: OpenBatch, table: Table) -> Iterator[None]:
+    """Let operators read the frame's records, and afterwards keep those that they refer to."""
+    keeper = keeper_of(machine)
+    keeper.open(table)
+    try:
+        yield
+        if machine.core.batch.ending:
+            keeper.records.clear()
+            return
+        slots, positions = batch.taken().T
+        if machine.core.buffers and batch.slots is not None:
+            slots, positions = batch.slots, table.position_of(np.arange(table.length))
+        if keeper.has_room(len(slots)):
+            keeper.keep_rows(slots, positions)
+        else:
+            keeper.collect(always=True)
+    finally:
+        keeper.open(None)
+
+
+def _labels(machine: Machine, column: Column) -> Floats:
+    threads = machine.plan.options.workers
+    return dictionary_encoding.as_values(column.symbols(machine.core.labels, threads), threads)
+
+
+def _slots(machine: Machine, table: Table, keys: list[Column]) -> Slots | None:
+    options, known = machine.plan.options, machine.core.keys
+    if not keys:
+        return None
+    if machine.plan.key_is_list:
+        parts = owned(dictionaries.Dictionary, table)
+        dictionaries.seed(parts)
+        slots = dictionary_encoding.of_tuples(
+            known, parts, [key.symbols(parts, options.workers) for key in keys]
+        )
+    else:
+        slots = keys[0].symbols(known, options.workers, tuples=True)
+    if not options.owns:
+        return slots
+    distinct, codes = dictionary_encoding.distinct(slots)
+    verdicts = np.fromiter(map(options.owns, objects_of(known, distinct)), np.bool_, len(distinct))
+    return dictionary_encoding.of_codes(
+        np.where(verdicts, distinct, FOREIGN).astype(np.int32), codes
+    )
+
+
+def report_late(machine: Machine, batch: OpenBatch, reading: Reading) -> None:
+    """Give the late records to `on_late`, and note the kind of time that the others have."""
+    plan, core = machine.plan, machine.core
+    table, time, stamps = reading.table, reading.time, reading.stamps
+    if not time or not stamps:
+        return
+    if core.batch.late and plan.options.on_late:
+        for record in table.records(np.flatnonzero(batch.slots == LATE)):
+            plan.options.on_late(record)
+    last, slots = len(stamps.values) - 1, batch.slots
+    if last >= 0 and slots is not None and slots[last] < 0:
+        usable = np.flatnonzero(slots >= 0)
+        if not len(usable) and machine.time_sample[0] is None:
+            usable = np.flatnonzero(stamps.values != NO_TIME)
+        last = int(usable.max(initial=-1))
+    if last >= 0:
+        machine.time_sample[0] = time.at(last)

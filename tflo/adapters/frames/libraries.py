@@ -1,0 +1,238 @@
+"""The tables of Polars, pandas and PyArrow. Narwhals reads them; each makes its own columns."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from tflo.adapters.frames.columns import Column, Mask
+from tflo.adapters.frames.tables import Choice, Codes, Table
+from tflo.engine.state import NO_TIME
+from tflo.errors import FieldError
+from tflo.native.arrays import Floats, Ints
+from tflo.plan.fields import Field
+
+
+def _arrow_array(kind: str, count: int, data: NDArray[Any], present: Mask) -> Any:
+    """An array that Polars and PyArrow take without a copy."""
+    import nanoarrow
+
+    buffers = [np.packbits(present, bitorder="little"), data]
+    return nanoarrow.c_array_from_buffers(getattr(nanoarrow, kind)(), count, buffers)
+
+
+def _arrow_bools(codes: Codes) -> Any:
+    return _arrow_array("bool_", len(codes), np.packbits(codes == 1, bitorder="little"), codes >= 0)
+
+
+def _arrow_lists(offsets: Ints, values: Ints, present: Mask) -> Any:
+    import nanoarrow
+
+    items = _arrow_array("int64", len(values), values, values >= 0)
+    kind, buffers = (
+        nanoarrow.large_list(nanoarrow.int64()),
+        [np.packbits(present, bitorder="little"), offsets],
+    )
+    return nanoarrow.c_array_from_buffers(kind, len(present), buffers, children=[items])
+
+
+@functools.lru_cache(maxsize=64)
+def _polars_members(pl: Any, *names: str) -> Any:
+    return pl.Series([None, *names], dtype=pl.Enum(names))
+
+
+@functools.lru_cache(maxsize=64)
+def _pandas_members(pd: Any, *names: str) -> Any:
+    return pd.CategoricalDtype(names)
+
+
+class _NarwhalsTable(Table):
+    def __init__(self, frame: Any, start: int) -> None:
+        super().__init__(nw.from_native(frame, eager_only=True), start)
+        self.names, self.length = self._frame.columns, len(self._frame)
+        self._library = self._frame.implementation.to_native_namespace()
+
+    def _data(self, name: str) -> Any:
+        return self._frame.get_column(name)
+
+
+class _PolarsTable(_NarwhalsTable):
+    def numbers(self, values: Floats, gaps: bool = True) -> Any:
+        return self._library.Series(values, nan_to_null=gaps)
+
+    def wholes(self, values: Ints, nulls: Mask | None) -> Any:
+        data = values if nulls is None else _arrow_array("int64", len(values), values, ~nulls)
+        return self._library.Series(data)
+
+    def datetimes(self, values: NDArray[Any], zone: Any) -> Any:
+        pl, counts, (unit, _) = self._library, values.view(np.int64), np.datetime_data(values.dtype)
+        series = self.wholes(counts, np.isnat(values) if counts.min(initial=0) == NO_TIME else None)
+        if unit == "D":
+            return series.cast(pl.Date)
+        return series.cast(
+            pl.Datetime(unit, zone) if values.dtype.kind == "M" else pl.Duration(unit)
+        )
+
+    def conditions(self, codes: Codes) -> Any:
+        return self._library.Series(_arrow_bools(codes))
+
+    def lists(self, offsets: Ints, values: Ints, present: Mask) -> Any:
+        return self._library.Series(_arrow_lists(offsets, values, present))
+
+    def members(self, names: Sequence[str], codes: Codes) -> Any:
+        options, rows = _polars_members(self._library, *names), np.flatnonzero(codes >= 0)
+        if 8 * len(rows) > len(codes):
+            return options.gather(codes.astype(np.uint32) + 1)
+        return options.new_from_index(0, len(codes)).scatter(rows, options.gather(codes[rows] + 1))
+
+    def choices(self, choice: Choice) -> Any:
+        pl = self._library
+        known = {np.int64: pl.Int64, np.uint64: pl.UInt64, str: pl.String, bool: pl.Boolean}
+        known[float] = pl.Float64
+        dtype = pl.Object if choice.kind() in (object, tuple) else known.get(choice.kind())
+        try:
+            options = pl.Series([*choice.options, None], dtype=dtype)
+        except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
+            options = pl.Series([*choice.options, None], dtype=pl.Object)
+        return options.gather(choice.codes)
+
+    def _picked(self, native: Any, more: list[Any], rows: Ints) -> Any:
+        pl = self._library
+        if more:
+            try:
+                added = pl.Series(more, dtype=native.dtype)
+            except (TypeError, OverflowError, pl.exceptions.PolarsError):
+                return None
+            if added.to_list() != more:
+                return None
+            native = pl.concat([native, added], rechunk=True)
+        return native.gather(rows.astype(np.uint32) if len(native) < 2**32 else rows)
+
+    def frame(self, columns: dict[str, Any], keep_index: bool) -> Any:
+        return self._library.DataFrame(columns)
+
+
+class _ArrowTable(_NarwhalsTable):
+    def numbers(self, values: Floats, gaps: bool = True) -> Any:
+        return self._library.array(values, from_pandas=gaps)
+
+    def wholes(self, values: Ints, nulls: Mask | None) -> Any:
+        return self._library.array(values, mask=nulls)
+
+    def datetimes(self, values: NDArray[Any], zone: Any) -> Any:
+        array = self._library.array(values)
+        return array.view(self._library.timestamp(array.type.unit, zone)) if zone else array
+
+    def conditions(self, codes: Codes) -> Any:
+        return self._library.array(_arrow_bools(codes))
+
+    def lists(self, offsets: Ints, values: Ints, present: Mask) -> Any:
+        return self._library.array(_arrow_lists(offsets, values, present))
+
+    def members(self, names: Sequence[str], codes: Codes) -> Any:
+        return self._library.DictionaryArray.from_arrays(codes, names, mask=codes < 0)
+
+    def choices(self, choice: Choice) -> Any:
+        pa, kind = self._library, choice.kind()
+        known = {np.int64: pa.int64(), np.uint64: pa.uint64(), str: pa.string(), bool: pa.bool_()}
+        options: Any = choice.options
+        if kind is tuple:
+            options = [o and {f"field_{n}": part for n, part in enumerate(o)} for o in options]
+        try:
+            array = pa.array(options, known.get(kind))
+        except (pa.ArrowException, OverflowError):  # No Arrow type holds them all.
+            array = pa.array([None if o is None else str(o) for o in choice.options])
+        return array.take(pa.array(choice.codes, mask=choice.codes < 0))
+
+    def _picked(self, native: Any, more: list[Any], rows: Ints) -> Any:
+        pa = self._library
+        with contextlib.suppress(pa.ArrowException, OverflowError):
+            added = pa.array(more, native.type)
+            if added.to_pylist() == more:
+                return pa.chunked_array([*native.chunks, added]).take(rows)
+        return None
+
+    def frame(self, columns: dict[str, Any], keep_index: bool) -> Any:
+        return self._library.table(columns)
+
+
+class _PandasTable(_NarwhalsTable):
+    def __init__(self, frame: Any, start: int) -> None:
+        names = frame.columns
+        self._repeated = [] if names.is_unique else names[names.duplicated()].tolist()
+        super().__init__(frame.drop(columns=self._repeated) if self._repeated else frame, start)
+
+    def column(self, field: Field) -> Column:
+        if isinstance(field.source, str) and field.source in self._repeated:
+            raise FieldError(f"The frame has several columns named {field.source!r}.")
+        return super().column(field)
+
+    def wholes(self, values: Ints, nulls: Mask | None) -> Any:
+        return values if nulls is None else self._library.arrays.IntegerArray(values, nulls)
+
+    def datetimes(self, values: NDArray[Any], zone: Any) -> Any:
+        array = self._library.Series(values, copy=False).array
+        return array.tz_localize("UTC").tz_convert(zone) if zone else array
+
+    def conditions(self, codes: Codes) -> Any:
+        return self._library.arrays.BooleanArray(codes == 1, codes < 0)
+
+    def members(self, names: Sequence[str], codes: Codes) -> Any:
+        return self._library.Categorical.from_codes(
+            codes, dtype=_pandas_members(self._library, *names), validate=False
+        )
+
+    def choices(self, choice: Choice) -> Any:
+        pd, kind = self._library, choice.kind()
+        options = np.fromiter([*choice.options, None], object)
+        if nullable := {np.int64: "Int64", np.uint64: "UInt64", bool: "boolean"}.get(kind):
+            return pd.array(options, nullable)[choice.codes]
+        if kind is float:
+            return options.astype(np.float64)[choice.codes]
+        return pd.Series(options, dtype=object if kind is object else None).array[choice.codes]
+
+    def passed(self, column: Column) -> Any:
+        result = super().passed(column)
+        if isinstance(result, self._library.Series) and self._library.__version__ < "3":
+            return result.copy()  # Later versions copy on write.
+        return result
+
+    def _picked(self, native: Any, more: list[Any], rows: Ints) -> Any:
+        pd = self._library
+        if not more:
+            return native.array.take(rows)
+        if native.dtype.name == "category":
+            unseen = [key for key in dict.fromkeys(more) if key not in native.cat.categories]
+            native = native.cat.add_categories([key for key in unseen if key is not None])
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            added = pd.Series(more, dtype=native.dtype)
+            if added.tolist() == more:
+                return pd.concat([native, added]).array.take(rows)
+        return None
+
+    def frame(self, columns: dict[str, Any], keep_index: bool) -> Any:
+        index = self._frame.to_native().index if keep_index else None
+        return self._library.DataFrame(columns, index=index, copy=False)
+
+
+def table_of(frame: object, start: int) -> Table:
+    """The table for a user's frame."""
+    if isinstance(frame, Mapping):
+        return Table(frame, start)
+    if nw.dependencies.is_polars_dataframe(frame):
+        return _PolarsTable(frame, start)
+    if nw.dependencies.is_pandas_dataframe(frame):
+        return _PandasTable(frame, start)
+    if nw.dependencies.is_pyarrow_table(frame):
+        return _ArrowTable(frame, start)
+    if (pa := sys.modules.get("pyarrow")) and isinstance(frame, pa.RecordBatch):
+        return _ArrowTable(pa.Table.from_batches([frame]), start)
+    raise TypeError(
+        "run needs a Polars or pandas DataFrame, a PyArrow Table or a dict of NumPy arrays, but "
+        f"got a {type(frame).__name__}. Collect a lazy frame first; give records to tflo.stream."
+    )

@@ -1,0 +1,191 @@
+"""A frame behind one small interface: columns in, and a frame of the same kind out."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from tflo.adapters import record_errors
+from tflo.adapters.frames.columns import Column, Mask
+from tflo.errors import FieldError
+from tflo.native.arrays import Floats, Ints
+from tflo.plan.fields import Field
+from tflo.rows import Record
+
+Codes = NDArray[np.integer]
+_RECORDS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A column whose rows are indexes into `options`, or -1 for null."""
+
+    options: Sequence[object]
+    codes: NDArray[np.integer]
+    presumed: type = str
+    """The type of the column if no option shows it."""
+
+    def kind(self) -> Any:
+        """The one type of the options, a NumPy one for ints, or `object` if there are several."""
+        present: list[Any] = [option for option in self.options if option is not None]
+        kinds = set(map(type, present)) or {self.presumed}
+        kind, *others = [float] if kinds == {int, float} else kinds
+        if others or kind is not int:
+            return object if others else kind
+        low, high = min(present, default=0), max(present, default=0)
+        fitting = (
+            t for t in (np.int64, np.uint64) if np.iinfo(t).min <= low <= high <= np.iinfo(t).max
+        )
+        return next(fitting, object)
+
+    def objects(self) -> Any:
+        """The rows themselves."""
+        return np.fromiter([*self.options, None], object)[self.codes]
+
+
+class Table:
+    """A dict of NumPy arrays, whose first record has the position `start`."""
+
+    positions: Ints | None = None
+    """Each row's position, ascending, if the frame is picked from a longer stream. It is then all
+    the input that its graph has."""
+
+    def __init__(self, frame: Any, start: int) -> None:
+        self.start = start
+        self._frame = frame
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """The columns' names."""
+        return list(self._frame)
+
+    @functools.cached_property
+    def length(self) -> int:
+        """The number of rows."""
+        shapes = {name: self._data(name).shape for name in self.names}
+        if len({shape[:1] for shape in shapes.values()}) > 1 or () in shapes.values():
+            raise FieldError(f"Columns must be arrays of one length, but have shapes {shapes}.")
+        return next((int(shape[0]) for shape in shapes.values()), 0)
+
+    def position_of(self, rows: Any) -> Any:
+        """The position of a row, or of each of an array."""
+        return self.start + rows if self.positions is None else self.positions[rows]
+
+    def rows_of(self, positions: Ints, out: Ints | None = None) -> Ints:
+        """The row at each position, negative for one before the frame. `out` may be written to."""
+        if self.positions is None:
+            return np.subtract(positions, self.start, out=out)
+        return np.where(positions < 0, positions, self.positions.searchsorted(positions))
+
+    def _data(self, name: str) -> Any:
+        column = self._frame[name]
+        if isinstance(column, list | tuple):  # NumPy would turn [1, "a"] into text.
+            return np.fromiter(column, object)
+        return np.asanyarray(column)
+
+    def column(self, field: Field) -> Column:
+        """A field's values."""
+        if not isinstance(field.source, str):
+            return Column(self._computed(field, field.source), field, self.position_of)
+        if field.source not in self.names:
+            raise record_errors.no_field(field.source, self.start, self.names)
+        data = self._data(field.source)
+        if isinstance(data, np.ndarray) and data.ndim != 1:
+            raise FieldError(f"The {field} must be a flat array, but has the shape {data.shape}.")
+        return Column(data, field, self.position_of)
+
+    def _computed(self, field: Field, function: Callable[[Any], Any]) -> list[Any]:
+        values: list[Any] = []
+        for record in self.records(only=field.reads):
+            try:
+                values.append(function(record))
+            except Exception as error:
+                raise record_errors.placed(error, field, record, self.position_of(len(values)))  # noqa: B904
+        return values
+
+    def records(
+        self, rows: Ints | None = None, nulls: bool = False, only: Sequence[str] | None = None
+    ) -> Iterator[Record]:
+        """The given rows, or all of them. With `nulls`, NaN is None where it stands for null.
+
+        If the frame has any of the fields in `only`, the others are left out.
+        """
+        names = [name for name in self.names if name in (only or ())] or self.names
+        rows = np.arange(self.length) if rows is None else rows
+        columns = [self._data(name) for name in names]
+        for first in range(0, len(rows), _RECORDS_AT_ONCE):
+            some = rows[first : first + _RECORDS_AT_ONCE]
+            parts = [Column(column[some], Field("")) for column in columns]
+            values = [part.with_none() if nulls else part.values() for part in parts]
+            for row in zip(*values, strict=True):
+                yield Record(dict(zip(names, row, strict=True)))
+
+    def numbers(self, values: Floats, gaps: bool = True) -> Any:
+        """A result column of floats, in which NaN is null. `gaps` says if there may be any."""
+        return values
+
+    def wholes(self, values: Ints, nulls: Mask | None) -> Any:
+        """A result column of ints."""
+        if nulls is None:
+            return values
+        exact = np.abs(values[~nulls]).max(initial=0) <= 2**53
+        return np.where(nulls, np.nan, values) if exact else np.where(nulls, None, values)  # type: ignore[call-overload]
+
+    def datetimes(self, values: NDArray[Any], zone: Any) -> Any:
+        """A result column of datetime64 in UTC, shown in a zone, or of timedelta64. NaT is null."""
+        return values
+
+    def conditions(self, codes: Codes) -> Any:
+        """A result column of bools, from 0, 1 and -1 for null."""
+        return np.where(codes < 0, np.nan, codes)
+
+    def members(self, names: Sequence[str], codes: Codes) -> Any:
+        """A result column of the names of an enum's members, from their indexes and -1 for null."""
+        return self.choices(Choice(names, codes))
+
+    def lists(self, offsets: Ints, values: Ints, present: Mask) -> Any:
+        """A result column of lists of ints, in which a negative one is null."""
+        flat, ends = np.where(values < 0, None, values).tolist(), offsets.tolist()  # type: ignore[call-overload]
+        column = np.full(len(present), None)
+        rows = np.flatnonzero(present).tolist()
+        column[rows] = np.fromiter((flat[ends[row] : ends[row + 1]] for row in rows), object)
+        return column
+
+    def choices(self, choice: Choice) -> Any:
+        """A result column of Python objects."""
+        return choice.objects()
+
+    def passed(self, column: Column) -> Any:
+        """An input column as a result column."""
+        data = column.data
+        if isinstance(data, list):
+            return self.choices(Choice(data, np.arange(len(data))))
+        return data.to_native() if isinstance(data, nw.Series) else data
+
+    def picked(self, column: Column, more: list[Any], rows: Ints) -> Any:
+        """Some rows of an input column that has more values after its own, as a result column."""
+        data = column.data
+        native = data.to_native() if isinstance(data, nw.Series) else data
+        # Libraries make an empty column of floats when they know no better.
+        untyped = more and not len(data) and getattr(column.numpy_type(), "kind", "") == "f"
+        result = None if isinstance(data, list) or untyped else self._picked(native, more, rows)
+        return self.choices(Choice(column.values() + more, rows)) if result is None else result
+
+    def _picked(self, native: Any, more: list[Any], rows: Ints) -> Any:
+        """`picked` in the column's own type, or None if that cannot hold the other values."""
+        if not more:
+            return native.take(rows)
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            added = np.array(more, native.dtype.kind if native.dtype.kind in "US" else native.dtype)
+            if added.tolist() == more and not np.ma.isMaskedArray(native):
+                return np.concatenate([native, added]).take(rows)
+        return None
+
+    def frame(self, columns: dict[str, Any], keep_index: bool) -> Any:
+        """A frame of result columns. `keep_index` says that it matches the input row for row."""
+        return columns

@@ -1,0 +1,65 @@
+"""The Python value that a row holds, as an output's words."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from tflo.absent import Absent
+from tflo.adapters import times
+from tflo.engine.python_values import numbers_of
+from tflo.engine.values import NO_TICK, encode
+from tflo.execution.machine import Machine
+from tflo.native.arrays import Ints
+from tflo.plan.node import LABEL, SPAN, TIME, Kind
+
+
+class Reader(Protocol):
+    """Makes the values of a kind whose words only lead to them. Each method gets those words."""
+
+    def titles(self, name: str, prefix: str) -> list[str]:
+        """The names of its columns in a frame."""
+
+    def columns(self, result: Any, words: list[Ints], rows: Ints | None) -> list[Any]:
+        """Those columns, for a `Result`. The words are of the given rows, or of all."""
+
+    def decoder(self, machine: Machine) -> Callable[[int], Any]:
+        """The function from the address of an event's float, which they follow, to its value."""
+
+    def words_of(self, machine: Machine, value: Any) -> list[int]:
+        """The words of the value of a row that is pending."""
+
+    def saved(self, machine: Machine, value: Any) -> Any:
+        """What a snapshot holds for the value of a pending row."""
+
+    def restored(self, machine: Machine, key: object, saved: Any) -> Any:
+        """The reverse. Raises a TypeError or ValueError if that is damaged."""
+
+
+def style_of(machine: Machine) -> times.TimeStyle:
+    """The kind of time that a machine's rows have."""
+    return times.TimeStyle(machine.time_sample[0], times.scale_of(machine.plan))
+
+
+def words_of(machine: Machine, kind: Kind, value: Any) -> list[int]:
+    """The words of a row's output. A value of another kind raises a TypeError or ValueError."""
+    if kind.is_int:
+        scale = times.scale_of(machine.plan)
+        return [
+            times.nanoseconds_of(value, scale) if kind in (TIME, SPAN) else int(np.int64(value))
+        ]
+    rest = [0] * len(kind.fields)
+    if kind.reader and value is not None:
+        number, rest = 0.0, kind.reader.words_of(machine, value)
+    elif value is None or isinstance(value, Absent):
+        number = NO_TICK if value is None else encode(value)
+    elif kind.fields:
+        parts = zip(kind.fields, value, strict=True)
+        number, rest = 0.0, [words_of(machine, part, field)[0] for (_, part), field in parts]
+    elif kind is LABEL:
+        number = numbers_of(machine.core.labels, [value], tuples=False)[0]
+    else:
+        number = kind.choices.index(value) if kind.choices else value + 0.0
+    if kind is LABEL and number < 0:
+        raise TypeError(f"{value!r} is no label")
+    return [np.float64(number).view(np.int64).item(), *rest]

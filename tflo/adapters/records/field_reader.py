@@ -1,0 +1,144 @@
+"""Compiled code that reads a Python record's fields into a batch of one.
+
+It knows the plain types. Anything else goes to a Python function, which makes it plain or raises.
+"""
+
+import math
+
+import numpy as np
+
+from tflo.adapters import times
+from tflo.engine.dictionaries import Dictionary
+from tflo.engine.python_values import UNUSUAL, intern_object
+from tflo.engine.state import NO_TIME
+from tflo.native import cpython as py
+from tflo.native.jit import native, rarely
+from tflo.native.memory import int32s, unlikely
+from tflo.native.structs import Struct
+
+MAPPING, ATTRIBUTES = range(2)
+FAILED = -5
+"""In place of a symbol's number, when an exception is set."""
+_DELTA_FIELDS = object.__basicsize__ + 8  # days, seconds and microseconds, after the hash
+
+
+class Reader(Struct):
+    """How to read one field. All but the last two are Python objects."""
+
+    name: int  # null if a function gives the value
+    function: int  # or, for a name, what to call on a record that seems to lack it
+    make_plain: int
+    is_label: bool
+    value: float
+
+
+class TimeReader(Struct):
+    """How to read the time."""
+
+    value: int  # first, so that the struct's address is that of a column of one time
+    reader: Reader
+    scale: int
+    limit: int
+    datetime: int
+    tzinfo: int
+    epoch: int
+    naive_epoch: int
+    refuse_number: int
+
+
+@native
+def fetch(reader: Reader, record: int, access: int) -> int:
+    """A new reference to a field's value, or null."""
+    if reader.name:
+        if py.type_of(record) == py.DICT():
+            value: int = py.hold(py.dict_item(record, reader.name))
+        elif access == MAPPING:
+            value = py.item(record, reader.name)
+        else:
+            value = py.attribute(record, reader.name)
+        if not unlikely(value == 0):
+            return value
+        if py.is_interrupted():
+            return 0
+        py.clear_error()
+    return int(py.call(reader.function, record))
+
+
+@native
+def read_number(reader: Reader, value: int) -> bool:
+    """Set `reader.value`. The reference to `value` is stolen."""
+    kind = py.type_of(value)
+    if unlikely(kind != py.FLOAT() and kind != py.NONE()):
+        if kind == py.INT():
+            reader.value, fits = py.as_int(value)
+            if fits:
+                py.drop(value)
+                return True
+        value = py.call_with(reader.make_plain, value)
+        if not value:
+            return False
+    reader.value = math.nan if value == py.NONE() else py.as_float(value)
+    py.drop(value)
+    return True
+
+
+@native
+def read_symbol(reader: Reader, table: Dictionary, value: int, tuples: bool) -> tuple[int, int]:
+    """The number of a key or label, and the plain object, whose reference replaces `value`'s."""
+    number = intern_object(table, value, tuples)
+    if unlikely(number == UNUSUAL):
+        value = py.call_with(reader.make_plain, value)
+        number = intern_object(table, value, tuples) if value else FAILED
+    return number, value
+
+
+@rarely
+def _from_datetime(time: TimeReader, value: int) -> int:
+    zone = py.attribute(value, time.tzinfo)
+    since = py.subtract(value, time.naive_epoch if zone == py.NONE() else time.epoch)
+    py.drop(zone)
+    if not since:
+        py.clear_error()
+        return times.UNUSABLE
+    parts = int32s(since + _DELTA_FIELDS)
+    microseconds = (np.int64(parts[0]) * 86400 + parts[1]) * 1_000_000 + parts[2]
+    py.drop(since)
+    return times.from_int(microseconds, 1000, times.LATEST // 1000)
+
+
+@native
+def _from_plain(time: TimeReader, value: int) -> int:
+    kind = py.type_of(value)
+    if kind == py.INT():
+        number, fits = py.as_int(value)
+        if fits:
+            return times.from_int(number, time.scale, time.limit)
+    elif kind == py.FLOAT():
+        return times.from_float(py.as_float(value), time.scale, time.limit)
+    elif kind == time.datetime:
+        return _from_datetime(time, value)
+    return NO_TIME if value == py.NONE() else times.UNUSABLE
+
+
+@rarely
+def _from_unusual(time: TimeReader, value: int) -> int:
+    plain = py.call(time.reader.make_plain, value)
+    if not plain:
+        return times.UNUSABLE
+    if py.type_of(plain) == py.TUPLE():
+        ns, _ = py.as_int(py.tuple_item(plain, 0))
+    else:
+        ns = _from_plain(time, plain)
+    py.drop(plain)
+    if ns == times.UNUSABLE:
+        py.drop(py.call(time.refuse_number, value))
+    return ns
+
+
+@native
+def read_time(time: TimeReader, value: int) -> bool:
+    """Set `time.value`."""
+    time.value = _from_plain(time, value)
+    if unlikely(time.value == times.UNUSABLE):
+        time.value = _from_unusual(time, value)
+    return time.value != times.UNUSABLE

@@ -1,0 +1,211 @@
+"""Sets up a graph's door for Python records, and gives it the Python functions that it calls."""
+
+import ctypes
+import functools
+import weakref
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, NoReturn
+
+from tflo.adapters import output_words, record_errors, times
+from tflo.adapters.plain_numbers import plain_number
+from tflo.adapters.record_store import keeper_of
+from tflo.adapters.records import record_step
+from tflo.adapters.records.field_reader import ATTRIBUTES, MAPPING, Reader
+from tflo.adapters.records.record_step import Port
+from tflo.adapters.records.row_writer import Writer
+from tflo.engine.python_values import is_missing, plain
+from tflo.engine.state import Core
+from tflo.engine.values import REASONS
+from tflo.execution.machine import Machine
+from tflo.native.arena import owned
+from tflo.plan.fields import Field
+from tflo.plan.node import LABEL, SPAN, TIME, Kind
+from tflo.rows import Record, Row, Tick
+
+Sink = Callable[[Any], object]
+END = object()
+"""In place of a record, flushes the graph."""
+
+
+class RecordPort:
+    """Feeds records to a machine."""
+
+    def __init__(self, machine: Machine) -> None:
+        plan = machine.plan
+        self._machine = machine
+        self._kept: list[object] = []
+        self._port = port = owned(Port, self)
+        port.core, port.tick_type, port.end = ctypes.addressof(machine.core), id(Tick), id(END)
+        self.feed = functools.partial(record_step.feed.compiled(), ctypes.addressof(port))
+        """Takes a sink, `bare`, `many` and the input, as `feeding.feed` does."""
+        self._connect_inputs()
+        self._connect_outputs()
+        port.learn_type = self._method(RecordPort._learn_type)
+        port.refuse_use = self._method(RecordPort._refuse_use)
+        port.refuse_order = self._method(RecordPort._refuse_order)
+        port.collect = self._method(RecordPort._collect)
+        if plan.keeps_records:
+            port.kept_type = id(Record)
+            port.keep, port.hand = self._keep(keeper_of(machine).keep), id(keeper_of(machine).hand)
+        port.owns = self._keep(plan.options.owns) if plan.options.owns else 0
+        port.on_late = self._keep(plan.options.on_late) if plan.options.on_late else 0
+
+    def feeder(
+        self, sink: Sink, *, bare: bool = False, many: bool = False
+    ) -> Callable[[Any], None]:
+        """A function of a record, or a list of them. It is valid while this port lives."""
+        return functools.partial(self.feed, sink, bare, many)
+
+    def _keep(self, value: object) -> int:
+        self._kept.append(value)
+        return id(value)
+
+    def _method(self, method: Callable[..., object], *args: object) -> int:
+        # With no cycle, a graph's memory goes when the graph does and waits for no collection.
+        return self._keep(functools.partial(method, weakref.proxy(self), *args))
+
+    def _array(self, kind: Any, items: list[Any]) -> Any:
+        self._kept.append((kind * len(items))(*items))
+        return self._kept[-1]
+
+    def _reader(self, field: Field, convert: Callable[[object], object]) -> Reader:
+        reader = Reader(make_plain=self._method(RecordPort._convert, field, convert))
+        if isinstance(field.source, str):
+            reader.name = self._keep(field.source)
+            reader.function = self._method(RecordPort._look_again, field.source)
+        else:
+            reader.function = self._keep(_guarded(field, field.source, self._machine.core))
+        reader.is_label = convert is plain
+        return reader
+
+    def _connect_inputs(self) -> None:
+        plan, port = self._machine.plan, self._port
+        readers = [
+            self._reader(column.field, plain if column.kind is LABEL else plain_number)
+            for column in plan.inputs
+        ]
+        keys = [self._reader(f, functools.partial(plain, tuples=True)) for f in plan.key_fields]
+        if keys:
+            port.key = keys[0]
+        if plan.key_is_list:
+            port.key = self._reader(Field(", ".join(plan.key_titles)), _plain_parts)
+            port.key_names = self._keep(tuple(plan.key_titles))
+        array = self._array(Reader, readers + keys)
+        port.readers = ctypes.addressof(array)
+        values = [ctypes.addressof(reader) + Reader.value.offset for reader in array]  # type: ignore[attr-defined]
+        port.inputs = ctypes.addressof(self._array(ctypes.c_int64, values))
+        port.tick.function = id(_time_of_tick)
+        if plan.timestamp:
+            time = port.time
+            time.reader = self._reader(plan.timestamp.field, times.plain_time)
+            time.scale = times.scale_of(plan)
+            time.limit = times.limit_of(time.scale)
+            time.datetime, time.tzinfo = id(datetime), self._keep("tzinfo")
+            time.epoch, time.naive_epoch = id(times.EPOCH), id(times.NAIVE_EPOCH)
+            time.refuse_number = self._method(RecordPort._refuse_number, plan.timestamp.field)
+
+    def _connect_outputs(self) -> None:
+        machine, plan, maker = self._machine, self._machine.plan, self._port.maker
+        writers = []
+        for name, node, first in zip(
+            plan.shape.names, plan.outputs, machine.layout.first_words, strict=True
+        ):
+            writer = self._writer(node.kind)
+            writer.name, writer.first_word = self._keep(name), first
+            writer.is_event = plan.ticks.is_event(node)
+            writers.append(writer)
+        maker.writers, maker.count = ctypes.addressof(self._array(Writer, writers)), len(writers)
+        maker.container = self._keep(plan.shape.container) if plan.shape.container else 0
+        maker.is_flat = not plan.shape.container and not plan.outputs[0].kind.fields
+        maker.row_type, maker.reasons = id(Row), id(REASONS)
+        maker.time_sample, maker.scale = id(machine.time_sample), times.scale_of(plan)
+        maker.styled = self._method(RecordPort._styled) if plan.timestamp else 0
+
+    def _writer(self, kind: Kind) -> Writer:
+        writer = Writer(is_label=kind is LABEL, is_int=kind.is_int)
+        writer.choices = self._keep(kind.choices) if kind.choices else 0
+        writer.is_time = kind is TIME and self._machine.plan.timestamp is not None
+        writer.convert = self._method(RecordPort._span) if kind is SPAN else 0
+        if kind.reader:
+            writer.decode = self._keep(kind.reader.decoder(self._machine))
+        elif kind.fields:
+            fields = self._array(Writer, [self._writer(part) for _, part in kind.fields])
+            writer.container, writer.count = self._keep(kind.container), len(fields)
+            writer.fields = ctypes.addressof(fields)
+        return writer
+
+    def _span(self, ns: int) -> object:
+        return output_words.style_of(self._machine).span(ns)
+
+    def _collect(self, record: object) -> None:
+        self._machine.labels.collect()
+        if self._machine.plan.keeps_records:
+            keeper_of(self._machine).collect()
+
+    def _styled(self, ns: int) -> object:
+        sample = self._machine.time_sample[0]
+        if type(sample) is datetime:
+            return times.moment(ns, sample)
+        return output_words.style_of(self._machine)(ns)
+
+    def _learn_type(self, record: object) -> None:
+        self._record_type = type(record)
+        self._port.record_type = id(self._record_type)
+        self._port.access = MAPPING if record_errors.has_items(record) else ATTRIBUTES
+
+    def _look_again(self, name: str, record: Any) -> object:
+        try:
+            return record[name] if record_errors.has_items(record) else getattr(record, name)
+        except (LookupError, AttributeError, ValueError) as error:
+            if hasattr(type(record), name) and not record_errors.has_items(record):
+                raise  # from within a property
+            raise record_errors.not_in_record(name, self._machine.core.records, record) from error
+
+    def _convert(self, field: Field, convert: Callable[[object], object], value: object) -> object:
+        try:
+            return convert(value)
+        except (TypeError, ValueError) as reason:
+            raise record_errors.bad_value(
+                field, self._machine.core.records, value, reason
+            ) from None
+
+    def _refuse_number(self, field: Field, value: object) -> NoReturn:
+        reason = times.why_unusable(self._port.time.scale)
+        raise record_errors.bad_value(field, self._machine.core.records, value, reason)
+
+    def _refuse_use(self, record: object) -> NoReturn:
+        raise self._machine.refusal(self._machine.core.status)
+
+    def _refuse_order(self, record: object) -> NoReturn:
+        port, machine = self._port, self._machine
+        key, ts = _object_at(port.maker.key), _object_at(port.maker.ts)
+        raise record_errors.out_of_order(machine, key, ts, port.time.value, machine.core.records)
+
+
+def _time_of_tick(tick: Tick) -> object:
+    if is_missing(tick.ts):
+        raise ValueError(f"The clock cannot be moved to {tick.ts!r}, which is no time.")
+    return tick.ts
+
+
+def _guarded(field: Field, function: Callable[[Any], Any], core: Core) -> Callable[[Any], Any]:
+    """A user's function of the record. It may read a dict's fields as attributes, as in a frame."""
+
+    def read(record: Any) -> Any:
+        try:
+            return function(record)
+        except Exception as error:
+            if record_errors.wants_attributes(error, record):
+                return read(Record(record))
+            raise record_errors.placed(error, field, record, core.records)  # noqa: B904
+
+    return read
+
+
+def _object_at(address: int) -> object:
+    return ctypes.cast(address, ctypes.py_object).value if address else None
+
+
+def _plain_parts(parts: Any) -> object:
+    return tuple(map(plain, parts))

@@ -1,0 +1,174 @@
+"""Compiled code that makes Python rows of a stepped batch."""
+
+from tflo.adapters import times
+from tflo.engine.output_order import event_at
+from tflo.engine.python_values import new_object
+from tflo.engine.state import NO_TIME, Core
+from tflo.engine.values import REASON_MASK
+from tflo.native import cpython as py
+from tflo.native.heap import Item
+from tflo.native.jit import native, rarely
+from tflo.native.memory import address_of, bits_of, floats, int32s, ints, view
+from tflo.native.structs import WORD, Struct
+
+
+class Writer(Struct):
+    """How to give one output to Python."""
+
+    name: int
+    is_event: bool
+    first_word: int
+    choices: int  # a tuple that the value indexes, or null
+    is_label: bool
+    decode: int  # a function from its address to its value, if it has a reader
+    # For a value with fields:
+    container: int
+    fields: int  # a writer for each
+    count: int
+    # For a field:
+    is_int: bool
+    is_time: bool
+    convert: int  # a function of the int, or null
+
+
+class RowMaker(Struct):
+    """How to make a graph's rows."""
+
+    writers: int
+    count: int
+    container: int  # the type that holds a row's outputs; null for a lone one
+    is_flat: bool  # whether a row holds nothing that could lead back to it
+    row_type: int
+    reasons: int
+    time_sample: int  # a list that holds a time of the kind to give
+    scale: int
+    styled: int  # a function from nanoseconds to such a time
+    # The key and time of the record in hand, to which it holds references, or null:
+    key: int
+    ts: int
+
+
+@rarely
+def _new_time(maker: RowMaker, ns: int) -> int:
+    if ns == NO_TIME or not maker.styled:
+        return py.hold(py.NONE())
+    kind = py.type_of(py.list_item(maker.time_sample, 0))
+    if kind == py.INT() and maker.scale > 0 and ns % maker.scale == 0:
+        return int(py.new_int(ns // maker.scale))
+    if kind == py.FLOAT() and maker.scale > 0:
+        return int(py.new_float(times.to_float(ns, maker.scale)))
+    return py.call_with(maker.styled, py.new_int(ns))
+
+
+@native
+def _new_plain(maker: RowMaker, core: Core, writer: Writer, value: float) -> int:
+    if value != value:
+        return py.hold(py.tuple_item(maker.reasons, bits_of(value) & REASON_MASK))
+    if writer.choices:
+        return py.hold(py.tuple_item(writer.choices, int(value)))
+    if writer.is_label:
+        return new_object(core.labels, int(value))
+    return int(py.new_float(value))
+
+
+@rarely
+def _new_whole(maker: RowMaker, core: Core, writer: Writer, address: int) -> int:
+    """A named tuple. An event's fields follow its float, and a value's are in the next columns."""
+    whole, step = py.new_tuple(writer.container, writer.count), WORD
+    step *= 1 if writer.is_event else max(core.batch.count, 1)
+    for index in range(writer.count if whole else 0):
+        field, at = view(Writer, writer.fields)[index], address + step * (index + 1)
+        if not field.is_int:
+            part = _new_plain(maker, core, field, floats(at)[0])
+        elif field.is_time:
+            part = _new_time(maker, ints(at)[0])
+        else:
+            part = py.new_int(ints(at)[0])
+            part = py.call_with(field.convert, part) if field.convert else part
+        if not part:
+            py.drop(whole)
+            return 0
+        py.set_tuple_item(whole, index, part)
+    return whole
+
+
+@native
+def _new_output(maker: RowMaker, core: Core, writer: Writer, address: int) -> int:
+    if not address:
+        return py.hold(py.NONE())
+    value = floats(address)[0]
+    if value != value or not writer.container | writer.decode:
+        return _new_plain(maker, core, writer, value)
+    if writer.decode:
+        return py.call_with(writer.decode, py.new_int(address))
+    return _new_whole(maker, core, writer, address)
+
+
+@native
+def _new_value(maker: RowMaker, core: Core, item: int, words: int) -> int:
+    """What `build` returned, from an item's columns and an event's words. Either may be absent."""
+    named, container = maker.container == py.DICT(), 0
+    if maker.container:
+        container = py.new_dict() if named else py.new_tuple(maker.container, maker.count)
+        if not container:
+            return 0
+    for index in range(maker.count):
+        writer, address = view(Writer, maker.writers)[index], 0
+        if writer.is_event and words:
+            address = words + WORD * writer.first_word
+        elif item >= 0 and not writer.is_event:
+            address = ints(core.batch.outputs)[writer.first_word] + WORD * item
+        output = _new_output(maker, core, writer, address)
+        if not container:
+            return output
+        failed = not output
+        if output and named:
+            failed = py.set_dict_item(container, writer.name, output) != 0
+            py.drop(output)
+        elif output:
+            py.set_tuple_item(container, index, output)
+        if failed:
+            py.drop(container)
+            return 0
+    return container
+
+
+@native
+def _new_row(maker: RowMaker, core: Core, value: int, item: int, slot: int, ns: int) -> int:
+    """A `Row`, which steals `value`. Where it is not the record in hand's, slot and ns tell."""
+    row = py.new_tuple(maker.row_type, 3) if value else 0
+    if not row:
+        py.drop(value)
+        return 0
+    py.set_tuple_item(row, 2, value)
+    if item >= 0 and core.buffers:
+        slot, ns = int32s(core.batch.slots)[item], ints(core.batch.times)[item]
+    as_it_came = item >= 0 and not core.buffers
+    own_key = as_it_came or slot < 0 or not core.keyed
+    key = py.hold(maker.key or py.NONE()) if own_key else new_object(core.keys, slot)
+    py.set_tuple_item(row, 0, key)
+    ts = py.hold(maker.ts or py.NONE()) if as_it_came else _new_time(maker, ns) if key else 0
+    py.set_tuple_item(row, 1, ts)
+    if not ts:
+        py.drop(row)
+        return 0
+    if maker.is_flat:
+        py.untrack(row)  # A million tracked rows slow every garbage collection.
+    return row
+
+
+@native
+def deliver(maker: RowMaker, core: Core, sink: int, bare: bool) -> bool:
+    """Call `sink` with each arranged row, or with its bare value."""
+    listed, taken = view(Item, core.events.data), 0
+    for row in range(core.arranged.count):
+        item, words, slot, ns = int32s(core.arranged.data)[row] + 0, 0, 0, 0
+        if taken < core.events.count and listed[taken].first == row:
+            event = event_at(core, taken)
+            words, slot, ns, taken = address_of(event[1]), event.slot, event.ts, taken + 1
+        made = _new_value(maker, core, item, words)
+        answer = py.call_with(sink, made if bare else _new_row(maker, core, made, item, slot, ns))
+        if not answer:
+            return False
+        py.drop(answer)
+    return True

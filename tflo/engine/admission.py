@@ -1,0 +1,149 @@
+"""Admission: find the late records of a batch before any of it changes the graph."""
+
+from tflo.engine.state import (
+    FOREIGN,
+    FOREIGN_LATE,
+    LATE,
+    NO_KEY,
+    NO_TIME,
+    Core,
+    clocked,
+    earlier,
+    header,
+    later,
+    waiting,
+)
+from tflo.engine.watermarks import next_due
+from tflo.native.jit import native, parallel_entry
+from tflo.native.memory import int32s, ints, unlikely
+
+ADMITTED = -1
+MOST_EMPTY_WINDOWS = 10_000_000
+"""How many empty windows one move of the clock may close, over all keys."""
+FEW_EMPTY_WINDOWS = 100
+"""So many for each key are always allowed."""
+
+
+@native
+def begin(core: Core, count: int) -> None:
+    """Start a batch of so many records."""
+    batch = core.batch
+    batch.count = batch.records = count
+    batch.clock, batch.latest = core.clock, core.latest
+    batch.late = batch.unowned = batch.positions = core.events.count = 0
+    batch.ending = batch.leaps = False
+
+
+@native
+def _leaps(core: Core, start: int, ts: int, keys: int) -> bool:
+    """Whether moving a clock would close too many empty windows."""
+    if not core.period or start == NO_TIME or ts <= start:
+        return False
+    core.batch.behind, windows = start, (float(ts) - float(start)) / core.period
+    core.batch.leaps = windows > FEW_EMPTY_WINDOWS and windows * keys > MOST_EMPTY_WINDOWS
+    return core.batch.leaps
+
+
+@native
+def _keys_with_state(core: Core) -> int:
+    if core.keyed:
+        return core.keys.count - core.keys.fresh.count
+    return core.blocks.count and max(header(core, 0).last, header(core, 0).checked) != NO_TIME
+
+
+@native
+def _reached(core: Core, slot: int) -> int:
+    """The time of a key's latest step, for a record or a timer."""
+    last = header(core, slot).last
+    return max(last, clocked(core, slot).fired) if core.clocked else last
+
+
+@native
+def _key_limits(core: Core, slot: int) -> tuple[int, int]:
+    """The earliest time that a key with no shared clock accepts, and the latest that it has."""
+    key = header(core, slot)
+    earliest = max(_reached(core, slot), earlier(key.checked, core.delay))
+    latest = max(key.last, key.checked, core.clock)
+    if core.buffers:
+        earliest = max(earliest, waiting(core, slot).clock)
+        latest = max(latest, waiting(core, slot).latest)
+    return max(earliest, core.clock) if core.has_clock else earliest, latest
+
+
+@native
+def admit(core: Core) -> int:
+    """Mark the late records. If one is refused, give its index instead."""
+    batch = core.batch
+    slots, times, clocks = int32s(batch.slots), ints(batch.times), ints(batch.clocks)
+    shared = core.clocked and not core.own_clocks
+    keys = _keys_with_state(core) if shared else 1
+    for index in range(batch.count if batch.times else 0):
+        slot, ts = slots[index], times[index] * batch.scale
+        earliest, latest = batch.clock if shared else NO_TIME, batch.latest
+        if slot >= 0 and not shared:
+            earliest, own = _key_limits(core, slot)
+            latest = own if core.by_key else latest
+        elif slot >= 0 and unlikely(ts < core.ahead):
+            earliest = max(earliest, _reached(core, slot))
+        jumps = core.max_jump and latest != NO_TIME and ts > later(latest, core.max_jump)
+        clock = batch.clock
+        if slot == NO_KEY:
+            pass
+        elif ts >= earliest and ts != NO_TIME and not jumps:
+            if (shared or slot >= 0) and _leaps(core, latest, ts, keys):
+                return index
+            batch.latest, clock = max(batch.latest, ts), max(earliest, earlier(ts, core.delay))
+            if shared:
+                clock = batch.clock = max(batch.clock, earlier(ts, core.delay))
+            if slot >= 0 and (core.period or not shared):
+                key = header(core, slot)
+                keys += shared and max(key.last, key.checked) == NO_TIME
+                key.checked = max(key.checked, ts)
+        elif slot == FOREIGN:
+            slots[index] = FOREIGN_LATE
+        else:
+            if not core.drops_late:
+                batch.behind = latest if jumps else earliest
+                return index
+            slots[index] = LATE
+            batch.late += 1
+        if batch.clocks:
+            clocks[index] = clock
+    return ADMITTED
+
+
+@native
+def admit_tick(core: Core, ts: int) -> bool:
+    """Move the batch's clock with no record. The result is whether that is allowed."""
+    batch = core.batch
+    start = next_due(core) if core.period and core.own_clocks else batch.latest
+    if _leaps(core, start, ts, _keys_with_state(core)):
+        return False
+    batch.clock, batch.latest = max(batch.clock, ts), max(batch.latest, ts)
+    return True
+
+
+@native
+def admit_end(core: Core) -> None:
+    """Let a flush follow the batch."""
+    core.batch.ending = True
+    if not core.own_clocks:
+        core.batch.clock = core.batch.latest
+
+
+@native
+def retract(core: Core) -> None:
+    """Undo `admit`."""
+    batch = core.batch
+    for index in range(batch.count if batch.slots else 0):
+        if 0 <= int32s(batch.slots)[index] < core.blocks.count:
+            header(core, int32s(batch.slots)[index]).checked = NO_TIME
+
+
+@parallel_entry
+def is_sorted(times: int, count: int) -> bool:
+    """Whether no time is earlier than the one before it."""
+    falls = 0
+    for index in range(count - 1):
+        falls += ints(times)[index + 1] < ints(times)[index]
+    return falls == 0

@@ -1,0 +1,107 @@
+"""The compiled steps around a graph's generated loop, the same for a frame and for one record."""
+
+from tflo.engine import dictionaries, output_order, watermarks
+from tflo.engine.state import BUSY, NO_TIME, READY, Core, Worker, block, header, waiting
+from tflo.native.arena import Vector, append, reserve
+from tflo.native.heap import NOWHERE
+from tflo.native.jit import native, rarely
+from tflo.native.memory import call, copy, int32s, ints, octets, unlikely
+
+GROUPS = 128
+"""Keys are shared out between threads in so many groups."""
+LOOKAHEAD = 16
+"""How many records ahead the loop fetches a key's block. It fetches its rings half as far."""
+_STRETCH = 2048
+
+
+@native
+def acquire(core: Core) -> bool:
+    """Take the graph for this caller. The interpreter's lock makes that atomic."""
+    if core.status != READY:
+        return False
+    core.status = BUSY
+    return True
+
+
+@native
+def add_blocks(core: Core) -> None:
+    """Give each new key a block."""
+    blocks = core.blocks
+    needed = core.keys.symbols.count if core.keyed else 1
+    while unlikely(blocks.count < needed):
+        reserve(blocks, needed * core.block_size)
+        copy(block(core, blocks.count), core.fresh_block, core.block_size)
+        if core.clocked:
+            int32s(append(core.places, 4))[0] = NOWHERE
+        blocks.count += 1
+
+
+@native
+def step(core: Core, worker: Worker, start: int, stop: int) -> None:
+    """Run the loop on those items from `start` to `stop` whose keys are a worker's."""
+    if start == 0:
+        worker.gaps = worker.events.count = worker.ranks.count = worker.sorted = 0
+        worker.extras.count = worker.taken.count = 0
+    if core.keyed:
+        _step_keys(core, worker, start, stop)
+    else:
+        call(core.loop, (core, worker, start, stop - start))
+
+
+@native
+def _step_keys(core: Core, worker: Worker, start: int, stop: int) -> None:
+    reserve(worker.rows, 4 * (_STRETCH + LOOKAHEAD))
+    rows, share, shift = int32s(worker.rows.data), worker.share, core.group_shift
+    while start < stop:
+        slots, size, count = int32s(core.batch.slots + 4 * start), min(_STRETCH, stop - start), 0
+        for offset in range(size):  # No branch here: it would be a coin toss.
+            rows[count] = offset
+            count += octets(share)[slots[offset] >> shift & GROUPS - 1] if share else 1
+        for word in range(LOOKAHEAD // 2):
+            ints(worker.rows.data + 4 * count)[word] = 0
+        call(core.loop, (core, worker, start, count))
+        start += size
+
+
+@native
+def take_in(core: Core, worker: Worker) -> None:
+    """Take over what another thread's worker has done."""
+    watermarks.queue_woken(core, worker)
+    output_order.gather(core, worker)
+    core.worker.gaps |= worker.gaps
+    core.worker.timers, worker.timers = core.worker.timers + worker.timers, 0
+
+
+@native
+def conclude(core: Core) -> None:
+    """Bring the idle keys up to the clock, and carry out the flush if one follows the batch."""
+    if core.clocked:
+        watermarks.queue_woken(core, core.worker)
+        watermarks.drain(core)
+        if unlikely(core.batch.ending) and core.closes:
+            watermarks.close_all(core)
+    output_order.gather(core, core.worker)
+
+
+@native
+def commit(core: Core) -> None:
+    """Count a batch that has been stepped."""
+    batch = core.batch
+    core.clock, core.latest = batch.clock, batch.latest
+    core.steps += batch.count
+    core.records += batch.records
+    core.late += batch.late
+    core.unowned += batch.unowned
+
+
+@rarely
+def forget_unused(core: Core, slots: Vector) -> None:
+    """Drop those of some keys that have no state: they took no step, or have expired."""
+    for index in range(slots.count if core.keyed else 0):
+        slot = int32s(slots.data)[index] + 0
+        if slot < core.blocks.count:
+            if header(core, slot).last != NO_TIME or (core.buffers and waiting(core, slot).count):
+                continue
+            copy(block(core, slot), core.fresh_block, core.state_offset)
+        dictionaries.remove(core.keys, slot)
+    slots.count = 0

@@ -1,0 +1,252 @@
+"""A hash table that numbers keys, or labels, densely from 0.
+
+A symbol is a kind and some bytes. Up to 15 bytes lie in the symbol's two words, whose top byte
+holds the kind and the size. A longer one lies in the arena, and the words hold where and how long.
+"""
+
+import secrets
+
+import numpy as np
+
+from tflo.native.arena import Arena, Vector, allocate, append, release, reserve
+from tflo.native.jit import native, rarely
+from tflo.native.memory import (
+    address_of,
+    copy,
+    external,
+    int32s,
+    ints,
+    load,
+    mix,
+    octets,
+    prefetch,
+    store,
+    unlikely,
+    view,
+)
+from tflo.native.structs import WORD, Struct
+
+INT, STR, BYTES, BOOL, BIG_INT, TUPLE = range(1, 7)
+NO_SYMBOL = -1
+UNKNOWN = -2
+PART_HEADER = 9
+"""A tuple is its parts in a row: each a byte for the kind, a word for the size, and the bytes."""
+
+_SHORT = 15
+_LOW = (1 << 32) - 1
+_SIZE_MASK = (1 << 56) - 1
+_GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
+_MOST = (1 << 30) - 1
+_compare = external("memcmp", "i:ppl")
+
+
+class Symbol(Struct):
+    low: int
+    high: int  # 0 while the number is free, and negative for a long symbol
+
+
+class Dictionary(Struct):
+    """Open addressing. A bucket is 0, or the hash above the symbol's number plus one."""
+
+    buckets: Vector
+    symbols: Vector
+    fresh: Vector  # the numbers given out since the owner last looked
+    scratch: Vector  # where a tuple is put together
+    arena: Arena
+    free: int = NO_SYMBOL  # a free number, whose `low` is the next one
+    count: int
+    seed_low: int
+    seed_high: int
+
+
+def seed(table: Dictionary) -> None:
+    """Make the hash unpredictable, so that no input is slow on purpose."""
+    table.seed_low, table.seed_high = secrets.randbits(63), secrets.randbits(63)
+
+
+@native
+def _short_words(kind: int, address: int, size: int) -> tuple[int, int]:
+    # Overlapping reads, so that nothing past the end is touched.
+    high = (kind << 4 | size) << 56
+    if size >= 8:
+        rest = (load(address + size - 8, 0) >> 8 & _SIZE_MASK) >> 8 * (_SHORT - size)
+        return load(address, 0), high | rest
+    if size >= 4:
+        first, last = load(address, np.int32(0)), load(address + size - 4, np.int32(0))
+        return first & _LOW | (last & _LOW) << 8 * (size - 4), high
+    if size == 0:
+        return 0, high
+    text, middle = octets(address), size >> 1
+    return text[0] + 0 | text[middle] + 0 << 8 * middle | text[size - 1] + 0 << 8 * (size - 1), high
+
+
+@native
+def _hash(table: Dictionary, low: int, high: int) -> int:
+    code: int = mix(mix(low ^ table.seed_low, high ^ table.seed_high), _GOLDEN)
+    return code >> 32 & _LOW >> 1
+
+
+@native
+def _long_hash(table: Dictionary, address: int, size: int) -> int:
+    code = size
+    for at in range(address, address + size - 16, 16):
+        code = mix(load(at, 0) ^ table.seed_low, load(at + 8, 0) ^ table.seed_high ^ code)
+    return _hash(table, load(address + size - 16, 0), load(address + size - 8, 0) ^ code)
+
+
+@native
+def _words(table: Dictionary, kind: int, address: int, size: int) -> tuple[int, int, int]:
+    """A symbol's two words, and its hash."""
+    if size > _SHORT:
+        return address, (kind - 8) << 60 | size, _long_hash(table, address, size)
+    low, high = _short_words(kind, address, size)
+    return low, high, _hash(table, low, high)
+
+
+@native
+def expect(table: Dictionary, kind: int, address: int, size: int) -> None:
+    """Start to fetch the bucket of a symbol that will soon be looked up."""
+    code = _words(table, kind, address, size)[2]
+    prefetch(table.buckets.data + WORD * (code & table.buckets.count - 1))
+
+
+@native
+def _search(table: Dictionary, kind: int, address: int, size: int) -> tuple[int, int, int, int]:
+    """A symbol's number or `UNKNOWN`, then its two words and its hash."""
+    low, high, code = _words(table, kind, address, size)
+    short = size <= _SHORT
+    mask = table.buckets.count - 1
+    index = code & mask
+    while mask > 0 and ints(table.buckets.data)[index]:
+        bucket = ints(table.buckets.data)[index]
+        if bucket >> 32 == code:
+            number: int = (bucket & _LOW) - 1
+            known = view(Symbol, table.symbols.data)[number]
+            if known.high == high and (
+                known.low == low if short else _compare(known.low, address, size) == 0
+            ):
+                return number, low, high, code
+        index = index + 1 & mask
+    return UNKNOWN, low, high, code
+
+
+@native
+def find(table: Dictionary, kind: int, address: int, size: int) -> int:
+    """The number of a symbol, or `UNKNOWN`. Several threads may do this at once."""
+    return _search(table, kind, address, size)[0]
+
+
+@native
+def intern(table: Dictionary, kind: int, address: int, size: int) -> int:
+    """The number of a symbol, which is added if it is new."""
+    number, low, high, code = _search(table, kind, address, size)
+    return _add(table, low, high, code) if unlikely(number == UNKNOWN) else number
+
+
+@native
+def _place(buckets: Vector, bucket: int) -> None:
+    mask = buckets.count - 1
+    index = bucket >> 32 & mask
+    while ints(buckets.data)[index]:
+        index = index + 1 & mask
+    ints(buckets.data)[index] = bucket
+
+
+@rarely
+def _rehash(table: Dictionary) -> None:
+    """Double the buckets. Those in use wait behind the new ones until they are placed again."""
+    buckets = table.buckets
+    count = max(2 * buckets.count, 64)
+    reserve(buckets, (count + table.count) * WORD)
+    words, end = ints(buckets.data), count
+    for index in range(buckets.count):
+        if words[index]:
+            words[end] = words[index]
+            end += 1
+    buckets.count = count
+    for index in range(count):
+        words[index] = 0
+    for index in range(count, end):
+        _place(buckets, words[index])
+
+
+@rarely
+def _add(table: Dictionary, low: int, high: int, code: int) -> int:
+    if table.count == _MOST:
+        raise MemoryError("a graph holds at most 2**30 keys or labels")
+    # A small table is kept sparse, since a collision costs more there than the space.
+    if (
+        table.count * (16 if table.count < 1 << 11 else 4 if table.count < 1 << 17 else 2)
+        >= table.buckets.count
+    ):
+        _rehash(table)
+    if high < 0:
+        text = allocate(table.arena, high & _SIZE_MASK)
+        copy(text, low, high & _SIZE_MASK)
+        low = text
+    number = table.free
+    if number == NO_SYMBOL:
+        number = table.symbols.count
+        symbol = view(Symbol, append(table.symbols, 2 * WORD))
+    else:
+        symbol = view(Symbol, table.symbols.data)[number]
+        table.free = symbol.low
+    symbol.low, symbol.high = low, high
+    _place(table.buckets, code << 32 | number + 1)
+    table.count += 1
+    int32s(append(table.fresh, 4))[0] = number
+    return number
+
+
+@native
+def content(table: Dictionary, number: int) -> tuple[int, int, int]:
+    """The kind, address and size of a symbol. The kind is 0 if the number is free."""
+    symbol = view(Symbol, table.symbols.data)[number]
+    if symbol.high < 0:
+        return symbol.high >> 60 & 7, symbol.low, symbol.high & _SIZE_MASK
+    return symbol.high >> 60, address_of(symbol), symbol.high >> 56 & _SHORT
+
+
+@rarely
+def remove(table: Dictionary, number: int) -> None:
+    """Forget a symbol, if it is there, and reuse its number."""
+    symbol = view(Symbol, table.symbols.data)[number]
+    if symbol.high == 0:
+        return
+    if symbol.high < 0:
+        code = _long_hash(table, symbol.low, symbol.high & _SIZE_MASK)
+        release(table.arena, symbol.low, symbol.high & _SIZE_MASK)
+    else:
+        code = _hash(table, symbol.low, symbol.high)
+    buckets, mask = ints(table.buckets.data), table.buckets.count - 1
+    hole = code & mask
+    while buckets[hole] & _LOW != number + 1:
+        hole = hole + 1 & mask
+    # Knuth's algorithm R: pull back each later bucket that the hole would hide.
+    index = hole + 1 & mask
+    while buckets[index]:
+        if (index - (buckets[index] >> 32) & mask) >= (index - hole & mask):
+            buckets[hole], hole = buckets[index], index
+        index = index + 1 & mask
+    buckets[hole] = 0
+    symbol.low, symbol.high = table.free, 0
+    table.free = number
+    table.count -= 1
+
+
+@native
+def add_part(table: Dictionary, kind: int, address: int, size: int) -> None:
+    """Add a part to the tuple that is being put together."""
+    scratch = table.scratch
+    reserve(scratch, scratch.count + PART_HEADER + size)
+    at = scratch.data + scratch.count
+    octets(at)[0] = kind
+    store(at + 1, size)
+    copy(at + PART_HEADER, address, size)
+    scratch.count += PART_HEADER + size
+
+
+@rarely
+def intern_parts(table: Dictionary) -> int:
+    """The number of the tuple that has been put together."""
+    return intern(table, TUPLE, table.scratch.data, table.scratch.count)

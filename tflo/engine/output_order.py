@@ -1,0 +1,100 @@
+"""Puts the rows of a batch in order: those of its items, and those that only events made."""
+
+from tflo.engine.state import FOREIGN, Core, Event, Worker
+from tflo.engine.watermarks import BEFORE, BY_TIME, WITH
+from tflo.native.arena import reserve
+from tflo.native.heap import ITEM_SIZE, Item
+from tflo.native.jit import native
+from tflo.native.memory import address_of, int32s, ints, prefetch, view
+from tflo.native.sorting import sort
+
+
+@native
+def sort_worker(worker: Worker) -> None:
+    """Sort the ranks that a worker has added since it last did."""
+    if worker.ranks.count > worker.sorted + 1:
+        sort(
+            worker.ranks.data + ITEM_SIZE * worker.sorted,
+            worker.ranks.count - worker.sorted,
+            worker.rows,
+        )
+
+
+@native
+def _merge(core: Core, worker: Worker, start: int, stop: int) -> None:
+    """Merge some sorted ranks into `core.events`, from the end. Of equal ones, they go last."""
+    old = core.events.count
+    core.events.count += stop - start
+    reserve(core.events, ITEM_SIZE * core.events.count)
+    listed, ranks = view(Item, core.events.data), view(Item, worker.ranks.data)
+    while stop > start:
+        ours, theirs = listed[max(old - 1, 0)], ranks[stop - 1]
+        # No branch here: between two threads' events it would be a coin toss.
+        is_later = (ours.first > theirs.first) | (ours.first == theirs.first) & (
+            ours.second > theirs.second
+        )
+        is_old = 1 * (is_later & (old > 0))
+        source = address_of(theirs) + is_old * (address_of(ours) - address_of(theirs))
+        target = listed[old + stop - start - 1]
+        target[0] = view(Item, source)
+        target.third += (1 - is_old) * worker.events.data
+        old, stop = old - is_old, stop - 1 + is_old
+
+
+@native
+def gather(core: Core, worker: Worker) -> None:
+    """List a worker's events in `core.events`, which stays sorted: each as its rank and address."""
+    if worker.ranks.count:
+        sort_worker(worker)
+        for bounds in ((0, worker.sorted), (worker.sorted, worker.ranks.count)):
+            _merge(core, worker, bounds[0], bounds[1])
+
+
+@native
+def event_at(core: Core, index: int) -> Event:
+    """One of the listed events."""
+    event: Event = view(Event, view(Item, core.events.data)[index].third)
+    return event
+
+
+@native
+def _add_items(core: Core, row: int, start: int, stop: int, sifts: bool) -> int:
+    batch, rows = core.batch, int32s(core.arranged.data)
+    if not sifts:
+        for offset in range(stop - start):
+            rows[row + offset] = start + offset
+        return row + max(stop - start, 0)
+    for item in range(start, stop):
+        rows[row] = item
+        is_record = not batch.positions or ints(batch.positions)[item] >= 0
+        row += is_record and int32s(batch.slots)[item] > FOREIGN
+    return row
+
+
+@native
+def arrange(core: Core) -> None:
+    """List each row in `core.arranged` as its item, or as ~n for the n-th event, of a timer.
+
+    The `first` of each listed event becomes its row.
+    """
+    batch, count, dense = core.batch, core.events.count, core.column_count > 0
+    reserve(core.arranged, 4 * (batch.count * dense + count + 1))
+    sifts = core.routes or (core.buffers and core.own_clocks)
+    listed, clocks = view(Item, core.events.data), ints(batch.clocks)
+    row, done, cursor = 0, 0, batch.count if core.own_clocks else 0
+    for index in range(count):
+        prefetch(listed[min(index + 16, count - 1)].third)
+        place = event_at(core, index).place
+        if place == BY_TIME:
+            due = listed[index].first
+            while dense and cursor < batch.count and clocks[cursor] * batch.clock_scale < due:
+                cursor += 1
+            place = 3 * cursor + BEFORE
+        item, side = divmod(place, 3)
+        if dense:
+            stop = min(item + (side > WITH), batch.count)
+            row, done = _add_items(core, row, done, stop, sifts), max(done, stop + (side == WITH))
+        int32s(core.arranged.data)[row] = item if side == WITH else ~index
+        listed[index].first = row
+        row += 1
+    core.arranged.count = _add_items(core, row, done, batch.count, sifts) if dense else row

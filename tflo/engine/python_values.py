@@ -1,0 +1,187 @@
+"""Python's keys and labels as symbols, and back."""
+
+from decimal import Decimal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tflo.engine import dictionaries
+from tflo.engine.dictionaries import NO_SYMBOL, PART_HEADER, Dictionary
+from tflo.native import cpython as py
+from tflo.native.arrays import rows_at
+from tflo.native.jit import entry, native, rarely
+from tflo.native.memory import int32s, ints, load, octets, stack_word
+
+UNUSUAL = -2
+"""What `intern_object` gives for an object that `plain` must look at first."""
+
+
+@rarely
+def _intern_scalar(table: Dictionary, value: int, part: bool) -> int:
+    kind, address, digits = py.type_of(value), stack_word(), 0
+    if kind == py.STR():
+        kind = dictionaries.STR
+        address, size = py.as_utf8(value)
+    elif kind == py.INT():
+        kind, size = dictionaries.INT, 8
+        ints(address)[0], fits = py.as_int(value)
+        if not fits:
+            kind, digits = dictionaries.BIG_INT, py.new_digits(value, 16)
+            address, size = py.as_utf8(digits) if digits else (0, 0)
+    elif kind == py.BYTES():
+        kind, address, size = dictionaries.BYTES, py.as_bytes(value), py.bytes_size(value)
+    elif kind == py.BOOL():
+        ints(address)[0] = value == py.TRUE()
+        kind, size = dictionaries.BOOL, 1
+    else:
+        return NO_SYMBOL if value == py.NONE() else UNUSUAL
+    if not address:
+        py.clear_error()
+        return UNUSUAL
+    number = 0
+    if part:
+        dictionaries.add_part(table, kind, address, size)
+    else:
+        number = dictionaries.intern(table, kind, address, size)
+    py.drop(digits)
+    return number
+
+
+@native
+def intern_object(table: Dictionary, value: int, tuples: bool) -> int:
+    """The number of an object of exactly a key's or label's type. None is `NO_SYMBOL`."""
+    if not tuples or py.type_of(value) != py.TUPLE():
+        return _intern_scalar(table, value, False)
+    table.scratch.count = worst = 0
+    for index in range(py.tuple_size(value)):
+        part = py.tuple_item(value, index)
+        worst = min(worst, _intern_scalar(table, part, True))
+    return worst or dictionaries.intern_parts(table)
+
+
+@rarely
+def _new_scalar(kind: int, address: int, size: int) -> int:
+    value: int
+    if kind == dictionaries.INT:
+        value = py.new_int(load(address, 0))
+    elif kind == dictionaries.BYTES:
+        value = py.new_bytes(address, size)
+    elif kind == dictionaries.BOOL:
+        value = py.new_bool(octets(address)[0])
+    elif kind == 0:
+        value = py.hold(py.NONE())
+    else:
+        value = py.new_str(address, size)
+        if kind == dictionaries.BIG_INT and value:
+            digits, value = value, py.new_int_from_digits(value, 16)
+            py.drop(digits)
+    return value
+
+
+@rarely
+def new_object(table: Dictionary, number: int) -> int:
+    """A new reference to a symbol as an object, or null."""
+    if number < 0:
+        return py.hold(py.NONE())
+    kind, start, size = dictionaries.content(table, number)
+    if kind != dictionaries.TUPLE:
+        return _new_scalar(kind, start, size)
+    count, at = 0, start
+    while at < start + size:
+        count, at = count + 1, at + PART_HEADER + load(at + 1, 0)
+    parts, at = py.new_tuple(py.TUPLE(), count), start
+    for index in range(count if parts else 0):
+        part = _new_scalar(octets(at)[0] + 0, at + PART_HEADER, load(at + 1, 0))
+        if not part:
+            py.drop(parts)
+            return 0
+        py.set_tuple_item(parts, index, part)
+        at += PART_HEADER + load(at + 1, 0)
+    return parts
+
+
+@entry
+def _intern_list(table: Dictionary, values: object, numbers: int, tuples: bool) -> None:
+    for index in range(py.list_size(py.reference(values))):
+        value = py.list_item(py.reference(values), index)
+        int32s(numbers)[index] = intern_object(table, value, tuples)
+
+
+@entry
+def _fill_list(table: Dictionary, values: object, numbers: int) -> object:
+    for index in range(py.list_size(py.reference(values))):
+        value = new_object(table, int32s(numbers)[index] + 0)
+        if not value:
+            return py.result(0)
+        py.set_list_item(py.reference(values), index, value)
+    return py.result(py.hold(py.reference(values)))
+
+
+@entry
+def _one_object(table: Dictionary, number: int) -> object:
+    return py.result(new_object(table, number))
+
+
+def numbers_of(table: Dictionary, values: list[object], tuples: bool) -> NDArray[np.int32]:
+    """`intern_object` of each value."""
+    numbers = np.empty(len(values), np.int32)
+    _intern_list(table, values, numbers.ctypes.data, tuples)
+    return numbers
+
+
+def objects_of(table: Dictionary, numbers: NDArray[np.integer]) -> list[object]:
+    """The object that each number stands for; None for a negative one."""
+    packed = np.ascontiguousarray(numbers, np.int32)
+    values: list[object] = _fill_list(table, [None] * len(packed), packed.ctypes.data)
+    return values
+
+
+def object_of(table: Dictionary, number: int) -> object:
+    """The object that one number stands for."""
+    return _one_object(table, number)
+
+
+def ints_of(table: Dictionary, numbers: NDArray[np.integer]) -> NDArray[np.int64] | None:
+    """What some numbers stand for, if those are all ints that fit in 64 bits."""
+    words = rows_at(table.symbols.data, table.symbols.count, 16)
+    return (
+        words[:, 0][numbers]
+        if (words[:, 1][numbers] == (dictionaries.INT << 4 | 8) << 56).all()
+        else None
+    )
+
+
+def plain(value: object, tuples: bool = False) -> object:
+    """A key or label as exactly a str, int, bool, bytes, None or, if allowed, a tuple of them.
+
+    Raises a TypeError or ValueError that says what it is instead.
+    """
+    if isinstance(value, np.generic) and not isinstance(value, np.datetime64 | np.timedelta64):
+        value = value.item()
+    if isinstance(value, str):
+        str.encode(value)  # A lone surrogate raises here.
+        return str.__str__(value)
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+        return int(value)  # pandas turns a column of ints into floats when one is missing
+    if isinstance(value, Decimal) and value.is_finite() and value == int(value):
+        return int(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if tuples and isinstance(value, tuple | list):
+        return tuple(plain(part) for part in value)
+    if is_missing(value):
+        return None
+    raise TypeError(
+        "a key is a str, int or bytes, or a tuple of them"
+        if tuples
+        else "a label, or a part of a key, is a str, int, bool or bytes"
+    )
+
+
+def is_missing(value: object) -> bool:
+    """Whether a value is one of the ways to say that there is none."""
+    if isinstance(value, float | np.floating):
+        return bool(np.isnan(value))
+    return value is None or value is np.ma.masked or type(value).__name__ in ("NAType", "NaTType")

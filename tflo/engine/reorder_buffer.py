@@ -1,0 +1,158 @@
+"""`OutOfOrderPolicy.Buffer`: records wait for the clock, then go on in (time, arrival) order."""
+
+from tflo.engine.state import FOREIGN, NO_RECORD, Core, waiting
+from tflo.native import heap, ring
+from tflo.native.arena import append, reserve
+from tflo.native.heap import ITEM_SIZE, Item, Triple
+from tflo.native.jit import native, rarely
+from tflo.native.memory import int32s, ints, local_copy, unlikely, view
+from tflo.native.structs import WORD
+
+_REACH = 16
+"""How far from its end a record may still be put into the sorted line."""
+
+
+@native
+def _row(core: Core, row: int) -> int:
+    return core.buffered.rows.data + row * WORD * (1 + core.input_count)
+
+
+@native
+def _in_line(core: Core, index: int) -> Item:
+    item: Item = view(Item, ring.place(core.buffered.line, index, ITEM_SIZE))
+    return item
+
+
+@native
+def _enqueue(core: Core, value: Triple) -> None:
+    line = core.buffered.line
+    if line.end - line.head > _REACH and value[0] < _in_line(core, line.end - _REACH).first:
+        heap.push(core.buffered.heap, core.worker.arena, value, 0)
+        return
+    ring.push(line, core.worker.arena, ITEM_SIZE)
+    at = line.end - 1
+    while at > line.head and heap.precedes(value, heap.triple(_in_line(core, at - 1))):
+        _in_line(core, at)[0] = _in_line(core, at - 1)
+        at -= 1
+    item = _in_line(core, at)
+    item.first, item.second, item.third = value
+
+
+@native
+def hold(core: Core, slot: int, ts: int, position: int, inputs: int, index: int) -> None:
+    """Make a record wait. Its values are at `index` in the columns `inputs`."""
+    buffered = core.buffered
+    buffered.count += 1
+    if unlikely(slot < 0):
+        _enqueue(core, (ts, position, -1))
+        return
+    key, row = waiting(core, slot), buffered.free
+    if row < 0:
+        row = buffered.rows.count
+        append(buffered.rows, WORD * (1 + core.input_count))
+    else:
+        buffered.free = ~ints(_row(core, row))[0] - 1
+    words = ints(_row(core, row))
+    words[0] = slot
+    for column in range(core.input_count):
+        words[1 + column] = ints(ints(inputs)[column])[index]
+    key.count += 1
+    if core.own_clocks:
+        key.latest = max(key.latest, ts)
+        heap.push(key.heap, core.worker.arena, (ts, position, row), 0)
+    else:
+        _enqueue(core, (ts, position, row))
+
+
+@native
+def _add_item(core: Core, slot: int, ts: int, clock: int, position: int) -> int:
+    batch = core.batch
+    index = batch.count
+    int32s(batch.slots)[index], ints(batch.times)[index] = slot, ts
+    ints(batch.clocks)[index], ints(batch.positions)[index] = clock, position
+    batch.count = index + 1
+    return index
+
+
+@native
+def _let_go(core: Core, value: Triple) -> None:
+    ts, position, row = value
+    words, buffered = ints(_row(core, row)), core.buffered
+    buffered.count -= 1
+    if unlikely(row < 0):
+        _add_item(core, FOREIGN, ts, ts, position)
+        return
+    index = _add_item(core, words[0], ts, ts, position)
+    for column in range(core.input_count):
+        ints(ints(core.batch.inputs)[column])[index] = words[1 + column]
+    waiting(core, words[0]).count -= 1
+    words[0], buffered.free = ~(buffered.free + 1), row
+
+
+@rarely
+def _release(core: Core, clock: int) -> None:
+    line, others = core.buffered.line, core.buffered.heap
+    while line.end > line.head or others.end:
+        from_line = line.end > line.head
+        value = heap.triple(_in_line(core, line.head)) if from_line else heap.top(others)
+        if others.end and heap.precedes(heap.top(others), value):
+            from_line, value = False, heap.top(others)
+        if value[0] > clock:
+            return
+        if from_line:
+            line.head += 1
+        else:
+            heap.remove(others, 0, 0)
+        _let_go(core, value)
+
+
+@rarely
+def _unqueue_key(core: Core, slot: int, clock: int) -> None:
+    """Move the records that a key's own clock has reached to the stream's queue."""
+    key = waiting(core, slot)
+    while key.heap.end and heap.top(key.heap)[0] <= clock:
+        _enqueue(core, heap.top(key.heap))
+        heap.remove(key.heap, 0, 0)
+    if not key.heap.end:
+        ring.clear(key.heap, core.worker.arena)
+
+
+@rarely
+def reorder(core: Core) -> None:
+    """Replace an admitted batch by the items that are ready.
+
+    Under clock="key", an item with no position moves its key's clock.
+    """
+    batch, came = core.batch, local_copy(core.batch)
+    size = WORD * (core.buffered.count + 2 * came.count)
+    reserve(core.released, WORD * core.input_count + (4 + core.input_count) * size)
+    batch.inputs = core.released.data
+    start = batch.inputs + WORD * core.input_count
+    batch.slots, batch.times, batch.clocks = start, start + size, start + 2 * size
+    batch.positions, batch.count, batch.scale, batch.clock_scale = start + 3 * size, 0, 1, 1
+    if not came.late and not came.unowned:
+        batch.clocks = batch.times  # They differ only at items that take no step.
+    for column in range(core.input_count):
+        ints(batch.inputs)[column] = start + (4 + column) * size
+    for index in range(came.count):
+        slot, clock = int32s(came.slots)[index] + 0, ints(came.clocks)[index]
+        ts = ints(came.times)[index] * came.scale
+        position = ints(came.positions)[index] if came.positions else core.records + index
+        if slot >= 0 or (slot == FOREIGN and not core.own_clocks):
+            hold(core, slot, ts, position, came.inputs, index)
+            if core.own_clocks:
+                waiting(core, slot).clock = clock
+                _unqueue_key(core, slot, clock)
+                _release(core, clock)
+                _add_item(core, slot, clock, clock, NO_RECORD)
+            elif index & 63 == 0:
+                _release(core, clock)
+        else:
+            _release(core, clock)
+            _add_item(core, slot, ts, clock, position)
+    clock = came.latest if came.ending else came.clock
+    if core.own_clocks and core.buffered.count and (came.ending or clock > core.clock):
+        for slot in range(core.blocks.count):
+            _unqueue_key(core, slot, clock)
+    _release(core, clock)
+    ring.trim(core.buffered.line, core.worker.arena, ITEM_SIZE)

@@ -1,0 +1,223 @@
+"""The structs that the engine's compiled code shares."""
+
+from ctypes import sizeof
+
+from tflo.engine.dictionaries import Dictionary
+from tflo.native.arena import Arena, Vector
+from tflo.native.jit import native
+from tflo.native.memory import view
+from tflo.native.ring import Ring
+from tflo.native.structs import Struct
+
+NO_TIME = -(2**63)
+"""Before every time. It is also NumPy's NaT."""
+NEVER = 2**63 - 1
+"""After every time."""
+
+# A record that takes no step has one of these in place of its key's slot.
+NO_KEY = -1
+LATE = -2
+FOREIGN = -3  # Another shard owns the key.
+FOREIGN_LATE = -4
+
+SLOT_BITS = 30
+NO_RECORD = -1
+"""In place of a position."""
+
+READY, BUSY, BROKEN, FLUSHED = range(4)
+
+
+class Header(Struct):
+    """What the engine keeps at the start of each key's block."""
+
+    last: int = NO_TIME  # the time of the key's latest step; NO_TIME if it has had none
+    checked: int = NO_TIME  # the same, counting the records that are admitted and yet to step
+
+
+class Clocked(Struct):
+    """Follows the header in a graph that has a clock."""
+
+    queued: int = NEVER  # no later than the key's next timer or expiry
+    fired: int = NO_TIME  # the time of the key's latest timer
+    position: int = NO_RECORD  # of the key's latest record
+
+
+class Waiting(Struct):
+    """Follows `Clocked` under `Buffer`. All but `count` serve clock="key"."""
+
+    count: int
+    clock: int = NO_TIME
+    latest: int = NO_TIME
+    heap: Ring
+
+
+class Batch(Struct):
+    """The items in hand, as columns: the records of a frame, one record, or none.
+
+    Under `Buffer` they are replaced by those that the clock releases.
+    """
+
+    count: int
+    slots: int  # an int32 for each; may be null if there is no key and none is late
+    times: int  # an int64 for each; null in a graph with no timestamp
+    scale: int = 1  # the nanoseconds in a unit of `times`
+    clocks: int  # the clock as each left it; null in a graph with no clock
+    clock_scale: int = 1
+    positions: int  # null if they follow on from the graph's count of records
+    inputs: int  # the address of each input's floats
+    outputs: int  # the address of each column of the outputs that are values
+    ending: bool  # whether a flush follows
+    # What admission found:
+    records: int
+    clock: int
+    latest: int
+    late: int
+    unowned: int
+    behind: int  # the time that a refused record is behind, or too far ahead of
+    leaps: bool  # whether it was refused for closing too many windows
+
+
+class Event(Struct):
+    """A row, or the part of one, in which events tick. The outputs' words follow."""
+
+    place: int  # 3 * item, plus 0, 1 or 2 if it comes before, with or after that item
+    ts: int
+    slot: int
+    position: int  # of some record of its key
+
+
+class Worker(Struct):
+    """What one thread needs to step its share of the keys."""
+
+    arena: Arena
+    share: int  # a byte for each group of keys, 1 if it is this worker's; null if all are
+    gaps: int  # bit min(n, 62) is set once column n has been absent
+    rows: Vector  # the int32 offsets of this worker's records in the stretch in hand; also scratch
+    events: Vector
+    ranks: Vector  # for each event, the two ints to sort it by and its offset
+    sorted: int  # how many of the first ranks its own thread has sorted
+    extras: Vector  # words that events point to, for outputs that vary in size
+    taken: Vector  # the slot and position of each record that an operator now refers to
+    expired: Vector  # int32 slots, as is the next
+    woken: Vector
+    timers: int  # how many were set, less those fired and cancelled
+    # The step in hand:
+    order: int  # which step set it off: its number among all steps
+    firing: int = NO_TIME  # the due time of its timer
+    firing_order: int
+    ts: int
+    place: int
+    rank_time: int
+    rank_order: int
+    repeats: int
+    closed: bool  # whether a flush closed anything
+
+
+class Buffered(Struct):
+    """The records that wait under `Buffer`, each as a triple of time, position and row.
+
+    Those of other shards wait too, with the row -1, so that all shards number their steps alike.
+    """
+
+    line: Ring  # sorted: those that came nearly in order
+    heap: Ring  # the rest
+    rows: Vector  # each a slot, then the inputs. A free row holds ~next, for the next one.
+    free: int = -1
+    count: int
+
+
+class Core(Struct):
+    """All the state of a graph."""
+
+    status: int  # first, so that the struct's address is its address
+    batch: Batch
+    worker: Worker  # the one that a single thread uses
+    keys: Dictionary
+    labels: Dictionary
+    blocks: Vector  # the state of each key, by slot
+    # A heap with (due, 0, slot) for each key that has a timer or can expire. If that has moved
+    # later, the key keeps its entry until it comes up.
+    queue: Ring
+    places: Vector  # where each key is in the queue, as int32
+    buffered: Buffered
+    released: Vector  # the columns of the items that the buffer has released
+    events: Vector  # those of all workers
+    arranged: Vector  # what each row of the batch is
+    clock: int = NO_TIME  # under clock="key", the time that `advance` has brought all keys to
+    latest: int = NO_TIME
+    ahead: int = NO_TIME  # after a restore, the latest time that any key is at
+    steps: int
+    records: int
+    late: int
+    unowned: int
+    label_references: int  # how many labels the rings held when they were last looked through
+    # The program:
+    loop: int
+    fire: int  # null if no operator has timers
+    closes: bool  # whether a flush has anything to close
+    parameters: int
+    fresh_block: int
+    block_size: int
+    state_offset: int  # where the operators' part of a block starts
+    alarms: int  # how many there are in a block, then their offsets
+    pieces: int  # the same for the pieces of the arena that the operators hold
+    input_count: int
+    column_count: int
+    event_size: int
+    group_shift: int
+    # The options:
+    keyed: bool
+    clocked: bool  # whether keys have timers, can expire or wait
+    has_clock: bool  # False if its timers only ever give more rows for the step in hand
+    own_clocks: bool  # whether no clock is shared
+    by_key: bool  # clock="key"
+    routes: bool
+    drops_late: bool
+    buffers: bool
+    delay: int
+    ttl: int  # 0 for none, as are the next two
+    max_jump: int
+    period: int  # the shortest time between the rows of an operator that needs no records
+
+
+_CLOCKED = sizeof(Header)
+_WAITING = _CLOCKED + sizeof(Clocked)
+
+
+@native
+def block(core: Core, slot: int) -> int:
+    """The address of a key's block."""
+    return core.blocks.data + slot * core.block_size
+
+
+@native
+def header(core: Core, slot: int) -> Header:
+    """The start of a key's block."""
+    part: Header = view(Header, block(core, slot))
+    return part
+
+
+@native
+def clocked(core: Core, slot: int) -> Clocked:
+    """A key's part in the clock."""
+    part: Clocked = view(Clocked, block(core, slot) + _CLOCKED)
+    return part
+
+
+@native
+def waiting(core: Core, slot: int) -> Waiting:
+    """A key's part in the buffer."""
+    part: Waiting = view(Waiting, block(core, slot) + _WAITING)
+    return part
+
+
+@native
+def later(ts: int, span: int) -> int:
+    """`ts + span`, or a time that no clock reaches."""
+    return min(ts, NEVER - 2 - span) + span
+
+
+@native
+def earlier(ts: int, span: int) -> int:
+    """`ts - span`, or `NO_TIME`."""
+    return max(ts, NO_TIME + span) - span

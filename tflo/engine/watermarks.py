@@ -1,0 +1,168 @@
+"""Moving the clock: fire the keys' timers, forget idle keys, and close at a flush.
+
+Keys do not affect each other, so a key's timers need only fire before its own next step. The loop
+does that. When a batch ends, a queue finds the other keys that are due. Each event gets a rank, and
+sorting by it gives the order in which one clock would have fired them all.
+"""
+
+from tflo.engine.state import NEVER, NO_TIME, Core, Event, Worker, block, clocked, header, later
+from tflo.engine.timers import REACH, Alarm
+from tflo.errors import LimitError
+from tflo.native import heap
+from tflo.native.arena import Piece, append, resize_piece
+from tflo.native.heap import ITEM_SIZE, NOWHERE, Item
+from tflo.native.jit import native, rarely
+from tflo.native.memory import address_of, call, copy, int32s, ints, view
+
+BEFORE, WITH, AFTER = range(3)
+BY_TIME = -1
+"""In place of a place: before the first item whose clock is at the event's due time."""
+_EXPIRY = -1  # in place of a timer's order
+MOST_FIRINGS = 50_000_000
+_FIRINGS = (
+    f"One key's timers fired over {MOST_FIRINGS:,} times between two of its records. "
+    "Is a timer's period far too short, or a time far too late?"
+)
+
+
+@native
+def place_events(core: Core, worker: Worker, place: int, ts: int) -> None:
+    """Rank the coming events by their place beside an item of some time."""
+    worker.place, worker.rank_time = place, NO_TIME if core.own_clocks or not core.clocked else ts
+    worker.rank_order = 2 * REACH + place
+
+
+@native
+def add_event(core: Core, worker: Worker, slot: int, ts: int, position: int) -> int:
+    """Start a row in which events tick, and give the address of its outputs' words."""
+    rank = view(Item, append(worker.ranks, ITEM_SIZE))
+    rank.first, rank.second = worker.rank_time, worker.rank_order
+    rank.third = worker.events.count * core.event_size
+    event = view(Event, append(worker.events, core.event_size))
+    event.place, event.ts, event.slot, event.position = worker.place, ts, slot, position
+    return int(address_of(event[1]))
+
+
+@native
+def _earliest(core: Core, slot: int) -> tuple[int, int]:
+    """The due time and order of a key's next timer or, if it has none, of its expiry."""
+    due, order = NEVER, 0
+    for index in range(ints(core.alarms)[0]):
+        alarm = view(Alarm, block(core, slot) + ints(core.alarms)[1 + index])
+        if alarm.due < due or (alarm.due == due and alarm.order < order):
+            due, order = alarm.due, alarm.order
+    if due == NEVER and core.ttl and header(core, slot).last != NO_TIME:
+        return later(header(core, slot).last, core.ttl + 1), _EXPIRY
+    return due, order
+
+
+@rarely
+def requeue(core: Core, slot: int) -> None:
+    """Give a key its true place in the queue."""
+    at, places = int32s(core.places.data)[slot] + 0, core.places.data
+    clocked(core, slot).queued = due = _earliest(core, slot)[0]
+    if at == NOWHERE:
+        if due != NEVER:
+            heap.push(core.queue, core.worker.arena, (due, 0, slot), places)
+    elif due == NEVER:
+        heap.remove(core.queue, at, places)
+    else:
+        heap.replace(core.queue, at, (due, 0, slot), places)
+
+
+@native
+def _close(core: Core, worker: Worker, slot: int) -> None:
+    worker.closed = core.closes and header(core, slot).last != NO_TIME
+    while worker.closed:
+        worker.closed = False
+        call(core.fire, (core, worker, slot, True))
+
+
+@rarely
+def _expire(core: Core, worker: Worker, slot: int) -> None:
+    start, offset = block(core, slot), core.state_offset
+    for index in range(ints(core.pieces)[0]):
+        resize_piece(view(Piece, start + ints(core.pieces)[1 + index]), worker.arena, 0)
+    copy(start + offset, core.fresh_block + offset, core.block_size - offset)
+    header(core, slot).last = clocked(core, slot).fired = NO_TIME
+    int32s(append(worker.expired, 4))[0] = slot
+
+
+@rarely
+def _fire(core: Core, worker: Worker, slot: int, clock: int, by_time: bool) -> int:
+    """Fire a key's timers up to a time, and give when it is next due."""
+    (due, order), count, furthest = _earliest(core, slot), 0, (NO_TIME, 0)
+    while due <= clock:
+        if order == _EXPIRY:
+            worker.ts, worker.order = due - 1, clocked(core, slot).position
+            if by_time:
+                worker.place, worker.rank_time, worker.rank_order = BY_TIME, due, worker.order
+            _close(core, worker, slot)  # Nothing that it holds back may be lost with it.
+            _expire(core, worker, slot)
+        else:
+            if (due, order) > furthest:  # One that was set in the past keeps its parent's rank.
+                furthest, worker.repeats = (due, order), 0
+            if by_time:
+                worker.place, (worker.rank_time, worker.rank_order) = BY_TIME, furthest
+            worker.firing, worker.firing_order, worker.order = due, order, order & REACH - 1
+            worker.ts = due - (order < REACH)
+            call(core.fire, (core, worker, slot, False))
+        (due, order), count = _earliest(core, slot), count + 1
+        if count > MOST_FIRINGS:
+            raise LimitError(_FIRINGS)
+    worker.firing = NO_TIME
+    return due
+
+
+@rarely
+def catch_up(core: Core, worker: Worker, slot: int, item: int, side: int, ts: int) -> None:
+    """Fire a key's timers that are due before or after an item, and note if it needs queueing."""
+    place_events(core, worker, 3 * item + side, ts)
+    key = clocked(core, slot)
+    if _fire(core, worker, slot, ts, side == BEFORE and not core.own_clocks) < key.queued:
+        key.queued = NO_TIME  # so that it is noted once
+        int32s(append(worker.woken, 4))[0] = slot
+
+
+@native
+def queue_woken(core: Core, worker: Worker) -> None:
+    """Queue the keys that a worker has made due earlier."""
+    for index in range(worker.woken.count):
+        requeue(core, int32s(worker.woken.data)[index] + 0)
+    worker.woken.count = 0
+
+
+@rarely
+def next_due(core: Core) -> int:
+    """When the earliest of all keys is due."""
+    while core.queue.end:
+        due, _, slot = heap.top(core.queue)
+        if due >= _earliest(core, slot)[0]:
+            return due
+        requeue(core, slot)
+    return NEVER
+
+
+@native
+def drain(core: Core) -> None:
+    """Fire the timers of all keys up to the batch's clock."""
+    while core.queue.end and heap.top(core.queue)[0] <= core.batch.clock:
+        slot = heap.top(core.queue)[2]
+        _fire(core, core.worker, slot, core.batch.clock, True)
+        requeue(core, slot)
+
+
+@rarely
+def close_all(core: Core) -> None:
+    """Close what is open, ranked by the steps that set the keys' earliest timers."""
+    worker = core.worker
+    worker.place = 3 * core.batch.count + BEFORE
+    for slot in range(core.blocks.count):
+        key, (due, order) = clocked(core, slot), _earliest(core, slot)
+        worker.order = order & REACH - 1 if due != NEVER and order != _EXPIRY else key.position
+        worker.ts, worker.rank_time, worker.rank_order = core.batch.clock, NEVER, worker.order
+        if not core.has_clock and not core.by_key:
+            worker.ts = max(core.batch.latest, header(core, slot).last)
+        elif core.own_clocks:
+            worker.ts = worker.rank_time = max(worker.ts, header(core, slot).last, key.fired)
+        _close(core, worker, slot)

@@ -1,0 +1,227 @@
+"""Takes a whole batch of records through a machine, over threads."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from ctypes import addressof
+from typing import NamedTuple
+
+import numpy as np
+
+from tflo.engine import admission, batch_steps, output_order, reorder_buffer
+from tflo.engine.state import BROKEN, FLUSHED, READY, Core, Worker
+from tflo.errors import LimitError
+from tflo.execution.machine import Machine
+from tflo.execution.threads import ROWS_PER_THREAD, divide_keys, share_out
+from tflo.native.arena import Vector, empty, populate, share_free
+from tflo.native.arrays import Floats, Ints, Slots, address, addresses, rows_at
+from tflo.native.jit import entry, parallel_entry
+from tflo.native.memory import ints
+
+MOST_ROWS = 1_000_000_000
+
+
+@parallel_entry
+def _admit(core: Core, count: int, in_order: bool, ending: bool) -> int:
+    batch_steps.add_blocks(core)
+    admission.begin(core, count)
+    batch, refused = core.batch, admission.ADMITTED
+    if not in_order:
+        refused = admission.admit(core)
+    elif count and batch.times:
+        batch.latest = ints(batch.times)[count - 1] * batch.scale
+        if core.clocked and not core.own_clocks:
+            batch.clock = batch.latest
+    if ending:
+        admission.admit_end(core)
+    return refused
+
+
+@parallel_entry
+def _reorder(core: Core) -> None:
+    reorder_buffer.reorder(core)
+
+
+@parallel_entry
+def _step(core: Core, worker: Worker, share: int, shares: int, start: int, stop: int) -> None:
+    if start == 0 and shares > 1:
+        # Left to the loop, every thread would wait for every page of the outputs.
+        size = 8 * core.batch.count // shares
+        for column in range(core.column_count):
+            populate(ints(core.batch.outputs)[column] + share * size, size)
+    batch_steps.step(core, worker, start, stop)
+    if stop == core.batch.count:
+        output_order.sort_worker(worker)
+        worker.sorted = worker.ranks.count
+
+
+@parallel_entry
+def _take_in(core: Core, worker: Worker) -> None:
+    batch_steps.take_in(core, worker)
+
+
+@parallel_entry
+def _conclude(core: Core, arrange: bool) -> None:
+    batch_steps.conclude(core)
+    if arrange:
+        output_order.arrange(core)
+
+
+@entry
+def _settle(core: Core, stepped: bool) -> None:
+    if stepped:
+        batch_steps.commit(core)
+    else:
+        admission.retract(core)
+
+
+@entry
+def _forget_unused(core: Core, slots: Vector) -> None:
+    batch_steps.forget_unused(core, slots)
+
+
+class Stamps(NamedTuple):
+    """A column of times."""
+
+    values: Ints
+    scale: int = 1
+    """The nanoseconds in a unit of the values. It is 1 if any is `NO_TIME`."""
+    ascending: bool = False
+    """True only if none is missing or earlier than the one before."""
+
+
+class OpenBatch:
+    """A batch on its way through a machine. It keeps the arrays that compiled code points to."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._batch = machine.core.batch
+        self._batch.slots = 0
+        self._kept: list[object] = []
+        self._workers = machine.workers(1)
+        self.slots: Slots | None = None
+        self.report: Callable[[int, int], object] | None = None
+        """Told how many items have been stepped, and of how many."""
+
+    def admit(self, count: int, slots: Slots | None, times: Stamps | None, ending: bool) -> int:
+        """Mark the late records in `self.slots`, or give the index of one that is refused."""
+        core, batch, plan = self._machine.core, self._batch, self._machine.plan
+        if count > MOST_ROWS:
+            raise LimitError(f"A frame has at most {MOST_ROWS:,} rows. Run this one in parts.")
+        sifted = slots is not None and count and (not plan.row_for_row or core.clocked)
+        unowned = int(np.count_nonzero(slots < 0)) if sifted and slots is not None else 0
+        in_order = times is None or (
+            times.ascending
+            and not (core.buffers or core.max_jump or core.period or unowned)
+            and (slots is None or slots[-1] >= 0)
+            and int(times.values[0]) * times.scale >= core.latest
+        )
+        self.slots = np.zeros(count, np.int32) if slots is None and not in_order else slots
+        clocks = times if in_order else Stamps(np.empty(count, np.int64)) if core.clocked else None
+        self._kept += [times, clocks]
+        batch.slots = address(self.slots)
+        batch.times, batch.scale = (address(times.values), times.scale) if times else (0, 1)
+        batch.clocks, batch.clock_scale = (
+            (address(clocks.values), clocks.scale) if clocks else (0, 1)
+        )
+        refused: int = _admit(core, count, in_order, ending)
+        batch.unowned = unowned
+        return refused
+
+    def step(self, inputs: Sequence[Floats], arrange: bool) -> list[Floats]:
+        """Step the items, and give the columns of the outputs that are values.
+
+        The rows are arranged if they need to be, or if `arrange`.
+        The graph counts as broken until `finish`.
+        """
+        machine, batch = self._machine, self._batch
+        batch.inputs = self._table_of(inputs)
+        machine.outcome = BROKEN
+        if machine.core.buffers:
+            _reorder(machine.core)
+        columns = [np.empty(batch.count) for _ in range(machine.layout.columns)]
+        batch.outputs = self._table_of(columns)
+        self._step_workers(machine.core)
+        arrange = arrange or not machine.plan.row_for_row
+        if arrange or machine.core.clocked:
+            _conclude(machine.core, arrange)
+        return columns
+
+    def _table_of(self, arrays: Sequence[Floats]) -> int:
+        table = addresses(arrays)
+        self._kept += [arrays, table]
+        return address(table)
+
+    def _step_workers(self, core: Core) -> None:
+        count, step = self._batch.count, _step.compiled()
+        shares = min(self._machine.plan.workers, core.keys.count, count // ROWS_PER_THREAD) or 1
+        main, *others = workers = self._workers = self._machine.workers(shares)
+        if others:
+            core.group_shift, members = divide_keys(
+                self._batch.slots, count, core.keys.count, shares
+            )
+            for worker, groups in zip(workers, members, strict=True):
+                worker.share = address(groups)
+            if (
+                core.ttl
+            ):  # Idle keys expire in the main worker, but every worker needs their memory.
+                arenas = np.array([addressof(worker.arena) for worker in workers], np.int64)
+                share_free(address(arenas), shares, count // shares)
+        try:
+            if count:
+                share_out(
+                    lambda n, *rows: step(core, workers[n], n, shares, *rows),
+                    shares,
+                    0,
+                    count,
+                    self.report,
+                )
+            else:
+                step(core, main, 0, 1, 0, 0)
+        finally:
+            main.share = 0
+        for worker in others:
+            _take_in(core, worker)
+        if self.report:
+            self.report(count, count)
+
+    def taken(self) -> Ints:
+        """A row of (slot, position) for each record that an operator has come to refer to."""
+        return np.concatenate([rows_at(n.taken.data, n.taken.count, 16) for n in self._workers])
+
+    def has_gaps(self, column: int) -> bool:
+        """Whether a column may have an absent value."""
+        return bool(self._workers[0].gaps >> min(column, 62) & 1)
+
+    def finish(self) -> None:
+        """Say that the rows have been made."""
+        _settle(self._machine.core, True)
+        self._batch.slots = 0
+        self._machine.outcome = FLUSHED if self._batch.ending else READY
+
+    def tidy(self) -> None:
+        """Undo the admission if the batch was not stepped, and let go of what it took."""
+        core = self._machine.core
+        _settle(core, False)
+        for slots in [core.keys.fresh, *(worker.expired for worker in self._workers)]:
+            _forget_unused(core, slots)
+        for vector in (core.released, core.arranged, core.events):
+            empty(vector)
+        for worker in self._workers:
+            empty(worker.events)
+            empty(worker.ranks)
+            empty(worker.rows)
+            empty(worker.extras)
+            empty(worker.taken)
+        self._machine.labels.collect()
+
+
+@contextlib.contextmanager
+def open_batch(machine: Machine) -> Iterator[OpenBatch]:
+    """Read, admit and step a batch. An error before the step leaves the graph as it was."""
+    with machine.held():
+        batch = OpenBatch(machine)
+        try:
+            yield batch
+        finally:
+            if machine.outcome != BROKEN:
+                batch.tidy()

@@ -1,0 +1,101 @@
+"""Labels: in the loop, each is its number in a table that forgets those no longer needed."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tflo.compiler.layout import Layout
+from tflo.engine import dictionaries
+from tflo.engine.dictionaries import Dictionary
+from tflo.engine.python_values import numbers_of
+from tflo.engine.state import Core
+from tflo.execution import references
+from tflo.native.arrays import Floats, address, rows_at
+from tflo.native.jit import entry, native
+from tflo.native.memory import octets
+from tflo.native.structs import WORD
+from tflo.plan.node import LABEL
+from tflo.plan.plan import Plan
+
+_SPARE = 1 << 14
+_FIRST = (False, True, 0, 1)
+
+
+@native
+def canonical(label: float) -> float:
+    """The same for labels that Python calls equal: 0.0 for False and 0, 1.0 for True and 1."""
+    return label - 2.0 if 2.0 <= label < 4.0 else label
+
+
+@native
+def is_crowded(core: Core) -> bool:
+    """Whether enough labels have been added to pay for a look at all the state."""
+    work = core.blocks.count + core.buffered.count + core.label_references
+    return core.labels.fresh.count > _SPARE + work
+
+
+@entry
+def _is_crowded(core: Core) -> bool:
+    return is_crowded(core)
+
+
+@entry
+def _forget_others(table: Dictionary, needed: int) -> None:
+    for number in range(table.symbols.count):
+        if not octets(needed)[number]:
+            dictionaries.remove(table, number)
+    table.fresh.count = 0
+
+
+class LabelTable:
+    """The owner of a graph's labels. The constants come first, and stay."""
+
+    def __init__(self, core: Core, plan: Plan, layout: Layout) -> None:
+        self._core, self._plan, self._layout = core, plan, layout
+        self._constants = 0
+        if any(node.kind is LABEL for node in plan.nodes):
+            dictionaries.seed(core.labels)
+            self._add(_FIRST)
+
+    def _add(self, values: Iterable[object]) -> NDArray[np.int32]:
+        numbers = numbers_of(self._core.labels, list(values), tuples=False)
+        self._constants = max(self._constants, int(numbers.max(initial=0)) + 1)
+        return numbers
+
+    def constant(self, value: object) -> int:
+        """The number of a label that the graph names."""
+        return int(self._add([value])[0])
+
+    def constant_set(self, values: Iterable[object]) -> Floats:
+        """The count of some labels, then their canonical numbers in order."""
+        numbers = np.unique(self._add(bool(v) if v in _FIRST else v for v in values))
+        return np.array([len(numbers), *numbers], np.float64)
+
+    def _in_state(self) -> list[Any]:
+        """Each column of labels that the state holds. The last is that of all rings."""
+        core, layout = self._core, self._layout
+        blocks = rows_at(core.blocks.data, core.blocks.count, layout.size).view(np.float64)
+        held = [f"h{layout.numbers[node]}" for node in self._plan.ticks.held if node.kind is LABEL]
+        for node, number in layout.numbers.items():
+            values = node.op.storage(self._plan.readers[node]).values
+            held += [f"n{number}.{path}" for path, kind in values.items() if kind is LABEL]
+        waiting = references.in_buffer(core)[2].view(np.float64)
+        inputs = [n for n, source in enumerate(self._plan.inputs, 1) if source.kind is LABEL]
+        return [
+            *(blocks[:, layout.offset_of(name) // WORD] for name in held),
+            *(waiting[:, column] for column in inputs),
+            references.in_rings(core, self._plan, layout, "labels").view(np.float64)[:, 1],
+        ]
+
+    def collect(self) -> None:
+        """If many labels have been added, forget those that nothing refers to."""
+        if self._constants and _is_crowded(self._core):
+            needed = np.zeros(self._core.labels.symbols.count, np.bool_)
+            needed[: self._constants] = True
+            columns = self._in_state()
+            self._core.label_references = len(columns[-1])
+            for column in columns:
+                needed[column[~np.isnan(column)].astype(np.int64)] = True
+            _forget_others(self._core.labels, address(needed))

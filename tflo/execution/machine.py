@@ -1,0 +1,160 @@
+"""A compiled graph's memory: its core, set up from a plan, and who may use it."""
+
+import contextlib
+import ctypes
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tflo.compiler.layout import Layout
+from tflo.compiler.program import compile_pass
+from tflo.engine import batch_steps, dictionaries
+from tflo.engine.state import BROKEN, BUSY, FLUSHED, READY, Core, Worker
+from tflo.engine.timers import Alarm
+from tflo.errors import GraphStateError
+from tflo.execution.labels import LabelTable
+from tflo.native.arena import Piece, owned
+from tflo.native.arrays import address, array_at
+from tflo.native.jit import entry
+from tflo.native.ring import Ring
+from tflo.native.structs import WORD, new, offsets_of
+from tflo.plan.node import Label, Labels, Op, Parameter, Span
+from tflo.plan.plan import Plan
+from tflo.plan.triggers import Pass
+
+_REFUSALS = {
+    BUSY: "The graph is already in use, by another thread or by a call that is still running. "
+    "A graph serves one caller at a time: compile one for each.",
+    BROKEN: "The graph failed in mid-step, so its state is incomplete. "
+    "Restore it from a snapshot, or compile a new one.",
+    FLUSHED: "The graph has been flushed, so its input has ended. Compile a new one.",
+}
+
+
+@entry
+def _acquire(core: Core, also: int) -> int:
+    status = core.status
+    if 1 << status & also:
+        core.status = READY
+    return status if batch_steps.acquire(core) else ~status
+
+
+class _Workers(list[Worker]):
+    """The workers other than the main one. It owns their memory, which holds keys' state."""
+
+
+class Machine:
+    """The state of every key, and the program that steps it."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.layout = Layout(plan)
+        self.core = owned(Core, self)
+        self.time_sample: list[Any] = [None]
+        """A time of the kind that came in last. Compiled code sets it too."""
+        self.outcome = READY
+        self.companions: dict[object, Any] = {}
+        """What operators and adapters keep for this machine."""
+        self._workers = _Workers()
+        self._arrays: list[Any] = []
+        self._parameters = np.zeros(len(Pass), np.int64)
+        _acquire.compiled()  # now, and not at a flush on an event loop
+        dictionaries.seed(self.core.keys)
+        self.labels = LabelTable(self.core, plan, self.layout)
+        self._load_program()
+        self._load_options()
+
+    def _load_program(self) -> None:
+        core, plan, layout, keep = self.core, self.plan, self.layout, self.keep
+        core.parameters = address(self._parameters)
+        core.loop = self.compile(Pass.RECORD)
+        core.fire = self.compile(Pass.TIMER) if plan.has_timers else 0
+        core.closes = plan.has_timers
+        core.fresh_block = keep(np.frombuffer(memoryview(new(layout.block)), np.uint8))
+        core.block_size, core.state_offset = layout.size, layout.state_offset
+        pieces = [
+            offset
+            for offset in offsets_of(Piece, layout.block) + offsets_of(Ring, layout.block)
+            if offset >= layout.state_offset
+        ]
+        alarms = offsets_of(Alarm, layout.block)
+        core.alarms, core.pieces = (
+            keep(np.array([len(o), *o], np.int64)) for o in (alarms, pieces)
+        )
+        core.input_count, core.column_count = len(plan.inputs), layout.columns
+        core.event_size = layout.event_size
+
+    def _load_options(self) -> None:
+        core, plan, options = self.core, self.plan, self.plan.options
+        core.keyed, core.clocked = bool(plan.key_fields), plan.clocked
+        core.has_clock, core.by_key = plan.has_clock, options.clock == "key"
+        core.own_clocks = core.by_key or (plan.clocked and not plan.has_clock)
+        core.routes = options.owns is not None
+        core.drops_late = options.policy.name != "Error"
+        core.buffers, core.delay = options.buffers, options.policy.delay
+        core.ttl, core.max_jump, core.period = options.ttl_ns, options.max_jump_ns, plan.period
+
+    def compile(self, kind: Pass) -> int:
+        """The address of one of the graph's functions, with its parameters in place."""
+        routine, parameters = compile_pass(self.plan, self.layout, kind)
+        self._parameters[list(Pass).index(kind)] = self.parameters(parameters)
+        return routine
+
+    def keep(self, array: Any) -> int:
+        """The address of an array, which now lives as long as the machine."""
+        self._arrays.append(array)
+        return address(array)
+
+    def parameters(self, parameters: list[Parameter]) -> int:
+        """The address of some parameters as compiled code reads them."""
+        return self.keep(np.array([self._word(parameter) for parameter in parameters], np.int64))
+
+    def _word(self, parameter: Parameter) -> int:
+        if isinstance(parameter, Op):
+            if parameter not in self.companions:
+                self.companions[parameter] = parameter.bind(self)
+            return int(self.companions[parameter].__index__())
+        if isinstance(parameter, Labels):
+            return self.keep(self.labels.constant_set(parameter.values))
+        if isinstance(parameter, Label):
+            parameter = float(self.labels.constant(parameter.value))
+        if isinstance(parameter, float):
+            return int(np.float64(parameter).view(np.int64))
+        return parameter.nanoseconds if isinstance(parameter, Span) else parameter
+
+    def workers(self, count: int) -> list[Worker]:
+        """So many workers, the main one first."""
+        others = self._workers
+        while len(others) < count - 1:
+            others.append(owned(Worker, others))
+        return [self.core.worker, *others[: count - 1]]
+
+    def refusal(self, status: int) -> GraphStateError:
+        """Why a graph of this status takes no input."""
+        return GraphStateError(_REFUSALS.get(status, _REFUSALS[BUSY]))
+
+    @contextlib.contextmanager
+    def held(self, *also: int) -> Iterator[None]:
+        """Use the graph alone, if it is ready or has one of these statuses.
+
+        Afterwards its status is `outcome`.
+        """
+        status = _acquire(self.core, sum(1 << status for status in also))
+        if status < 0:
+            raise self.refusal(~status)
+        self.outcome = status
+        try:
+            yield
+        finally:
+            self.core.status = self.outcome
+
+    def exchange(self, other: "Machine") -> None:
+        """Swap all state with a machine of the same plan. The cores stay where they are."""
+        for name in ("status", "parameters", "fresh_block", "alarms", "pieces"):
+            setattr(other.core, name, getattr(self.core, name))
+        words = ctypes.sizeof(Core) // WORD
+        ours, theirs = (array_at(ctypes.addressof(m.core), words) for m in (self, other))
+        ours[:], theirs[:] = theirs.copy(), ours.copy()
+        self._workers, other._workers = other._workers, self._workers
+        self.time_sample[:] = other.time_sample

@@ -1,0 +1,80 @@
+"""Finds the labels and records that operators' rings and the buffer refer to."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tflo.compiler.layout import Layout
+from tflo.engine.state import Core, block, waiting
+from tflo.native import ring
+from tflo.native.arrays import Ints, address, rows_at
+from tflo.native.heap import ITEM_SIZE, Item
+from tflo.native.jit import native, parallel_entry
+from tflo.native.memory import ints, view
+from tflo.native.ring import Ring
+from tflo.native.structs import WORD
+from tflo.plan.node import Storage
+from tflo.plan.plan import Plan
+
+
+@parallel_entry
+def _list_words(core: Core, offset: int, stride: int, word: int, out: int) -> int:
+    """Count a ring's entries in all blocks. If there is an `out`, write their slots and words."""
+    count = 0
+    for slot in range(core.blocks.count):
+        entries = view(Ring, block(core, slot) + offset)
+        for index in range(entries.head, entries.end):
+            if out:
+                ints(out)[2 * count] = slot
+                ints(out)[2 * count + 1] = ints(ring.place(entries, index, stride))[word]
+            count += 1
+    return count
+
+
+def _rings(plan: Plan, layout: Layout) -> Iterator[tuple[Storage, str, int]]:
+    for node, number in layout.numbers.items():
+        storage = node.op.storage(plan.readers[node])
+        for path in storage.rings:
+            yield storage, path, layout.offset_of(f"n{number}.{path}")
+
+
+def in_rings(core: Core, plan: Plan, layout: Layout, what: str) -> Ints:
+    """A row of (slot, word) for each word that a `Storage` lists as "labels" or "positions"."""
+    found = [np.empty((0, 2), np.int64)]
+    for storage, path, offset in _rings(plan, layout):
+        for word in getattr(storage, what).get(path, ()):
+            place = core, offset, storage.rings[path][0], word
+            found.append(np.empty((_list_words(*place, 0), 2), np.int64))
+            _list_words(*place, address(found[-1]))
+    return np.concatenate(found)
+
+
+@native
+def _list(items: Ring, out: Item, done: int) -> int:
+    for index in range(items.head, items.end):
+        out[done] = view(Item, ring.place(items, index, ITEM_SIZE))
+        done += 1
+    return done
+
+
+@parallel_entry
+def _list_waiting(core: Core, out: Item) -> None:
+    done = _list(core.buffered.heap, out, _list(core.buffered.line, out, 0))
+    for slot in range(core.blocks.count if core.own_clocks else 0):
+        done = _list(waiting(core, slot).heap, out, done)
+
+
+def in_buffer(core: Core) -> tuple[Ints, Ints, Ints]:
+    """The buffered records in the order in which they will run: times, positions and rows.
+
+    A row is the slot and then the inputs. Another shard's is all -1, which as an input is a NaN.
+    """
+    buffered = core.buffered
+    items = np.empty((buffered.count, 3), np.int64)
+    if buffered.count:
+        _list_waiting(core, address(items))
+    times, positions, places = items[np.lexsort((items[:, 1], items[:, 0]))].T
+    pool = rows_at(buffered.rows.data, buffered.rows.count, WORD * (1 + core.input_count))
+    rows = np.full((len(items), pool.shape[1]), -1)
+    rows[places >= 0] = pool[places[places >= 0]]
+    return times, positions, rows

@@ -1,0 +1,43 @@
+"""Checks of the arguments that users give to operators."""
+
+import math
+import numbers
+
+from tflo.plan.node import CONDITION, NUMBER, Argument, Expression, Node
+
+
+def number_argument(value: object, name: str) -> Argument:
+    """An expression or a constant, where a number belongs."""
+    if isinstance(value, Expression):
+        if value.node.kind not in (NUMBER, CONDITION):
+            raise TypeError(f"{name} needs a number, but got a {value.node.kind.name}.")
+        return value.node
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} needs a number or an expression, but got {value!r}.")
+    if not math.isfinite(value):
+        raise ValueError(f"{name} needs a finite number, but got {value!r}.")
+    return float(value)
+
+
+def plain_value(x: Expression, name: str) -> Node:
+    """An expression of any kind that is one float: a number, condition, label or enum."""
+    if x.node.kind.fields:
+        raise TypeError(f"{name} cannot take a whole {x.node.kind.name}. Read a field with get().")
+    return x.node
+
+
+def whole_number(value: object, name: str, least: int = -(2**62)) -> int:
+    """A parameter that must be an int."""
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise TypeError(f"{name} must be an int, but is {value!r}.")
+    if not least <= int(value) <= 2**62:
+        need = f"at least {least}" if int(value) < least else "at most 2**62"
+        raise ValueError(f"{name} must be {need}, but is {value!r}.")
+    return int(value)
+
+
+def flag(value: object, name: str) -> bool:
+    """An option that is True or False."""
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, but is {value!r}.")
+    return value

@@ -1,0 +1,105 @@
+"""What a graph reads from each record."""
+
+import dis
+import functools
+import hashlib
+import json
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tflo.durations import UNITS
+from tflo.errors import SnapshotError
+from tflo.fingerprint.callables import identify
+
+
+@dataclass(frozen=True)
+class Field:
+    """A field by its name, or a function of the record."""
+
+    source: str | Callable[[Any], Any]
+    version: str | None = None
+    reads: tuple[str, ...] | None = None
+    """The only fields that the function needs, if they are known."""
+
+    @classmethod
+    def of(cls, source: object, role: str, version: str | None = None) -> "Field":
+        """The field that a user gave for `role`. A function that only reads one is its name."""
+        if isinstance(source, str):
+            return cls(str.__str__(source))
+        if not callable(source):
+            raise TypeError(f"{role} must be a field's name or a function, but is {source!r}.")
+        name = _field_read_by(source.__code__) if isinstance(source, types.FunctionType) else None
+        return cls(source, version) if name is None else cls(name)
+
+    def identity(self, version: str | None) -> str:
+        """What stands for it in a fingerprint."""
+        if isinstance(self.source, str):
+            return json.dumps(self.source)
+        return identity_of_callable(self.source, self.version or version)
+
+    def __str__(self) -> str:
+        if isinstance(self.source, str):
+            return f"field {self.source!r}"
+        return f"function {getattr(self.source, '__name__', self.source)}"
+
+
+def identity_of_callable(function: Callable[..., Any], version: str | None) -> str:
+    """What stands for a user's function in a fingerprint: its version, or else its source."""
+    if version is not None:
+        return f"function(version={json.dumps(str(version))})"
+    source = identify(function, home=getattr(function, "__module__", None))
+    if source is None:
+        raise SnapshotError(
+            f"The function {getattr(function, '__name__', function)} has no source to tell it by. "
+            'Give tflo.compile a version="1", and change that whenever the function changes.'
+        )
+    return f"function({hashlib.sha256(source.encode()).hexdigest()[:16]})"
+
+
+def _shape(code: types.CodeType) -> tuple[list[str], list[Any]]:
+    """The operations of a function, and the names and constants that they load."""
+    steps = list(dis.get_instructions(code))
+    loaded = [step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_CONST")]
+    return [s.argrepr if s.opname == "BINARY_OP" else s.opname for s in steps], loaded
+
+
+_READERS = [_shape(reader.__code__)[0] for reader in (lambda e: e.name, lambda e: e["name"])]
+
+
+@functools.lru_cache(maxsize=256)
+def _field_read_by(code: types.CodeType) -> str | None:
+    operations, loaded = _shape(code)
+    if code.co_argcount == 1 and operations in _READERS and isinstance(loaded[0], str):
+        return loaded[0]
+    return None
+
+
+@dataclass(frozen=True)
+class Timestamp:
+    """Where a record's time is, the unit if it is a number, and its column in a result."""
+
+    field: Field
+    unit: str | None
+    title: str
+
+    @classmethod
+    def of(cls, field: object, unit: object, version: str | None) -> "Timestamp":
+        """The timestamp that a user described."""
+        if unit is not None and (not isinstance(unit, str) or unit not in UNITS):
+            raise ValueError(f"unit must be one of {', '.join(UNITS)}, but is {unit!r}.")
+        return cls(
+            Field.of(field, "timestamp", version), unit, field if isinstance(field, str) else "ts"
+        )
+
+
+def key_fields_of(key: object) -> tuple[list[Field], list[str]]:
+    """The fields of a `key=`, and the titles of their columns."""
+    if key is None:
+        return [], []
+    if not isinstance(key, list | tuple):
+        return [Field.of(key, "key")], [key if isinstance(key, str) else "key"]
+    if not key or not all(isinstance(name, str) for name in key) or len(set(key)) < len(key):
+        raise ValueError(f"A list of keys must hold distinct field names, but is {key!r}.")
+    return [Field.of(name, "key") for name in key], list(key)

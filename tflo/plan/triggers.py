@@ -1,0 +1,75 @@
+"""When each node of a graph steps and ticks."""
+
+import enum
+from collections.abc import Sequence
+
+from tflo.plan.node import Node
+
+Sources = tuple[Node | None, ...]
+"""The nodes whose ticks set something off. None stands for every record."""
+_RECORDS: Sources = (None,)
+
+
+class Pass(enum.Enum):
+    """The generated functions."""
+
+    RECORD = "loop"
+    TIMER = "fire"
+    RESTORE = "revive"
+    FORMULA = "formula"
+
+
+def is_event(node: Node) -> bool:
+    """Whether a node ticks only now and then."""
+    seen, stack = {node}, [node]
+    while stack:
+        node = stack.pop()
+        if node.op.makes_events:
+            return True
+        stack += set(node.inputs) - seen
+        seen.update(node.inputs)
+    return False
+
+
+class Ticks:
+    """Worked out for nodes that are in order, inputs first."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.steps_on: dict[Node, Sources] = {}
+        self.ticks_on: dict[Node, Sources] = {}
+        self.upstream: dict[Node, dict[Node, None]] = {}
+        """The events that can set a node off, directly or not."""
+        self._active: dict[Pass, set[Node | None]] = {
+            Pass.RECORD: {None},
+            Pass.TIMER: set(),
+            Pass.FORMULA: {None},
+        }
+        self.held: set[Node] = set()
+        """The nodes that are read at times when they do not tick, as last computed."""
+        for node in nodes:
+            self._add(node)
+
+    def _add(self, node: Node) -> None:
+        events = [source for source in node.inputs if self.is_event(source)]
+        steps = tuple(dict.fromkeys(s for event in events for s in self.ticks_on[event]))
+        if not steps or node.op.watches_records:
+            steps = _RECORDS + steps
+        self.steps_on[node] = steps
+        self.ticks_on[node] = (node,) if node.op.makes_events else steps
+        above = (n for source in steps if source for n in (*self.upstream[source], source))
+        self.upstream[node] = dict.fromkeys(above)
+        for kind, active in self._active.items():
+            by_timer = kind is Pass.TIMER and node.op.timers is not None
+            if by_timer or (node.op.ticks_on_step and self.possible(steps, kind)):
+                active.add(node)
+        self.held.update(event for event in events if set(self.ticks_on[event]) != set(steps))
+        if self.possible(steps, Pass.TIMER):
+            self.held.update(source for source in node.inputs if source not in events)
+
+    def is_event(self, node: Node) -> bool:
+        """Whether a node ticks only now and then."""
+        return self.ticks_on[node] != _RECORDS
+
+    def possible(self, sources: Sources, kind: Pass) -> Sources:
+        """Those of some sources that can tick in a pass."""
+        return tuple(source for source in sources if source in self._active[kind])

@@ -1,0 +1,1 @@
+"""The one way into the engine for services, connectors and commands."""

@@ -1,0 +1,1 @@
+"""Python values as msgpack and as JSON, with no pickle."""

@@ -1,0 +1,25 @@
+"""The module names under which tflo's public classes are stored.
+
+Fingerprints and a reactor's store name a class by its module. Those names are part of the formats,
+so they stay the same wherever the class is defined.
+"""
+
+_STORED = {
+    "tflo.absent": "tflo.engine.absent",
+    "tflo.compiler.kernel": "tflo.engine.kernel",
+    "tflo.options": "tflo.engine.options",
+    "tflo.rows": "tflo.adapters.rows",
+    "tflo_ops.windows.closing": "tflo_ops.closing",
+    "tflo_ops.windows.spans": "tflo_ops.spans",
+}
+_DEFINED = {stored: defined for defined, stored in _STORED.items()}
+
+
+def stored_module(module: str) -> str:
+    """The name to store for a module."""
+    return _STORED.get(module, module)
+
+
+def defining_module(stored: str) -> str:
+    """The module that a stored name stands for."""
+    return _DEFINED.get(stored, stored)

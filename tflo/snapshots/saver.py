@@ -1,0 +1,144 @@
+"""A machine's state as the content of a snapshot. `docs/snapshot-format.md` describes it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tflo.adapters.record_store import keeper_of
+from tflo.engine.python_values import ints_of, objects_of
+from tflo.engine.state import FLUSHED, NO_TIME
+from tflo.errors import SnapshotError
+from tflo.execution import references
+from tflo.execution.machine import Machine
+from tflo.native.arrays import Ints, address, rows_at
+from tflo.plan.node import LABEL
+from tflo.rows import Row
+from tflo.serialization import codec
+from tflo.snapshots import transfer
+from tflo.snapshots.schema import COUNTERS, Schema, classes_of
+
+
+def move_words(machine: Machine, slots: Ints, columns: Mapping[int, Ints], inward: bool) -> None:
+    """Copy columns, each named by its word, out of some keys' blocks or into them."""
+    table = np.array([(word, address(column)) for word, column in columns.items()], np.int64)
+    transfer.move_words(
+        machine.core, address(slots), len(slots), address(table), len(table), inward
+    )
+
+
+def content_of(machine: Machine, pending: Iterable[Row], cursor: object) -> dict[str, Any]:
+    """Everything but the graph's description."""
+    core, plan, schema = machine.core, machine.plan, Schema(machine)
+    waiting = _waiting(machine)
+    lasts = rows_at(core.blocks.data, core.blocks.count, core.block_size)[:, 0]
+    live = lasts != NO_TIME
+    owned = waiting["key"] >= 0
+    live[waiting["key"][owned]] = True
+    slots = np.flatnonzero(live)
+    waiting["key"][owned] = np.searchsorted(slots, waiting["key"][owned])
+    columns, rings = _state(machine, schema, slots)
+    held = [columns[name] for name, scalar in schema.scalars.items() if scalar.held is LABEL]
+    read = [waiting[f"input {n}"] for n, source in enumerate(plan.inputs) if source.kind is LABEL]
+    held += [rings[name][word :: q.width] for name, q in schema.queues.items() for word in q.labels]
+    return {
+        "cursor": _packed(cursor, "A cursor's parts"),
+        "flushed": machine.outcome == FLUSHED,
+        "shared_clock": bool(core.clocked and not core.own_clocks),
+        "counters": {name: getattr(core, name) for name in COUNTERS},
+        "time_sample": codec.pack(machine.time_sample[0]),
+        "keys": _keys(machine, slots),
+        "labels": codec.pack_keys(_renumber(machine, held + read)),
+        "columns": _as_bytes({name: _narrowed(column) for name, column in columns.items()}),
+        "rings": _as_bytes(rings),
+        "waiting": _as_bytes(waiting),
+        "rows": _packed(
+            _rows(machine, pending), "The fields of a match's records", classes_of(machine)
+        ),
+        "records": _packed(_records(machine, slots), "The fields of a pattern's records"),
+    }
+
+
+def _keys(machine: Machine, slots: Ints) -> Any:
+    core = machine.core
+    if not core.keyed:
+        return codec.pack_keys([None] * len(slots))
+    ints = ints_of(core.keys, slots)
+    return (
+        codec.pack_keys(objects_of(core.keys, slots)) if ints is None else _as_bytes({"ints": ints})
+    )
+
+
+def _narrowed(column: Ints) -> Any:
+    largest = max(int(column.max(initial=0)), ~int(column.min(initial=0)))
+    return column.astype(np.min_scalar_type(~largest), copy=False)
+
+
+def _as_bytes(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: np.ascontiguousarray(a, a.dtype.newbyteorder("<")).view(np.uint8).data
+        for name, a in arrays.items()
+    }
+
+
+def _state(
+    machine: Machine, schema: Schema, slots: Ints
+) -> tuple[dict[str, Ints], dict[str, Ints]]:
+    words = schema.words
+    columns = dict(zip(words, np.empty((len(words), len(slots)), np.int64), strict=True))
+    move_words(machine, slots, {words[name]: columns[name] for name in words}, inward=False)
+    rings = {}
+    for name, queue in schema.queues.items():
+        entries = int((columns[f"{name}.end"] - columns[f"{name}.head"]).sum())
+        rings[name] = np.empty(entries * queue.width, np.int64)
+        shape = queue.offset, queue.stride, queue.width
+        transfer.move_entries(
+            machine.core, address(slots), len(slots), *shape, address(rings[name]), False
+        )
+    return columns, rings
+
+
+def _waiting(machine: Machine) -> dict[str, Ints]:
+    """The buffered records, in the order in which they will run."""
+    times, positions, rows = references.in_buffer(machine.core)
+    inputs = {f"input {n}": column for n, column in enumerate(rows.T[1:])}
+    return {"key": rows[:, 0], "time": times, "position": positions, **inputs}
+
+
+def _rows(machine: Machine, pending: Iterable[Row]) -> list[Any]:
+    plan = machine.plan
+
+    def part(row: Row, index: int) -> Any:
+        value, reader = plan.shape.part(row.value, index), plan.outputs[index].kind.reader
+        return reader.saved(machine, value) if reader and value is not None else value
+
+    return [(row.key, row.ts, [part(row, n) for n in range(len(plan.outputs))]) for row in pending]
+
+
+def _records(machine: Machine, slots: Ints) -> list[Any]:
+    """The records that the state refers to, each after its key's index and its position."""
+    if not machine.plan.keeps_records:
+        return []
+    keeper = keeper_of(machine)
+    held = np.unique(np.stack(keeper.held(), axis=1), axis=0).tolist()
+    keys = np.searchsorted(slots, [slot for slot, _ in held]).tolist()
+    return [[key, p, vars(keeper.get(slot, p))] for key, (slot, p) in zip(keys, held, strict=True)]
+
+
+def _packed(value: object, what: str, classes: Sequence[type] = ()) -> bytes:
+    try:
+        return codec.pack(value, classes)
+    except TypeError as error:
+        raise SnapshotError(f"{what} must be msgpack values or datetimes: {error}") from None
+
+
+def _renumber(machine: Machine, columns: list[Ints]) -> list[object]:
+    """The labels in some columns, which are changed to index them."""
+    floats = [column.view(np.float64) for column in columns]
+    if not floats:
+        return []
+    used = np.unique(np.concatenate([column[~np.isnan(column)] for column in floats]))
+    for column in floats:
+        present = ~np.isnan(column)
+        column[present] = np.searchsorted(used, column[present])
+    return objects_of(machine.core.labels, used.astype(np.int32))

@@ -1,0 +1,1 @@
+"""Graphs over iterators and async iterators, and the merging and batching of such sources."""

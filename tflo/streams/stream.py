@@ -1,0 +1,236 @@
+"""`tflo.stream`: graphs over lists, iterators and async iterators.
+
+The engine is imported only when it is needed, so that an event loop never waits for numba.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
+
+from tflo.durations import Duration
+from tflo.options import Getter, GraphOptions, Key, OutOfOrderPolicy, RunOptions
+from tflo.streams import batcher
+
+if TYPE_CHECKING:
+    from tflo.graph import Build, Graph
+    from tflo.plan.node import Expression
+    from tflo.rows import Row
+
+Source = TypeVar("Source", covariant=True)
+Given = TypeVar("Given")
+_CHUNK = 512
+
+
+class Stream(Generic[Source]):
+    """A source of records. Its methods are lazy, and are async if the source is."""
+
+    def __init__(self, source: Source) -> None:
+        if not is_source(source):
+            raise TypeError(
+                f"stream needs an iterable of records, but got a {type(source).__name__}. "
+                "Give one record to graph.push, and a frame to graph.run."
+            )
+        self._source: Any = source
+
+    @overload
+    def tflo(
+        self: Stream[AsyncIterable[Any]], build: Build, **options: Unpack[GraphOptions]
+    ) -> AsyncGenerator[Any, None]: ...
+    @overload
+    def tflo(
+        self: Stream[Iterable[Any]], build: Build, **options: Unpack[GraphOptions]
+    ) -> Generator[Any, None, None]: ...
+    def tflo(self, build: Build, **options: Unpack[GraphOptions]) -> Any:
+        """Yield what `build` returns, filled in, for each row. The options are `compile`'s."""
+        return self._whole(build, options, bare=True)
+
+    @overload
+    def tflo_keyed(
+        self: Stream[AsyncIterable[Any]],
+        key: Key,
+        policy: OutOfOrderPolicy,
+        build: Build,
+        **options: Unpack[RunOptions],
+    ) -> AsyncGenerator[Row, None]: ...
+    @overload
+    def tflo_keyed(
+        self: Stream[Iterable[Any]],
+        key: Key,
+        policy: OutOfOrderPolicy,
+        build: Build,
+        **options: Unpack[RunOptions],
+    ) -> Generator[Row, None, None]: ...
+    def tflo_keyed(
+        self, key: Key, policy: OutOfOrderPolicy, build: Build, **options: Unpack[RunOptions]
+    ) -> Any:
+        """Yield a `Row` for each result, keeping state for each key."""
+        return self._whole(build, {"key": key, "policy": policy, **options}, bare=False)
+
+    @overload
+    def through(self: Stream[AsyncIterable[Any]], graph: Graph) -> AsyncGenerator[Row, None]: ...
+    @overload
+    def through(self: Stream[Iterable[Any]], graph: Graph) -> Generator[Row, None, None]: ...
+    def through(self, graph: Graph) -> Any:
+        """Yield a `Row` for each result, going on from a graph's state. Nothing is flushed.
+
+        No record is read ahead, so a snapshot taken between two rows is exact.
+        """
+        if not hasattr(graph, "_pending"):
+            raise TypeError(f"through needs a graph from tflo.compile, but got {graph!r}.")
+        rows = _async_rows if isinstance(self._source, AsyncIterable) else _rows
+        return rows(self._source, lambda: graph, bare=False, flush=False)
+
+    @overload
+    def match_pattern(
+        self: Stream[AsyncIterable[Any]], pattern: Expression, **options: Unpack[GraphOptions]
+    ) -> AsyncGenerator[Any, None]: ...
+    @overload
+    def match_pattern(
+        self: Stream[Iterable[Any]], pattern: Expression, **options: Unpack[GraphOptions]
+    ) -> Generator[Any, None, None]: ...
+    def match_pattern(self, pattern: Expression, **options: Unpack[GraphOptions]) -> Any:
+        """Yield each match of a `tflo_cep.Pattern`, or what its `emit` makes of it."""
+        return self._whole(lambda t: pattern, options, bare=True)
+
+    @overload
+    def batch(
+        self: Stream[AsyncIterable[Any]],
+        size: int,
+        within: Duration | None = None,
+        *,
+        timestamp: Getter | None = None,
+        unit: str | None = None,
+    ) -> AsyncGenerator[list[Any], None]: ...
+    @overload
+    def batch(
+        self: Stream[Iterable[Any]],
+        size: int,
+        within: Duration | None = None,
+        *,
+        timestamp: Getter | None = None,
+        unit: str | None = None,
+    ) -> Generator[list[Any], None, None]: ...
+    def batch(
+        self,
+        size: int,
+        within: Duration | None = None,
+        *,
+        timestamp: Getter | None = None,
+        unit: str | None = None,
+    ) -> Any:
+        """Yield lists of records, closing each at `size`, or `within` after its first record.
+
+        With `timestamp` that is event time, which a `Tick` moves too. Without, it is real time: a
+        quiet async source's batch comes out on time, and a sync one's with the next record.
+        If the source fails, the open batch comes out before the error.
+
+        >>> import tflo
+        >>> list(tflo.stream(range(5)).batch(2))
+        [[0, 1], [2, 3], [4]]
+        """
+        return batcher.batches(self._source, size, within, timestamp, unit)
+
+    def _whole(self, build: Build, options: GraphOptions, bare: bool) -> Any:
+        source = self._source
+        if isinstance(source, AsyncIterable):
+            return _async_rows(
+                source, functools.partial(_compile, build, options), bare, flush=True
+            )
+        make = _prepare(build, options)
+        if isinstance(source, Sequence):
+            return _rows_by_chunk(source, make, bare)
+        return _rows(source, make, bare, flush=True)
+
+
+def is_source(source: object) -> bool:
+    """Whether iterating over it gives records, as that of one record or of a frame does not."""
+    is_one_value = isinstance(source, str | bytes | dict) or hasattr(type(source), "columns")
+    return isinstance(source, Iterable | AsyncIterable) and not is_one_value
+
+
+def _prepare(build: Build, options: GraphOptions) -> Callable[[], Graph]:
+    """Describe a graph now, and give the function that compiles it."""
+    from tflo.graph import Graph, describe
+
+    plan = describe(build, options)
+    return lambda: Graph(plan)
+
+
+def _compile(build: Build, options: GraphOptions) -> Graph:
+    return _prepare(build, options)()
+
+
+def _last_rows(graph: Graph, bare: bool) -> list[Any]:
+    return [row.value if bare else row for row in graph.flush()]
+
+
+def _rows_by_chunk(
+    source: Sequence[Any], make: Callable[[], Graph], bare: bool
+) -> Generator[Any, None, None]:
+    graph, records = make(), iter(source)
+    rows: list[Any] = []
+    feed = graph._port.feeder(rows.append, bare=bare, many=True)
+    while chunk := list(itertools.islice(records, _CHUNK)):
+        try:
+            feed(chunk)
+        except Exception:
+            yield from rows  # those of the records before the bad one
+            raise
+        yield from rows
+        rows.clear()
+    yield from _last_rows(graph, bare)
+
+
+def _rows(
+    source: Iterable[Any], make: Callable[[], Graph], bare: bool, flush: bool
+) -> Generator[Any, None, None]:
+    graph = make()
+    pending = graph._pending
+    feed, take = graph._port.feeder(pending.append, bare=bare), pending.popleft
+    while pending:
+        yield take()
+    for record in source:
+        feed(record)
+        while pending:
+            yield take()
+    if flush:
+        yield from _last_rows(graph, bare)
+
+
+async def _async_rows(
+    source: AsyncIterable[Any], make: Callable[[], Graph], bare: bool, flush: bool
+) -> AsyncGenerator[Any, None]:
+    import asyncio
+
+    def start() -> tuple[Graph, Callable[[Any], None]]:
+        graph = make()
+        return graph, graph._port.feeder(graph._pending.append, bare=bare)
+
+    records = aiter(source)
+    try:
+        graph, feed = await asyncio.to_thread(start)
+        pending = graph._pending
+        take = pending.popleft
+        while pending:
+            yield take()
+        async for record in records:
+            feed(record)
+            while pending:
+                yield take()
+        for row in _last_rows(graph, bare) if flush else ():
+            yield row
+    finally:
+        await batcher.close(records, source)
+
+
+def stream(source: Given) -> Stream[Given]:
+    """Wrap a list, an iterator or an async iterator of records.
+
+    >>> import tflo
+    >>> list(tflo.stream([{"x": 1}, {"x": 3}, {"x": 8}]).tflo(lambda t: t.prop("x").mean(2)))
+    [Absent.WarmingUp, 2.0, 5.5]
+    """
+    return Stream(source)

@@ -1,0 +1,276 @@
+"""Works out what the columns of a result are: its key, its time, and each kind of output."""
+
+import datetime
+import enum
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from tflo.absent import Absent
+from tflo.adapters.frames.columns import Column
+from tflo.adapters.frames.libraries import table_of
+from tflo.adapters.frames.tables import Table
+from tflo.engine import dictionaries
+from tflo.engine.python_values import objects_of
+from tflo.engine.state import NO_TIME
+from tflo.native.arena import owned
+from tflo.native.arrays import Floats, Ints
+from tflo.plan.fields import Field
+from tflo.rows import Row
+
+_SAMPLE = 2000
+_TIME_NAME = re.compile(r"(^|_)(t|ts|time|timestamp|date|day|at)(_|$)", re.IGNORECASE)
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_WINDOW = ("start", "end", "count", "sum", "mean", "min", "max", "first", "last", "reason")
+_PULSE = ("kind", "start", "width", "peak")
+
+
+class Labels(NamedTuple):
+    """A column as indexes into `names`, negative for null."""
+
+    codes: Ints
+    names: list[Any]
+
+
+class Output(NamedTuple):
+    """One output of a graph, by the names of its columns."""
+
+    name: str
+    value: str | None = None
+    """Numbers to draw as a line."""
+    mark: str | None = None
+    """Not null where something happened."""
+    label: str | None = None
+    start: str | None = None
+    end: str | None = None
+    reasons: str | None = None
+
+
+class Result:
+    """A result frame or rows. `key` and `time` are worked out where they are None."""
+
+    def __init__(self, result: object, key: str | Sequence[str] | None, time: str | None) -> None:
+        is_frame = isinstance(result, dict) or hasattr(result, "columns")
+        if not is_frame and (not isinstance(result, Iterable) or isinstance(result, str | bytes)):
+            raise TypeError(f"plot needs a result frame or rows, but got {type(result).__name__}.")
+        self._table = table_of(result, 0) if is_frame else Table(_columns_of(result), 0)  # type: ignore[arg-type]
+        self.length, names = self._table.length, self._table.names
+        self._labels: dict[str, Labels] = {}
+        self._types = {name: self._type_of(name) for name in names}
+        if not is_frame:
+            key, time = key or ["key"] * ("key" in names), time or "ts" * ("ts" in names)
+        self.keys = [key] if isinstance(key, str) else list(key or ())
+        for name in (*self.keys, *filter(None, [time])):
+            self._column(name)
+        self.time = time or None
+        if time is None:
+            self.time = self._find_time([name for name in names if name not in self.keys])
+        if key is None:
+            heads = names[: names.index(self.time)] if self.time else self._heads(names)
+            self.keys = [n for n in heads if self.time is None or self._may_be_key(n)]
+        self.is_dated = self.time is not None and self._types[self.time] == "time"
+        self.zone = None
+        if self.time and self.length:
+            times = self._column(self.time)
+            self.zone = times.time_zone() or getattr(times.at(0), "tzinfo", None)
+        self.outputs = self._outputs([n for n in names if n not in (*self.keys, self.time)])
+
+    def _column(self, name: str) -> Column:
+        return self._table.column(Field(name))
+
+    def _type_of(self, name: str) -> str:
+        column = self._column(name)
+        if (dtype := column.numpy_type()) is not None:
+            return {"M": "time", "f": "float", "b": "bool"}.get(dtype.kind, "int")
+        if isinstance(column.data, nw.Series) and column.data.dtype != nw.Object:
+            sample = Column(column.data.drop_nulls()[:1], Field(name)).values()
+        else:
+            sample = column.values()
+        first = next((value for value in sample if value is not None), "")
+        if isinstance(first, datetime.date | np.datetime64):
+            return "time"
+        if isinstance(first, str):
+            return "time" if _ISO_DATE.match(first) else "text"
+        if isinstance(first, list | np.ndarray | datetime.timedelta | np.timedelta64):
+            return "other"
+        return {bool: "bool", int: "int", float: "float"}.get(
+            type(first), "text" if isinstance(first, bytes | tuple) else "any"
+        )
+
+    def _may_be_key(self, name: str) -> bool:
+        return self._types[name] != "other" and not name.endswith("_absent")
+
+    def _heads(self, names: list[str]) -> list[str]:
+        """The leading columns that are no numbers and no outputs with fields."""
+        for index, name in enumerate(names[:-1]):
+            later = names[index + 1 :]
+            is_output = f"{name}_absent" in later or _prefix(name, [name, *later]) is not None
+            if is_output or self._types[name] not in ("text", "int", "time"):
+                return names[:index]
+        return names[:-1]
+
+    def _find_time(self, names: list[str]) -> str | None:
+        """A result has its keys, its time and then its outputs, and a key's times ascend."""
+        heads = self._heads(names)
+        dated = [name for name in heads if self._types[name] == "time"]
+        if dated:
+            return next((name for name in dated if _TIME_NAME.search(name)), dated[-1])
+        candidates = [
+            name for name in names[:-1][: len(heads) + 1] if self._types[name] in ("int", "float")
+        ]
+        if named := [name for name in candidates if _TIME_NAME.search(name)]:
+            return named[0]
+        ascending = [n for n in candidates if self._ascends(n, names[: names.index(n)])]
+        return next((n for n in ascending[::-1] if n in heads), next(iter(ascending), None))
+
+    def _ascends(self, name: str, keys: list[str]) -> bool:
+        """Whether it mostly rises within each key, as times do even with some late records."""
+        own, *parts = (Column(self._column(n).data[:_SAMPLE], Field(n)) for n in (name, *keys))
+        values, texts = (
+            own.numbers(),
+            [repr(k) for k in zip(*(p.values() for p in parts), strict=True)],
+        )
+        groups = np.unique(texts or [""] * len(values), return_inverse=True)[1]
+        order = np.argsort(groups, kind="stable")
+        steps = np.diff(values[order])[np.diff(groups[order]) == 0]
+        rises, falls = (steps > 0).sum(), (~(steps >= 0)).sum()
+        return bool(rises > 9 * falls and 20 * rises > len(steps))
+
+    def _outputs(self, names: list[str]) -> list[Output]:
+        outputs, rest = [], list(names)
+        while rest:
+            name, prefix = rest[0], _prefix(rest[0], rest)
+            if prefix is None:
+                output, count = self._plain(name), 1
+            else:
+                output, count = self._with_fields(prefix, rest)
+            rest = rest[count:]
+            reasons = f"{output.name if prefix != '' else 'value'}_absent"
+            if reasons in rest:
+                rest.remove(reasons)
+                output = output._replace(reasons=reasons)
+            outputs += [output] if output.value or output.mark else []
+        if any(not output.mark for output in outputs):
+            # A window's mean has a line only where there is no other.
+            return [each._replace(value=None) if each.mark else each for each in outputs]
+        return outputs
+
+    def _plain(self, name: str) -> Output:
+        kind = self._types[name]
+        if kind in ("text", "any") and not name.endswith("_absent"):
+            return Output(name, mark=name, label=name)
+        if kind not in ("float", "int", "bool"):
+            return Output(name)
+        # An alarm such as `silence` is true now and then, and null on the other rows. In NumPy it
+        # is a float, which is 1.
+        values = self.numbers(name)
+        ones, nulls = np.count_nonzero(values == 1), np.count_nonzero(np.isnan(values))
+        if ones + nulls == len(values) and (kind == "bool" or 0 < ones < nulls):
+            return Output(name, mark=name)
+        return Output(name, value=name)
+
+    def _with_fields(self, prefix: str, names: list[str]) -> tuple[Output, int]:
+        """The output whose columns come first, and how many it has."""
+        title, start, end = prefix[:-1], prefix + "start", prefix + "end"
+        if names[0] != start:
+            kind = prefix + "kind"
+            return Output(title or "pulse", None, kind, kind, start, self.time), len(_PULSE)
+        if names[: len(_WINDOW)] == [prefix + field for field in _WINDOW]:
+            window = Output(
+                title or "window", prefix + "mean", start, prefix + "reason", start, end
+            )
+            return window, len(_WINDOW)
+        if self.time is None:  # Then it has no bounds, and its last step's positions mark it.
+            steps = list(itertools.takewhile(lambda n: self._types[n] == "other", names[2:]))
+            return Output(title or "match", mark=steps[-1] if steps else start), 2
+        return Output(title or "match", None, start, None, start, end), 2
+
+    def numbers(self, name: str) -> Floats:
+        """A column as floats, with NaN for null. Times are milliseconds since 1970 in UTC."""
+        if self._types[name] != "time":
+            return self._column(name).numbers()
+        stamps = self._column(name).times(1)
+        return np.where(stamps.values == NO_TIME, np.nan, stamps.values * (stamps.scale / 1e6))
+
+    def present(self, name: str) -> Any:
+        """Where a column is not null."""
+        if self._types[name] == "other":
+            return np.array([value is not None for value in self._column(name).values()])
+        if self._types[name] not in ("text", "any"):
+            return ~np.isnan(self.numbers(name))
+        return self.labels(name).codes >= 0
+
+    def labels(self, name: str) -> Labels:
+        """A column's distinct values."""
+        if name not in self._labels:
+            self._labels[name] = self._encoded(name)
+        return self._labels[name]
+
+    def _encoded(self, name: str) -> Labels:
+        column = self._column(name)
+        if self._types[name] in ("time", "any"):
+            texts = [None if value is None else str(value) for value in column.values()]
+            column = Column(texts, Field(name))
+        known = owned(dictionaries.Dictionary, column)
+        dictionaries.seed(known)
+        codes = column.symbols(known, 1, tuples=True).astype(np.int64)
+        return Labels(codes, objects_of(known, np.arange(codes.max(initial=-1) + 1)))
+
+
+def _prefix(name: str, names: list[str]) -> str | None:
+    """The prefix of the window, match or pulse whose columns `names` starts with, if it does."""
+    for fields in (_WINDOW[:2], _PULSE):
+        prefix = name.removesuffix(fields[0])
+        if names[: len(fields)] == [prefix + field for field in fields]:
+            return prefix
+    return None
+
+
+def _columns_of(rows: Iterable[Any]) -> dict[str, list[Any]]:
+    """Rows, matches or bare values as the columns that `run(reasons=True)` gives."""
+    rows = [
+        row
+        if isinstance(row, Row)
+        else Row(row.key, row.end, row)
+        if _is_match(row)
+        else Row(None, None, row)
+        for row in rows
+    ]
+    heads = {"key": [row.key for row in rows], "ts": [row.ts for row in rows]}
+    columns = {name: cells for name, cells in heads.items() if cells.count(None) < len(rows)}
+    for index, row in enumerate(rows):
+        for name, cell in _cells(row.value):
+            title = f"{name}_value" if name in heads else name
+            if title not in columns:
+                columns[title] = [None] * len(rows)
+            columns[title][index] = cell
+    reasons = [name for name in columns if name.endswith("_absent")]
+    return {name: columns[name] for name in columns if name not in reasons} | {
+        name: columns[name] for name in reasons
+    }
+
+
+def _is_match(value: object) -> bool:
+    return hasattr(value, "positions")
+
+
+def _cells(value: Any, name: str = "") -> Iterable[tuple[str, Any]]:
+    prefix = name and f"{name}_"
+    if isinstance(value, Absent):
+        yield from ((name or "value", None), (f"{name or 'value'}_absent", value.name))
+    elif isinstance(value, dict | tuple):
+        numbered = (f"value_{n}" for n in range(len(value)))
+        fields = value if isinstance(value, dict) else getattr(value, "_fields", numbered)
+        for field, part in zip(
+            fields, value.values() if isinstance(value, dict) else value, strict=True
+        ):
+            yield from _cells(part, f"{prefix}{field}")
+    elif _is_match(value):
+        yield from ((prefix + "start", value.start), (prefix + "end", value.end))
+        yield prefix + "steps", list(value.positions)
+    elif value is not None:
+        yield name or "value", value.name if isinstance(value, enum.Enum) else value

@@ -1,0 +1,35 @@
+"""Results over all of a key's samples so far."""
+
+import math
+
+from tflo.compiler.kernel import State, operator
+from tflo.engine.values import Value
+from tflo.native.memory import greater, lesser
+
+
+@operator(state={"total": 0.0, "lost": 0.0})
+def cumsum(state: State, x: float) -> Value:
+    # Knuth's two-sum finds what each addition rounds away.
+    total = state.total + x
+    taken = total - state.total
+    state.lost += (state.total - (total - taken)) + (x - taken)
+    state.total = total
+    return total + state.lost
+
+
+@operator(state={"product": 1.0})
+def cumprod(state: State, x: float) -> Value:
+    state.product *= x
+    return state.product
+
+
+@operator(state={"peak": -math.inf})
+def cummax(state: State, x: float) -> Value:
+    state.peak = greater(x, state.peak)
+    return state.peak
+
+
+@operator(state={"trough": math.inf})
+def cummin(state: State, x: float) -> Value:
+    state.trough = lesser(x, state.trough)
+    return state.trough

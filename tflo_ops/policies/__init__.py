@@ -1,0 +1,1 @@
+"""Conditions over a whole record, written in CEL, Rego or Python."""

@@ -1,0 +1,1 @@
+"""Sliding, session and tumbling windows, and the aggregates that they share."""

@@ -1,0 +1,236 @@
+"""What is kept over a window's samples, whatever kind of window it is.
+
+Nothing is ever subtracted, so a sample that has left leaves no trace.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tflo.engine.values import NOT_YET
+from tflo.native.arena import Arena
+from tflo.native.jit import named, native
+from tflo.native.memory import greater, lesser, load, multiply_add, store, unlikely
+from tflo.native.structs import Struct, define
+from tflo_ops.windows.samples import Change, Samples, Strides, sample
+
+Partial = tuple[float, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Aggregate:
+    """Follows a window, with `state` for each key and `width` words for each sample.
+
+    `follow(state, window, change, arena, strides, offset, *parameters)` gives the summary that the
+    statistics read. `offset` is where its words are in an entry of the front's stack or, if
+    it is not `stacked`, of the ring.
+    """
+
+    name: str
+    state: type[Struct]
+    width: int
+    follow: Callable[..., Any]
+    stacked: bool = True
+    remembers: str = ""
+    """A field of its state that holds a sample which has left. Snapshots must save that."""
+
+
+class Second(NamedTuple):
+    """A second coordinate for each sample: `read(window, index, stride)`, and `distance(a, b)`."""
+
+    kind: type
+    read: Callable[..., Any]
+    distance: Callable[..., Any]
+
+
+@native
+def _no_origin(state: Any, window: Samples, stride: int) -> None:
+    pass
+
+
+@native
+def _sample(state: Any, window: Samples, index: int, stride: int) -> float:
+    return sample(window, index, stride)
+
+
+def _points(name: str, second: Second) -> tuple[Any, Any]:
+    """Like the two functions above, with a second coordinate that is measured from the pivot's."""
+    _, read, distance = second
+
+    @named(name)
+    def set_origin(state: Any, window: Samples, stride: int) -> None:
+        if window.tail > window.ring.head:
+            state.origin = read(window, max(window.flip - 1, window.ring.head), stride)
+
+    @named(name)
+    def point(state: Any, window: Samples, index: int, stride: int) -> tuple[float, float]:
+        return sample(window, index, stride), distance(read(window, index, stride), state.origin)
+
+    return set_origin, point
+
+
+def fold(
+    name: str,
+    empty: Partial,
+    add: Callable[..., Any],
+    merge: Callable[..., Any],
+    *,
+    prepend: Callable[..., Any] | None = None,
+    second: Second | None = None,
+) -> Aggregate:
+    """The aggregate of a partial result that can take one more sample and be merged.
+
+    `add(partial, n, x, pivot)` adds x to a partial of n samples. `merge(a, n_a, b, n_b)` joins two.
+    Each sample of the front has the partial from there to the flip. The back has one.
+    Where order matters, `prepend` adds an older sample. With a `second`, x is a pair.
+    """
+    add_older = prepend or add
+    set_origin, point = _points(name, second) if second else (_no_origin, _sample)
+
+    @named(name)
+    def follow(
+        state: Any, window: Samples, change: Change, arena: Arena, strides: Strides, offset: int
+    ) -> Any:
+        head, flip, tail = window.ring.head, window.flip, window.tail
+        index, stride, stack = change.old_tail, strides[0], window.front.data + offset
+        if unlikely(change.flipped):
+            set_origin(state, window, stride)
+            front, index = empty, flip
+            while index > head:
+                index -= 1
+                x = point(state, window, index, stride)
+                front = add_older(front, flip - index - 1, x, window.pivot)
+                store(stack + (flip - 1 - index) * strides[1], front)
+            state.back, index = empty, flip
+        while index < tail:
+            x = point(state, window, index, stride)
+            state.back = add(state.back, index - flip + change.dropped, x, window.pivot)
+            index += 1
+            if not change.several:
+                break
+        front = load(stack + (flip - 1 - head) * strides[1], empty) if flip > head else empty
+        return merge(front, flip - head, state.back, tail - flip + change.dropped)
+
+    kind: Any = tuple[(float,) * len(empty)]  # type: ignore[misc]
+    fields = {"back": kind} | ({"origin": second.kind} if second else {})
+    return Aggregate(name, define("Fold", fields, {"back": empty}), len(empty), follow)
+
+
+@native
+def _add_total(partial: Partial, n: int, x: float, pivot: float) -> Partial:
+    return partial[0] + x, partial[1] + abs(x - pivot)
+
+
+@native
+def _merge_totals(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
+    return a[0] + b[0], a[1] + b[1]
+
+
+TOTAL = fold("total", (0.0, 0.0), _add_total, _merge_totals)
+"""The sum, and the distance from the pivot in all, which is 0 only in a flat window."""
+
+
+@native
+def _add_weighted(partial: Partial, n: int, x: float, pivot: float) -> Partial:
+    return _add_total(partial, n, x, pivot) + (multiply_add(n + 1.0, x, partial[2]),)  # noqa: RUF005
+
+
+@native
+def _prepend_weighted(partial: Partial, n: int, x: float, pivot: float) -> Partial:
+    total = _add_total(partial, n, x, pivot)
+    return total[0], total[1], partial[2] + total[0]
+
+
+@native
+def _merge_weighted(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
+    return a[0] + b[0], a[1] + b[1], multiply_add(1.0 * n_a, b[0], a[2] + b[2])
+
+
+WEIGHTED = fold("weighted", (0.0,) * 3, _add_weighted, _merge_weighted, prepend=_prepend_weighted)
+"""As `TOTAL`, and then the sum with the weights 1, 2 and so on, from the oldest."""
+
+
+_RECIPROCALS = np.array([0.0, *(1 / n for n in range(1, 1024))])
+
+
+@native
+def reciprocal(n: int) -> float:
+    """1 / n, or 0 for 0. Looking it up is quicker than dividing."""
+    return 1 / n if unlikely(n >= len(_RECIPROCALS)) else _RECIPROCALS[n & 1023]
+
+
+@native
+def _add_moments(partial: Partial, n: int, x: float, pivot: float) -> Partial:
+    # Welford (1962) and Chan (1979): each term is a square, so nothing cancels.
+    gap = (x - pivot) - partial[0]
+    step = gap * reciprocal(n + 1)
+    return partial[0] + step, multiply_add(gap, gap - step, partial[1])
+
+
+@native
+def _merge_moments(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
+    gap = b[0] - a[0]
+    step = gap * (n_b * reciprocal(n_a + n_b))
+    return a[0] + step, multiply_add(step, gap * n_a, a[1] + b[1])
+
+
+MOMENTS = fold("moments", (0.0, 0.0), _add_moments, _merge_moments)
+"""The mean less the pivot, and the sum of the squared distances from the mean."""
+
+
+@native
+def _add_least(partial: Partial, n: int, x: float, pivot: float) -> Partial:
+    return (lesser(x, partial[0]),)
+
+
+@native
+def _merge_least(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
+    return _add_least(a, n_a, b[0], 0.0)
+
+
+LEAST = fold("least", (math.inf,), _add_least, _merge_least)
+
+
+@native
+def _add_greatest(partial: Partial, n: int, x: float, pivot: float) -> Partial:
+    return (greater(x, partial[0]),)
+
+
+@native
+def _merge_greatest(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
+    return _add_greatest(a, n_a, b[0], 0.0)
+
+
+GREATEST = fold("greatest", (-math.inf,), _add_greatest, _merge_greatest)
+
+
+@native
+def _follow_ends(
+    state: Any, window: Samples, change: Change, arena: Arena, strides: Strides, offset: int
+) -> Partial:
+    head, tail = window.ring.head, window.tail
+    if tail == head:
+        return 0.0, 0.0
+    first = window.pivot if change.dropped else sample(window, head, strides[0])
+    return first, sample(window, tail - 1, strides[0])
+
+
+ENDS = Aggregate("ends", define("Nothing", {}), 0, _follow_ends)
+"""The first sample and the last."""
+
+
+@native
+def _follow_departed(
+    state: Any, window: Samples, change: Change, arena: Arena, strides: Strides, offset: int
+) -> Partial:
+    if window.ring.head > change.old_head:
+        state.last = sample(window, window.ring.head - 1, strides[0])
+    return (state.last,)
+
+
+_Departed = define("Departed", {"last": float}, {"last": NOT_YET})
+DEPARTED = Aggregate("departed", _Departed, 0, _follow_departed, remembers="last")
+"""The latest sample to have left."""

@@ -1,0 +1,233 @@
+"""Windows that close: sessions, and tumbling and hopping windows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from tflo.compiler import return_types
+from tflo.compiler.return_types import Time
+from tflo.compiler.site import Site
+from tflo.durations import nanoseconds
+from tflo.engine.timers import Alarm
+from tflo.native.structs import Struct
+from tflo.plan.arguments import flag, number_argument
+from tflo.plan.node import INTERNAL, LABEL, NUMBER, Argument, Expression, Kind, Node, Op, Span
+from tflo_ops.pointwise import condition
+from tflo_ops.windows import moments, spans, statistics
+from tflo_ops.windows.sliding import fewest_for
+from tflo_ops.windows.spans import Closed
+from tflo_ops.windows.statistics import Statistic, uses
+from tflo_ops.windows.window_op import WindowOp
+
+MOST_OVERLAP = 1_000_000
+
+
+class Window(NamedTuple):
+    """A window that has closed. Where it has no sample, all from `mean` to `last` are absent."""
+
+    start: Time
+    """A session's first sample's time, or a tumbling window's lower bound."""
+    end: Time
+    """A session's last sample's time, or a tumbling window's upper bound."""
+    count: int  # type: ignore[assignment]
+    sum: float
+    mean: float
+    min: float
+    max: float
+    first: float
+    last: float
+    reason: Closed
+
+
+class _Closing(WindowOp):
+    """A node's arguments are x, `where`, and then the window's own.
+
+    It also sets the variables `_start`, `_end` and `_reason`.
+    """
+
+    makes_events = True
+    ticks_on_step = False
+    timers = Alarm
+
+    def fields(self) -> dict[str, type[Struct]]:
+        return {**super().fields(), "extent": spans.Extent}
+
+    def holds_all(self, readers: Sequence[Node]) -> bool:
+        return self.timed or any(not aggregate.stacked for aggregate, _ in uses(readers))
+
+    def is_open(self, site: Site) -> str:
+        return f"{site.timers}.due != NEVER"
+
+    def _is_sample(self, site: Site) -> tuple[str, str]:
+        x, where = map(site.argument, site.node.args[:2])
+        return x, f"{x} == {x}" + (f" and {where} == 1" if where != "None" else "")
+
+    def _enter(self, site: Site, x: str) -> None:
+        partner = site.node.args[-1] if self.paired else None
+        if self.timed:
+            change = f"{site.use(spans.enter_hopping)}({self.arguments(site)}, {x}, ts)"
+        else:
+            rest = f"{site.state}.extent, {x}, {self.holds_all(site.readers)}"
+            change = f"{site.use(spans.enter)}({self.arguments(site)}, {rest})"
+        # A sample whose partner is absent opens and extends the window, but is no pair.
+        y = site.variable(partner) if isinstance(partner, Node) else None
+        with site.when(f"{y} == {y}" if y else "True"):
+            self.follow(site, change, read=False, entered="True")
+
+    def _parts(self, site: Site) -> str:
+        return f"{site.state}.samples, {site.state}.extent, {site.timers}"
+
+    def _close(self, site: Site, change: str | None, close: str) -> None:
+        as_it_is = f"{site.use(spans.as_it_is)}({site.state}.samples, {site.state}.extent)"
+        self.follow(site, change or as_it_is)
+        site.line(f"{site.result}_start, {site.result}_end, {site.result}_reason = {close}")
+        with site.when(f"{site.result}_reason != {spans.NOT_OPEN}"):
+            site.tick("0.0")
+
+    def emit_restore(self, site: Site) -> None:
+        super().emit_restore(site)
+        rest = f"{self.layout(site.readers)[0][0]}, {self.holds_all(site.readers)}, {self.timed}"
+        site.line(f"{site.use(spans.check)}({self._parts(site)}, {rest})")
+
+
+@dataclass(frozen=True)
+class Session(_Closing):
+    """Its own arguments are the gap and the greatest length."""
+
+    name = "session"
+
+    def emit(self, site: Site) -> None:
+        (x, is_sample), (gap, longest) = (
+            self._is_sample(site),
+            map(site.argument, site.node.args[2:4]),
+        )
+        with site.when(is_sample):
+            extend = site.use(spans.extend_session)
+            site.line(f"{extend}({site.state}.extent, {site.timers}, ts, {gap}, {longest})")
+            self._enter(site, x)
+
+    def emit_timer(self, site: Site) -> None:
+        self._close(site, None, f"{site.use(spans.close_session)}({self._parts(site)}, ending)")
+
+
+@dataclass(frozen=True)
+class Tumbling(_Closing):
+    """Its own arguments are the size, the step, the offset, and whether empty windows count."""
+
+    overlaps: bool
+    name = "tumbling"
+
+    @property
+    def timed(self) -> bool:
+        return self.overlaps
+
+    def period(self, node: Node) -> int:
+        _, every, _, empty = node.args[2:6]
+        return every.nanoseconds if empty and isinstance(every, Span) else 0
+
+    def emit(self, site: Site) -> None:
+        (x, is_sample), grid = self._is_sample(site), map(site.argument, site.node.args[2:6])
+        place = (
+            f"{site.use(spans.place)}({site.state}.extent, {site.timers}, ts, {', '.join(grid)})"
+        )
+        with site.when(f"{is_sample} and {place}"):
+            self._enter(site, x)
+
+    def emit_timer(self, site: Site) -> None:
+        size, every, _, empty = map(site.argument, site.node.args[2:6])
+        hop = f"{site.use(spans.hop)}({self.arguments(site)}, {site.state}.extent, {size})"
+        rest = f"ending, ts, {size}, {every}, {empty}, {self.layout(site.readers)[0][0]}"
+        close = f"{site.use(spans.close_window)}({self._parts(site)}, {rest})"
+        self._close(site, hop if self.overlaps else None, close)
+
+    def emit_restore(self, site: Site) -> None:
+        super().emit_restore(site)
+        site.line(f"{site.use(spans.check_bound)}({site.state}.extent, {site.timers})")
+
+
+@dataclass(frozen=True)
+class Summary(Op):
+    """A `Window`. A node's arguments are the window, and its statistics from `sum` to `last`."""
+
+    name = "window"
+
+    def emit(self, site: Site) -> None:
+        window, *parts = map(site.argument, site.node.args)
+        values = [f"{window}_start", f"{window}_end", f"{window}_n", *parts, f"{window}_reason"]
+        for index, value in enumerate(values):
+            site.line(f"{site.result}_{index} = {value}")
+
+
+_WINDOW, _ = return_types.declared(Window)
+_SUMMARISED = (
+    statistics.SUM,
+    statistics.MEAN,
+    statistics.MIN,
+    statistics.MAX,
+    statistics.FIRST,
+    statistics.LAST,
+)
+
+
+def samples_of(summary: Node) -> Expression:
+    """What a summary's window takes its samples from."""
+    return Expression(summary.inputs[0].inputs[0])
+
+
+def statistic_of(
+    summary: Node,
+    statistic: Statistic,
+    *arguments: Argument,
+    fewest: int = 0,
+    partner: tuple[Argument, ...] = (),
+    kind: Kind = NUMBER,
+) -> Node:
+    """A statistic of a summary's window, or of its like whose samples have partners."""
+    window = summary.inputs[0]
+    statistic.source(samples_of(summary))
+    if partner:
+        assert isinstance(window.op, WindowOp)
+        window = Node(replace(window.op, paired=True), (*window.args, *partner), INTERNAL)
+    return Node(statistic, (window, max(statistic.fewest, fewest), *arguments), kind)
+
+
+def spread_of(summary: Node, statistic: Statistic, ddof: int, *others: object) -> Node:
+    """The variance or the standard deviation or, with another number, the covariance."""
+    fewest, partner = fewest_for(ddof), tuple(number_argument(y, statistic.name) for y in others)
+    return statistic_of(summary, statistic, int(ddof), fewest=fewest, partner=partner)
+
+
+def slope_of(summary: Node, per: object) -> Node:
+    """The slope against time."""
+    unit = Span(nanoseconds(per, "per"))
+    return statistic_of(summary, moments.SLOPE_BY_TIME, unit, partner=(None,))
+
+
+def _summary(op: WindowOp, x: Expression, where: object, *own: Argument) -> Node:
+    taken = None if where is None else condition(where, "where")
+    if x.node.kind is LABEL:  # It has no sum, and so is no output, but it has some statistics.
+        window = Node(replace(op, of_labels=True), (x.node, taken, *own), INTERNAL)
+        return Node(Summary(), (window,), INTERNAL)
+    window = Node(op, (number_argument(x, op.name), taken, *own), INTERNAL)
+    parts = (Node(statistic, (window, statistic.fewest), NUMBER) for statistic in _SUMMARISED)
+    assert _WINDOW is not None
+    return Node(Summary(), (window, *parts), _WINDOW)
+
+
+def session(x: Expression, gap: Any, longest: Any, where: object) -> Node:
+    """The summary of each session."""
+    limit = 0 if longest is None else nanoseconds(longest, "max_session")
+    return _summary(Session(), x, where, Span(nanoseconds(gap, "inactivity_gap")), Span(limit))
+
+
+def tumbling(x: Expression, size: Any, every: Any, offset: Any, empty: bool, where: object) -> Node:
+    """The summary of each tumbling or hopping window."""
+    size = nanoseconds(size, "size")
+    every = size if every is None else nanoseconds(every, "every")
+    offset = 0 if offset is None else nanoseconds(offset, "offset", signed=True) % every
+    if size > MOST_OVERLAP * every:
+        raise ValueError(
+            f"Each sample would be in over {MOST_OVERLAP:,} windows. Make every longer."
+        )
+    grid = Span(size), Span(every), Span(offset), flag(empty, "empty")
+    return _summary(Tumbling(every < size), x, where, *grid)

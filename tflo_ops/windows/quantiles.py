@@ -1,0 +1,136 @@
+"""A window's quantile in O(log n) a sample, from two heaps that meet at it.
+
+Beside each sample is its place in a heap, so that it can be taken out when it leaves.
+"""
+
+from tflo.native import ring
+from tflo.native.arena import Arena
+from tflo.native.jit import native
+from tflo.native.memory import address_of, ints, view
+from tflo.native.ring import Ring
+from tflo.native.structs import Struct
+from tflo_ops.windows.aggregates import Aggregate
+from tflo_ops.windows.samples import Change, Samples, Strides, sample
+
+_LOW, _HIGH = range(2)
+_ITEM_SIZE = 16
+
+
+class Item(Struct):
+    """A sample in a heap. In the low heap it is negated, so that both have the least on top."""
+
+    value: float
+    index: int
+
+
+class Heaps(Struct):
+    """Each is a ring whose head stays at 0."""
+
+    low: Ring
+    high: Ring
+
+
+Column = tuple[int, int, int]
+"""Where the samples' places are: the address of the first, the ring's mask and its stride."""
+
+
+@native
+def _heap(heaps: Heaps, side: int) -> Ring:
+    heap: Ring = view(Ring, address_of(heaps))[side]
+    return heap
+
+
+@native
+def _place(column: Column, index: int) -> int:
+    return column[0] + (index & column[1]) * column[2]
+
+
+@native
+def _put(items: Item, side: int, at: int, value: float, index: int, column: Column) -> None:
+    items[at].value, items[at].index = value, index
+    ints(_place(column, index))[0] = 2 * at + side
+
+
+@native
+def _fill(heaps: Heaps, side: int, at: int, value: float, index: int, column: Column) -> None:
+    """Put a sample into the hole `at`, and move it up or down to where it belongs."""
+    items, count = view(Item, _heap(heaps, side).data), _heap(heaps, side).end
+    while at > 0 and value < items[at - 1 >> 1].value:
+        parent = at - 1 >> 1
+        _put(items, side, at, items[parent].value, items[parent].index, column)
+        at = parent
+    while 2 * at + 1 < count:
+        child = 2 * at + 1
+        child += items[min(child + 1, count - 1)].value < items[child].value
+        if value <= items[child].value:
+            break
+        _put(items, side, at, items[child].value, items[child].index, column)
+        at = child
+    _put(items, side, at, value, index, column)
+
+
+@native
+def _enter(heaps: Heaps, side: int, at: int, x: float, index: int, column: Column) -> None:
+    """Fill a hole with a new sample or, if that belongs to the other heap, with that one's top."""
+    value, other = x * (2 * side - 1), _heap(heaps, 1 - side)
+    top = view(Item, other.data)
+    if other.end and -value > top.value:
+        value, index, moved, entering = -top.value, top.index, -value, index
+        _fill(heaps, 1 - side, 0, moved, entering, column)
+    _fill(heaps, side, at, value, index, column)
+
+
+@native
+def _leave(heaps: Heaps, side: int, at: int, column: Column) -> None:
+    heap = _heap(heaps, side)
+    heap.end -= 1
+    if at < heap.end:
+        last = view(Item, heap.data)[heap.end]
+        _fill(heaps, side, at, last.value, last.index, column)
+
+
+@native
+def _follow(
+    heaps: Heaps,
+    window: Samples,
+    change: Change,
+    arena: Arena,
+    strides: Strides,
+    offset: int,
+    q: float,
+) -> tuple[float]:
+    head, tail, stride = window.ring.head, window.tail, strides[0]
+    column = window.ring.data + offset, window.ring.mask, stride
+    rank = q * (tail - head - 1)
+    wanted = int(rank) + 1 if tail > head else 0
+    leaving, entering = change.old_head, max(change.old_tail, head)
+    if head >= change.old_tail:
+        heaps.low.end = heaps.high.end = 0
+        leaving = head
+    while leaving < head or entering < tail or heaps.low.end != wanted:
+        side = int(heaps.low.end >= wanted)  # the heap that is short
+        if leaving < head:
+            place = ints(_place(column, leaving))[0]
+            side, at, leaving = place & 1, place >> 1, leaving + 1
+            if entering == tail:
+                _leave(heaps, side, at, column)
+                continue
+        else:
+            at = _heap(heaps, side).end
+            ring.push(_heap(heaps, side), arena, _ITEM_SIZE)
+        if entering < tail:
+            index, entering = entering, entering + 1
+        else:
+            index = view(Item, _heap(heaps, 1 - side).data).index
+            _leave(heaps, 1 - side, 0, column)
+        _enter(heaps, side, at, sample(window, index, stride), index, column)
+    if tail == head:
+        return (0.0,)
+    below, share = -view(Item, heaps.low.data).value, rank - (wanted - 1)
+    above = view(Item, heaps.high.data).value if heaps.high.end else below
+    # In halves, since the distance between two finite numbers can overflow.
+    step = share * (0.5 * above - 0.5 * below)
+    return (below + step + step,)
+
+
+QUANTILE = Aggregate("quantile", Heaps, 1, _follow, stacked=False)

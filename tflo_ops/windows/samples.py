@@ -1,0 +1,181 @@
+"""Which samples are in a sliding window. What is kept over them is in `aggregates`.
+
+A window's samples lie in one ring. An entry is the sample, its time if the window is a duration,
+and then its partner or any words that an aggregate keeps beside it.
+
+The samples are split at `flip` into the front and the back of Two-Stacks Lite (Tangwongsan, Hirzel
+and Schneider, "In-order sliding-window aggregation in worst-case constant time", 2021). When the
+front has run out, all samples become the front. Their partial results lie in a stack, newest first.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tflo.engine.restore_checks import require
+from tflo.engine.state import NO_TIME, earlier
+from tflo.native import ring
+from tflo.native.arena import Arena, Piece, allocate, release, resize_piece
+from tflo.native.jit import native, rarely
+from tflo.native.memory import floats, ints, prefetch, store, unlikely
+from tflo.native.ring import Ring
+from tflo.native.structs import WORD, Struct
+
+_GROUP = 4
+
+
+class Samples(Struct):
+    """The window is `ring.head` to `tail`. Later entries wait, under closed="left"."""
+
+    ring: Ring
+    flip: int
+    tail: int
+    front: Piece  # the stack
+    pivot: float  # the front's newest sample, so always in the window
+    since: int = NO_TIME  # the time of the first sample, kept only for `warmup`
+
+
+Strides = tuple[int, int]
+"""The bytes for each sample in the ring, and in the front's stack."""
+
+
+class Change(NamedTuple):
+    """What one step did to a window. The samples that left can still be read."""
+
+    old_head: int
+    old_tail: int
+    flipped: bool
+    several: bool  # whether more than one may have entered; a constant, so that a loop folds away
+    dropped: int  # how many samples of the window are no longer in the ring, before its head
+
+
+@native
+def sample(window: Samples, index: int, stride: int) -> float:
+    """The sample with an index."""
+    x: float = floats(ring.place(window.ring, index, stride))[0]
+    return x
+
+
+@native
+def pair(window: Samples, stride: int, partner: float) -> None:
+    """Give the newest entry its partner, which is a number or a time."""
+    store(ring.place(window.ring, window.ring.end - 1, stride) + stride - WORD, partner)
+
+
+@native
+def age(ts: int, then: int) -> np.uint64:
+    """The time between two times, which may not fit in an int64."""
+    return np.uint64(ts) - np.uint64(then)
+
+
+@native
+def move(
+    window: Samples, arena: Arena, strides: Strides, head: int, tail: int, several: bool
+) -> Change:
+    """Make `head` to `tail` the window."""
+    stride, needed = strides[0], (tail - head) * strides[1]
+    change = Change(window.ring.head, window.tail, head >= window.flip, several, 0)
+    if unlikely(change.flipped):
+        ring.trim(window.ring, arena, stride)
+        window.flip = tail
+        window.pivot = sample(window, tail - 1, stride) if tail > head else 0.0
+        if needed > window.front.size or 16 * needed < window.front.size - 4096:
+            release(arena, window.front.data, window.front.size)
+            room = min(max(3 * (tail - head) >> 1, 8), window.ring.mask + 1)
+            window.front.size = room * strides[1]
+            window.front.data = allocate(arena, window.front.size) if strides[1] else 0
+    window.ring.head, window.tail = head, tail
+    return change
+
+
+@native
+def slide_count(
+    window: Samples, arena: Arena, strides: Strides, x: float, take: bool, length: int, left: bool
+) -> Change:
+    """Step a window of the last `length` samples."""
+    tail = window.ring.end
+    if take:
+        floats(ring.push(window.ring, arena, strides[0]))[0] = x + 0.0  # no negative zero
+    if not left:
+        tail = window.ring.end
+    return move(window, arena, strides, max(window.ring.head, tail - length), tail, False)
+
+
+@native
+def slide_time(
+    window: Samples,
+    arena: Arena,
+    strides: Strides,
+    x: float,
+    take: bool,
+    length: int,
+    left: bool,
+    ts: int,
+) -> Change:
+    """Step a window of the samples that are younger than `length`."""
+    entries, stride = window.ring, strides[0]
+    tail = entries.end
+    # Those that wait all have one time.
+    if left and tail > window.tail and ints(ring.place(entries, tail - 1, stride))[1] == ts:
+        tail = window.tail
+    entry = ring.push(entries, arena, stride)  # Taken or not, it stops the search below.
+    floats(entry)[0], ints(entry)[1] = x + 0.0, ts
+    entries.end -= not take
+    if not left:
+        tail = entries.end
+    head, gone, horizon = entries.head, _GROUP, earlier(ts, length)
+    while gone == _GROUP:
+        # A few at once and with no branch, since how many leave cannot be predicted.
+        old, gone = True, 0
+        for index in range(_GROUP):
+            old &= ints(ring.place(entries, head + index, stride))[1] <= horizon
+            gone += old
+        head += gone
+    return move(window, arena, strides, head, tail, left)
+
+
+@rarely
+def revive(window: Samples, arena: Arena, strides: Strides, timed: bool, now: int) -> Change:
+    """Check a restored window that holds all its samples. The change rebuilds its aggregates."""
+    entries, latest = window.ring, NO_TIME
+    head, stride = entries.head, strides[0]
+    require(head <= window.flip <= window.tail <= entries.end and window.since <= now)
+    for index in range(head, entries.end):
+        require(abs(sample(window, index, stride)) < math.inf)
+        if timed:
+            ts = ints(ring.place(entries, index, stride))[1]
+            require(latest <= ts <= now and (index <= window.tail or ts == latest))
+            latest = ts
+    if window.tail > head:
+        window.pivot = sample(window, max(window.flip - 1, head), stride)
+    resize_piece(window.front, arena, (window.flip - head) * strides[1])
+    return Change(head, head, True, True, 0)
+
+
+@native
+def check_sliding(window: Samples, most: int, most_waiting: int) -> None:
+    """Check that a restored window is one that sliding could have left."""
+    count = window.tail - window.ring.head
+    require(count <= most and window.ring.end - window.tail <= most_waiting)
+    require(count == 0 or window.flip > window.ring.head)
+
+
+@native
+def warm(state: Samples, ts: int, take: bool, warmup: int) -> bool:
+    """Whether the first sample is `warmup` old."""
+    if take and state.since == NO_TIME:
+        state.since = ts
+    return bool(state.since != NO_TIME and age(ts, state.since) >= np.uint64(warmup))
+
+
+@native
+def fetch_ends(window: Samples, strides: Strides) -> None:
+    """Start to fetch the entries that the next step will touch."""
+    entries = window.ring
+    prefetch(ring.place(entries, entries.head + _GROUP - 1, strides[0]))
+    prefetch(ring.place(entries, entries.head, strides[0]))
+    prefetch(ring.place(entries, entries.end, strides[0]))
+    top = window.front.data + (window.flip - entries.head) * strides[1]
+    prefetch(top - 40)
+    prefetch(top - 104)

@@ -1,0 +1,206 @@
+"""Sliding windows: their options, and the code that steps one along with its aggregates."""
+
+import numbers
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal, TypeAlias, TypedDict
+
+import numpy as np
+
+from tflo.compiler.site import Site
+from tflo.durations import Duration, nanoseconds
+from tflo.plan.arguments import number_argument, whole_number
+from tflo.plan.node import (
+    CONDITION,
+    INTERNAL,
+    LABEL,
+    NUMBER,
+    Argument,
+    Expression,
+    Kind,
+    Node,
+    Span,
+)
+from tflo_ops.pointwise import condition, paired_with
+from tflo_ops.windows import moments, samples, statistics, tallies
+from tflo_ops.windows.statistics import Statistic
+from tflo_ops.windows.window_op import WindowOp
+
+Length: TypeAlias = int | Duration
+"""A window: a number of samples, or a duration."""
+
+
+class SampleOptions(TypedDict, total=False):
+    """Which samples a statistic takes, and when it has enough.
+
+    min_samples: How many are needed.
+    warmup: The result is `WarmingUp` until the key's first sample is this old.
+    where: Take samples only where this is true, but answer on the other records too.
+    """
+
+    min_samples: int | None
+    warmup: Duration | None
+    where: Expression | bool | None
+
+
+class WindowOptions(SampleOptions, total=False):
+    """The options of a sliding window.
+
+    closed: "right" is (t - d, t], "both" is [t - d, t] and "left" is [t - d, t). For a count
+        window, "left" is the samples before this one.
+    """
+
+    closed: Literal["right", "both", "left"]
+
+
+def length_of(window: object, name: str = "window") -> int | Span:
+    """A user's window as a count or a span."""
+    if isinstance(window, str | timedelta | np.timedelta64):
+        return Span(nanoseconds(window, name))
+    if not isinstance(window, numbers.Integral) or isinstance(window, bool):
+        raise TypeError(f'{name} must be an int, or a duration such as "30s", but is {window!r}.')
+    return whole_number(window, name, least=1)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """`SampleOptions`, checked."""
+
+    min_samples: int | None
+    warmup: Span | None
+    where: Argument
+
+    @classmethod
+    def of(cls, name: str, options: SampleOptions, known: type) -> "Sampling":
+        """Check the options that a user gave to the operator `name`."""
+        if unknown := set(options) - set(known.__annotations__):
+            raise TypeError(
+                f"{name} has no option {min(unknown)!r}. It has {', '.join(known.__annotations__)}."
+            )
+        needed, warmup, where = map(options.get, ("min_samples", "warmup", "where"))
+        return cls(
+            None if needed is None else whole_number(needed, "min_samples", least=0),
+            None if warmup is None else Span(nanoseconds(warmup, "warmup", zero=True)),
+            None if where is None else condition(where, "where"),
+        )
+
+
+@dataclass(frozen=True)
+class Sliding(WindowOp):
+    """A node's arguments are x, `where`, the length, whether it is closed left, and `warmup`."""
+
+    duration: int
+    """As the user gave it, or 0 for a count."""
+    name = "sliding"
+
+    @property
+    def timed(self) -> bool:
+        return self.duration > 0
+
+    def reach(self, node: Node) -> int:
+        return self.duration
+
+    def emit(self, site: Site) -> None:
+        x, where, length, left, warmup = map(site.argument, site.node.args[:5])
+        window, (strides, _) = f"{site.state}.samples", self.layout(site.readers)
+        take = "True" if where == "None" else f"{where} == 1"
+        slide = site.use(samples.slide_time if self.timed else samples.slide_count)
+        arguments = f"{self.arguments(site)}, {x}, {take}, {length}, {left}"
+        site.prefetch(f"{site.use(samples.fetch_ends)}({site.state_ahead}.samples, {strides})")
+        site.line(f"{site.result} = {x}")
+        with site.when(f"not unlikely({x} != {x})"):
+            self.follow(site, f"{slide}({arguments}{', ts' * self.timed})", entered=take)
+            if warmup != "None":
+                with site.when(f"not {site.use(samples.warm)}({window}, ts, {take}, {warmup})"):
+                    site.line(f"{site.result} = Absent.WarmingUp")
+
+    def emit_restore(self, site: Site) -> None:
+        super().emit_restore(site)
+        length, left = site.node.args[2:4]
+        most = "NEVER" if self.timed else site.argument(length)
+        waiting = "0" if not left else "NEVER" if self.timed else "1"
+        site.line(f"{site.use(samples.check_sliding)}({site.state}.samples, {most}, {waiting})")
+
+
+def over(
+    statistic: Statistic,
+    x: Expression,
+    window: object,
+    options: WindowOptions,
+    *arguments: Argument,
+    fewest: int = 0,
+    partner: tuple[Argument, ...] = (),
+    kind: Kind = NUMBER,
+) -> Node:
+    """A statistic of `x` over a sliding window. It needs at least `fewest` samples."""
+    sampling = Sampling.of(statistic.name, options, WindowOptions)
+    length, closed = length_of(window), options.get("closed", "right")
+    if closed not in ("right", "both", "left"):
+        raise ValueError(f'closed must be "right", "both" or "left", but is {closed!r}.')
+    needed, duration = sampling.min_samples, length.nanoseconds if isinstance(length, Span) else 0
+    op = Sliding(duration, of_labels=x.node.kind is LABEL, paired=bool(partner))
+    if isinstance(length, Span):
+        length = Span(length.nanoseconds + (closed != "right"))  # Times are whole nanoseconds.
+    elif closed == "both":
+        raise ValueError('closed="both" needs a duration. A count window is "right" or "left".')
+    elif needed is None:
+        needed = length
+    elif needed > length:
+        raise ValueError(f"min_samples is {needed}, but the window holds only {length} samples.")
+    own = sampling.where, length, closed == "left", sampling.warmup
+    node = Node(op, (statistic.source(x), *own, *partner), INTERNAL)
+    return Node(statistic, (node, max(needed or 0, statistic.fewest, fewest), *arguments), kind)
+
+
+def spread(
+    statistic: Statistic, x: Expression, window: object, options: WindowOptions, ddof: int
+) -> Node:
+    """The variance, the standard deviation or the z-score."""
+    fewest = fewest_for(ddof)
+    arguments = (int(ddof), x.node) if statistic is statistics.ZSCORE else (int(ddof),)
+    return over(statistic, x, window, options, *arguments, fewest=fewest)
+
+
+def of_pairs(
+    statistic: Statistic,
+    x: Expression,
+    other: object,
+    window: object,
+    options: WindowOptions,
+    *ddof: int,
+) -> Node:
+    """The covariance or the correlation. A record at which either side is absent is no sample."""
+    partner, fewest = number_argument(other, statistic.name), fewest_for(*ddof)
+    both = Expression(paired_with.node(statistic.source(x), partner))
+    return over(
+        statistic, both, window, options, *map(int, ddof), fewest=fewest, partner=(partner,)
+    )
+
+
+def fewest_for(ddof: int = 0) -> int:
+    """The fewest samples that leave a degree of freedom."""
+    return whole_number(ddof, "ddof", least=0) + 1
+
+
+def slope(x: Expression, window: object, per: object, options: WindowOptions) -> Node:
+    """The slope against time or, for a count window with no `per`, against the samples' numbers."""
+    if per is None and not isinstance(length_of(window), Span):
+        return over(moments.SLOPE_BY_INDEX, x, window, options, 1)
+    unit = Span(nanoseconds("1s" if per is None else per, "per"))
+    return over(moments.SLOPE_BY_TIME, x, window, options, unit, partner=(None,))
+
+
+def is_repeat(x: Expression, window: object) -> Node:
+    """Whether an equal sample came before this one, within a window."""
+    length = length_of(window)
+    window = window if isinstance(length, Span) else length + 1
+    return over(tallies.IS_REPEAT, x, window, {"min_samples": 1}, x.node, kind=CONDITION)
+
+
+def fraction(q: object) -> float:
+    """The `q` of a quantile."""
+    if not isinstance(q, numbers.Real) or isinstance(q, bool):
+        raise TypeError(f"q must be a number from 0 to 1, but is {q!r}.")
+    if not 0 <= float(q) <= 1:
+        raise ValueError(f"q must be from 0 to 1, but is {q!r}.")
+    return float(q)

@@ -1,0 +1,154 @@
+"""The statistics of a window: each reads the summary of one aggregate."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tflo.absent import Absent
+from tflo.compiler.site import Site
+from tflo.engine.values import Value, from_result
+from tflo.native.jit import native
+from tflo.plan.arguments import number_argument
+from tflo.plan.node import LABEL, Argument, Expression, Node, Op
+from tflo_ops.windows.aggregates import (
+    DEPARTED,
+    ENDS,
+    GREATEST,
+    LEAST,
+    MOMENTS,
+    TOTAL,
+    WEIGHTED,
+    Aggregate,
+    Partial,
+    reciprocal,
+)
+from tflo_ops.windows.quantiles import QUANTILE
+
+Use = tuple[Aggregate, tuple[Argument, ...]]
+"""An aggregate with its parameters."""
+
+
+@dataclass(frozen=True, eq=False)
+class Statistic(Op):
+    """`read(summary, n, pivot, *arguments)` of a window that has enough samples.
+
+    A node's arguments are the window, how many samples it needs, and then the arguments of `read`
+    or, if `tunes_aggregate`, those of the aggregate.
+    """
+
+    name: str
+    aggregate: Aggregate | None
+    read: Callable[..., Any]
+    fewest: int = 1
+    """The fewest samples for which it has a meaning."""
+    tunes_aggregate: bool = False
+    modes: tuple[bool, ...] = ()
+    """If there are any, the aggregate is told whether the samples are labels, and then these."""
+    takes_labels: bool = False
+    """Whether it also takes labels and the members of enums."""
+
+    def use(self, node: Node) -> Use | None:
+        """What the window must keep for this node."""
+        if self.aggregate is None:
+            return None
+        if self.modes:
+            return self.aggregate, (node.inputs[0].inputs[0].kind is LABEL, *self.modes)
+        return self.aggregate, node.args[2:] if self.tunes_aggregate else ()
+
+    def source(self, x: Expression) -> Argument:
+        """`x`, if this can be a statistic of it."""
+        is_named = x.node.kind is LABEL or x.node.kind.choices
+        return x.node if self.takes_labels and is_named else number_argument(x, self.name)
+
+    def emit(self, site: Site) -> None:
+        window, needed, *rest = site.node.args
+        assert isinstance(window, Node)
+        name, use = site.variable(window), self.use(site.node)
+        summary = f"{name}_{uses(site.readers_of(window)).index(use)}" if use else "0"
+        arguments = [summary, f"{name}_n", f"{name}_pivot"]
+        arguments += [] if self.tunes_aggregate else map(site.argument, rest)
+        read = f"{site.use(from_result)}({site.use(self.read)}({', '.join(arguments)}))"
+        if choices := site.node.kind.choices:
+            read = f"{site.use(_member)}({read}, {len(choices)})"
+        site.line(
+            f"{site.result} = {name} if unlikely({name} != {name}) else "
+            f"{read} if {name}_n >= {site.argument(needed)} else Absent.WarmingUp"
+        )
+
+
+def uses(readers: Sequence[Node]) -> list[Use]:
+    """The distinct aggregates that a window's readers need."""
+    wanted = (node.op.use(node) for node in readers if isinstance(node.op, Statistic))
+    return list(dict.fromkeys(use for use in wanted if use))
+
+
+@native
+def _member(index: float, count: int) -> Value:
+    """A window holds members as plain numbers, whose range a restore does not check."""
+    return Absent.DomainError if index < 0 or index >= count else index
+
+
+@native
+def _first_word(summary: Partial, n: int, pivot: float) -> float:
+    return summary[0]
+
+
+@native
+def _second_word(summary: Partial, n: int, pivot: float) -> float:
+    return summary[1]
+
+
+@native
+def _count(summary: int, n: int, pivot: float) -> float:
+    return n
+
+
+@native
+def _mean(total: Partial, n: int, pivot: float) -> float:
+    return total[0] / n if total[1] != 0 else pivot
+
+
+@native
+def _wma(total: Partial, n: int, pivot: float) -> float:
+    return total[2] / (0.5 * n * (n + 1)) if total[1] != 0 else pivot
+
+
+@native
+def _detrend(moments: Partial, n: int, pivot: float, x: float) -> float:
+    # From the pivot, since the mean itself would be rounded at the scale of a large offset.
+    return (x - pivot) - moments[0]
+
+
+@native
+def _var(moments: Partial, n: int, pivot: float, ddof: int) -> float:
+    return moments[1] * reciprocal(n - ddof)
+
+
+@native
+def _std(moments: Partial, n: int, pivot: float, ddof: int) -> float:
+    return math.sqrt(_var(moments, n, pivot, ddof))
+
+
+@native
+def _zscore(moments: Partial, n: int, pivot: float, ddof: int, x: float) -> Value:
+    std = _std(moments, n, pivot, ddof)
+    if not 0 < std < math.inf:
+        return Absent.DivideByZero if std == 0 else Absent.DomainError
+    return _detrend(moments, n, pivot, x) / std
+
+
+SUM = Statistic("sum", TOTAL, _first_word, fewest=0)
+COUNT = Statistic("count", None, _count, fewest=0, takes_labels=True)
+MEAN = Statistic("mean", TOTAL, _mean)
+MIN = Statistic("min", LEAST, _first_word)
+MAX = Statistic("max", GREATEST, _first_word)
+FIRST = Statistic("first", ENDS, _first_word, takes_labels=True)
+LAST = Statistic("last", ENDS, _second_word, takes_labels=True)
+LAG = Statistic("lag", DEPARTED, _first_word, fewest=0, takes_labels=True)
+WMA = Statistic("wma", WEIGHTED, _wma)
+DETREND = Statistic("detrend", MOMENTS, _detrend)
+VAR = Statistic("var", MOMENTS, _var)
+STD = Statistic("std", MOMENTS, _std)
+ZSCORE = Statistic("zscore", MOMENTS, _zscore)
+QUANTILE_OF = Statistic("quantile", QUANTILE, _first_word, tunes_aggregate=True)
