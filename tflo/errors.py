@@ -1,8 +1,31 @@
 """The errors that tflo raises."""
 
+from typing import Any
+
 
 class TfloError(Exception):
-    """The base of tflo's own errors."""
+    """The base of tflo's own errors.
+
+    An error that concerns one record says which in its attributes. Each is None if it does not
+    apply. They are kept when the error is pickled or copied.
+
+    >>> error = FieldError("The price is missing.", position=7, field="price")
+    >>> error.position, error.field, error.key
+    (7, 'price', None)
+    """
+
+    position: int | None = None
+    """How many records of the stream came before the one at fault."""
+    field: str | None = None
+    """The name of the field at fault."""
+    key: Any = None
+    """The key of the record or timer at fault."""
+
+    def __init__(
+        self, *args: object, position: int | None = None, field: str | None = None, key: Any = None
+    ) -> None:
+        super().__init__(*args)
+        self.position, self.field, self.key = position, field, key
 
 
 class FieldError(TfloError, ValueError, TypeError):
@@ -14,7 +37,7 @@ class OutOfOrderError(TfloError, ValueError):
 
 
 class GraphStateError(TfloError, RuntimeError):
-    """The graph takes no input now: it is in use, has been flushed, or failed in mid-step."""
+    """The graph cannot take input, because it is in use, was flushed, or failed in mid-step."""
 
 
 class LimitError(TfloError, RuntimeError):
@@ -26,4 +49,4 @@ class SnapshotError(TfloError, ValueError):
 
 
 class FingerprintMismatch(SnapshotError):
-    """A snapshot is of another graph."""
+    """A snapshot was taken from a graph with a different definition."""

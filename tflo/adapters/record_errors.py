@@ -1,10 +1,11 @@
-"""What is wrong with a record, in the same words for every interface."""
+"""Builds the errors about a bad record, so that every interface words them alike."""
 
+import contextlib
 import difflib
 import reprlib
 import traceback
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from tflo.execution.machine import Machine
 from tflo.plan.fields import Field
 from tflo.rows import Record
 
+_Error = TypeVar("_Error", bound=BaseException)
+
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 80
 _short.maxlist = 20
@@ -26,11 +29,31 @@ class VerdictError(Exception):
     """Why a policy has no answer for a record. `placed` adds which policy and record."""
 
 
+def locate(
+    error: _Error, *, position: int | None = None, field: str | None = None, key: object = None
+) -> _Error:
+    """Give any exception the attributes `position`, `field` and `key`, and return it.
+
+    An attribute that already has a value is kept, as is one that the exception refuses to set.
+    """
+    for name, value in (("position", position), ("field", field), ("key", key)):
+        with contextlib.suppress(Exception):  # A user's class may be frozen, or have properties.
+            if getattr(error, name, None) is None:
+                setattr(error, name, value)
+    return error
+
+
+def _name_of(field: Field | None) -> str | None:
+    return field.source if field and isinstance(field.source, str) else None
+
+
 def bad_value(field: Field, position: int, value: object, reason: object) -> FieldError:
     """The error for a value that a field cannot have."""
     return FieldError(
         f"The {field} has {_short.repr(value)} ({type(value).__name__}) at position {position}, "
-        f"but {reason}{'' if str(reason).endswith('?') else '.'}"
+        f"but {reason}{'' if str(reason).endswith('?') else '.'}",
+        position=position,
+        field=_name_of(field),
     )
 
 
@@ -39,7 +62,11 @@ def no_field(name: str, position: int, present: Iterable[object]) -> FieldError:
     names = [other for other in present if isinstance(other, str)]
     close = difflib.get_close_matches(name, names[:1000], 1)
     hint = f"Did you mean {close[0]!r}?" if close else f"It has {_short.repr(names)}."
-    return FieldError(f"The record at position {position} has no field {name!r}. {hint}")
+    return FieldError(
+        f"The record at position {position} has no field {name!r}. {hint}",
+        position=position,
+        field=name,
+    )
 
 
 def not_in_record(name: str, position: int, record: object) -> FieldError:
@@ -52,7 +79,9 @@ def not_in_record(name: str, position: int, record: object) -> FieldError:
         return no_field(name, position, fields_of(record))
     return FieldError(
         f"The record at position {position} is a {type(record).__name__}, "
-        f"so it has no field {name!r}. {advice}"
+        f"so it has no field {name!r}. {advice}",
+        position=position,
+        field=name,
     )
 
 
@@ -67,7 +96,7 @@ def placed(error: Exception, reader: object, record: Any, position: int) -> Exce
     if isinstance(error, VerdictError):
         failure = FieldError(f"The {reader} failed on the record at position {position}: {error}")
         failure.__suppress_context__ = True
-        return failure
+        return locate(failure, position=position)
     name = error.name if isinstance(error, AttributeError) and error.obj is record else None
     if isinstance(error, KeyError) and isinstance(record, Mapping) and error.args:
         innermost = traceback.extract_tb(error.__traceback__)[-1]
@@ -78,8 +107,9 @@ def placed(error: Exception, reader: object, record: Any, position: int) -> Exce
         missing = not_in_record(name, position, record)
         missing.__cause__ = error
         return missing
-    error.add_note(f"Raised by the {reader}, on the record at position {position}.")
-    return error
+    with contextlib.suppress(AttributeError):  # A frozen dataclass takes no note.
+        error.add_note(f"Raised by the {reader}, on the record at position {position}.")
+    return locate(error, position=position)
 
 
 def has_items(record: object) -> bool:
@@ -101,6 +131,12 @@ def fields_of(record: Any) -> list[Any]:
 
 def out_of_order(machine: Machine, key: object, ts: object, ns: int, position: int) -> Exception:
     """The error for the record that admission refused. `ns` is its time `ts` in nanoseconds."""
+    timestamp = machine.plan.timestamp
+    field = _name_of(timestamp.field if timestamp else None)
+    return locate(_refusal(machine, key, ts, ns, position), position=position, field=field, key=key)
+
+
+def _refusal(machine: Machine, key: object, ts: object, ns: int, position: int) -> Exception:
     plan, batch = machine.plan, machine.core.batch
     who = "The stream" if key is None else f"{', '.join(plan.key_titles)} {_short.repr(key)}"
     if ns == NO_TIME:
