@@ -1,8 +1,14 @@
 """The records that users' functions see, and the rows that come out."""
 
+import copy
+import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+SCALARS = frozenset({str, int, float, bool, bytes, type(None), datetime})
+"""The usual types of a record's values. None of them can be changed in place."""
 
 
 class Row(NamedTuple):
@@ -58,6 +64,48 @@ class Record(Mapping[str, Any]):
 
 @dataclass(frozen=True)
 class Tick:
-    """In a source of records, moves the clock to `ts` as `graph.advance` does."""
+    """In a source of records, moves the watermark to `ts` as `graph.advance` does."""
 
     ts: Any
+
+
+def detached(value: Any) -> Any:
+    """A deep copy of a value, which stays as it is when the sender changes or reuses its own.
+
+    An object that equals only itself, such as a connection, is shared: a copy would not equal it.
+
+    >>> record = {"tags": ["new"]}
+    >>> kept = detached(record)
+    >>> record["tags"].clear()
+    >>> kept
+    {'tags': ['new']}
+    """
+    if type(value) is dict and SCALARS.issuperset(map(type, value.values())):
+        return value.copy()
+    return _copied(value, {})
+
+
+def _copied(value: Any, copies: dict[int, Any]) -> Any:
+    """`copies` has what has been copied so far by its id, for values that are shared or cyclic."""
+    kind = type(value)
+    if kind in SCALARS:
+        return value
+    if id(value) in copies:
+        return copies[id(value)]
+    if kind is list:
+        made: Any = copies.setdefault(id(value), [])
+        made += [_copied(part, copies) for part in value]
+    elif kind is dict or isinstance(value, Record):
+        made = copies.setdefault(id(value), kind({}))
+        fields, into = (value, made) if kind is dict else (vars(value), vars(made))
+        into.update({name: _copied(part, copies) for name, part in fields.items()})
+    elif kind is tuple:
+        made = copies.setdefault(id(value), tuple([_copied(part, copies) for part in value]))
+    elif kind.__hash__ is None or isinstance(value, tuple) or dataclasses.is_dataclass(kind):
+        try:
+            made = copy.deepcopy(value, copies)
+        except (TypeError, copy.Error):  # It is, or holds, something like a lock or a memoryview.
+            made = _copied(dict(value), {}) if isinstance(value, Mapping) else value
+    else:
+        made = value  # What has a hash either never changes or equals only itself.
+    return made
