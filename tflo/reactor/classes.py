@@ -8,7 +8,7 @@ from typing import Any
 
 from tflo.absent import Absent
 from tflo.rows import Record
-from tflo.serialization.stored_names import defining_module, stored_module
+from tflo.serialization.stored_names import loaded_module, stored_module
 
 _encoded: dict[tuple[str, str], type] = {}
 """The latest class of each name that has been taken apart. Some cannot be reached by name."""
@@ -74,7 +74,7 @@ def parts_of(value: Any) -> list[Any] | None:
 
 def instance(module: str, name: str, fields: dict[str, Any]) -> Any:
     """An instance of the latest class of that name that fits, or else a Record of the fields."""
-    loaded: Any = sys.modules.get(defining_module(module))
+    loaded: Any = loaded_module(module)
     for part in name.split("."):  # Not getattr, by which a module may import more.
         loaded = getattr(loaded, "__dict__", {}).get(part)
     for kind in (loaded, _encoded.get((module, name))):

@@ -4,6 +4,13 @@ Fingerprints and a reactor's store name a class by its module. Those names are p
 so they stay the same wherever the class is defined.
 """
 
+import contextlib
+import importlib
+import re
+import sys
+from types import ModuleType
+
+_OWN = re.compile(r"tflo(_ops|_cep)?(\.[a-z][a-z0-9_]*)+")
 _STORED = {
     "tflo.absent": "tflo.engine.absent",
     "tflo.compiler.kernel": "tflo.engine.kernel",
@@ -23,3 +30,15 @@ def stored_module(module: str) -> str:
 def defining_module(stored: str) -> str:
     """The module that a stored name stands for."""
     return _DEFINED.get(stored, stored)
+
+
+def loaded_module(stored: str) -> ModuleType | None:
+    """The module that a stored name stands for, or None if it is not loaded.
+
+    tflo's own modules load on first use, so they are imported here. A user's module never is.
+    """
+    module = defining_module(stored)
+    if module not in sys.modules and _OWN.fullmatch(module):
+        with contextlib.suppress(ImportError):  # It may need an extra that is not installed.
+            importlib.import_module(module)
+    return sys.modules.get(module)

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from tests import processes
 from tests.released import reactors
 from tests.tflo.reactor.live import live
 from tflo.reactor import Runtime
@@ -26,3 +27,26 @@ async def test_a_store_of_schema_version_1(tmp_path):
     assert [f.results["checks"].outputs.get("check") for f in fires] == [1, 2, None, 4, 5]
     assert "three" in str(fires[2].results["checks"].error)
     assert [fire.id for fire in mailed] == [4, 5, 6]
+
+
+def test_tflos_own_classes_come_back_in_a_process_that_has_not_imported_them(tmp_path):
+    path = shutil.copy(Path(reactors.__file__).with_name("v1-classes.sqlite"), tmp_path)
+    script = f"""
+        import asyncio, sys
+        from tests.released import classes
+        from tflo.reactor import Fire, Runtime
+
+        async def read():
+            async with Runtime(classes.declare(), store={path!r}) as runtime:
+                handle = runtime.reactor("keeper")
+                return await handle.get_state(), await handle.recent_fires()
+
+        assert not {{"tflo_ops", "tflo_cep", "tflo.connect"}} & set(sys.modules)
+        state, (fire,) = asyncio.run(read())
+        assert type(fire) is Fire
+        expected = [(type(value), value) for value in classes.instances()]
+        for values in (state["values"], fire.inputs["values"], fire.outcomes["echoes"]["echo"]):
+            pairs = zip(values, expected, strict=True)
+            print([value for value, right in pairs if (type(value), value) != right])
+    """
+    assert processes.run(script) == ["[]"] * 3
