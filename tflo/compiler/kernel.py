@@ -1,19 +1,26 @@
-"""`@operator`: a plain function as an operator, with state and timers for each key."""
+"""`@operator`, which makes a plain function an operator with state and timers for each key.
 
+Such an operator is a kernel. Its step function runs for each sample, and its callback, if it has
+one, runs when one of its timers fires.
+"""
+
+import contextlib
 import copy
 import functools
 import inspect
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, TypeAlias, TypeVar, overload
 
 from numba.core.errors import NumbaError
 
 from tflo.compiler import return_types
-from tflo.compiler.return_types import Nanoseconds, Returns, Truth
+from tflo.compiler.return_types import Nanoseconds, Returns, Time, Truth
 from tflo.compiler.site import Site
 from tflo.durations import nanoseconds
-from tflo.engine import restore_checks, timers
-from tflo.engine.timers import Alarm, IntTimers, Timers
+from tflo.engine import payloads, restore_checks, timers
+from tflo.engine.payloads import PayloadTypeError
+from tflo.engine.timers import Alarm
 from tflo.engine.values import from_result
 from tflo.native.jit import float_attributes, identity_of, native
 from tflo.native.structs import Struct, define, numba_type
@@ -30,10 +37,12 @@ Maybe: TypeAlias = Annotated[float, "may be absent"]
 """An argument that the kernel gets even when it is absent, as a NaN."""
 
 _SUPPLIED = ("state", "ts", "timers", "alarm")
+"""The arguments that tflo passes to a kernel. The caller gives all the others."""
+_PAYLOADS = "A payload is a float, an int, a bool or a member of an Enum with int values"
 
 
-class _Function:
-    """A kernel's step or its callback."""
+class _KernelFunction:
+    """A kernel's step function or its timer callback."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not inspect.isfunction(function):
@@ -45,21 +54,25 @@ class _Function:
         self.float_fields: set[str] = set()
 
     def returns(self, argument_types: Mapping[str, Any]) -> Returns:
+        """What the function returns. A user's function is compiled to find out."""
         annotation = self.signature.return_annotation
         if identity_of(self.source):
             return return_types.declared(annotation)
         try:
-            signature = tuple(numba_type(argument_types[name]) for name in self.names)
+            signature = tuple(argument_types[name] for name in self.names)
             self.compiled.compile(signature)
             kind, optional = return_types.inferred(
                 self.compiled.overloads[signature].signature.return_type
             )
             self.float_fields = float_attributes(self.compiled, signature)
+        except PayloadTypeError:
+            raise
         except (NumbaError, TypeError) as error:
             raise TypeError(f"{self.source.__name__} cannot be compiled: {error}") from None
         return CONDITION if kind is NUMBER and annotation in (bool, Truth) else kind, optional
 
     def call(self, site: Site, values: Mapping[str, str]) -> str:
+        """The code that calls the function, given the code for each argument."""
         return f"{site.use(self.compiled)}({', '.join(values[name] for name in self.names)})"
 
 
@@ -69,77 +82,129 @@ class Kernel(Op):
     def __init__(
         self, function: Callable[..., Any], state: Mapping[str, Any], version: str | None
     ) -> None:
-        self._step = _Function(function)
-        self._callback: _Function | None = None
+        self._step = _KernelFunction(function)
+        self._callback: _KernelFunction | None = None
         self._version = version
         self._storage = Storage()
-        self._holders: dict[tuple[str, Kind], Kernel] = {}
+        self._fingerprinted: tuple[Returns, Returns] | None = None
+        self._variants_by_held: dict[tuple[str, Kind], Kernel] = {}
         self.name, self.__doc__ = function.__name__, function.__doc__
         own = [p for p in self._step.signature.parameters.values() if p.name not in _SUPPLIED]
         if not own or any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in own):
-            raise TypeError(f"{self.name} must name its inputs, and have at least one.")
+            raise TypeError(f"{self.name} must have at least one input, and no *args or **kwargs.")
         self._signature = self._step.signature.replace(parameters=own)
         for name, value in state.items():
             if type(value) not in (int, float, bool) or not name[:1].isalpha():
                 raise TypeError(
-                    f"State is ints, floats and bools under plain names, not {name}={value!r}."
+                    f"The state of {self.name} cannot have {name}={value!r}. A field is an int, "
+                    "a float or a bool, and its name starts with a letter."
                 )
         self._state = define("State", {name: type(v) for name, v in state.items()}, state)
 
     def on_timer(self, function: F) -> F:
-        """Name the function that is called when one of this operator's timers fires."""
-        callback = _Function(function)
-        unknown = set(callback.names) - {*_SUPPLIED, "payload", *self._signature.parameters}
-        if unknown or self._callback or "_returns" in vars(self):
-            problem = f"has no argument {min(unknown)!r} to pass on" if unknown else "is complete"
-            raise TypeError(f"{self.name} cannot take this callback: it {problem}.")
+        """Register the callback: the function to call when one of the operator's timers fires."""
+        callback = _KernelFunction(function)
+        if unknown := set(callback.names) - {*_SUPPLIED, "payload", *self._signature.parameters}:
+            raise TypeError(
+                f"The callback takes {min(unknown)!r}, but {self.name} has no such argument."
+            )
+        if self._callback or "_returns" in vars(self):
+            raise TypeError(
+                f"{self.name} already has a callback or has already been used. "
+                "Register one callback, before the operator's first use."
+            )
         self._callback = callback
         return function
 
+    @property
+    def _functions(self) -> list[_KernelFunction]:
+        return [self._step, self._callback] if self._callback else [self._step]
+
     @functools.cached_property
     def _returns(self) -> tuple[Returns, Returns]:
-        """What the step and the callback return. This settles the operator's nature."""
-        names = {*self._step.names, *(self._callback.names if self._callback else ())}
+        """What the step and the callback return. The first use also sets the `Op` attributes."""
+        names = {name for function in self._functions for name in function.names}
         if len(names & {"alarm", "timers"}) != (self._callback is not None):
             raise TypeError(
                 f"To have timers, {self.name} needs one of the arguments timers and alarm, "
                 f"and a callback under @{self.name}.on_timer."
             )
-        payload = self._callback and self._callback.signature.parameters.get("payload")
-        if payload and "alarm" in names:
+        if "payload" in (self._callback.names if self._callback else ()) and "alarm" in names:
             raise TypeError(f"The alarm of {self.name} has no payload. Use timers, or state.")
-        whole = bool(payload and payload.annotation in (int, Nanoseconds, return_types.Time))
-        if self._callback:
-            self.timers = Alarm if "alarm" in names else IntTimers if whole else Timers
         self.uses_time = "ts" in names or self._callback is not None
-        types: dict[str, Any] = {name: self._type_of(name) for name in self._signature.parameters}
-        types |= {"state": self._state, "ts": int, "timers": self.timers, "alarm": Alarm}
-        step, timer = self._compile(types | {"payload": int if whole else float})
-        if len({step[0], timer[0]} - {None}) != 1:
-            problem = "different kinds of result" if step[0] else "nothing"
-            raise TypeError(f"{self.name} and its callback, if it has one, return {problem}.")
+        step, timer = self._compile_with_timers() if "timers" in names else self._compile(None)
         self.makes_events, self.ticks_on_step = step[1] or timer[0] is not None, step[0] is not None
         return step, timer
 
-    def _compile(self, types: dict[str, Any]) -> tuple[Returns, Returns]:
+    def _declared_payload(self) -> Any:
+        """The type of payload that the callback's annotation names, or None if it names none."""
+        assert self._callback is not None
+        parameter = self._callback.signature.parameters.get("payload")
+        if parameter is None or parameter.annotation in (parameter.empty, Any):
+            return None
+        declared = parameter.annotation
+        if declared in (int, Nanoseconds, Time):
+            return int
+        if declared is bool or payloads.is_int_enum(declared):
+            return declared
+        if isinstance(declared, type) and not issubclass(declared, numbers.Real):
+            raise TypeError(f"{_PAYLOADS}, but that of {self.name} is a {declared.__name__}.")
+        return float
+
+    def _compile_with_timers(self) -> tuple[Returns, Returns]:
+        """Compile for the declared type of payload or, failing that, for the type that is given."""
+        assert self._callback is not None
+        declared = self._declared_payload()
+        number = payloads.UNDECLARED if "payload" in self._callback.names else float
+        expected = declared or number
+        if declared in (None, bool):
+            # Snapshots store a bool payload as a float, and they take the operator's fingerprint
+            # and the types of its state from that reading.
+            try:
+                self._fingerprinted = self._compile(number)
+            except PayloadTypeError as error:
+                if declared is None and payloads.is_int_enum(error.given):
+                    expected = error.given
+            except TypeError:
+                pass  # The callback may compile only with a bool.
+            with contextlib.suppress(TypeError):
+                return self._compile(bool)
+        try:
+            return self._compile(expected)
+        except PayloadTypeError as error:
+            name = "float" if expected is number else expected.__name__
+            raise TypeError(
+                f"{self.name} schedules a payload of type {error}, where {name} is expected. "
+                f"{_PAYLOADS}, and all payloads of one operator have the same type."
+            ) from None
+
+    def _compile(self, payload_type: Any) -> tuple[Returns, Returns]:
+        """Compile the step and the callback. `payload_type` is None for a kernel without timers."""
+        if self._callback:
+            self.timers = timers.timers_with(payload_type) if payload_type else Alarm
+        classes: dict[str, Any] = {name: self._type_of(name) for name in self._signature.parameters}
+        classes |= {"state": self._state, "ts": int, "timers": self.timers or Alarm, "alarm": Alarm}
+        types = {name: numba_type(cls) for name, cls in classes.items()}
         step = self._step.returns(types)
+        types["payload"] = payloads.numba_type_of(payload_type)
         timer = self._callback.returns(types) if self._callback else (None, True)
         # State that starts as 0 and then holds a float is a float, as it would be in Python.
         fields = self._state._annotations_
-        floats = self._step.float_fields | (
-            self._callback.float_fields if self._callback else set()
-        )
-        widened = {
-            name: float if kind is int and name in floats else kind for name, kind in fields.items()
-        }
-        if widened == fields:
-            return step, timer
-        self._state = define("State", widened, self._state._initial_)
-        return self._compile(types | {"state": self._state})
+        floats = {name for function in self._functions for name in function.float_fields}
+        if widened := {name: float for name in fields if name in floats and fields[name] is int}:
+            self._state = define("State", fields | widened, self._state._initial_)
+            return self._compile(payload_type)
+        if not (step[0] or timer[0]):
+            raise TypeError(
+                f"{self.name} returns nothing, and has no callback that returns a value."
+            )
+        if step[0] and timer[0] and step[0] != timer[0]:
+            raise TypeError(f"{self.name} and its callback return different kinds of result.")
+        return step, timer
 
     @property
     def is_pointwise(self) -> bool:
-        """Whether its result depends on nothing but its arguments."""
+        """Whether the kernel's result depends on nothing but its arguments."""
         return not (self._state._annotations_ or self.uses_time or self.makes_events)
 
     def _type_of(self, name: str) -> type:
@@ -158,17 +223,21 @@ class Kernel(Op):
         return type(first)(self.node(*arguments.values()))
 
     def node(self, *args: Argument, kind: Kind | None = None) -> Node:
-        """The node for arguments that the caller has checked."""
+        """Build the kernel's node from arguments that the caller has already checked."""
         (on_step, _), (on_timer, _) = self._returns
         return Node(self, args, kind or on_step or on_timer or NUMBER)
 
     def passing(self, x: Node, *args: Argument, held: str = "") -> Node:
-        """As `node`, for a kernel that gives values of `x`. It keeps one in the field `held`."""
+        """Build the node of a kernel that passes values of `x` on, and so has the kind of `x`.
+
+        `held` names the state field, if any, that keeps such a value. Snapshots must know of it,
+        since the value may be the dictionary code of a label.
+        """
         kernel = self
         if held and x.kind is not NUMBER:
-            holder = copy.copy(self)
-            holder._storage = Storage(values={held: x.kind})
-            kernel = self._holders.setdefault((held, x.kind), holder)
+            variant = copy.copy(self)
+            variant._storage = Storage(values={held: x.kind})
+            kernel = self._variants_by_held.setdefault((held, x.kind), variant)
         return kernel.node(x, *args, kind=x.kind)
 
     def _argument(self, name: str, value: object) -> Argument:
@@ -188,9 +257,8 @@ class Kernel(Op):
     def identity(self, version: str | None) -> str:
         if not self.is_users:
             return self.name
-        functions = [f.source for f in (self._step, self._callback) if f]
-        code = [identity_of_callable(f, self._version or version) for f in functions]
-        kinds = [kind.name if kind else None for kind, _ in self._returns]
+        code = [identity_of_callable(f.source, self._version or version) for f in self._functions]
+        kinds = [kind.name if kind else None for kind, _ in self._fingerprinted or self._returns]
         return f"operator({', '.join(code)}, state={self._state._initial_}, gives={kinds})"
 
     def state(self, readers: Sequence[Node]) -> type[Struct] | None:
@@ -199,7 +267,8 @@ class Kernel(Op):
     def storage(self, readers: Sequence[Node]) -> Storage:
         return self._storage
 
-    def _values(self, site: Site, function: _Function) -> dict[str, str]:
+    def _argument_code(self, site: Site, function: _KernelFunction) -> dict[str, str]:
+        """The code for each argument of the step or the callback, by name."""
         values = {"state": site.state, "ts": "ts", "timers": site.timers, "alarm": site.timers}
         for name, arg in zip(self._signature.parameters, site.node.args, strict=True):
             if name in function.names:
@@ -209,7 +278,8 @@ class Kernel(Op):
         return values
 
     def emit(self, site: Site) -> None:
-        call = self._step.call(site, self._values(site, self._step))
+        call = self._step.call(site, self._argument_code(site, self._step))
+        # When one of these inputs is absent (a NaN, so x != x), the step is not called.
         guarded = [
             site.variable(arg)
             for parameter, arg in zip(
@@ -225,21 +295,22 @@ class Kernel(Op):
         if not self.makes_events:
             site.line(f"{site.result} = {''.join(f'{x} if {x} != {x} else ' for x in guarded)}0.0")
         with site.when(" and ".join(f"{x} == {x}" for x in guarded) or "True"):
-            self._take(site, call, self._returns[0])
+            self._emit_call(site, call, self._returns[0])
 
     def emit_timer(self, site: Site) -> None:
         assert self._callback is not None
         if self.timers is Alarm:
             site.line(f"{site.use(timers.disarm)}({site.timers})")
         else:
-            take = timers.take_int if self.timers is IntTimers else timers.take_float
-            site.line(f"payload{site.number} = {site.use(take)}({site.timers})")
-        values = self._values(site, self._callback)
+            word = f"{site.use(timers.take_earliest)}({site.timers})"
+            decode = site.use(payloads.from_word)
+            site.line(f"payload{site.number} = {decode}({site.timers}, {word})")
+        values = self._argument_code(site, self._callback)
         values |= {"ts": "worker.ts", "payload": f"payload{site.number}"}
-        self._take(site, self._callback.call(site, values), self._returns[1])
+        self._emit_call(site, self._callback.call(site, values), self._returns[1])
 
-    def _take(self, site: Site, call: str, returns: Returns) -> None:
-        """Write a call, and the code that makes its result the node's."""
+    def _emit_call(self, site: Site, call: str, returns: Returns) -> None:
+        """Write a call, and the code that stores what it returns as the node's result."""
         kind, optional = returns
         result = site.temporary()
         site.line(f"{result} = {call}")
@@ -258,6 +329,7 @@ class Kernel(Op):
 
 
 def _as_value(site: Site, code: str, kind: Kind) -> str:
+    """The code that converts a kernel's result, or a field of it, to the loop's own form."""
     if kind.is_int:
         return f"{code} + 0"
     from_enum = kind.choices and kind is not CONDITION
@@ -287,8 +359,8 @@ def operator(
     >>> list(tflo.stream([{"x": 5}, {"x": 3}]).tflo(lambda t: t.prop("x").pipe(drawdown)))
     [0.0, 2.0]
 
-    The arguments named `state`, `ts`, `timers` and `alarm` are supplied. If the function can return
-    None, the operator is an event. `version` stands for the source in a fingerprint.
+    Arguments named `state`, `ts`, `timers` and `alarm` are supplied by tflo. If the function
+    can return None, the operator is an event. `version` replaces the source in a fingerprint.
     """
     if function is None:
         return lambda function: Kernel(function, state or {}, version)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from tflo.engine.timers import PENDING_SIZE, Alarm, IntTimers
+from tflo.engine.timers import PENDING_SIZE, Alarm
 from tflo.execution.machine import Machine
 from tflo.native.arena import Piece
 from tflo.native.ring import Ring
@@ -53,7 +53,6 @@ class Schema:
                     f"{number}.state", block._annotations_[f"n{number}"], state.offset, storage
                 )
             if (kind := node.op.timers) is not None:
-                kind = kind._annotations_["timers"] if kind is IntTimers else kind
                 offset = getattr(block, f"t{number}").offset
                 self._add(f"{number}.timers", kind, offset, _ALARM if kind is Alarm else _TIMERS)
                 self.alarms += [f"{number}.timers"] * (kind is Alarm)
