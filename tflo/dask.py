@@ -1,6 +1,6 @@
 """Importing this gives a Dask DataFrame `.tflo(build, key=...)`."""
 
-from tflo.connect.dask import Accessor
+from tflo.connect.dask import DaskAccessor
 from tflo.extras import require
 
-require("dask.dataframe.extensions", "dask").register_dataframe_accessor("tflo")(Accessor)
+require("dask.dataframe.extensions", "dask").register_dataframe_accessor("tflo")(DaskAccessor)

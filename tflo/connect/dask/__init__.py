@@ -4,6 +4,6 @@ from tflo.extras import require
 
 require("dask.dataframe", "dask")
 
-from tflo.connect.dask.accessor import Accessor, Backfill  # noqa: E402
+from tflo.connect.dask.accessor import Backfill, DaskAccessor  # noqa: E402
 
-__all__ = ["Accessor", "Backfill"]
+__all__ = ["Backfill", "DaskAccessor"]

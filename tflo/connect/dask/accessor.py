@@ -6,16 +6,16 @@ import dask
 import numpy as np
 from dask.dataframe.api import new_collection  # type: ignore[attr-defined]
 
-from tflo.adapters.frames.result_frame import check_titles
-from tflo.connect.dask import dtypes, marking
-from tflo.connect.dask.jobs import Job
+from tflo.connect.dask import dtypes
+from tflo.connect.dask.portable_run import PortableRun
 from tflo.connect.dask.stages import Marked, Snapshots, Stepped
 from tflo.graph import Build
 from tflo.options import GraphOptions
-from tflo.plan.plan import Plan
+from tflo.runner.job import Job
+from tflo.runner.partitions import KEY_HASH, MARKS
 
 _MOST_PIECES = 1024
-"""Up to so many pairs of a partition and a shard, a task for each is the fastest shuffle."""
+"""Up to this many pairs of a partition and a shard, a task for each is the fastest shuffle."""
 
 
 class Backfill(NamedTuple):
@@ -27,11 +27,11 @@ class Backfill(NamedTuple):
     """Computes to a list of snapshots with no key in common, for `graph.restore`."""
 
 
-class Accessor:
+class DaskAccessor:
     """`frame.tflo`, which `tflo.dask` registers.
 
-    The stream is the frame's partitions, one after the other. `shards` is into how many parts the
-    keys are divided: by default, as many as there are partitions.
+    The stream is the frame's partitions, one after the other. `shards` is the number of groups that
+    the keys are divided into. By default there are as many as there are partitions.
     """
 
     def __init__(self, frame: Any) -> None:
@@ -46,7 +46,7 @@ class Accessor:
         **options: Unpack[GraphOptions],
     ) -> Any:
         """A lazy frame with the rows of a pandas frame's `.tflo`, in any order."""
-        return new_collection(self._stepped(Job(build, options, reasons, flush=True), shards))
+        return new_collection(self._stepped(build, options, shards, reasons=reasons, flush=True))
 
     def backfill(
         self,
@@ -58,30 +58,24 @@ class Accessor:
         **options: Unpack[GraphOptions],
     ) -> Backfill:
         """Run with no flush, and keep the state. Each snapshot holds `cursor`."""
-        stepped = self._stepped(Job(build, options, reasons, flush=False, cursor=cursor), shards)
+        stepped = self._stepped(build, options, shards, reasons=reasons, flush=False, cursor=cursor)
         return Backfill(new_collection(stepped), new_collection(Snapshots(stepped)))
 
-    def _stepped(self, job: Job, shards: int | None) -> Stepped:
+    def _stepped(
+        self, build: Build, options: GraphOptions, shards: int | None, **settings: Any
+    ) -> Stepped:
         if shards is not None and (type(shards) is not int or shards < 1):
             raise ValueError(f"shards must be an int of at least 1, but is {shards!r}.")
-        if taken := set(marking.MARKS).intersection(self._frame.columns):
+        if taken := set(MARKS).intersection(self._frame.columns):
             raise ValueError(f"tflo needs the column name {min(taken)!r}. Rename that column.")
-        check_titles(job.plan, job.reasons)
-        meta = dtypes.result_meta(job, self._frame._meta)
-        frame = _needed(self._frame, job.plan)
-        marked = Marked(frame.expr, job)
-        shards = (shards or frame.npartitions) if job.plan.key_fields else 1
-        return Stepped(_shuffled(new_collection(marked), shards).expr, marked, job, meta)
-
-
-def _needed(frame: Any, plan: Plan) -> Any:
-    """Only the columns that are read, unless some function is given whole records."""
-    fields = [*plan.key_fields, *(source.field for source in plan.inputs)]
-    fields += [plan.timestamp.field] if plan.timestamp else []
-    names = [name for field in fields for name in field.reads or [field.source]]
-    if plan.keeps_records or plan.options.on_late or any(map(callable, names)):
-        return frame
-    return frame[[name for name in frame.columns if name in names]]
+        options.setdefault("threads", 1)  # Dask already gives each core a task.
+        run, frame = PortableRun(Job(build, options), **settings), self._frame
+        schema, meta = run.job.schema, dtypes.result_meta(run.job, frame._meta, run.reasons)
+        if schema.columns is not None:
+            frame = frame[[name for name in frame.columns if name in schema.columns]]
+        marked = Marked(frame.expr, run)
+        shards = (shards or frame.npartitions) if schema.keys else 1
+        return Stepped(_shuffled(new_collection(marked), shards).expr, marked, run, meta)
 
 
 def _shuffled(marked: Any, shards: int) -> Any:
@@ -92,4 +86,4 @@ def _shuffled(marked: Any, shards: int) -> Any:
     has_objects = any(dtype == np.object_ for dtype in (*marked.dtypes, marked.index.dtype))
     if has_objects or (method is None and marked.npartitions * shards <= _MOST_PIECES):
         method = "tasks"
-    return marked.shuffle(marking.DIGEST, npartitions=shards, shuffle_method=method)
+    return marked.shuffle(KEY_HASH, npartitions=shards, shuffle_method=method)

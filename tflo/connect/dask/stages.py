@@ -1,7 +1,7 @@
 """The stages on either side of the shuffle, as Dask expressions.
 
-None is blockwise, so Dask neither fuses them nor prunes their input: a partition depends on all
-before it, and a stage may refer to the inner tasks of one that it reads.
+No stage is blockwise, so Dask neither fuses them nor prunes their input. That matters because a
+partition depends on all earlier ones, and a stage refers to the inner tasks of the one before it.
 """
 
 import operator
@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from dask.task_spec import List, Task, TaskRef
 
-from tflo.connect.dask import marking, shards
-from tflo.connect.dask.marking import Progress
+from tflo.connect.dask import dtypes
 from tflo.extras import require
+from tflo.runner.partitions import KEY_HASH, PLACE, PartitionedRun, StreamPrefix
 
 Expr = require("dask.dataframe.dask_expr._expr", "dask").Expr
 
@@ -22,7 +22,7 @@ class _Stage(Expr):  # type: ignore[misc, valid-type]
         return (None,) * (int(self.frame.npartitions) + 1)
 
     def part(self, index: int, role: str = "") -> TaskRef:
-        """One of the stage's partitions, or what an inner task makes for it."""
+        """Refer to one of the stage's partitions or, with `role`, to an inner task for it."""
         return TaskRef((role + self._name, index))
 
     def _layer(self) -> dict[Any, Any]:
@@ -33,34 +33,33 @@ class _Stage(Expr):  # type: ignore[misc, valid-type]
 
 
 class Marked(_Stage):
-    """The input, with the columns that `marking` adds."""
+    """The input, with the columns that `PartitionedRun.mark` adds."""
 
-    _parameters = ["frame", "job"]  # noqa: RUF012
+    _parameters = ["frame", "run"]  # noqa: RUF012
 
     @property
     def _meta(self) -> Any:
-        marks = {marking.DIGEST: np.int32(0), marking.PLACE: np.int64(0)}
-        return self.frame._meta.assign(**marks)
+        return self.frame._meta.assign(**{KEY_HASH: np.int32(0), PLACE: np.int64(0)})
 
-    def progress(self, partitions: int) -> Any:
-        """The stream's progress after so many partitions."""
-        return self.part(partitions - 1, "progress-") if partitions else Progress()
+    def prefix(self, partitions: int) -> Any:
+        """The `StreamPrefix` of the first partitions, or a reference to the task that gives it."""
+        return self.part(partitions - 1, "prefix-") if partitions else StreamPrefix()
 
     def _tasks(self, index: int) -> list[Any]:
-        job, partition = self.job, TaskRef((self.frame._name, index))
-        before, after = self.progress(index), self.progress(index + 1).key
-        marked = Task(self.part(index).key, marking.mark, job, partition, before)
-        if job.refuses_jumps:
-            return [marked, Task(after, marking.advance, job, partition, before)]
+        run, partition = self.run, TaskRef((self.frame._name, index))
+        before, after = self.prefix(index), self.prefix(index + 1).key
+        marked = Task(self.part(index).key, PartitionedRun.mark, run, partition, before)
+        if run.is_sequential:
+            return [marked, Task(after, PartitionedRun.extend, run, partition, before)]
         own = self.part(index, "measure-")
-        measured = Task(own.key, marking.measure, job, partition)
-        return [marked, measured, Task(after, Progress.then, before, own)]
+        measured = Task(own.key, PartitionedRun.measure, run, partition)
+        return [marked, measured, Task(after, StreamPrefix.then, before, own)]
 
 
 class Stepped(_Stage):
-    """The result: a partition for each of the shuffled `frame`."""
+    """The result, with one partition for each shard of the shuffled `frame`."""
 
-    _parameters = ["frame", "marked", "job", "meta"]  # noqa: RUF012
+    _parameters = ["frame", "marked", "run", "meta"]  # noqa: RUF012
 
     @property
     def _meta(self) -> Any:
@@ -68,12 +67,17 @@ class Stepped(_Stage):
 
     def _tasks(self, index: int) -> list[Any]:
         shard, both = TaskRef((self.frame._name, index)), self.part(index, "run-")
-        end = self.marked.progress(self.marked.npartitions)
+        whole = self.marked.prefix(self.marked.npartitions)
         return [
-            Task(both.key, shards.run, self.job, shard, end, self.meta),
+            Task(both.key, _run_shard, self.run, shard, whole, self.meta),
             Task(self.part(index).key, operator.getitem, both, 0),
             Task(self.part(index, "snapshot-").key, operator.getitem, both, 1),
         ]
+
+
+def _run_shard(run: PartitionedRun, shard: Any, whole: StreamPrefix, meta: Any) -> tuple[Any, Any]:
+    rows, snapshot = run.run_shard(shard, whole)
+    return dtypes.conformed(rows, meta), snapshot
 
 
 class Snapshots(_Stage):
