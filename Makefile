@@ -20,7 +20,7 @@ CORE := tests/test_reference.py \
 	$(patsubst %,tests/tflo/%.py,compiler/test_cache engine/test_keys execution/test_threads \
 		serialization/test_codec snapshots/test_snapshots streams/test_async_streams) \
 	tests/tflo/files/test_types.py tests/tflo/viz/test_plots.py \
-	$(patsubst %,tests/tflo/reactor/test_%.py,firing graphs values) \
+	$(patsubst %,tests/tflo/reactor/%.py,runtime/test_firing dag/test_graphs persistence/test_values) \
 	$(patsubst %,tests/tflo_cep/test_%.py,frames matched_rows) \
 	$(patsubst %,tests/tflo_ops/test_%.py,numerics policies)
 

@@ -22,7 +22,7 @@ from benchmarks.data import readings, window_holding, with_numeric_time
 from benchmarks.race import Race
 from tests.tflo.connect.kafka.brokers import cluster
 from tflo.connect.kafka import Batch, KafkaShardRouter
-from tflo.connect.kafka.batches import from_json
+from tflo.connect.kafka.message_batches import from_json
 
 pytestmark = pytest.mark.headline
 KEYS, PARTITIONS = 1000, 8

@@ -13,7 +13,7 @@ from typer import Argument, Option
 
 from tflo.cli.errors import CommandError
 from tflo.cli.loading import import_app, start_logging
-from tflo.cli.supervising import leave_threads, on_parent_exit, supervise
+from tflo.cli.supervisor import leave_threads, on_parent_exit, supervise
 from tflo.viz.svg import printable
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ def run(
     init_output_queue: Outputs = None,
 ) -> None:
     """Run nodes. SIGTERM or Ctrl-C lets the calls under way finish, and stops."""
-    from tflo.reactor.accumulators import seconds
+    from tflo.service.signals import seconds
 
     try:
         seconds(grace, "--grace")

@@ -24,9 +24,9 @@ AsJson = Annotated[bool, Option("--json", help="Print every field, as JSON.")]
 def call(url: str | None, token: str | None, method: str, *path: str, body: Any = None) -> Any:
     """Call the server. Its client is imported only now, as other commands do without it."""
     require("httpx", "server")
-    from tflo.cli import client
+    from tflo.cli import server_client
 
-    return client.call(url, token, method, *path, body=body)
+    return server_client.call(url, token, method, *path, body=body)
 
 
 def _key(text: str | None) -> Any:

@@ -34,7 +34,7 @@ def serve(
     for name in ("fastapi", "uvicorn", "websockets", "prometheus_client"):
         require(name, "server")
     from tflo.reactor import Runtime
-    from tflo.reactor.server import serving
+    from tflo.reactor.server import lifecycle
 
     start_logging()
     module = import_app(app) if app else None
@@ -43,7 +43,7 @@ def serve(
     )
     on_start = getattr(module, "on_start", None)
     asyncio.run(
-        serving.serve(
+        lifecycle.serve(
             runtime, host=host, port=port, packages=packages, max_bytes=max_bytes, on_start=on_start
         )
     )

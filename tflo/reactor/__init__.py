@@ -1,42 +1,44 @@
 """Acts on results: accumulators make boundaries, a reactor fires, and computation graphs run."""
 
-from tflo.reactor.accumulators import (
+from tflo.reactor.api.accumulators import (
     Accumulator,
     AccumulatorContext,
     BatchAccumulator,
     PollingAccumulator,
     StateAccumulator,
 )
-from tflo.reactor.backends import Message, StreamAccumulator, StreamBackend, register_backend
-from tflo.reactor.builder import ComputationGraphBuilder, node
-from tflo.reactor.decorators import (
+from tflo.reactor.api.backends import Message, StreamAccumulator, StreamBackend, register_backend
+from tflo.reactor.api.decorators import (
     batch_accumulator,
     passthrough_accumulator,
     polling_accumulator,
     state_accumulator,
     stream_accumulator,
 )
+from tflo.reactor.api.specs import ReactorSpec, reactor
+from tflo.reactor.api.window_accumulator import window_accumulator
+from tflo.reactor.dag.graph_builder import ComputationGraphBuilder, node
+from tflo.reactor.dag.graph_results import GraphResult, InputCache
 from tflo.reactor.errors import (
     DeserializationError,
     ExecutionError,
     GraphError,
     MissingInputError,
     NodeExecutionError,
-    OwnershipError,
     PackageError,
-    ReactorError,
     SerializationError,
+)
+from tflo.reactor.runtime.handles import ReactorHandle
+from tflo.reactor.runtime.runtime import Runtime
+from tflo.reactor.state.fires import DeadLetter, Fire
+from tflo.service.errors import (
+    OwnershipError,
+    ReactorError,
     StoreError,
     TopologyError,
     UnknownNameError,
 )
-from tflo.reactor.fires import DeadLetter, Fire
-from tflo.reactor.handles import ReactorHandle
-from tflo.reactor.results import GraphResult, InputCache
-from tflo.reactor.running import Health
-from tflo.reactor.runtime import Runtime
-from tflo.reactor.specs import ReactorSpec, reactor
-from tflo.reactor.windows import window_accumulator
+from tflo.service.health import Health
 
 __all__ = [
     "Accumulator",

@@ -5,10 +5,6 @@ from typing import ClassVar
 from tflo.errors import TfloError
 
 
-class TopologyError(TfloError, ValueError):
-    """A reactor or a computation graph is declared wrongly."""
-
-
 class GraphError(TfloError):
     """A computation graph did not complete. `node` is the node at fault, if one is."""
 
@@ -48,25 +44,6 @@ GraphError.Deserialization = DeserializationError
 GraphError.MissingInput = MissingInputError
 GraphError.NodeExecution = NodeExecutionError
 GraphError.Execution = ExecutionError
-
-
-class ReactorError(TfloError, RuntimeError):
-    """The runtime, or one of its reactors, cannot do what was asked."""
-
-
-class StoreError(ReactorError):
-    """The store cannot be read or written."""
-
-
-class OwnershipError(StoreError):
-    """Another runtime owns the reactor in this store."""
-
-
-class UnknownNameError(ReactorError, KeyError):
-    """Nothing has this name or id."""
-
-    def __str__(self) -> str:
-        return Exception.__str__(self)  # A KeyError would show its message in quotes.
 
 
 class PackageError(TfloError, ValueError):

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tflo.reactor.accumulators import Accumulator
-    from tflo.reactor.builder import ComputationGraphBuilder
-    from tflo.reactor.specs import ReactorSpec
+    from tflo.reactor.api.accumulators import Accumulator
+    from tflo.reactor.api.specs import ReactorSpec
+    from tflo.reactor.dag.graph_builder import ComputationGraphBuilder
 
 
 @dataclass(eq=False)

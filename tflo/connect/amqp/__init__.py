@@ -7,7 +7,7 @@ require("pydantic", "amqp")
 
 from tflo.connect.amqp.client import Client  # noqa: E402
 from tflo.connect.amqp.errors import AmqpError, Failure, MessageError, Unroutable  # noqa: E402
-from tflo.connect.amqp.graph import WorkGraph  # noqa: E402
-from tflo.connect.amqp.nodes import Node  # noqa: E402
+from tflo.connect.amqp.work_graph import WorkGraph  # noqa: E402
+from tflo.connect.amqp.work_nodes import Node  # noqa: E402
 
 __all__ = ["AmqpError", "Client", "Failure", "MessageError", "Node", "Unroutable", "WorkGraph"]

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from tflo.connect.amqp.link import Link
-from tflo.connect.amqp.nodes import Node, Queues
+from tflo.connect.amqp.broker_link import BrokerLink
+from tflo.connect.amqp.messages import Envelope, digest, to_json
 from tflo.connect.amqp.settings import Settings
-from tflo.connect.amqp.wire import Envelope, digest, to_json
-from tflo.reactor.errors import UnknownNameError
+from tflo.connect.amqp.work_nodes import Node, Queues
+from tflo.service.errors import UnknownNameError
 
 if TYPE_CHECKING:
     from tflo.reactor import Fire, ReactorHandle
@@ -31,7 +31,7 @@ class Client:
 
     def __init__(self, nodes: Mapping[str, Node], settings: Settings) -> None:
         self._nodes, self._settings = nodes, settings
-        self._link: Link | None = None
+        self._link: BrokerLink | None = None
         self._connecting = asyncio.Lock()
 
     async def __aenter__(self) -> "Client":
@@ -46,11 +46,11 @@ class Client:
         if link:
             await link.close()
 
-    async def _connected(self) -> Link:
+    async def _connected(self) -> BrokerLink:
         async with self._connecting:
             if self._link is None or self._link.channel.is_closed:
                 await self.close()
-                link = Link(self._settings.url)
+                link = BrokerLink(self._settings.url)
                 await link.open()
                 self._link = link
             return self._link
@@ -92,7 +92,7 @@ class Client:
         """Give the messages now parked at a node all their attempts again, and count them."""
         queues = Queues.of(find(self._nodes, node, start=False), self._settings)
         moved = 0
-        async with Link(self._settings.url) as link:
+        async with BrokerLink(self._settings.url) as link:
             waiting = await link.count(queues.parked)
             while moved < waiting and (delivery := await link.get(queues.parked)):
                 envelope = replace(Envelope.of(delivery), attempts=0)

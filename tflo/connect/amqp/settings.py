@@ -6,8 +6,8 @@ from typing import Any, TypedDict
 
 from tflo.connect.amqp.errors import Failure
 from tflo.durations import Duration
-from tflo.reactor.accumulators import seconds
-from tflo.reactor.errors import TopologyError
+from tflo.service.errors import TopologyError
+from tflo.service.signals import seconds
 
 Url = str | Callable[[], str] | None
 _LONGEST_DELAY = 30 * 86_400

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from aiormq.abc import DeliveredMessage
 
-from tflo.connect.amqp.declaring import verify
+from tflo.connect.amqp.broker_link import BrokerLink
 from tflo.connect.amqp.errors import AmqpError, Disconnected
-from tflo.connect.amqp.link import Link
+from tflo.connect.amqp.handlers import Handler, Stopping, log
+from tflo.connect.amqp.messages import Envelope
+from tflo.connect.amqp.queues import verify
 from tflo.connect.amqp.settings import Settings
-from tflo.connect.amqp.stations import Station, Stopping, log
-from tflo.connect.amqp.wire import Envelope
-from tflo.reactor.signals import Signal, back_off
+from tflo.service.signals import Signal, back_off
 
 _PATROL_SECONDS = 1.0
 
@@ -26,8 +26,8 @@ class Session:
     run with nothing else going on in the process.
     """
 
-    def __init__(self, link: Link, stations: Sequence[Station]) -> None:
-        self._link, self._stations = link, stations
+    def __init__(self, link: BrokerLink, handlers: Sequence[Handler]) -> None:
+        self._link, self._handlers = link, handlers
         self._busy, self._is_reserved = 0, False
         self._changed, self._alarm = Signal(), asyncio.Event()
         self._error: Exception | None = None
@@ -37,16 +37,16 @@ class Session:
         """Return once `stop` has taken effect, or raise."""
         link = self._link
         link.channel.closing.add_done_callback(lambda _: self._wake())
-        for station in self._stations:
-            prefetch = station.pace.prefetch or max(16, 2 * station.pace.concurrency)
-            await link.consume(station.node.queue, prefetch, functools.partial(self._on, station))
+        for handler in self._handlers:
+            prefetch = handler.pace.prefetch or max(16, 2 * handler.pace.concurrency)
+            await link.consume(handler.node.queue, prefetch, functools.partial(self._on, handler))
         while not self._is_stopping:
             self._check()
             await link.check_consumers()
-            for station in self._stations:
-                await station.patrol(link)
-                if await link.count(station.queues.suspect):
-                    await self._try_suspects(station)
+            for handler in self._handlers:
+                await handler.patrol(link)
+                if await link.count(handler.queues.suspect):
+                    await self._try_suspects(handler)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_PATROL_SECONDS):
                     await self._alarm.wait()
@@ -71,14 +71,14 @@ class Session:
             self._check()
             await self._changed.wait()
 
-    async def _on(self, station: Station, delivery: DeliveredMessage) -> None:
+    async def _on(self, handler: Handler, delivery: DeliveredMessage) -> None:
         while self._is_reserved:
             await self._changed.wait()
         if self._is_stopping:
             return
         self._busy += 1
         try:
-            await self._handle(station, delivery, is_alone=False)
+            await self._handle(handler, delivery, is_alone=False)
         except Exception as error:
             # Its retry or its parked copy was not taken. Closing gives it back to the broker.
             self._error = self._error or error
@@ -88,30 +88,30 @@ class Session:
             if not self._busy:
                 self._changed.wake()
 
-    async def _handle(self, station: Station, delivery: DeliveredMessage, is_alone: bool) -> None:
+    async def _handle(self, handler: Handler, delivery: DeliveredMessage, is_alone: bool) -> None:
         envelope = Envelope.of(delivery)
         try:
             if delivery.redelivered:
-                await station.take_back(self._link, envelope, is_alone)
+                await handler.take_back(self._link, envelope, is_alone)
             else:
-                await station.take(self._link, envelope)
+                await handler.take(self._link, envelope)
         except Stopping:
             if not is_alone:
                 return
             # Left to the broker, it would come back as one that had killed its worker.
             await self._link.publish(
-                station.settings.work_exchange, station.queues.suspect, envelope
+                handler.settings.work_exchange, handler.queues.suspect, envelope
             )
         await self._link.ack(delivery)
 
-    async def _try_suspects(self, station: Station) -> None:
+    async def _try_suspects(self, handler: Handler) -> None:
         self._is_reserved = True
         try:
             await self._until_idle()
             while not self._is_stopping and (
-                delivery := await self._link.get(station.queues.suspect)
+                delivery := await self._link.get(handler.queues.suspect)
             ):
-                await self._handle(station, delivery, is_alone=True)
+                await self._handle(handler, delivery, is_alone=True)
         finally:
             self._is_reserved = False
             self._changed.wake()
@@ -120,23 +120,23 @@ class Session:
 class Worker:
     """Only what is wrong at the first connection is an error. Later, it keeps trying."""
 
-    def __init__(self, stations: Sequence[Station], settings: Settings) -> None:
-        self._stations, self._settings = stations, settings
+    def __init__(self, handlers: Sequence[Handler], settings: Settings) -> None:
+        self._handlers, self._settings = handlers, settings
         self._session: Session | None = None
         self._is_stopping = False
 
     async def run(self, stop: asyncio.Event, grace: float) -> None:
         """Work until `stop` is set, and then let the messages under way finish."""
         async with contextlib.AsyncExitStack() as stack:
-            for station in self._stations:
-                stack.push_async_callback(station.close)
-                await station.open()
+            for handler in self._handlers:
+                stack.push_async_callback(handler.close)
+                await handler.open()
             working, stopping = asyncio.create_task(self._work()), asyncio.create_task(stop.wait())
             try:
                 await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
                 self._is_stopping = True
-                for station in self._stations:
-                    station.is_stopping = True
+                for handler in self._handlers:
+                    handler.is_stopping = True
                 if self._session:
                     log.info("Stopping, once the calls under way have finished.")
                     self._session.stop()
@@ -149,15 +149,15 @@ class Worker:
                 await asyncio.gather(working, stopping, return_exceptions=True)
 
     async def _work(self) -> None:
-        nodes = [station.node for station in self._stations]
+        nodes = [handler.node for handler in self._handlers]
         loop, delays, has_worked = asyncio.get_running_loop(), back_off(), False
         while not self._is_stopping:
             began = loop.time()
             try:
-                async with Link(self._settings.url) as link:
+                async with BrokerLink(self._settings.url) as link:
                     await verify(link, nodes, self._settings)
                     log.info("Running %s on %s.", ", ".join(node.name for node in nodes), link)
-                    has_worked, self._session = True, Session(link, self._stations)
+                    has_worked, self._session = True, Session(link, self._handlers)
                     await self._session.run()
             except AmqpError as error:
                 if not (has_worked or isinstance(error, Disconnected)):

@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from tflo.connect.kafka.clients import Cluster, close_soon, log
+from tflo.connect.kafka.cluster import Cluster, close_soon, log
 from tflo.connect.kafka.errors import KafkaError
 
 _NOT_PASSING = (

@@ -9,21 +9,21 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
 import tflo
-from tflo.connect.kafka.batches import Batch, DeadLetter, Decoder, from_json
-from tflo.connect.kafka.clients import Cluster, Config, checked_group
+from tflo.connect.kafka.backfill import Compile, Snapshots
+from tflo.connect.kafka.cluster import Cluster, Config, checked_group
+from tflo.connect.kafka.message_batches import Batch, DeadLetter, Decoder, from_json
+from tflo.connect.kafka.partition_reader import Offsets, checked_offsets
 from tflo.connect.kafka.partitioners import Partitioner, function_of
-from tflo.connect.kafka.reading import Offsets, checked_offsets
-from tflo.connect.kafka.seeding import Compile, Snapshots
 from tflo.connect.kafka.source import checked_decoder
 from tflo.durations import Duration
 from tflo.extras import require
 from tflo.options import GraphOptions
-from tflo.reactor.accumulators import seconds
-from tflo.reactor.running import Health
-from tflo.reactor.workers import Worker
+from tflo.service.blocking_thread import BlockingThread
+from tflo.service.health import Health
+from tflo.service.signals import seconds
 
 if TYPE_CHECKING:
-    from tflo.connect.kafka.shards import Shards
+    from tflo.connect.kafka.owned_partitions import OwnedPartitions
     from tflo.graph import Build
 
 Sink = Callable[[Batch], object]
@@ -98,7 +98,7 @@ class KafkaShardRouter:
             partitioner,
             skip_removed,
         )
-        self._shards: Shards | None = None
+        self._shards: OwnedPartitions | None = None
         self._sink: Sink | None = None
         self._in_hand: Batch | None = None
         self._is_stopping = False
@@ -141,7 +141,11 @@ class KafkaShardRouter:
         if self._sink is not None:
             raise RuntimeError("This router is already running.")
         # A sink that blocks has a thread of its own, so that closing need not wait behind it.
-        self._sink, worker, sinking = sink, Worker("tflo-kafka"), Worker("tflo-kafka")
+        self._sink, worker, sinking = (
+            sink,
+            BlockingThread("tflo-kafka"),
+            BlockingThread("tflo-kafka"),
+        )
         is_async = any(map(inspect.iscoroutinefunction, (sink, type(sink).__call__)))
         confirmed: list[Batch] = []
         try:
@@ -162,10 +166,10 @@ class KafkaShardRouter:
         """Let `run` finish the batches in hand, save, leave the group and return."""
         self._is_stopping = True
 
-    def _open(self) -> "Shards":
-        from tflo.connect.kafka.shards import Shards
+    def _open(self) -> "OwnedPartitions":
+        from tflo.connect.kafka.owned_partitions import OwnedPartitions
 
-        self._shards = Shards(self._job)
+        self._shards = OwnedPartitions(self._job)
         return self._shards
 
     def _close(self, confirmed: list[Batch]) -> None:
@@ -181,7 +185,7 @@ class KafkaShardRouter:
         return await asyncio.to_thread(self._dead_letters, after, limit)
 
     def _dead_letters(self, after: str, limit: int) -> list[DeadLetter]:
-        from tflo.connect.kafka.store import PartitionStore
+        from tflo.connect.kafka.partition_store import PartitionStore
 
         job = self._job
         with contextlib.closing(PartitionStore(job.store, job.group, job.cluster.topic)) as store:

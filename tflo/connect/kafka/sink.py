@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from tflo.connect.kafka.batches import Batch, DeadLetter
-from tflo.connect.kafka.clients import Cluster, Config, log
+from tflo.connect.kafka.cluster import Cluster, Config, log
 from tflo.connect.kafka.errors import KafkaError
-from tflo.connect.kafka.reading import PAUSE
-from tflo.reactor.values import jsonable
+from tflo.connect.kafka.message_batches import Batch, DeadLetter
+from tflo.connect.kafka.partition_reader import PAUSE
+from tflo.reactor.persistence.encoding import jsonable
 from tflo.routers import key_bytes
 from tflo.rows import Row
 

@@ -3,12 +3,17 @@
 from collections.abc import AsyncGenerator, Mapping
 from typing import TYPE_CHECKING
 
-from tflo.connect.kafka.batches import Batch, Decoder, Feed, from_json
-from tflo.connect.kafka.clients import Cluster, Config
+from tflo.connect.kafka.cluster import Cluster, Config
 from tflo.connect.kafka.errors import OutageError
-from tflo.connect.kafka.reading import Offsets, Reader, Run, checked_offsets
-from tflo.reactor.running import Health
-from tflo.reactor.workers import Worker
+from tflo.connect.kafka.message_batches import Batch, Decoder, Feed, from_json
+from tflo.connect.kafka.partition_reader import (
+    MessageColumns,
+    Offsets,
+    PartitionReader,
+    checked_offsets,
+)
+from tflo.service.blocking_thread import BlockingThread
+from tflo.service.health import Health
 
 if TYPE_CHECKING:
     from tflo.graph import Graph
@@ -39,7 +44,7 @@ class KafkaSource:
         self._cluster = Cluster(topic, servers, config)
         self._decoder, self._skips = checked_decoder(decoder), skip_removed
         self._offsets = checked_offsets(offsets)
-        self._reader: Reader | None = None
+        self._reader: PartitionReader | None = None
 
     @property
     def offsets(self) -> Offsets:
@@ -67,7 +72,7 @@ class KafkaSource:
         """
         if self._reader:
             raise RuntimeError("This source is already being read.")
-        worker, topic = Worker("tflo-kafka"), self._cluster.topic
+        worker, topic = BlockingThread("tflo-kafka"), self._cluster.topic
         try:
             await worker(self._open)
             feed = await worker(Feed, graph, topic, self._decoder)
@@ -79,9 +84,9 @@ class KafkaSource:
 
     def _open(self) -> None:
         group = self._cluster.config.get("group.id", "tflo")
-        self._reader = Reader(self._cluster, group, self._skips)
+        self._reader = PartitionReader(self._cluster, group, self._skips)
 
-    def _read(self) -> dict[int, Run]:
+    def _read(self) -> dict[int, MessageColumns]:
         assert self._reader
         try:
             self._reader.add_rest(self._offsets)
@@ -90,7 +95,7 @@ class KafkaSource:
         self._offsets = self._offsets | self._reader.offsets
         return self._reader.read()
 
-    def _take(self, feed: Feed, partition: int, run: Run) -> Batch:
+    def _take(self, feed: Feed, partition: int, run: MessageColumns) -> Batch:
         batch = feed.take(partition, run)
         self._offsets[partition] = run.offsets[-1] + 1
         return batch

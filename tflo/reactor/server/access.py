@@ -10,7 +10,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tflo.reactor.errors import ReactorError
+from tflo.service.errors import ReactorError
 
 
 class Role(enum.Enum):

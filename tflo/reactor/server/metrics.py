@@ -6,8 +6,8 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tflo.reactor.running import Health
-from tflo.reactor.runtime import Runtime
+from tflo.reactor.runtime.runtime import Runtime
+from tflo.service.health import Health
 
 _Kind = type[CounterMetricFamily] | type[GaugeMetricFamily]
 _OF_REACTORS: list[tuple[_Kind, str, str, str]] = [

@@ -3,7 +3,8 @@
 from http import HTTPStatus
 from typing import Any
 
-from tflo.reactor.errors import ReactorError, SerializationError, UnknownNameError
+from tflo.reactor.errors import SerializationError
+from tflo.service.errors import ReactorError, UnknownNameError
 
 
 class Refusal(Exception):

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query, Request
 from fastapi.responses import JSONResponse
 
-from tflo.reactor.errors import ReactorError
-from tflo.reactor.runtime import Runtime
-from tflo.reactor.server import bodies, firing, views
+from tflo.reactor.runtime.runtime import Runtime
+from tflo.reactor.server import bodies, manual_fires, views
+from tflo.service.errors import ReactorError
 
 _FIRE = {
     "type": "object",
@@ -85,8 +85,8 @@ def router(runtime: Runtime, max_bytes: int) -> APIRouter:
     @api.post(reactor + "/fire", openapi_extra=_takes(_FIRE))
     async def fire(name: str, request: Request) -> Json:
         """Fire on the cache or on given inputs, even while paused, and give the fire."""
-        body = bodies.fields(await bodies.read(request, max_bytes), "mode", *firing.OPTIONS)
-        return Json(await firing.fire(runtime.reactor(name), body["mode"], body))
+        body = bodies.fields(await bodies.read(request, max_bytes), "mode", *manual_fires.OPTIONS)
+        return Json(await manual_fires.fire(runtime.reactor(name), body["mode"], body))
 
     @api.post(reactor + "/pause")
     async def pause(name: str) -> Json:

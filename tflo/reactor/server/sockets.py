@@ -10,13 +10,13 @@ from typing import Any
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from starlette.websockets import WebSocketState
 
-from tflo.reactor.errors import UnknownNameError
-from tflo.reactor.firelog import Listener
-from tflo.reactor.handles import ReactorHandle
-from tflo.reactor.runtime import Runtime
-from tflo.reactor.server import bodies, firing, views
+from tflo.reactor.runtime.fire_log import Listener
+from tflo.reactor.runtime.handles import ReactorHandle
+from tflo.reactor.runtime.runtime import Runtime
+from tflo.reactor.server import bodies, manual_fires, views
 from tflo.reactor.server.access import Role
 from tflo.reactor.server.refusals import REFUSABLE, forbidden, invalid, refusal_for
+from tflo.service.errors import UnknownNameError
 
 MAX_UNANSWERED = 1024
 """A client that is this far ahead of its acknowledgements is not read from."""
@@ -74,7 +74,7 @@ async def _obey(handle: ReactorHandle, request: _Frame, role: Role) -> Any:
     if command in ("pause", "resume"):
         (handle.pause if command == "pause" else handle.resume)()
         return handle.status()
-    return await firing.fire(handle, command, request)
+    return await manual_fires.fire(handle, command, request)
 
 
 async def _stream(socket: WebSocket, fires: Listener) -> None:
@@ -121,7 +121,9 @@ def router(runtime: Runtime, max_bytes: int) -> APIRouter:
     async def answer(socket: WebSocket, handle: ReactorHandle) -> None:
         async for data in _messages(socket):
             try:
-                request = bodies.fields(bodies.parse(data, max_bytes), "command", *firing.OPTIONS)
+                request = bodies.fields(
+                    bodies.parse(data, max_bytes), "command", *manual_fires.OPTIONS
+                )
                 result = await _obey(handle, request, socket.scope["tflo.role"])
                 frame = {"type": "reply", "command": request["command"], "result": result}
             except REFUSABLE as error:

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from tflo.reactor.builder import ComputationGraphBuilder
-from tflo.reactor.fires import DeadLetter, Fire
-from tflo.reactor.handles import ReactorHandle
-from tflo.reactor.results import GraphResult
-from tflo.reactor.values import jsonable
+from tflo.reactor.dag.graph_builder import ComputationGraphBuilder
+from tflo.reactor.dag.graph_results import GraphResult
+from tflo.reactor.persistence.encoding import jsonable
+from tflo.reactor.runtime.handles import ReactorHandle
+from tflo.reactor.state.fires import DeadLetter, Fire
 
 
 def _result(result: GraphResult) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Runs graphs in this process or in others, and looks at the broker as another program would."""
+"""Runx graphs in this process or in others, and looks at the broker as another program would."""
 
 import asyncio
 import contextlib

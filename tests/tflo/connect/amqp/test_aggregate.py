@@ -12,9 +12,9 @@ import sqlalchemy as sa
 
 from tests.tflo.connect.amqp.rig import asynchronous, bodies, until
 from tflo.connect.amqp import AmqpError, WorkGraph
-from tflo.connect.amqp.runs import Runs
-from tflo.reactor.databases import database_at
-from tflo.reactor.errors import StoreError
+from tflo.connect.amqp.run_store import RunStore
+from tflo.service.errors import StoreError
+from tflo.store.databases import database_at
 
 
 def joining(rig, function=list, node=None, **options):
@@ -85,10 +85,10 @@ async def test_workers_share_runs_and_agree_on_each_result(rig, store_url):
 async def test_no_result_is_lost_whichever_step_a_crash_follows(rig, store_url):
     graph = await rig.app(
         """
-        from tflo.connect.amqp.runs import Runs
+        from tflo.connect.amqp.run_store import RunStore
 
         def crashing(name, is_before):
-            method = getattr(Runs, name)
+            method = getattr(RunStore, name)
 
             def call(*arguments):
                 result = is_before or method(*arguments)
@@ -97,7 +97,7 @@ async def test_no_result_is_lost_whichever_step_a_crash_follows(rig, store_url):
                     die()
                 return method(*arguments) if is_before else result
 
-            setattr(Runs, name, call)
+            setattr(RunStore, name, call)
 
         def arrange():
             note("started")
@@ -169,14 +169,14 @@ async def test_a_message_with_no_place_in_its_run_is_parked(rig):
 
 @asynchronous
 async def test_a_failing_store_uses_no_attempts(rig, monkeypatch):
-    add, outage = Runs.add, iter(range(3))
+    add, outage = RunStore.add, iter(range(3))
 
     def failing(*arguments):
         with contextlib.suppress(StopIteration):
             raise StoreError(f"down {next(outage)}")
         return add(*arguments)
 
-    monkeypatch.setattr(Runs, "add", failing)
+    monkeypatch.setattr(RunStore, "add", failing)
     async with rig.running(joining(rig, max_attempts=1)) as client:
         for start in ("left", "right"):
             await client.send(start, start, run="r")

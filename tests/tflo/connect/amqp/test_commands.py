@@ -11,7 +11,7 @@ from tests import processes
 from tests.tflo.connect.amqp.broker import PASSWORD
 from tests.tflo.connect.amqp.rig import asynchronous, bodies, command, until
 from tflo.connect.amqp import AmqpError, WorkGraph
-from tflo.reactor.errors import TopologyError
+from tflo.service.errors import TopologyError
 
 APP = """
 from __future__ import annotations

@@ -12,7 +12,7 @@ import pytest
 
 from tests.tflo.connect.amqp.rig import asynchronous, bodies, until
 from tflo.connect.amqp import AmqpError, MessageError, Unroutable
-from tflo.connect.amqp.link import Link
+from tflo.connect.amqp.broker_link import BrokerLink
 
 
 @dataclass
@@ -262,7 +262,7 @@ async def test_queues_of_other_programs_are_used_but_not_declared(rig):
 
 @asynchronous
 async def test_a_stop_costs_a_suspect_no_attempt(rig, monkeypatch):
-    graph, stop, get = rig.line(lambda n: n, max_attempts=1), asyncio.Event(), Link.get
+    graph, stop, get = rig.line(lambda n: n, max_attempts=1), asyncio.Event(), BrokerLink.get
 
     async def stopping(*arguments):
         stop.set()
@@ -271,7 +271,7 @@ async def test_a_stop_costs_a_suspect_no_attempt(rig, monkeypatch):
     await rig.init(graph)
     await rig.publish("a.suspect", 1)
     with monkeypatch.context() as patch:
-        patch.setattr(Link, "get", stopping)
+        patch.setattr(BrokerLink, "get", stopping)
         await graph.run(stop=stop)
     async with rig.running(graph):
         assert bodies(await rig.take("out", 1)) == [1]

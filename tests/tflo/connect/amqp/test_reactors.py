@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.tflo.connect.amqp.rig import asynchronous, bodies, until
-from tflo.connect.amqp.stream import QueueStream
+from tflo.connect.amqp.queue_backend import QueueStream
 from tflo.reactor import ComputationGraphBuilder, Runtime, node, reactor, stream_accumulator
 
 

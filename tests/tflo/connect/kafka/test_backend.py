@@ -7,7 +7,7 @@ import pytest
 
 from tests import processes
 from tests.tflo.reactor.live import crashing, live, recorder, until
-from tflo.connect.kafka.backend import KafkaBackend
+from tflo.connect.kafka.topic_backend import KafkaBackend
 from tflo.reactor import Runtime, stream_accumulator
 
 

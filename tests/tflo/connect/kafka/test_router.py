@@ -23,7 +23,7 @@ from tests.tflo.connect.kafka.jobs import (
 )
 from tests.tflo.reactor.live import live, until
 from tflo.connect.kafka import DeadLetter, KafkaSink, OffsetError, PartitionerError
-from tflo.connect.kafka.store import Checkpoint, PartitionStore
+from tflo.connect.kafka.partition_store import Checkpoint, PartitionStore
 from tflo.reactor import OwnershipError, StoreError
 
 OFFSET_COMMIT = 8

@@ -21,8 +21,8 @@ from tflo.connect.kafka import (
     KafkaSink,
     KafkaSource,
     OffsetError,
-    batches,
-    reading,
+    message_batches,
+    partition_reader,
 )
 from tflo.connect.kafka.partitioners import function_of
 from tflo_cep import Pattern
@@ -58,7 +58,7 @@ async def test_rows_and_ids_do_not_depend_on_how_batches_are_cut(kafka, monkeypa
     topic, records = kafka.topic(), readings(500)
     kafka.send(topic, records)
     whole = await read(KafkaSource(topic, servers=kafka.servers), 500)
-    monkeypatch.setattr(reading, "_CHUNK", 1)
+    monkeypatch.setattr(partition_reader, "_CHUNK", 1)
     cut = await read(KafkaSource(topic, servers=kafka.servers), 500)
     graph = tflo.compile(build, key="k")
     expected = [
@@ -132,8 +132,8 @@ def rises(t):
 
 @live
 async def test_a_failure_in_mid_step_is_undone(kafka, monkeypatch):
-    monkeypatch.setattr(batches, "_FEWEST_BYTES_KEPT", 2000)
-    monkeypatch.setattr(reading, "_CHUNK", 1)
+    monkeypatch.setattr(message_batches, "_FEWEST_BYTES_KEPT", 2000)
+    monkeypatch.setattr(partition_reader, "_CHUNK", 1)
 
     def compiled():
         return tflo.compile(lambda t: rises(t).emit(lambda m: 1 // m.all()[-1].z), key="k")

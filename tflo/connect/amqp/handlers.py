@@ -1,0 +1,201 @@
+"""What a worker does with one message of one node. Its caller acknowledges it afterwards."""
+
+import asyncio
+import contextlib
+import inspect
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+from tflo.connect.amqp.broker_link import BrokerLink
+from tflo.connect.amqp.errors import AmqpError, Failure, GiveUp, MessageError, Unroutable
+from tflo.connect.amqp.messages import Envelope, digest, to_json
+from tflo.connect.amqp.settings import Pace, Settings, delay
+from tflo.connect.amqp.work_nodes import Node, Queues
+from tflo.service.errors import describe
+from tflo.service.signals import pass_on_cancellation
+
+log = logging.getLogger("tflo.amqp")
+
+
+class Stopping(Exception):
+    """The worker is stopping, so a message that has not begun is left to the broker."""
+
+
+def _brief(error: BaseException) -> str:
+    try:
+        return describe(error)[:1000].encode(errors="replace").decode()
+    except Exception:
+        return type(error).__name__
+
+
+class Handler:
+    """Runs a `process` node, or a `terminate` that has a function."""
+
+    def __init__(self, node: Node, settings: Settings, pace: Pace) -> None:
+        self.node, self.settings, self.pace = node, settings, pace
+        self.queues = Queues.of(node, settings)
+        self.is_stopping = False
+        self._retry_delay = delay(pace.retry_interval, "retry_interval")
+        self._slots = asyncio.Semaphore(pace.concurrency)
+        self._threads = ThreadPoolExecutor(pace.concurrency, f"tflo-{node.name}")
+
+    async def open(self) -> None:
+        """Get ready, before any message comes."""
+
+    async def close(self) -> None:
+        """Let go of everything."""
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    async def patrol(self, link: BrokerLink) -> None:
+        """Do what is due by the clock. It is called about once a second."""
+
+    async def take(self, link: BrokerLink, envelope: Envelope) -> None:
+        """Return once the message's outputs, its retry or its parked copy are confirmed."""
+        message = None
+        try:
+            try:
+                message = self.read(envelope.body)
+            except MessageError as error:
+                raise GiveUp(error) from None
+            if envelope.verdict:
+                raise GiveUp(AmqpError(envelope.verdict))
+            await self.work(link, envelope, message)
+        except Stopping:
+            raise
+        except GiveUp as final:
+            await self._give_up(link, envelope, message, final.error)
+        except (Exception, asyncio.CancelledError) as error:
+            pass_on_cancellation(error)
+            link.check()  # An outage is not the message's fault.
+            envelope = replace(envelope, attempts=envelope.attempts + 1, losses=0)
+            if envelope.attempts >= self.pace.max_attempts:
+                await self._give_up(link, envelope, message, error)
+                return
+            log.warning("%s will be tried again: %s", self._name(envelope), _brief(error))
+            await link.publish(
+                self.settings.retry_exchange, self.queues.retry, envelope, self._retry_delay
+            )
+
+    async def take_back(self, link: BrokerLink, envelope: Envelope, was_alone: bool) -> None:
+        """Count the loss of a message's last worker, before the message can kill this one too.
+
+        Only a message that was running alone is to blame, and so uses up an attempt.
+        """
+        if not was_alone:
+            envelope.losses += 1
+            if envelope.losses < 2:
+                with contextlib.suppress(Unroutable):  # A queue with a length limit may be full.
+                    await link.publish(self.settings.work_exchange, self.queues.work, envelope)
+                    return
+        elif envelope.verdict:  # It was decoding, or accept_failure, that killed the worker.
+            await self._park(link, envelope, envelope.verdict)
+            return
+        else:
+            envelope.attempts += 1
+            if envelope.attempts >= self.pace.max_attempts:
+                envelope.verdict = "Its worker died, or lost the broker, while running it."
+        await link.publish(self.settings.work_exchange, self.queues.suspect, envelope)
+
+    async def work(self, link: BrokerLink, envelope: Envelope, message: Any) -> None:
+        """Make one attempt."""
+        result = await self.compute(message)
+        if result is not None and self.node.outputs:
+            await self.pass_on(link, envelope, to_json(result))
+
+    def read(self, body: bytes) -> Any:
+        """A message of this node's type."""
+        return self.node.type.read(body, self.settings.max_bytes)
+
+    async def compute(self, argument: Any) -> Any:
+        """Call the node's function, when there is room."""
+        return await self._call(self.node.function, argument)
+
+    async def _call(self, function: Any, argument: Any) -> Any:
+        """A plain function gets a thread, so that heartbeats go on however long it takes."""
+        if inspect.iscoroutinefunction(function):
+            async with self._slots:
+                return await self._begin(function, argument)
+        loop = asyncio.get_running_loop()
+        result = await loop.run_in_executor(self._threads, self._begin, function, argument)
+        if not inspect.isawaitable(result):
+            return result
+        async with self._slots:
+            return await result
+
+    def _begin(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        if self.is_stopping and not isinstance(argument, Failure):
+            raise Stopping
+        try:
+            return function(argument)
+        except StopIteration as error:  # A future cannot hold one, and would never finish.
+            raise RuntimeError("The function raised StopIteration.") from error
+
+    def check_output(self, body: bytes) -> None:
+        """A result that the next node could not read is this node's failure."""
+        self.node.outputs[0].type.read(body, self.settings.max_bytes)
+
+    async def pass_on(self, link: BrokerLink, cause: Envelope, body: bytes) -> None:
+        """Send a result to the next node."""
+        self.check_output(body)
+        await self.send(link, cause, body, self.node.outputs[0])
+
+    async def send(self, link: BrokerLink, cause: Envelope, body: bytes, target: Node) -> None:
+        """Publish under an id that is the same whenever the cause is handled again."""
+        name = digest(cause.run, cause.id, self.node.queue, target.queue)
+        output = Envelope(body, name, cause.run, self.node.name)
+        await link.publish(self.settings.work_exchange, target.queue, output)
+
+    def _name(self, envelope: Envelope) -> str:
+        return f"The message of run {envelope.run!r} at {self.node.name!r}"
+
+    async def _give_up(
+        self, link: BrokerLink, envelope: Envelope, message: Any, error: BaseException
+    ) -> None:
+        reason = _brief(error)
+        if hook := self.settings.accept_failure:
+            where = (self.node.name, envelope.run, envelope.id)
+            try:
+                await self._call(
+                    hook, Failure(*where, message, envelope.body, error, envelope.attempts)
+                )
+            except (Exception, asyncio.CancelledError) as second:
+                pass_on_cancellation(second)
+                reason += f" (accept_failure then raised {_brief(second)})"
+        await self._park(link, envelope, reason)
+
+    async def _park(self, link: BrokerLink, envelope: Envelope, reason: str) -> None:
+        headers = {"tflo-error": reason, **envelope.headers}
+        parked = replace(envelope, losses=0, since=0, verdict="", headers=headers)
+        await link.publish(self.settings.work_exchange, self.queues.parked, parked)
+        log.error("%s is parked in %r: %s", self._name(envelope), self.queues.parked, reason)
+
+
+class FanOutHandler(Handler):
+    """Copies the body, byte for byte."""
+
+    async def work(self, link: BrokerLink, envelope: Envelope, message: Any) -> None:
+        sends = (self.send(link, envelope, envelope.body, node) for node in self.node.outputs)
+        for outcome in await asyncio.gather(*sends, return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+
+
+class PollHandler(Handler):
+    """Between polls, a message and the time of its first poll are only in the broker."""
+
+    async def work(self, link: BrokerLink, envelope: Envelope, message: Any) -> None:
+        envelope.since = envelope.since or int(time.time() * 1000)
+        result = await self.compute(message)
+        if result is not None:
+            await self.pass_on(link, envelope, to_json(result))
+        elif time.time() - envelope.since / 1000 >= self.node.timeout:
+            raise GiveUp(TimeoutError(f"Polling gave nothing in {self.node.timeout:g} s."))
+        else:
+            again = replace(envelope, attempts=0, losses=0)
+            await link.publish(
+                self.settings.retry_exchange, self.queues.waiting, again, self.node.interval
+            )

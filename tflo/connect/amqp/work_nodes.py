@@ -1,0 +1,67 @@
+"""A work graph's nodes, and the queues that each one has."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tflo.connect.amqp.messages import MessageType
+from tflo.connect.amqp.settings import Pace, Settings
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """A handle to pass as another node's input."""
+
+    kind: str
+    name: str
+    inputs: tuple["Node", ...]
+    queue: str
+    """The queue that it reads. A start has none."""
+    type: MessageType
+    pace: Pace
+    function: Callable[..., Any] | None = None
+    outputs: list["Node"] = field(default_factory=list)
+    # Only a poll or an aggregate has these. Durations are in seconds.
+    interval: float = 0
+    timeout: float = 0
+    remember: float = 0
+    key: Callable[[Any], Any] | None = None
+    complete: Callable[[list[Any]], bool] | None = None
+
+    @property
+    def is_run(self) -> bool:
+        """Whether workers read its queue."""
+        return self.function is not None or self.kind == "fan_out"
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name!r}>"
+
+
+class Queues(NamedTuple):
+    """The names of a node's queues. Those that it lacks are empty."""
+
+    work: str
+    retry: str = ""
+    waiting: str = ""
+    """Holds a poll's messages between polls, since only a queue's oldest message can expire."""
+    suspect: str = ""
+    """Holds the messages that may have killed a worker."""
+    parked: str = ""
+
+    @classmethod
+    def of(cls, node: Node, settings: Settings) -> "Queues":
+        """Name them."""
+        work = node.queue
+        if not node.is_run:
+            return cls(work)
+        retry = f"{settings.retry_queue_prefix}{work}{settings.retry_queue_suffix}"
+        waiting = f"{work}.waiting" if node.kind == "poll" else ""
+        return cls(work, retry, waiting, f"{work}.suspect", f"{work}.parked")
+
+
+def is_foreign(node: Node, settings: Settings) -> bool:
+    """Whether it is for another program to declare the node's queue."""
+    is_input = any(source.kind == "start" for source in node.inputs)
+    return (is_input and not settings.init_input_queue) or (
+        node.kind == "terminate" and not settings.init_output_queue
+    )

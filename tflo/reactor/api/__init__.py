@@ -1,0 +1,1 @@
+"""What a user declares: reactors, accumulators and the stream backends that they read."""

@@ -1,0 +1,171 @@
+"""Accumulators turn a source's events into boundaries."""
+
+import asyncio
+import inspect
+import itertools
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from tflo.durations import Duration
+from tflo.reactor import registry
+from tflo.service.signals import seconds
+
+
+@dataclass(frozen=True)
+class AccumulatorContext:
+    """What `Accumulator.init` gets."""
+
+    name: str
+    reactor: str
+    checkpoint: Any
+    """What `checkpoint` gave last, or None at a first start."""
+
+
+class Rejected(NamedTuple):
+    """Among an accumulator's boundaries: an event that is to become a dead letter."""
+
+    event: Any
+    error: BaseException | str
+
+
+class Deferred:
+    """A boundary that is made only if a fire takes it."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self.make = make
+
+
+class Accumulator:
+    """Subclass it with a `name`, which registers it. Each reactor gets an instance of its own.
+
+    After a restart the events since the last checkpoint are processed again, so `process` must
+    give the same boundaries for the same events. To pull events from somewhere, define an async
+    generator `events`. It is started again, with back-off, when it fails.
+    """
+
+    name: ClassVar[str]
+    kind: ClassVar[str] = "custom"
+    exclusive: ClassVar[bool] = False
+    """Whether each boundary is an input to exactly one fire, and is never overwritten."""
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            registry.current().accumulators[cls.name] = cls
+
+    async def prepare(self, checkpoint: Any) -> None:
+        """Do what can fail for good, such as compiling. An error here stops the start."""
+
+    async def init(self, context: AccumulatorContext) -> None:
+        """Get ready, and take up the last checkpoint. It is tried again if it raises."""
+
+    def process(self, event: Any) -> Any:
+        """The boundary for an event, or None for none."""
+        return event
+
+    def checkpoint(self) -> Any:
+        """The state to save. It is called in a thread, while no event is being processed."""
+        return None
+
+    def boundaries(self, event: Any) -> Iterable[Any]:
+        """All that an event gives. If this raises, the event becomes a dead letter."""
+        boundary = self.process(event)
+        return () if boundary is None else (boundary,)
+
+
+class Passthrough(Accumulator):
+    """Stands for a source that has no declaration."""
+
+    kind = "passthrough"
+
+    def boundaries(self, event: Any) -> Iterable[Any]:
+        return () if event is None else (event,)
+
+
+class PollingAccumulator(Accumulator):
+    """Calls `poll` every `interval`. A plain function runs in a thread."""
+
+    kind = "polling"
+    interval: ClassVar[Duration] = "1s"
+
+    def poll(self) -> Any:
+        """A new event, or None for none. It may be async."""
+        raise NotImplementedError
+
+    async def events(self) -> AsyncIterator[Any]:
+        """What each poll gives. None only says that the source is well."""
+        loop, period = asyncio.get_running_loop(), seconds(self.interval, "interval")
+        while True:
+            started = loop.time()
+            is_async = inspect.iscoroutinefunction(self.poll)
+            yield await (self.poll() if is_async else asyncio.to_thread(self.poll))
+            await asyncio.sleep(started + period - loop.time())
+
+
+class BatchAccumulator(Accumulator):
+    """Gathers events until its interval or size is reached, the reactor fires, or a shutdown."""
+
+    kind = "batch"
+    exclusive = True
+    flush_interval: ClassVar[Duration | None] = None
+    max_buffer_size: ClassVar[int | None] = None
+    buffer: list[Any]
+
+    def process_batch(self, events: list[Any]) -> Any:
+        """The boundary for some events, or None for none."""
+        return events
+
+    def boundaries(self, event: Any) -> Iterable[Any]:
+        self.buffer.append(event)
+        full = self.max_buffer_size is not None and len(self.buffer) >= self.max_buffer_size
+        return self.flush() if full else ()
+
+    def flush(self) -> list[Any]:
+        """The boundary of what has been gathered, after the events that cannot be part of it."""
+        events, self.buffer = self.buffer, []
+        try:
+            return self._boundary_of(events)
+        except Exception as error:
+            errors = [self._error_of(event) for event in events]
+            good = [event for event, own in zip(events, errors, strict=True) if own is None]
+            rejected = [Rejected(e, own) for e, own in zip(events, errors, strict=True) if own]
+            if not rejected:
+                return [Rejected(event, error) for event in events]
+        try:
+            return rejected + self._boundary_of(good)
+        except Exception as error:
+            return rejected + [Rejected(event, error) for event in good]
+
+    def _boundary_of(self, events: list[Any]) -> list[Any]:
+        boundary = self.process_batch(list(events)) if events else None
+        return [] if boundary is None else [boundary]
+
+    def _error_of(self, event: Any) -> Exception | None:
+        try:
+            self.process_batch([event])
+        except Exception as error:
+            return error
+        return None
+
+
+class StateAccumulator(Accumulator):
+    """Each event is appended, and the boundary is the whole history as a list."""
+
+    kind = "state"
+    capacity: ClassVar[int | None] = None
+    _history: deque[Any]
+
+    async def init(self, context: AccumulatorContext) -> None:
+        self._history = deque(context.checkpoint or (), self.capacity)
+
+    def process(self, event: Any) -> Any:
+        history = self._history
+        history.append(event)
+        if self.capacity is not None:
+            return list(history)
+        count = len(history)  # It only grows, so no copy is needed unless a fire takes this one.
+        return Deferred(lambda: list(itertools.islice(history, count)))
+
+    def checkpoint(self) -> Sequence[Any]:
+        return list(self._history)

@@ -1,0 +1,1 @@
+"""Computation graphs: the functions that run each time a reactor fires."""

@@ -1,0 +1,165 @@
+"""Keeps a runtime in step with a folder of packages. `pack` makes one."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import math
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tflo.reactor.errors import PackageError
+from tflo.reactor.packages.archives import SUFFIX, Archive
+from tflo.reactor.packages.importer import Package
+from tflo.service.errors import ReactorError
+
+if TYPE_CHECKING:
+    from tflo.reactor.runtime.runtime import Runtime
+
+
+log = logging.getLogger("tflo.reactor.packages")
+
+_FIRST_RETRY, _LAST_RETRY = 1.0, 300.0
+
+
+@dataclass
+class _File:
+    """An archive as it was last seen. `package` is None if it could not be read."""
+
+    path: Path
+    stamp: tuple[int, ...]
+    package: str | None = None
+    digest: bytes = b""
+    retry_at: float = 0.0
+    delay: float = _FIRST_RETRY
+
+
+class Watcher:
+    """Each `scan` loads, upgrades and unloads packages to match the folder."""
+
+    def __init__(self, runtime: "Runtime", folder: str | os.PathLike[str]) -> None:
+        self._runtime, self._folder = runtime, Path(folder)
+        self._files: dict[Path, _File] = {}
+        self._running: dict[str, tuple[_File, Package]] = {}
+        self._is_readable = True
+
+    async def scan(self) -> None:
+        """Look at the folder once. What goes wrong is logged, and leaves what runs running."""
+        try:
+            self._files = await asyncio.to_thread(self._look)
+        except OSError as error:
+            if self._is_readable:
+                log.error("The folder of packages cannot be read: %s", error)
+            self._is_readable = False
+            return
+        self._is_readable = True
+        versions: dict[str, list[_File]] = {}
+        for file in sorted(self._files.values(), key=lambda f: (f.stamp[0], f.path), reverse=True):
+            if file.package is not None:
+                versions.setdefault(file.package, []).append(file)
+        # Those that have gone leave first, since a newcomer may want their reactors' names.
+        for name in self._running.keys() - versions.keys():
+            await self._unload_if_gone(name)
+        for name in sorted(versions):
+            for file in versions[name]:
+                if await self._take_up(name, file):
+                    break
+            else:
+                await self._unload_if_gone(name)
+
+    def _look(self) -> dict[Path, _File]:
+        files = {}
+        for path in self._folder.iterdir():
+            if path.suffix != SUFFIX or path.name.startswith("."):
+                continue
+            with contextlib.suppress(FileNotFoundError):
+                if path.is_file():
+                    status, known = path.stat(), self._files.get(path)
+                    stamp = (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
+                    files[path] = known if known and known.stamp == stamp else _read(path, stamp)
+        return files
+
+    async def _take_up(self, name: str, file: _File) -> bool:
+        """Make this file the running version, if it can be."""
+        before, old = self._running.get(name, (None, None))
+        if before and old and before.digest == file.digest:
+            self._running[name] = file, old
+            return True
+        if before and self._is_being_rewritten(before) and file.stamp[0] <= before.stamp[0]:
+            return False
+        if time.monotonic() < file.retry_at:
+            return False
+        new = None
+        try:
+            new = await asyncio.to_thread(_import, file)
+            await self._runtime.load(new.registry, replacing=old.reactors if old else ())
+        except Exception as error:
+            if new:
+                await asyncio.to_thread(new.withdraw)
+            # A store can come back, and a reactor's name become free, with no change to the file.
+            delay = file.delay if isinstance(error, ReactorError) else math.inf
+            file.retry_at, file.delay = time.monotonic() + delay, min(2 * delay, _LAST_RETRY)
+            kept = " The version before it runs on." if old else ""
+            log.error("%s was not loaded.%s %s", file.path, kept, error, exc_info=error.__cause__)
+            return False
+        new.confirm()
+        self._running[name] = file, new
+        if old:
+            await asyncio.to_thread(old.withdraw)
+        label = f"{name} {new.manifest.version}".strip()
+        log.info("%s the package %s from %s.", "Upgraded to" if old else "Loaded", label, file.path)
+        return True
+
+    def _is_being_rewritten(self, file: _File) -> bool:
+        return file.path in self._files and self._files[file.path].package is None
+
+    async def _unload_if_gone(self, name: str) -> None:
+        if name not in self._running:
+            return
+        file, package = self._running[name]
+        if file.path in self._files and self._files[file.path].package in (None, name):
+            return
+        del self._running[name]
+        try:
+            await self._runtime.unload(package.reactors)
+        except Exception:
+            log.exception("The package %s did not stop cleanly.", name)
+        await asyncio.to_thread(package.withdraw)
+        log.info("Unloaded the package %s.", name)
+
+
+def _read(path: Path, stamp: tuple[int, ...]) -> _File:
+    try:
+        archive = Archive(path)
+    except Exception as error:
+        log.error("%s was not loaded. %s", path, error)
+        return _File(path, stamp)
+    return _File(path, stamp, archive.manifest.name, hashlib.sha256(archive.data).digest())
+
+
+def _import(file: _File) -> Package:
+    archive = Archive(file.path)
+    if hashlib.sha256(archive.data).digest() != file.digest:
+        raise PackageError("It changed while it was being read.")
+    return Package(archive)
+
+
+async def watch(runtime: "Runtime", folder: str | os.PathLike[str], interval: float = 0.5) -> None:
+    """Load, upgrade and unload the folder's ".tflo" files as they come and go, until cancelled.
+
+    It looks every `interval` seconds. Cancelling it leaves the packages running.
+    """
+    if not interval > 0:
+        raise ValueError(f"interval must be a positive number of seconds, but is {interval!r}.")
+    watcher = Watcher(runtime, folder)
+    while True:
+        scan = asyncio.create_task(watcher.scan())
+        try:
+            await asyncio.shield(scan)
+        except asyncio.CancelledError:
+            await scan  # An upgrade that stopped halfway would leave neither version running.
+            raise
+        await asyncio.sleep(interval)

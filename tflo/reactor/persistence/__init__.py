@@ -1,0 +1,1 @@
+"""Saves the journal, checkpoints and fires of a reactor in a store."""

@@ -1,0 +1,173 @@
+"""Makes a reactor's entries, fires and checkpoints durable, many to a commit."""
+
+import asyncio
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tflo.reactor.persistence import encoding
+from tflo.reactor.state.fires import Fire
+from tflo.reactor.state.ledger import Entry, log
+from tflo.service.blocking_thread import BlockingThread
+from tflo.service.errors import OwnershipError, StoreError
+from tflo.service.signals import Signal, back_off
+
+if TYPE_CHECKING:
+    from tflo.reactor.persistence.reactor_store import ReactorStore
+
+T = TypeVar("T")
+_ATTEMPTS_WHILE_CLOSING = 4
+
+
+class StoreThread:
+    """A store, and the one thread that uses it."""
+
+    def __init__(self, url: Any) -> None:
+        self._url = url
+        self._thread = BlockingThread("tflo-store")
+
+    @functools.cached_property
+    def _store(self) -> "ReactorStore":
+        from tflo.reactor.persistence.reactor_store import ReactorStore
+
+        return ReactorStore(self._url)
+
+    async def call(self, work: Callable[["ReactorStore"], T]) -> T:
+        """Do something with the store, after all that was asked before."""
+        return await self._thread(lambda: work(self._store))
+
+    async def close(self) -> None:
+        """Let go of the database."""
+        if "_store" in vars(self):
+            await self.call(lambda store: store.close())
+        self._thread.abandon()
+
+
+class Journal:
+    """Entries are numbered from 0 for the reactor's whole life, and so are its fires."""
+
+    def __init__(self, store: StoreThread, reactor: str, on_change: Callable[[], None]) -> None:
+        self._store, self._reactor, self._on_change = store, reactor, on_change
+        self.length = self.durable = self.durable_fires = 0
+        self.error: str | None = None
+        self.lost: StoreError | None = None
+        """Set once nothing more can be committed."""
+        self.committed = Signal()
+        self.forget_fires_before = 0
+        self._entries: list[bytes] = []
+        self._fires: list[Fire] = []
+        self._checkpoint: tuple[int, bytes] | None = None
+        self._work, self._busy, self._closing = Signal(), False, False
+
+    async def open(self) -> tuple[Any, int, list[Entry]]:
+        """Claim the reactor. The result is its checkpoint, where that is, and the entries since."""
+
+        def read(store: "ReactorStore") -> tuple[Any, int, list[Entry]]:
+            saved, entries = store.claim(self._reactor), []
+            for first, data in saved.journal:
+                entries += encoding.decode(data)[max(saved.checkpoint_at - first, 0) :]
+            state = saved.checkpoint and encoding.decode(saved.checkpoint)
+            last = store.fires(self._reactor, state["fired"], 1 << 30) if state else []
+            self.durable_fires = state["fired"] if state else 0
+            if last:
+                self.durable_fires = last[-1][0] + len(encoding.decode(last[-1][1]))
+            return state, saved.checkpoint_at, list(map(encoding.decode, entries))
+
+        state, at, entries = await self._store.call(read)
+        self.length = self.durable = at + len(entries)
+        self._task = asyncio.create_task(self._commit_forever())
+        return state, at, entries
+
+    def append(self, data: bytes) -> None:
+        """Add an encoded entry to the next commit."""
+        self._entries.append(data)
+        self.length += 1
+        self._work.wake()
+
+    def log(self, fire: Fire) -> None:
+        """Add a fire to the log, in the commit that says it is done."""
+        self._fires.append(fire)
+
+    def save(self, at: int, state: bytes) -> None:
+        """Add a checkpoint of the state after so many entries to the next commit."""
+        self._checkpoint = at, state
+        self._work.wake()
+
+    async def reach(self, length: int) -> None:
+        """Wait until so many entries are durable."""
+        while self.durable < length:
+            if self.lost:
+                raise self.lost
+            await self.committed.wait()
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether nothing is left to commit."""
+        return bool(self.lost) or not (self._busy or self._entries or self._checkpoint)
+
+    async def _commit_forever(self) -> None:
+        while not self.lost:
+            await self._work.until(lambda: self._entries or self._checkpoint)
+            self._busy = True
+            await asyncio.sleep(0)  # Those who are about to send get into this commit.
+            entries, fires, checkpoint = self._entries, self._fires, self._checkpoint
+            self._entries, self._fires, self._checkpoint = [], [], None
+            end, first_fire = self.durable + len(entries), self.durable_fires
+            logged = encoding.encode_loosely([fire.logged() for fire in fires]) if fires else b""
+            await self._commit(
+                journal=(self.durable, end, encoding.encode(entries)) if entries else None,
+                fires=(first_fire, first_fire + len(fires), logged) if fires else None,
+                checkpoint=checkpoint,
+                forget_fires_before=self.forget_fires_before,
+            )
+            if not self.lost:
+                self.durable, self.durable_fires = end, first_fire + len(fires)
+            self._busy = False
+            self.committed.wake()
+            self._on_change()
+
+    async def _commit(self, **parts: Any) -> None:
+        failures = 0
+        for delay in back_off():
+            try:
+                await self._store.call(lambda store: store.commit(self._reactor, **parts))
+            except Exception as error:
+                log.error("The reactor %r cannot write to its store: %s", self._reactor, error)
+                self.error, failures = str(error), failures + self._closing
+                if isinstance(error, OwnershipError) or failures >= _ATTEMPTS_WHILE_CLOSING:
+                    self.lost = error if isinstance(error, StoreError) else StoreError(str(error))
+                    return
+                self._on_change()
+                await asyncio.sleep(min(delay, 1.0))
+            else:
+                self.error = None
+                return
+
+    async def fires_from(self, position: int) -> tuple[int, list[Fire]]:
+        """Some durable fires from a position, or the first that is left, and where they start."""
+
+        def read(store: "ReactorStore") -> tuple[int, list[Fire]]:
+            chunks = store.fires(self._reactor, position)
+            first = max(position, chunks[0][0]) if chunks else self.durable_fires
+            entries = [entry for _, data in chunks for entry in encoding.decode(data)]
+            return first, list(
+                map(Fire.from_log, entries[first - chunks[0][0] :] if chunks else ())
+            )
+
+        return await self._store.call(read)
+
+    def hurry(self) -> None:
+        """From now on, give up soon if the store cannot be reached."""
+        self._closing = True
+
+    async def close(self, wait: bool) -> None:
+        """Give up the claim, after committing what is left if `wait`."""
+        self.hurry()
+        if hasattr(self, "_task"):
+            if wait:
+                await self.committed.until(lambda: self.is_idle)
+            self._task.cancel()
+        self.lost = self.lost or StoreError("The reactor stopped before the event was saved.")
+        self.committed.wake()
+        if "_store" in vars(self._store):
+            await self._store.call(lambda store: store.release(self._reactor))

@@ -1,0 +1,1 @@
+"""Runs reactors on an event loop: their sources, fires, checkpoints and shutdown."""

@@ -1,0 +1,48 @@
+"""Back-pressure: senders whose source is full wait in line, so that their order is kept."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+
+from tflo.reactor.state.ledger import Entry
+
+
+class WaitingSenders:
+    """Lets entries through to `submit`, at once or when their source has room."""
+
+    def __init__(self, is_full: Callable[[str], bool], submit: Callable[[Entry], None]) -> None:
+        self._is_full, self._submit = is_full, submit
+        self.waiting: dict[str, deque[tuple[Entry, asyncio.Future[None]]]] = {}
+
+    def offer(self, source: str, entry: Entry) -> asyncio.Future[None] | None:
+        """None if the entry went through. If not, what to await. Cancelling that withdraws it."""
+        if source not in self.waiting and not self._is_full(source):
+            self._submit(entry)
+            return None
+        turn = asyncio.get_running_loop().create_future()
+        self.waiting.setdefault(source, deque()).append((entry, turn))
+        return turn
+
+    def advance(self) -> None:
+        """Let through those for which there is room now."""
+        for source, line in tuple(self.waiting.items()):
+            while line and not self._is_full(source):
+                entry, turn = line.popleft()
+                if turn.done():
+                    continue
+                try:
+                    self._submit(entry)
+                except Exception as error:
+                    turn.set_exception(error)
+                else:
+                    turn.set_result(None)
+            if not line:
+                del self.waiting[source]
+
+    def refuse(self, error: Exception) -> None:
+        """Tell all who wait that they never will get through."""
+        for line in self.waiting.values():
+            for _, turn in line:
+                if not turn.done():
+                    turn.set_exception(error)
+        self.waiting.clear()

@@ -1,0 +1,51 @@
+"""Events that come for a window accumulator within one turn of the event loop go in as a batch."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from tflo.reactor.state.ledger import Ledger
+
+_LONGEST = 512
+
+
+class Burst:
+    """The events that followed one which was applied at once.
+
+    It ends at the loop's next turn, and before anything else reads or changes the ledger.
+    """
+
+    def __init__(self, ledger: Ledger, on_end: Callable[[], None]) -> None:
+        self._ledger, self._on_end = ledger, on_end
+        self.sources = {name for name, a in ledger.accumulators.items() if a.kind == "window"}
+        self._events: list[Any] = []
+        self._room = 0
+        self._is_due = False
+        self.source: str | None = None
+
+    def begin(self, source: str, room: int) -> None:
+        """Gather up to so many of the next events of one of `sources`."""
+        if room > 0:
+            self.source, self._room = source, min(room, _LONGEST)
+            if not self._is_due:
+                self._is_due = True
+                asyncio.get_running_loop().call_soon(self._next_turn)
+
+    def add(self, event: Any) -> bool:
+        """Take an event of `source`, if that is possible."""
+        if type(event) is not dict or len(self._events) == self._room:
+            return False
+        self._events.append(event.copy())  # The sender may use its dict again.
+        return True
+
+    def _next_turn(self) -> None:
+        self._is_due = False
+        self.end()
+
+    def end(self) -> None:
+        """Apply what has gathered."""
+        source, self.source = self.source, None
+        if source is not None and self._events:
+            events, self._events = self._events, []
+            self._ledger.batch(source, events)
+            self._on_end()

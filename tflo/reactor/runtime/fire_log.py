@@ -1,0 +1,131 @@
+"""A reactor's recent fires, and those who follow them."""
+
+import asyncio
+import contextvars
+import inspect
+import itertools
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from tflo.reactor.persistence.journal import Journal
+from tflo.reactor.state.fires import Fire
+from tflo.reactor.state.ledger import log
+from tflo.service.errors import describe
+from tflo.service.signals import Signal, back_off, pass_on_cancellation
+
+acting_for: contextvars.ContextVar[object] = contextvars.ContextVar("acting_for", default=None)
+"""Inside a node or a subscriber, the reactor that called it."""
+_AT_ONCE = 256
+
+
+class FireLog:
+    """Fires by position. Older ones than `recent` holds are in the store, if there is one."""
+
+    def __init__(self, retention: int) -> None:
+        self.recent: deque[Fire] = deque(maxlen=retention)
+        self.retention = retention
+        self.length = 0
+        self.journal: Journal | None = None
+        self.grown = Signal()
+        self.closed = False
+
+    @property
+    def settled(self) -> int:
+        """How many fires a crash could not take back."""
+        return self.journal.durable_fires if self.journal else self.length
+
+    def in_memory(self, position: int, end: int) -> tuple[int, list[Fire]]:
+        """Those from a position to `end` that are recent, and where they start."""
+        first = max(position, self.length - len(self.recent))
+        newest = itertools.islice(reversed(self.recent), self.length - end, self.length - first)
+        return first, list(newest)[::-1]
+
+    async def read(self, position: int) -> tuple[int, list[Fire]]:
+        """Some settled fires from a position, or the first that is kept, and where they start."""
+        if self.journal and position < self.length - len(self.recent):
+            return await self.journal.fires_from(position)
+        return self.in_memory(position, self.settled)
+
+    async def last(self, count: int) -> list[Fire]:
+        """The latest fires, oldest first."""
+        position, fires = max(self.length - count, 0), list[Fire]()
+        while self.journal and position < self.length - len(self.recent):
+            first, more = await self.journal.fires_from(position)
+            position, fires = max(first + len(more), position + 1), fires + more
+        return (fires + self.in_memory(position, self.length)[1])[-count:] if count > 0 else []
+
+
+class Listener:
+    """Iterates over the fires from now on. It never holds the reactor up."""
+
+    def __init__(self, fires: FireLog) -> None:
+        self._log, self._position = fires, fires.length
+        self._taken: deque[Fire] = deque()
+        self.missed = 0
+        """How many fires were forgotten before it got to them."""
+
+    def __aiter__(self) -> "Listener":
+        return self
+
+    async def __anext__(self) -> Fire:
+        fires = self._log
+        while not self._taken:
+            if self._position < fires.length:
+                first, more = fires.in_memory(self._position, fires.length)
+                self.missed += first - self._position
+                self._position = first + len(more)
+                self._taken += more
+            elif fires.closed:
+                raise StopAsyncIteration
+            else:
+                await fires.grown.wait()
+        return self._taken.popleft()
+
+    async def aclose(self) -> None:
+        """It holds nothing, so there is nothing to do."""
+
+
+class Subscription:
+    """Calls a function with every fire, in order, trying each until it succeeds."""
+
+    def __init__(
+        self,
+        fires: FireLog,
+        function: Callable[[Fire], Any],
+        position: int,
+        on_progress: Callable[[int], None],
+        reactor: object,
+    ) -> None:
+        self.function, self.position = function, position
+        self._log, self._on_progress = fires, on_progress
+        self.error: str | None = None
+        self.task = asyncio.get_running_loop().create_task(self._follow(reactor))
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it has had every fire, or is waiting to try one again."""
+        return self.position >= self._log.length or self.error is not None
+
+    async def _follow(self, reactor: object) -> None:
+        acting_for.set(reactor)
+        delays = back_off()
+        while True:
+            await self._log.grown.until(lambda: self.position < self._log.settled)
+            try:
+                self.position, fires = await self._log.read(self.position)
+                for fire in fires:
+                    outcome = self.function(fire)
+                    if inspect.isawaitable(outcome):
+                        await outcome
+                    self.position, self.error, delays = self.position + 1, None, back_off()
+                    if self.position % _AT_ONCE == 0:
+                        self._on_progress(self.position)
+                        await asyncio.sleep(0)
+            except (Exception, asyncio.CancelledError) as error:
+                pass_on_cancellation(error)
+                log.exception("A subscriber failed, and will get the fire again.")
+                self.error = describe(error)
+            finally:
+                self._on_progress(self.position)
+            await asyncio.sleep(next(delays) if self.error else 0)

@@ -1,0 +1,72 @@
+"""Makes, feeds and stops the reactors that were loaded together."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tflo.reactor.api.accumulators import Accumulator, Passthrough
+from tflo.reactor.dag.graph_builder import ComputationGraphBuilder
+from tflo.reactor.runtime.live_reactor import Reactor
+from tflo.reactor.runtime.source_readers import Pulls, Source, SourceReader, is_pulled
+from tflo.service.errors import ReactorError
+
+
+class ReactorGroup:
+    """Reactors that were loaded together, and share their sources."""
+
+    def __init__(
+        self, graphs: Sequence[ComputationGraphBuilder], declared: Mapping[str, Any]
+    ) -> None:
+        self.graphs, self.declared = graphs, dict(declared)
+        self.reactors: list[Reactor] = []
+        self.feeders: list[SourceReader] = []
+
+    async def make(self, retention: int) -> None:
+        """Make the reactors, and check them."""
+        specs = {graph.spec.name: graph.spec for graph in self.graphs}
+        used: set[str] = set()
+        self.reactors = []
+        for name, spec in specs.items():
+            accumulators = {source: self._instance(source, used) for source in spec.accumulators}
+            graphs = [graph for graph in self.graphs if graph.spec.name == name]
+            for graph in graphs:
+                if lacking := set(graph.spec.accumulators) - set(spec.accumulators):
+                    raise ReactorError(
+                        f"The graph {graph.name!r} was built for an earlier reactor {name!r}, "
+                        f"which had the sources {sorted(lacking)}. Build it again."
+                    )
+            self.reactors.append(Reactor(spec, graphs, accumulators, retention))
+            await self.reactors[-1].check()
+
+    def _instance(self, source: str, used: set[str]) -> Accumulator:
+        declared = self.declared.get(source, Passthrough)
+        if not isinstance(declared, Accumulator):
+            return declared()  # type: ignore[no-any-return]
+        if source in used:
+            raise ReactorError(f"Two reactors read {source!r}, so give its class, not an instance.")
+        used.add(source)
+        return declared
+
+    def feed(self, sources: Mapping[str, Source], pulls: Pulls) -> None:
+        """Start the sources that are pulled from."""
+        readers: dict[str, list[Reactor]] = {}
+        for reactor in self.reactors:
+            for name, accumulator in reactor.ledger.accumulators.items():
+                if name in sources or is_pulled(accumulator):
+                    readers.setdefault(name, []).append(reactor)
+        self.feeders = [SourceReader(n, own, sources.get(n), pulls) for n, own in readers.items()]
+
+    async def stop_feeding(self, pulls: Pulls | None = None) -> None:
+        """Stop the sources. `pulls` gets the reads that the next feeders are to finish."""
+        feeders, self.feeders = self.feeders, []
+        await asyncio.gather(*(feeder.stop(pulls) for feeder in feeders))
+
+    async def stop(self, *, save: bool, keep: bool = False) -> dict[str, Any]:
+        """Stop the sources, and then the reactors. With `keep`, give each one's state."""
+        states = {}
+        try:
+            await self.stop_feeding()
+        finally:
+            for reactor in self.reactors:
+                states[reactor.spec.name] = await reactor.stop(save=save, keep=keep)
+        return states

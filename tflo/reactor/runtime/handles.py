@@ -1,0 +1,165 @@
+"""What a user holds of a running reactor."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tflo.reactor.api.specs import ReactorSpec
+from tflo.reactor.runtime.fire_log import Listener
+from tflo.reactor.runtime.live_reactor import Reactor
+from tflo.reactor.state.criteria import made
+from tflo.reactor.state.fires import DeadLetters, Fire
+from tflo.reactor.state.ledger import DISCARD, MANUAL, REPLAY, SEEN, Entry
+from tflo.service.errors import ReactorError, UnknownNameError
+from tflo.service.health import Health
+
+
+class ReactorHandle:
+    """Watches and steers one reactor, from the runtime's event loop. It outlasts an upgrade."""
+
+    def __init__(self, reactor: Reactor) -> None:
+        self.running = reactor
+
+    @property
+    def spec(self) -> ReactorSpec:
+        """How the reactor was declared."""
+        return self.running.spec
+
+    @property
+    def name(self) -> str:
+        """The reactor's name."""
+        return self.spec.name
+
+    @property
+    def health(self) -> Health:
+        """What its sources and store are really doing."""
+        return self.running.health
+
+    def pause(self) -> None:
+        """Fire no more, but go on taking boundaries. A restart ends the pause."""
+        self.running.paused = True
+        self.running.wake()
+
+    def resume(self) -> None:
+        """Fire again, starting with what became due meanwhile."""
+        self.running.paused = False
+        self.running.work.wake()
+
+    def is_paused(self) -> bool:
+        """Whether it is paused."""
+        return self.running.paused
+
+    def _ask(self, entry: Entry) -> "asyncio.Future[Any]":
+        if self.health is Health.Stopped:
+            raise ReactorError(f"The reactor {self.name!r} has stopped.")
+        answer = asyncio.get_running_loop().create_future()
+        self.running.submit(entry, answer)
+        return answer
+
+    async def force_fire(self, key: Any = None) -> Fire:
+        """Fire on the cache as it is, even while paused. A keyed reactor needs a key."""
+        fire: Fire = await self._ask([MANUAL, self._key(key, {}), None, False])
+        return fire
+
+    async def fire_with(
+        self, inputs: Mapping[str, Any], replace: bool = False, key: Any = None
+    ) -> Fire:
+        """Fire on the given inputs. They become the cache only if `replace`."""
+        if unknown := [source for source in inputs if source not in self.spec.accumulators]:
+            raise UnknownNameError(
+                f"The reactor {self.name!r} has no source {unknown[0]!r}. "
+                f"It has {list(self.spec.accumulators)}."
+            )
+        fire: Fire = await self._ask([MANUAL, self._key(key, inputs), dict(inputs), replace])
+        return fire
+
+    def _key(self, key: Any, inputs: Mapping[str, Any]) -> Any:
+        """The given key or, failing that, the one that the inputs share."""
+        if self.spec.key is None:
+            return None
+        try:
+            keys = {tuple(key) if isinstance(key, list) else key} - {None}
+            keys = keys or set(map(self.running.ledger.criteria.key_of, inputs.values()))
+        except (LookupError, TypeError):
+            keys = set()
+        if len(keys) != 1:
+            raise ValueError(f"The reactor {self.name!r} is keyed, so a manual fire needs one key.")
+        return keys.pop()
+
+    async def get_state(self) -> dict[Any, Any]:
+        """Each source's cached boundary. For a keyed reactor, such a dict for each key."""
+        await self.running.changed.until(
+            lambda: not self.running.deferred or not self.running.has_started
+        )
+        criteria = self.running.ledger.criteria
+        if self.spec.key is None:
+            return made(criteria.cached(None))
+        return {key: made(slot.cache) for key, slot in criteria.slots.items()}
+
+    def status(self) -> dict[str, Any]:
+        """A summary that can be written as JSON."""
+        reactor, spec, ledger = self.running, self.spec, self.running.ledger
+        failing = sorted({source for source, _ in reactor.problems})
+        return {
+            "name": spec.name,
+            "health": str(self.health),
+            "paused": reactor.paused,
+            "mode": spec.mode,
+            "strategy": spec.strategy,
+            "accumulators": list(spec.accumulators),
+            "criteria": list(spec.criteria),
+            "graphs": [graph.name for graph in reactor.graphs],
+            "waiting": [] if reactor.is_open else failing,
+            "disconnected": failing if reactor.is_open else [],
+            "queued": len(ledger.formed) + len(ledger.criteria.ready) + len(ledger.manual),
+            "fires": reactor.fires.length,
+            "failed": reactor.executor.failed,
+            "dead_letters": len(ledger.dead),
+            "error": reactor.error or (reactor.journal and reactor.journal.error),
+        }
+
+    def fires(self) -> Listener:
+        """The fires from now until the reactor stops, for `async for`.
+
+        One that falls behind by more than the retention misses some. `subscribe` misses none.
+        """
+        return Listener(self.running.fires)
+
+    async def recent_fires(self, limit: int = 100) -> list[Fire]:
+        """The latest fires, oldest first."""
+        return await self.running.fires.last(limit)
+
+    def dead_letters(self) -> DeadLetters:
+        """The failed fires and the refused events, until they are replayed or discarded."""
+        return DeadLetters(self.running.ledger.dead.values())
+
+    def _letter(self, number: int) -> int:
+        if number not in self.running.ledger.dead:
+            raise UnknownNameError(f"The reactor {self.name!r} has no dead letter {number!r}.")
+        return number
+
+    def replay(self, id: int) -> "asyncio.Future[Fire | None]":  # noqa: A002
+        """Run a failed fire's failed graphs again, under its id, or take an event again.
+
+        It happens whether or not the result is awaited. If it fails, it is a dead letter again.
+        """
+        return self._ask([REPLAY, self._letter(id)])
+
+    def discard(self, id: int) -> None:  # noqa: A002
+        """Drop a dead letter for good."""
+        self._ask([DISCARD, self._letter(id)])
+
+    def subscribe(self, name: str, function: Callable[[Fire], Any]) -> None:
+        """Call a function, sync or async, with every fire in order, at least once.
+
+        The position is saved under `name`, and a new name starts at the oldest fire that is kept.
+        A call that raises is repeated with back-off.
+        """
+        self.running.subscribe(name, function)
+
+    def unsubscribe(self, name: str) -> None:
+        """End a subscription, and stop keeping fires for it."""
+        if subscription := self.running.subscriptions.pop(name, None):
+            subscription.task.cancel()
+        self.running.settle([SEEN, name, None])
+        self.running.work.wake()

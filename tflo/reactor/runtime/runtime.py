@@ -1,0 +1,355 @@
+"""`Runtime`: runs reactors, their accumulators and their graphs on one event loop."""
+
+import asyncio
+import contextlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from tflo.reactor import registry
+from tflo.reactor.api.accumulators import Accumulator
+from tflo.reactor.dag.graph_builder import ComputationGraphBuilder
+from tflo.reactor.errors import GraphError
+from tflo.reactor.persistence import encoding
+from tflo.reactor.persistence.journal import StoreThread
+from tflo.reactor.registry import Registry
+from tflo.reactor.runtime.drain import drain
+from tflo.reactor.runtime.executor import in_fire
+from tflo.reactor.runtime.fire_log import acting_for
+from tflo.reactor.runtime.groups import ReactorGroup
+from tflo.reactor.runtime.handles import ReactorHandle
+from tflo.reactor.runtime.live_reactor import Reactor
+from tflo.reactor.runtime.source_readers import Pulls, Source, checked_sources, end_pulls
+from tflo.reactor.state.ledger import EVENT, REJECT, Entry
+from tflo.service.errors import ReactorError, UnknownNameError
+from tflo.service.health import Health
+from tflo.service.signals import Signal
+
+_WARMING_SECONDS = 0.25
+"""How long a start waits for sources, so that those which are quick are live when it returns."""
+
+
+class Runtime:
+    """Use it as `async with Runtime(...) as runtime`. Leaving drains, and never flushes a window.
+
+    Args:
+        graphs: Those to run. With none, all that are registered.
+        store: A database URL or a SQLite file. With none, state is only in memory.
+        sources: For a source's name, an async iterable of events. Give a function that makes one,
+            and it is started again when it fails.
+        accumulators: Classes or instances, in place of those registered under their names.
+        retention: How many fires each reactor's log keeps, besides those that a subscriber needs.
+        paused: Whether the reactors start paused.
+        reset_changed: Whether a window graph that differs from its saved state starts afresh. If
+            not, that is an error.
+    """
+
+    def __init__(
+        self,
+        *graphs: ComputationGraphBuilder | str,
+        store: Any = None,
+        sources: Mapping[str, Source] | None = None,
+        accumulators: Iterable[Accumulator | type[Accumulator]] = (),
+        retention: int = 10_000,
+        paused: bool = False,
+        reset_changed: bool = False,
+    ) -> None:
+        if type(retention) is not int or retention < 1:
+            raise ValueError(f"retention must be an int of at least 1, but is {retention!r}.")
+        self._first: Sequence[Any] | None = graphs
+        self._url, self._sources = store, checked_sources(sources or {})
+        self._given = {accumulator.name: accumulator for accumulator in accumulators}
+        self._retention, self._paused, self._reset_changed = retention, paused, reset_changed
+        self._sent = 0
+        self._store: StoreThread | None = None
+        self._groups: list[ReactorGroup] = []
+        self._readers: dict[str, list[Reactor]] = {}
+        self._draining: list[Reactor] = []
+        self._pulls: Pulls = {}
+        self._running = self._accepting = False
+        self._changing, self._changed = asyncio.Lock(), Signal()
+        self.reactors: dict[str, ReactorHandle] = {}
+        """The handle of each reactor, by its name."""
+
+    @classmethod
+    def empty(cls, **options: Any) -> Self:
+        """A runtime that starts with no reactor, for `load`."""
+        runtime = cls(**options)
+        runtime._first = None
+        return runtime
+
+    async def __aenter__(self) -> Self:
+        if self._running:
+            raise ReactorError("The runtime is running already.")
+        self._store = None if self._url is None else StoreThread(self._url)
+        self._running = self._accepting = True
+        try:
+            if self._first is not None:
+                await self.load(
+                    self._first or registry.current(), reset_changed=self._reset_changed
+                )
+                if unknown := set(self._sources) - set(self._readers):
+                    raise self._unknown(min(unknown))
+        except BaseException:
+            await self._close(gently=False)
+            raise
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        await self._close(gently=kind is None or issubclass(kind, Exception))
+
+    async def _close(self, gently: bool) -> None:
+        async with self._changing, contextlib.AsyncExitStack() as stack:
+            self._running = self._accepting = False
+            self._changed.wake()
+            stack.callback(self._readers.clear)
+            if self._store:
+                stack.push_async_callback(self._store.close)
+            stack.push_async_callback(end_pulls, self._pulls)
+            groups, self._groups = self._groups, []
+            for group in groups:
+                stack.push_async_callback(group.stop, save=gently)
+            if gently:
+                await self._drain(groups)
+
+    async def _drain(self, groups: list[ReactorGroup], pulls: Pulls | None = None) -> None:
+        """Stop some groups' sources, and finish their work. Meanwhile only that work may send."""
+        self._draining = [reactor for group in groups for reactor in group.reactors]
+        self._changed.wake()
+        try:
+            for group in groups:
+                await group.stop_feeding(pulls)
+            await drain(self._draining)
+        finally:
+            self._draining = []
+
+    def _all(self) -> list[Reactor]:
+        return [handle.running for handle in self.reactors.values()]
+
+    def _group(self, what: Registry | Iterable[Any]) -> ReactorGroup:
+        known = what if isinstance(what, Registry) else registry.current()
+        graphs = []
+        for graph in known.graphs.values() if isinstance(what, Registry) else what:
+            if isinstance(graph, str) and graph not in known.graphs:
+                raise UnknownNameError(
+                    f"There is no graph {graph!r}. There are {list(known.graphs)}."
+                )
+            graphs.append(known.graphs[graph] if isinstance(graph, str) else graph)
+        if not graphs:
+            raise ReactorError("There is no graph to run. Define one with ComputationGraphBuilder.")
+        return ReactorGroup(
+            list({graph.name: graph for graph in graphs}.values()), known.accumulators | self._given
+        )
+
+    async def load(
+        self,
+        what: Registry | Iterable[ComputationGraphBuilder],
+        replacing: Collection[str] = (),
+        reset_changed: bool = True,
+    ) -> None:
+        """Start the reactors of some graphs, in place of those named in `replacing`.
+
+        The new ones are checked before the old ones stop, and take over their state. If this
+        raises, the old ones run on.
+        """
+        group = self._group(what)
+        await group.make(self._retention)
+        async with self._changing:
+            if not self._running:
+                raise ReactorError("The runtime is not running. Use it in `async with`.")
+            old = self._groups_of(replacing)
+            taken = set(self.reactors) - {r.spec.name for g in old for r in g.reactors}
+            if clash := taken.intersection(reactor.spec.name for reactor in group.reactors):
+                raise ReactorError(f"A reactor named {min(clash)!r} is running already.")
+            self._accepting = not old
+            try:
+                await self._swap(old, group, reset_changed)
+            finally:
+                self._accepting = True
+                self._changed.wake()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_WARMING_SECONDS):
+                for reactor in group.reactors:
+                    await reactor.changed.until(lambda r=reactor: r.is_open)  # type: ignore[misc]
+
+    async def _swap(self, old: list[ReactorGroup], new: ReactorGroup, reset_changed: bool) -> None:
+        states: dict[str, Any] = {}
+        await self._drain(old, self._pulls)
+        for group in old:
+            states |= await group.stop(save=True, keep=True)
+            self._groups.remove(group)
+        try:
+            await self._start(new, {name: _renewed(s) for name, s in states.items()}, reset_changed)
+        except Exception:
+            for group in old:
+                await group.make(self._retention)
+                await self._start(group, states, reset_changed=False)
+            raise
+        finally:
+            self._index()
+
+    async def _start(
+        self, group: ReactorGroup, states: dict[str, Any], reset_changed: bool
+    ) -> None:
+        try:
+            for reactor in group.reactors:
+                reactor.paused = True
+                await reactor.start(self._store, states.get(reactor.spec.name), reset_changed)
+        except BaseException:
+            await group.stop(save=False)
+            raise
+        group.feed(self._sources, self._pulls)
+        self._groups.append(group)
+        for reactor in group.reactors:
+            handle = self.reactors.setdefault(reactor.spec.name, ReactorHandle(reactor))
+            before, handle.running = handle.running, reactor
+            reactor.paused = self._paused if before is reactor else before.paused
+            if before is not reactor and not self._store:
+                reactor.fires.recent += before.fires.recent
+            for name, subscription in before.subscriptions.items() if before is not reactor else ():
+                reactor.subscribe(name, subscription.function)
+            # The reactor may have opened before its sources said that they wait.
+            reactor.is_open &= not reactor.problems
+            reactor.work.wake()
+
+    def _groups_of(self, names: Collection[str]) -> list[ReactorGroup]:
+        groups = [g for g in self._groups if any(r.spec.name in names for r in g.reactors)]
+        if others := {r.spec.name for group in groups for r in group.reactors} - set(names):
+            raise ReactorError(
+                f"The reactors {sorted(others)} were loaded with these, and must go too."
+            )
+        return groups
+
+    def _index(self) -> None:
+        running = [reactor for group in self._groups for reactor in group.reactors]
+        self.reactors = {r.spec.name: self.reactors[r.spec.name] for r in running}
+        self._readers = {}
+        for reactor in running:
+            for source in reactor.spec.accumulators:
+                self._readers.setdefault(source, []).append(reactor)
+
+    async def unload(self, names: Collection[str]) -> None:
+        """Drain and stop some reactors. A store keeps their state."""
+        async with self._changing:
+            groups = self._groups_of(names)
+            self._accepting = not groups
+            try:
+                await self._drain(groups, self._pulls)
+            finally:
+                self._groups = [group for group in self._groups if group not in groups]
+                self._index()
+                self._accepting = True
+                self._changed.wake()
+                for group in groups:
+                    await group.stop(save=True)
+
+    def _unknown(self, source: str) -> UnknownNameError:
+        return UnknownNameError(
+            f"No reactor reads a source {source!r}. They read {sorted(self._readers)}."
+        )
+
+    async def send(self, source: str, event: Any, id: Any = None) -> None:  # noqa: A002
+        """Give an event to a source. It waits while the queue is full, then until it is durable.
+
+        An event whose `id` is among a reactor's last 100,000 is ignored, so it is safe to resend.
+        """
+        readers = self._readers.get(source)
+        alone = readers[0] if self._accepting and readers and len(readers) == 1 else None
+        if not (alone and id is None and alone.take(source, event)):
+            entry = _entry(source, event, id)
+            if not alone or alone.is_stopped or in_fire.get():
+                return await self._submit(source, entry)
+            if turn := alone.line.offer(source, entry):
+                await turn
+            if alone.journal:
+                return await alone.journal.reach(alone.journal.length)
+        self._sent += 1
+        if not self._sent & 1023:
+            await asyncio.sleep(0)  # A sender that never has to wait would starve the loop.
+        return None
+
+    async def reject(self, source: str, payload: Any, reason: str) -> None:
+        """Keep something that came for a source, and is no event, as a dead letter."""
+        await self._submit(source, [REJECT, source, payload, reason])
+
+    async def _submit(self, source: str, entry: Entry) -> None:
+        sender = acting_for.get()
+        await self._changed.until(
+            lambda: self._accepting or not self._running or sender in self._draining
+        )
+        if not self._running and sender not in self._draining:
+            raise ReactorError("The runtime is not running. Use it in `async with`.")
+        at_once = in_fire.get() or sender in self._draining
+        readers = self._readers.get(source)
+        if readers is None:
+            raise self._unknown(source)
+        for reactor in readers:
+            if reactor.health is Health.Stopped:
+                raise ReactorError(
+                    f"The reactor {reactor.spec.name!r} has stopped: {reactor.error}"
+                )
+        turns = [r.submit(entry) if at_once else r.line.offer(source, entry) for r in readers]  # type: ignore[func-returns-value]
+        await (asyncio.gather(*filter(None, turns)) if any(turns) else asyncio.sleep(0))
+        lengths = [
+            (reactor.journal, reactor.journal.length) for reactor in readers if reactor.journal
+        ]
+        for journal, length in lengths:
+            await journal.reach(length)
+
+    async def idle(self) -> None:
+        """Wait until everything sent has been acted on, or waits for its criterion or a resume."""
+        while True:
+            await asyncio.sleep(0)
+            async with self._changing:
+                busy = next((reactor for reactor in self._all() if not reactor.is_idle()), None)
+            if busy is None:
+                return
+            await busy.changed.until(busy.is_idle)
+
+    def reactor(self, name: str) -> ReactorHandle:
+        """The handle of a reactor."""
+        if name not in self.reactors:
+            raise UnknownNameError(
+                f"There is no reactor {name!r}. There are {list(self.reactors)}."
+            )
+        return self.reactors[name]
+
+    @property
+    def graphs(self) -> dict[str, ComputationGraphBuilder]:
+        """The graphs that are running, by name."""
+        return {graph.name: graph for group in self._groups for graph in group.graphs}
+
+    def accumulators(self) -> list[dict[str, Any]]:
+        """A summary of each reactor's accumulators, which can be written as JSON."""
+        summaries = []
+        for reactor in self._all():
+            for name, accumulator in reactor.ledger.accumulators.items():
+                problem = reactor.problems.get((name, False)) or reactor.problems.get((name, True))
+                error = None if problem == "waiting" else problem
+                summaries.append(
+                    {
+                        "name": name,
+                        "reactor": reactor.spec.name,
+                        "kind": accumulator.kind,
+                        "health": "Disconnected" if error else "Starting" if problem else "Live",
+                        "error": error,
+                        "events": reactor.ledger.events[name],
+                        "boundaries": reactor.ledger.boundaries[name],
+                    }
+                )
+        return summaries
+
+
+def _renewed(state: Any) -> Any:
+    """A state whose objects are of the classes as they are defined now, if it can be copied so."""
+    try:
+        return encoding.decode(encoding.encode(state))
+    except GraphError:
+        return state
+
+
+def _entry(source: str, event: Any, identity: object) -> Entry:
+    if identity is None:
+        return [EVENT, source, event]
+    if type(identity) not in (str, int, bytes):
+        raise TypeError(f"An event's id is a str, int or bytes, but this one is {identity!r}.")
+    return [EVENT, source, event, identity]

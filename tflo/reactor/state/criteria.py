@@ -1,0 +1,194 @@
+"""The cache and the criterion: which boundaries make which fires. Nothing here waits."""
+
+import contextlib
+from collections import deque
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from tflo.reactor.api.accumulators import Deferred
+from tflo.reactor.api.specs import ReactorSpec
+from tflo.rows import Row
+
+Inputs = dict[str, Any]
+
+
+class Slot:
+    """The state of one key."""
+
+    __slots__ = ("cache", "dirty", "promised", "queues")
+
+    def __init__(self) -> None:
+        self.cache: Inputs = {}
+        self.dirty: set[str] = set()
+        self.queues: dict[str, deque[Any]] = {}
+        self.promised = 0
+        """How often the key is in `Criteria.ready`."""
+
+
+def _field(boundary: Any, name: str) -> Any:
+    try:
+        return boundary[name] if isinstance(boundary, Mapping) else getattr(boundary, name)
+    except (KeyError, AttributeError):
+        raise LookupError(f"The reactor is keyed by {name!r}, which the boundary lacks.") from None
+
+
+def made(inputs: Inputs) -> Inputs:
+    """Some inputs, with those that were deferred made now."""
+    return {s: value.make() if type(value) is Deferred else value for s, value in inputs.items()}
+
+
+class Criteria:
+    """`emit(key, inputs)` is called for each fire, which under `latest` waits for `form`."""
+
+    def __init__(
+        self, spec: ReactorSpec, exclusive: Collection[str], emit: Callable[[Any, Inputs], object]
+    ) -> None:
+        self._spec, self._emit = spec, emit
+        self._firing = frozenset(spec.criteria)
+        self._exclusive = self._firing.intersection(exclusive)
+        self._sequential, self._all = spec.strategy == "sequential", spec.mode == "when_all"
+        self.slots: dict[Any, Slot] = {}
+        self.ready: deque[Any] = deque()
+        """A key for each fire that can be formed."""
+        self.crowded: dict[str, deque[Any]] = {}
+        """For a source, a queue of it that has been full."""
+
+    def key_of(self, boundary: Any) -> Any:
+        """The key of a boundary, in a keyed reactor."""
+        by: Any = self._spec.key
+        if type(boundary) is Row:
+            key = boundary.key
+        elif callable(by):
+            key = by(boundary)
+        else:
+            key = (
+                _field(boundary, by)
+                if isinstance(by, str)
+                else tuple(_field(boundary, n) for n in by)
+            )
+        if key is None:
+            raise LookupError("The reactor is keyed, and the boundary's key is None.")
+        if key != key or (type(key) is tuple and any(part != part for part in key)):
+            raise LookupError(f"The boundary's key is {key!r}, and a NaN equals no key.")
+        return key
+
+    def add(self, source: str, boundary: Any) -> None:
+        """Take a boundary. If it has no usable key, this raises and nothing has changed."""
+        key = None
+        if self._spec.key is not None:
+            key = self.key_of(boundary.make() if type(boundary) is Deferred else boundary)
+        slot = self.slots.get(key) or self.slots.setdefault(key, Slot())
+        if source not in self._firing:
+            slot.cache[source] = boundary
+        elif not self._sequential:
+            if source in self._exclusive:
+                self._enqueue(slot, source, boundary)
+            else:
+                slot.cache[source] = boundary
+                slot.dirty.add(source)
+            if self._possible(slot) > slot.promised:
+                slot.promised += 1
+                self.ready.append(key)
+        elif self._all:
+            self._enqueue(slot, source, boundary)
+            if len(slot.queues) == len(self._firing):
+                self._fire(key, slot)
+        elif source in self._exclusive:
+            self._emit(key, {**slot.cache, source: boundary})
+            if not slot.cache:
+                del self.slots[key]
+        else:
+            slot.cache[source] = boundary
+            self._emit(key, slot.cache.copy())
+
+    def _enqueue(self, slot: Slot, source: str, boundary: Any) -> None:
+        queue = slot.queues.get(source) or slot.queues.setdefault(source, deque())
+        queue.append(boundary)
+        if len(queue) >= self._spec.capacity:
+            self.crowded[source] = queue
+
+    def _possible(self, slot: Slot) -> int:
+        """How many fires a key's boundaries are enough for."""
+        if self._all:
+            return min(
+                len(slot.queues[s]) if s in slot.queues else s in slot.dirty for s in self._firing
+            )
+        return max(map(len, slot.queues.values())) if slot.queues else min(len(slot.dirty), 1)
+
+    def _fire(self, key: Any, slot: Slot) -> None:
+        inputs = slot.cache.copy()
+        for source, queue in tuple(slot.queues.items()):
+            inputs[source] = queue.popleft()
+            if source not in self._exclusive:
+                slot.cache[source] = inputs[source]
+            if not queue:
+                del slot.queues[source]
+        slot.dirty.clear()
+        if not (slot.cache or slot.queues):
+            del self.slots[key]
+        self._emit(key, inputs)
+
+    def form(self, count: int) -> None:
+        """Make up to so many of the fires that are ready."""
+        for _ in range(min(count, len(self.ready))):
+            key = self.ready.popleft()
+            self.slots[key].promised -= 1
+            self._fire(key, self.slots[key])
+
+    def cached(self, key: Any) -> Inputs:
+        """A key's latest boundaries, other than those that are for one fire only."""
+        return self.slots[key].cache.copy() if key in self.slots else {}
+
+    def replace(self, key: Any, inputs: Inputs) -> None:
+        """Make some inputs a key's cache."""
+        kept = {source: value for source, value in inputs.items() if source not in self._exclusive}
+        self.slots.setdefault(key, Slot()).cache = kept
+
+    def is_full(self, source: str) -> bool:
+        """Whether a source must wait."""
+        if source in self.crowded and len(self.crowded[source]) < self._spec.capacity:
+            del self.crowded[source]
+        return source in self.crowded or len(self.ready) >= self._spec.capacity
+
+    def saved(self) -> dict[str, Any]:
+        """A copy of the state."""
+        slots = [
+            [
+                key,
+                made(slot.cache),
+                sorted(slot.dirty),
+                {s: _listed(q) for s, q in slot.queues.items()},
+            ]
+            for key, slot in self.slots.items()
+        ]
+        return {"slots": slots, "ready": list(self.ready)}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        """Take up the state of a reactor that was declared alike."""
+        for key, cache, dirty, queues in saved["slots"]:
+            slot = self.slots[key] = Slot()
+            slot.cache, slot.dirty = cache, set(dirty)
+            for source, queue in queues.items():
+                for boundary in queue:
+                    self._enqueue(slot, source, boundary)
+        for key in saved["ready"]:
+            self.slots[key].promised += 1
+            self.ready.append(key)
+
+    def adapt(self, saved: dict[str, Any]) -> list[tuple[str, Any]]:
+        """Take up the cache of a reactor declared otherwise. Give what it had not fired."""
+        waiting = []
+        for _, cache, dirty, queues in saved["slots"]:
+            waiting += [(source, cache[source]) for source in dirty if source in cache]
+            waiting += [
+                (source, boundary) for source, queue in queues.items() for boundary in queue
+            ]
+            for source in (set(cache) & set(self._spec.accumulators)) - self._exclusive:
+                with contextlib.suppress(Exception):  # It has fired, and has no place any more.
+                    key = None if self._spec.key is None else self.key_of(cache[source])
+                    self.slots.setdefault(key, Slot()).cache[source] = cache[source]
+        return waiting
+
+
+def _listed(queue: deque[Any]) -> list[Any]:
+    return [value.make() if type(value) is Deferred else value for value in queue]

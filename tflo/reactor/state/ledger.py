@@ -1,0 +1,236 @@
+"""A reactor's whole state, which changes only by the entries of its journal.
+
+Applying the same entries to the same checkpoint gives the same state, and so the same fires with
+the same ids. That is all that recovery is.
+"""
+
+import dataclasses
+import json
+import logging
+from collections import Counter, OrderedDict, deque
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tflo.reactor.api.accumulators import Accumulator, BatchAccumulator, Rejected
+from tflo.reactor.api.specs import ReactorSpec
+from tflo.reactor.state.criteria import Criteria, Inputs, made
+from tflo.reactor.state.fires import DeadLetter, Fire
+from tflo.service.errors import describe
+
+# An entry is a list that starts with one of these. The rest are the arguments of its method.
+EVENT, REJECT, FLUSH, FORM, MANUAL, DONE, REPLAY, DISCARD, SEEN = range(9)
+Entry = list[Any]
+REMEMBERED_IDS = 100_000
+log = logging.getLogger("tflo.reactor")
+
+
+class Ledger:
+    """The state of one reactor and its accumulators."""
+
+    def __init__(self, spec: ReactorSpec, accumulators: Mapping[str, Accumulator]) -> None:
+        self.spec, self.accumulators = spec, accumulators
+        exclusive = [name for name, accumulator in accumulators.items() if accumulator.exclusive]
+        self.criteria = Criteria(spec, exclusive, self._emit)
+        self.batches = {n: a for n, a in accumulators.items() if isinstance(a, BatchAccumulator)}
+        self.formed: deque[Fire] = deque()
+        self.manual: deque[Fire] = deque()
+        self.dead: dict[int, DeadLetter] = {}
+        self._buried: Counter[str] = Counter()
+        self.ids: OrderedDict[Any, None] = OrderedDict()
+        self.positions: dict[str, list[Any]] = {}
+        """For a stream, how many of its messages have been taken, and the last one's position."""
+        self.subscribers: dict[str, int] = {}
+        self.events, self.boundaries = (
+            dict.fromkeys(accumulators, 0),
+            dict.fromkeys(accumulators, 0),
+        )
+        self.next_id = 1
+        self.applied = 0
+        """How many entries have been applied."""
+        self.trusted_below: int | None = None
+        """While entries of a reactor that was declared otherwise are replayed: its first new id."""
+        self._methods: list[Any] = [
+            self.event, self._reject, self._flush, self.criteria.form, self._manual,
+            self.done, self._replay, self._discard, self.see,
+        ]  # fmt: skip
+        self._signature = [spec.mode, spec.strategy, *map(sorted, (spec.criteria, exclusive))]
+        self._signature.append("function" if callable(spec.key) else repr(spec.key))
+
+    def apply(self, entry: Entry) -> Any:
+        """Change the state by one entry."""
+        self.applied += 1
+        return self._methods[entry[0]](*entry[1:])
+
+    def _emit(self, key: Any, inputs: Inputs) -> None:
+        self.formed.append(Fire(self.next_id, key, inputs, self.applied))
+        self.next_id += 1
+
+    def _bury(self, source: str, payload: Any, error: BaseException | str, **more: Any) -> None:
+        self.dead[self.next_id] = DeadLetter(
+            self.next_id, "event", source, payload, describe(error), **more
+        )
+        self._buried[source] += 1
+        if str(self._buried[source]).rstrip("0") == "1":  # A flood must not flood the log too.
+            log.warning(
+                "An event of %r became dead letter %d of the reactor %r (%d since the start). %s",
+                source, self.next_id, self.spec.name, self._buried[source], describe(error),
+            )  # fmt: skip
+        self.next_id += 1
+
+    def event(self, source: str, event: Any, identity: Any = None, place: Any = None) -> None:
+        """Take an event, unless its id has been seen."""
+        if place is not None:
+            self.positions[source] = place
+        if identity is not None:
+            if (source, identity) in self.ids:
+                return
+            self.ids[source, identity] = None
+            if len(self.ids) > REMEMBERED_IDS:
+                self.ids.popitem(last=False)
+        try:
+            self.events[source] += 1
+            boundaries = self.accumulators[source].boundaries(event)
+        except Exception as error:
+            self._bury(
+                source, event, error if source in self.accumulators else "The source is gone."
+            )
+        else:
+            if boundaries:
+                self._add(source, boundaries)
+
+    def batch(self, source: str, events: list[Any]) -> None:
+        """As `event` for each, for a window accumulator. No journal may have to repeat it."""
+        accumulator: Any = self.accumulators[source]
+        while events:
+            count, boundaries = accumulator.take_batch(events)
+            self.events[source] += count
+            self._add(source, boundaries)
+            if count < len(events):
+                self.event(source, events[count])
+            events = events[count + 1 :]
+
+    def _add(self, source: str, boundaries: Iterable[Any]) -> None:
+        for boundary in boundaries:
+            if type(boundary) is Rejected:
+                self._bury(source, *boundary)
+                continue
+            try:
+                self.criteria.add(source, boundary)
+                self.boundaries[source] += 1
+            except Exception as error:
+                self._bury(source, made({source: boundary})[source], error, is_boundary=True)
+
+    def _add_again(self, source: str, boundary: Any) -> None:
+        if source in self.accumulators:
+            self._add(source, [boundary])
+        else:
+            self._bury(source, boundary, "The source is gone.", is_boundary=True)
+
+    def _reject(self, source: str, payload: Any, reason: str, place: Any = None) -> None:
+        if place is not None:
+            self.positions[source] = place
+        self.events[source] = self.events.get(source, 0) + 1
+        self._bury(source, payload, reason)
+
+    def _flush(self, source: str) -> None:
+        if source in self.batches:
+            self._add(source, self.batches[source].flush())
+
+    def _manual(self, key: Any, inputs: Inputs | None, replace: bool) -> Fire:
+        if replace and inputs is not None:
+            self.criteria.replace(key, inputs)
+        self._emit(key, self.criteria.cached(key) if inputs is None else dict(inputs))
+        self.manual.append(self.formed.pop())
+        return self.manual[-1]
+
+    def done(self, number: int, failure: list[Any] | None = None) -> None:
+        """A fire has run. `failure` is its error and the graphs that failed."""
+        if self.trusted_below is not None and number >= self.trusted_below:
+            return  # The id may mean another fire now, and running one twice is the lesser harm.
+        queue = self.manual if self.manual and self.manual[0].id == number else self.formed
+        if queue and queue[0].id == number:
+            fire = queue.popleft()
+            if failure:
+                error, graphs = failure
+                self.dead[number] = DeadLetter(
+                    number, "fire", None, made(fire.inputs), error, fire.key, graphs
+                )
+
+    def _replay(self, number: int) -> Fire | None:
+        letter = self.dead.pop(number, None)
+        if letter is None:
+            return None
+        if letter.source is None:
+            self.manual.append(Fire(number, letter.key, letter.payload, self.applied))
+            self.manual[-1].only = letter.graphs
+            return self.manual[-1]
+        if letter.is_boundary:
+            self._add_again(letter.source, letter.payload)
+        elif isinstance(letter.payload, bytes):
+            self._replay_message(letter.source, letter.payload)
+        else:
+            self.event(letter.source, letter.payload)
+        return None
+
+    def _replay_message(self, source: str, payload: bytes) -> None:
+        try:
+            event = getattr(self.accumulators.get(source), "decode", json.loads)(payload)
+        except Exception as error:
+            self._bury(source, payload, error)
+        else:
+            self.event(source, event)
+
+    def _discard(self, number: int) -> None:
+        self.dead.pop(number, None)
+
+    def see(self, name: Any, position: int | None) -> None:
+        """Note how far a subscriber has got. None ends the subscription."""
+        if position is None:
+            self.subscribers.pop(name, None)
+        else:
+            self.subscribers[name] = position
+
+    def saved(self) -> dict[str, Any]:
+        """A copy of all but the accumulators' own state."""
+        fires = [
+            [[f.id, f.key, made(f.inputs), f.only] for f in q] for q in (self.formed, self.manual)
+        ]
+        return {
+            "signature": self._signature,
+            "criteria": self.criteria.saved(),
+            "fires": fires,
+            "batches": {name: list(batch.buffer) for name, batch in self.batches.items()},
+            "dead": [
+                [getattr(d, f.name) for f in dataclasses.fields(d)] for d in self.dead.values()
+            ],
+            "id_sources": [source for source, _ in self.ids],
+            "ids": [identity for _, identity in self.ids],
+            "positions": dict(self.positions),
+            "subscribers": dict(self.subscribers),
+            "counts": [dict(self.events), dict(self.boundaries)],
+            "next_id": self.next_id,
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        """Take up what `saved` gave, of this reactor or of an earlier declaration of it."""
+        for queue, fires in zip((self.formed, self.manual), saved["fires"], strict=True):
+            for number, key, inputs, only in fires:
+                queue.append(Fire(number, key, inputs, 0))
+                queue[-1].only = only
+        self.dead = {fields[0]: DeadLetter(*fields) for fields in saved["dead"]}
+        self.ids = OrderedDict.fromkeys(zip(saved["id_sources"], saved["ids"], strict=True))
+        self.positions, self.subscribers = dict(saved["positions"]), dict(saved["subscribers"])
+        for counts, known in zip((self.events, self.boundaries), saved["counts"], strict=True):
+            counts.update(known)
+        self.next_id = saved["next_id"]
+        if saved["signature"] == self._signature:
+            self.criteria.restore(saved["criteria"])
+        else:
+            self.trusted_below = self.next_id
+            for source, boundary in self.criteria.adapt(saved["criteria"]):
+                self._add_again(source, boundary)
+        for name, events in saved["batches"].items():
+            if name in self.batches:
+                self.batches[name].buffer = list(events)
+            for event in () if name in self.batches else events:
+                self._bury(name, event, "The source no longer gathers batches.")

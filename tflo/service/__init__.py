@@ -1,0 +1,1 @@
+"""What the long-running services share: reactors, Kafka shards and RabbitMQ workers."""

@@ -1,0 +1,1 @@
+"""Connections to the SQLite or PostgreSQL database in which services keep their state."""

@@ -1,0 +1,84 @@
+"""A connection to a store's database, for whatever keeps tables in it."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from tflo.extras import require
+from tflo.service.errors import StoreError
+
+if TYPE_CHECKING:
+    import sqlalchemy as sa
+else:
+    sa = require("sqlalchemy", "store")
+
+from tflo.store.databases import database_at
+
+
+class Connection:
+    """One connection, which is made again after a failure. Use it from one thread at a time.
+
+    Args:
+        url: A SQLAlchemy URL, or the path of a SQLite file.
+        schema: The table with one column, `version`. If it is missing, all tables of its
+            `MetaData` are created.
+        version: The only version of those tables that the caller reads.
+    """
+
+    def __init__(self, url: Any, schema: "sa.Table", version: int) -> None:
+        self._database = database_at(url)
+        self._connection: sa.Connection | None = None
+        self._closed = False
+        try:
+            with self._transaction() as connection:
+                self._check_schema(connection, schema, version)
+        except BaseException:
+            self.close()
+            raise
+
+    def _check_schema(self, connection: "sa.Connection", schema: "sa.Table", version: int) -> None:
+        self._database.exclude_others(connection)
+        if not sa.inspect(connection).has_table(schema.name):
+            schema.metadata.create_all(connection)
+            connection.execute(schema.insert().values(version=version))
+        found = connection.scalar(sa.select(schema.c.version))
+        if found != version:
+            raise StoreError(
+                f"The store {self._database} has schema version {found}, but this tflo reads "
+                f"version {version}. Use the tflo that wrote it, or another store."
+            )
+
+    def _upsert(self, table: "sa.Table") -> Any:
+        insert = self._database.insert(table)
+        return insert.on_conflict_do_update(
+            index_elements=list(table.primary_key),
+            set_={c.name: insert.excluded[c.name] for c in table.c if not c.primary_key},
+        )
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator["sa.Connection"]:
+        if self._closed:
+            raise StoreError(f"The store {self._database} is closed.")
+        try:
+            if self._connection is None:
+                self._connection = self._database.engine.connect()
+            with self._connection.begin():
+                yield self._connection
+        except self._database.errors as error:
+            if self._connection is not None and self._connection.invalidated:
+                self._disconnect()
+            # The cause is left out, since it may hold a password or an event.
+            raise self._database.failure(error) from None
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        self._database.on_disconnect()
+        if connection is not None:
+            with contextlib.suppress(sa.exc.SQLAlchemyError):
+                connection.close()
+
+    def close(self) -> None:
+        """Disconnect for good."""
+        self._closed = True
+        self._disconnect()
+        self._database.engine.dispose()
