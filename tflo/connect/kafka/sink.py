@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import json
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -11,28 +10,23 @@ from tflo.connect.kafka.cluster import Cluster, Config, log
 from tflo.connect.kafka.errors import KafkaError
 from tflo.connect.kafka.message_batches import Batch, DeadLetter
 from tflo.connect.kafka.partition_reader import PAUSE
-from tflo.reactor.persistence.encoding import jsonable
 from tflo.routers import key_bytes
 from tflo.rows import Row
+from tflo.serialization import json_writer
 
 _PATIENCE = 2.0
 """After so many seconds with no confirmation, the sink has a problem."""
 # Retry for ever and in order, and put each key where `HashShard` expects it.
 _DEFAULTS = {"enable.idempotence": True, "message.timeout.ms": 0, "partitioner": "murmur2_random"}
-_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def to_json(output: dict[str, Any]) -> bytes:
-    """The default encoder. Only what is nested pays for setting up json's encoder."""
+    """The default encoder. It writes field by field, which is quicker than writing the dict."""
+    write = json_writer.to_json
     return (
-        f'{{"id":{_json(output["id"])},"key":{_text(output["key"])},'
-        f'"ts":{_text(output["ts"])},"value":{_text(output["value"])}}}'
+        f'{{"id":{write(output["id"])},"key":{write(output["key"])},'
+        f'"ts":{write(output["ts"])},"value":{write(output["value"])}}}'
     ).encode()
-
-
-def _text(value: object) -> str:
-    plain = jsonable(value)
-    return repr(plain) if type(plain) in (int, float) else _json(plain)
 
 
 class KafkaSink:

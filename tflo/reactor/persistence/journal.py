@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from tflo.reactor.persistence import encoding
 from tflo.reactor.state.fires import Fire
 from tflo.reactor.state.ledger import Entry, log
+from tflo.serialization import codec
 from tflo.service.blocking_thread import BlockingThread
 from tflo.service.errors import OwnershipError, StoreError
 from tflo.service.signals import Signal, back_off
@@ -113,7 +114,7 @@ class Journal:
             entries, fires, checkpoint = self._entries, self._fires, self._checkpoint
             self._entries, self._fires, self._checkpoint = [], [], None
             end, first_fire = self.durable + len(entries), self.durable_fires
-            logged = encoding.encode_loosely([fire.logged() for fire in fires]) if fires else b""
+            logged = codec.encode_loosely([fire.logged() for fire in fires]) if fires else b""
             await self._commit(
                 journal=(self.durable, end, encoding.encode(entries)) if entries else None,
                 fires=(first_fire, first_fire + len(fires), logged) if fires else None,

@@ -1,7 +1,6 @@
 """The HTTP routes under /v1/health. All are coroutines, since handles belong to the event loop."""
 
 import asyncio
-import json
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request
@@ -9,6 +8,7 @@ from fastapi.responses import JSONResponse
 
 from tflo.reactor.runtime.runtime import Runtime
 from tflo.reactor.server import bodies, manual_fires, views
+from tflo.serialization.json_writer import to_json
 from tflo.service.errors import ReactorError
 
 _FIRE = {
@@ -25,10 +25,10 @@ _FIRE = {
 
 
 class Json(JSONResponse):
-    """ASCII, so that any text a node returns can be sent."""
+    """A response that can hold any value that a node returns."""
 
     def render(self, content: Any) -> bytes:
-        return json.dumps(content, separators=(",", ":")).encode()
+        return to_json(content).encode()
 
 
 def _takes(schema: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import itertools
-import json
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 
@@ -16,6 +15,7 @@ from tflo.reactor.runtime.runtime import Runtime
 from tflo.reactor.server import bodies, manual_fires, views
 from tflo.reactor.server.access import Role
 from tflo.reactor.server.refusals import REFUSABLE, forbidden, invalid, refusal_for
+from tflo.serialization.json_writer import to_json
 from tflo.service.errors import UnknownNameError
 
 MAX_UNANSWERED = 1024
@@ -36,7 +36,7 @@ async def _messages(socket: WebSocket) -> AsyncIterator[bytes]:
 
 async def _send(socket: WebSocket, frame: _Frame) -> None:
     try:
-        await socket.send_text(json.dumps(frame, separators=(",", ":")))
+        await socket.send_text(to_json(frame))
     except RuntimeError:  # It is how the ASGI layers say that the connection is closed already.
         raise WebSocketDisconnect from None
 

@@ -1,16 +1,19 @@
-"""The JSON forms of fires, dead letters, graphs and state."""
+"""The fields that the server shows of fires, dead letters, graphs and state."""
 
 from typing import Any
 
 from tflo.reactor.dag.graph_builder import ComputationGraphBuilder
 from tflo.reactor.dag.graph_results import GraphResult
-from tflo.reactor.persistence.encoding import jsonable
 from tflo.reactor.runtime.handles import ReactorHandle
 from tflo.reactor.state.fires import DeadLetter, Fire
 
 
+def _fields(value: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(value, name) for name in names}
+
+
 def _result(result: GraphResult) -> dict[str, Any]:
-    view = {"outputs": jsonable(result.outputs), "error": None}
+    view: dict[str, Any] = {"outputs": result.outputs, "error": None}
     if (error := result.error) is not None:
         view["error"] = {"type": type(error).__name__, "node": error.node, "message": str(error)}
     return view
@@ -18,22 +21,16 @@ def _result(result: GraphResult) -> dict[str, Any]:
 
 def fire(fired: Fire) -> dict[str, Any]:
     """A fire, with each graph's outputs or error."""
-    return {
-        "id": fired.id,
-        "key": jsonable(fired.key),
-        "inputs": jsonable(fired.inputs),
-        "results": {name: _result(result) for name, result in fired.results.items()},
-        "failed": fired.failed,
-        "attempts": fired.attempts,
-        "duration": fired.duration,
-        "time": fired.time,
-    }
+    view = _fields(fired, "id", "key", "inputs", "failed", "attempts", "duration", "time")
+    return view | {"results": {name: _result(result) for name, result in fired.results.items()}}
 
 
 def dead_letter(letter: DeadLetter) -> dict[str, Any]:
-    """A dead letter, with its payload."""
-    names = ("id", "kind", "source", "key", "graphs", "error", "payload")
-    return {name: jsonable(getattr(letter, name)) for name in names}
+    """A dead letter. A message that could not be decoded is shown as text, for people to read."""
+    view = _fields(letter, "id", "kind", "source", "key", "graphs", "error", "payload")
+    if isinstance(letter.payload, bytes):
+        view["payload"] = letter.payload.decode(errors="backslashreplace")
+    return view
 
 
 def graph(builder: ComputationGraphBuilder) -> dict[str, Any]:
@@ -45,5 +42,5 @@ async def state(handle: ReactorHandle) -> Any:
     """The cache. A keyed reactor's is a list, since only a string can be a key in JSON."""
     cached = await handle.get_state()
     if handle.spec.key is None:
-        return jsonable(cached)
-    return [{"key": jsonable(key), "state": jsonable(cache)} for key, cache in cached.items()]
+        return cached
+    return [{"key": key, "state": cache} for key, cache in cached.items()]

@@ -14,6 +14,7 @@ CASES = [
     (float("nan"), None),
     (float("-inf"), None),
     (np.float64(0.5), 0.5),
+    (b"\xff", "ff"),
     (tflo.Absent.Late, "Late"),
     (("a", 1), ["a", 1]),
     (datetime.date(2024, 5, 1), "2024-05-01"),

@@ -21,9 +21,11 @@ from hypothesis import strategies as st
 import tflo
 from tflo.absent import Absent
 from tflo.reactor.errors import DeserializationError, SerializationError
-from tflo.reactor.persistence.encoding import decode, encode, encode_loosely, jsonable
+from tflo.reactor.persistence.encoding import decode, encode
 from tflo.rows import Record, Row, Tick
 from tflo.serialization import instances
+from tflo.serialization.codec import encode_loosely
+from tflo.serialization.json_writer import jsonable
 from tflo_cep import Match, Pattern
 
 
@@ -218,7 +220,7 @@ def test_json_forms():
     }
     assert jsonable(value) == {
         "1": {"key": "a", "ts": "2024-05-01", "value": None},
-        "b": ["Late", {"side": "BUY", "legs": []}, 0.5, "x", 60.0, [2]],
+        "b": ["Late", {"side": "BUY", "legs": []}, 0.5, "78", 60.0, [2]],
     }
 
 
