@@ -214,18 +214,20 @@ class Held(list):
         self.places = [n if counted else Fraction(ts, 1000) for n, (ts, _) in enumerate(samples)]
 
 
-def each_record(records, answer, where=False, warmup=None):
-    """Call ``answer(now, x, earlier, samples)`` wherever x is present and warm-up is over.
+def each_record(records, answer, where=False, warmup=None, reads_x=False):
+    """Call ``answer(now, x, earlier, samples)`` once warm-up is over.
 
+    An absent x is the result where it would be a sample, and wherever the answer ``reads_x``.
     ``earlier`` are the (time, value) samples before this record; ``samples`` include its own.
     """
     rows, samples = [], []
     for record in records:
         now, x, earlier = record["ts"], read(record["x"]), samples
-        if isinstance(x, Absent):
+        taken = not where or record["c"] == 1
+        if isinstance(x, Absent) and (taken or reads_x):
             rows.append((now, x))
             continue
-        if not where or record["c"] == 1:
+        if taken:
             samples = [*earlier, (now, x)]
         cold = warmup is not None and (not samples or now - samples[0][0] < milliseconds(warmup))
         rows.append((now, Absent.WarmingUp if cold else answer(now, x, earlier, samples)))
@@ -257,7 +259,7 @@ def sliding(statistic, fewest=lambda **_: 1, reads_x=False):
                 return Absent.WarmingUp
             return statistic(xs, x, **own) if reads_x else statistic(xs, **own)
 
-        return each_record(records, answer, where, warmup)
+        return each_record(records, answer, where, warmup, reads_x)
 
     return define
 

@@ -1,4 +1,8 @@
-"""Averages, sums and moments in which older samples weigh exponentially less."""
+"""Averages, sums and moments in which older samples weigh exponentially less.
+
+A kernel here takes a sample where its argument `where` is 1. Elsewhere it does not look at x, which
+may be absent, and answers from its state. `needed` is how many samples a result needs.
+"""
 
 import math
 
@@ -9,9 +13,10 @@ from tflo.compiler.kernel import Kernel, Maybe, State, operator
 from tflo.engine.state import NO_TIME
 from tflo.engine.values import Value
 from tflo.native.jit import native
-from tflo.native.memory import bits_of, float_of, lesser, multiply_add
+from tflo.native.memory import bits_of, float_of, lesser, multiply_add, unlikely
 from tflo.plan.arguments import flag, number_argument
 from tflo.plan.node import Argument, Expression, Node, Span
+from tflo_ops.overflow import smoothing_operator
 from tflo_ops.pointwise import paired_with
 from tflo_ops.windows.moments import correlation
 from tflo_ops.windows.samples import age, warm
@@ -42,20 +47,24 @@ def blend(mean: float, keep: float, x: float, weight: float) -> float:
     return x if x == mean else multiply_add(keep, mean, weight * x)
 
 
-@operator(state={"mean": 0.0, "seen": 0})
-def count_ema(state: State, x: float, where: Maybe, needed: int, length: int) -> Value:
+@smoothing_operator(state={"mean": 0.0, "seen": 0})
+def count_ema(state: State, x: Maybe, where: Maybe, needed: int, length: int) -> Value:
     if where == 1:
+        if unlikely(x != x):
+            return x
         state.seen += 1
         weight = 1 / state.seen if state.seen <= length else 2 / (length + 1)
         state.mean = blend(state.mean, 1 - weight, x, weight)
     return state.mean if state.seen >= needed else Absent.WarmingUp
 
 
-@operator(state={"mean": 0.0, "seen": 0, "weight": 0.0, "last": 0})
+@smoothing_operator(state={"mean": 0.0, "seen": 0, "weight": 0.0, "last": 0})
 def time_ema(
-    state: State, ts: int, x: float, where: Maybe, needed: int, half_life: int, adjust: bool
+    state: State, ts: int, x: Maybe, where: Maybe, needed: int, half_life: int, adjust: bool
 ) -> Value:
     if where == 1:
+        if unlikely(x != x):
+            return x
         keep = decayed(ts, state.last, _STEPS / half_life) if state.seen else 0.0
         weight = 1 - keep
         if adjust:
@@ -71,25 +80,30 @@ def time_ema(
 
 @operator(state={"since": NO_TIME})
 def after_warmup(
-    state: State, ts: int, x: float, where: Maybe, result: Maybe, warmup: int
+    state: State, ts: int, x: Maybe, where: Maybe, result: Maybe, warmup: int
 ) -> Value:
+    if where == 1 and unlikely(x != x):
+        return x
     return result if warm(state, ts, where == 1, warmup) else Absent.WarmingUp
 
 
 @operator(state={"last": NO_TIME})
-def decay_since(state: State, ts: int, x: float, where: Maybe, half_life: int) -> float:
+def decay_since(state: State, ts: int, x: Maybe, where: Maybe, half_life: int) -> float:
+    """The share of its weight that the previous sample still has."""
     keep = decayed(ts, state.last, _STEPS / half_life) if state.last != NO_TIME else 0.0
-    if where == 1:
+    if where == 1 and not unlikely(x != x):
         state.last = ts
     return keep
 
 
-@operator(state={"total": 0.0, "seen": 0})
+@smoothing_operator(state={"total": 0.0, "seen": 0})
 def decaying_sum(
-    state: State, x: float, where: Maybe, keep: float, needed: int, timed: bool
+    state: State, x: Maybe, where: Maybe, keep: Maybe, needed: int, timed: bool
 ) -> Value:
     left = state.total * keep if keep else 0.0
     if where == 1:
+        if unlikely(x != x):
+            return x
         state.total, state.seen = left + x, state.seen + 1
     total = left if timed and where != 1 else state.total
     return total if state.seen >= needed else Absent.WarmingUp
@@ -98,14 +112,14 @@ def decaying_sum(
 _MOMENTS = ("weight", "x", "y", "mean_x", "mean_y", "keep", "xx", "yy", "xy", "freedom")
 
 
-@operator(state={"seen": 0, **dict.fromkeys(_MOMENTS, 0.0)})
+@smoothing_operator(state={"seen": 0, **dict.fromkeys(_MOMENTS, 0.0)})
 def decaying_moments(
     state: State,
-    x: float,
+    x: Maybe,
     where: Maybe,
-    keep: float,
+    keep: Maybe,
     needed: int,
-    y: float,
+    y: Maybe,
     adjust: bool,
     corr: bool,
 ) -> Value:
@@ -114,7 +128,9 @@ def decaying_moments(
     The moments and `freedom`, which is 1 less the sum of the squared shares, are kept without the
     last factor `keep` that they have in common. So their ratio outlasts a gap of any length.
     """
-    if where == 1 and (adjust or keep < 1):
+    if where == 1 and unlikely(x != x):  # The caller makes x absent wherever y is.
+        return x
+    if where == 1 and (adjust or keep < 1 or state.seen == 0):
         if state.seen == 0:
             state.x, state.y, keep = x, y, 0.0
         share = 1 - keep

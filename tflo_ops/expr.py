@@ -369,7 +369,6 @@ class Expr(Expression):
         """The variance with the weights of `ema_sum`, corrected for bias.
 
         It is pandas' `ewm(span=n, adjust=adjust).var()`. A duration is the half-life.
-        Once it has overflowed, it stays `DomainError`.
         """
         return Expr(decay.moment("ema_var", self, self, window, adjust, options))
 
@@ -435,11 +434,11 @@ class Expr(Expression):
     # Running results
 
     def cumsum(self) -> Expr:
-        """The sum of all samples so far, corrected for rounding. An overflow is for good."""
+        """The sum of all samples so far, corrected for rounding. An overflow is permanent."""
         return Expr(arithmetic(cumulative.cumsum, self))
 
     def cumprod(self) -> Expr:
-        """The product of all samples so far. Once it has overflowed, it stays `DomainError`."""
+        """The product of all samples so far. An overflow is permanent."""
         return Expr(arithmetic(cumulative.cumprod, self))
 
     def cummax(self) -> Expr:

@@ -44,10 +44,10 @@ def log_ratio(x: float, before: float) -> Value:
 
 @operator(state={"last": NO_TIME})
 def time_since(state: State, ts: int, x: Maybe, where: Maybe, per: int) -> Value:
-    if x != x:
-        return x
     last = state.last
     if where == 1:
+        if x != x:
+            return x
         state.last = ts
     return age(ts, last) / per if last != NO_TIME else Absent.WarmingUp
 

@@ -11,6 +11,7 @@ from tests.graphs import record, summing, ys
 from tests.interfaces import keyed
 from tests.operator_table import WINDOWED
 from tflo import Absent
+from tflo_ops import finance
 
 WARMING = Absent.WarmingUp
 
@@ -140,3 +141,24 @@ def test_windows_that_differ_in_one_option_stay_apart():
 
     *_, last = tflo.stream([record(ts=i, x=2**i) for i in range(4)]).tflo(build)
     assert last == (12.0, 14.0, 12.0, 14.0, 6.0, WARMING, WARMING, 4.0, 2.0, 6.0, 4.0, 8.0)
+
+
+def test_the_input_is_not_looked_at_where_the_condition_is_not_true():
+    def build(t):
+        t.timestamp("ts", unit="s")
+        x, where = t.prop("x"), t.prop("c") > 0
+        return {
+            "sum": x.sum("1m", where=where),
+            "ema": x.ema("1m", where=where, warmup="1s"),
+            "vwap": finance.vwap(x, x, "1m", where=where),
+            "time_since": x.time_since(where=where),
+            "rank": x.rank("1m", where=where),
+        }
+
+    pairs = [(4.0, 1), (None, 0), (None, None), (None, 1)]
+    records = [{"ts": ts, "x": x, "c": c} for ts, (x, c) in enumerate(pairs)]
+    assert [list(row.values()) for row in tflo.stream(records).tflo(build)][1:] == [
+        [4.0, 4.0, 4.0, 1.0, Absent.Missing],
+        [4.0, 4.0, 4.0, 2.0, Absent.Missing],
+        [Absent.Missing] * 5,
+    ]

@@ -4,6 +4,7 @@ import enum
 import math
 from collections.abc import Callable
 
+from tflo.absent import Absent
 from tflo.compiler.kernel import Maybe, State, operator
 from tflo.engine.values import Value
 from tflo.native.jit import native
@@ -71,11 +72,13 @@ _ADAPTIVE_WEIGHT = Statistic("adaptive_weight", TRAVEL, _adaptive_weight)
 
 @operator(state={"mean": 0.0})
 def adaptive_mean(state: State, x: float, weight: Maybe) -> Value:
-    if unlikely(weight != weight):
+    mean = multiply_add(weight, x - state.mean, state.mean)
+    # With no weight yet, or after an overflow, the mean starts again from x.
+    if unlikely(mean != mean):
         state.mean = x
-        return weight
-    state.mean = multiply_add(weight, x - state.mean, state.mean)
-    return state.mean
+        return weight if weight != weight else Absent.DomainError
+    state.mean = mean
+    return mean
 
 
 def kama(real: Expr, timeperiod: int = 30) -> Expr:

@@ -4,12 +4,13 @@ All the EMAs of one kernel share the count `seen`, which stops once they are war
 """
 
 from tflo.absent import Absent
-from tflo.compiler.kernel import State, operator
+from tflo.compiler.kernel import State
 from tflo.engine.values import Value
 from tflo.native.jit import native
 from tflo.native.memory import unlikely
 from tflo_ops.decay import blend
 from tflo_ops.finance.bars import percent_change
+from tflo_ops.overflow import smoothing_operator
 
 
 @native
@@ -45,19 +46,19 @@ def _follow_nested(state: State, x: float, n: int, depth: int) -> bool:
     return True
 
 
-@operator(state=_NESTED)
+@smoothing_operator(state=_NESTED)
 def double_ema(state: State, x: float, n: int) -> Value:
     return 2 * state.first - state.second if _follow_nested(state, x, n, 2) else Absent.WarmingUp
 
 
-@operator(state=_NESTED)
+@smoothing_operator(state=_NESTED)
 def triple_ema(state: State, x: float, n: int) -> Value:
     if not _follow_nested(state, x, n, 3):
         return Absent.WarmingUp
     return 3 * (state.first - state.second) + state.third
 
 
-@operator(state=_NESTED)
+@smoothing_operator(state=_NESTED)
 def triple_ema_change(state: State, x: float, n: int) -> Value:
     before, warm = state.third, state.seen > 3 * (n - 1)
     _follow_nested(state, x, n, 3)
@@ -79,13 +80,13 @@ def _follow_pair(state: State, x: float, fast: int, slow: int, delay: int) -> bo
     return True
 
 
-@operator(state=_PAIR)
+@smoothing_operator(state=_PAIR)
 def ema_gap(state: State, x: float, fast: int, slow: int) -> Value:
     warm = _follow_pair(state, x, fast, slow, slow - fast)
     return state.fast - state.slow if warm else Absent.WarmingUp
 
 
-@operator(state=_PAIR)
+@smoothing_operator(state=_PAIR)
 def ema_percent_gap(state: State, x: float, fast: int, slow: int) -> Value:
     warm = _follow_pair(state, x, fast, slow, 0)
     return percent_change(state.fast, state.slow) if warm else Absent.WarmingUp

@@ -1,12 +1,13 @@
 """The indicators that use Wilder's smoothing, an EMA that gives a new sample the weight 1 / n."""
 
 from tflo.absent import Absent
-from tflo.compiler.kernel import State, operator
+from tflo.compiler.kernel import State
 from tflo.engine.values import Value
 from tflo.native.jit import native
 from tflo.native.memory import greater, multiply_add, unlikely
 from tflo_ops.expr import Expr
 from tflo_ops.finance.bars import check_series, only_if, period
+from tflo_ops.overflow import smoothing_operator
 
 # `seen` stops at the end of the warm-up, so that a later step tests it and no more.
 
@@ -14,6 +15,12 @@ from tflo_ops.finance.bars import check_series, only_if, period
 @native
 def _smoothed(mean: float, x: float, n: int) -> float:
     return float(multiply_add((n - 1) / n, mean, x * (1 / n)))
+
+
+@native
+def _is_zero_or_infinite(divisor: float) -> bool:
+    """Dividing by an overflowed sum would give a plausible 0. One comparison finds both cases."""
+    return unlikely(divisor + divisor == divisor)  # type: ignore[no-any-return]
 
 
 _MEAN = {"mean": 0.0, "seen": 0}
@@ -29,7 +36,7 @@ def _follow_mean(state: State, x: float, n: int) -> Value:
     return state.mean
 
 
-@operator(state=_MEAN)
+@smoothing_operator(state=_MEAN)
 def wilder_mean(state: State, x: float, n: int) -> Value:
     return _follow_mean(state, x, n)
 
@@ -52,15 +59,17 @@ def _follow_moves(state: State, x: float, n: int) -> bool:
     return True
 
 
-@operator(state=_MOVES)
+@smoothing_operator(state=_MOVES)
 def relative_strength(state: State, x: float, n: int) -> Value:
     if not _follow_moves(state, x, n):
         return Absent.WarmingUp
     total = state.gain + state.loss
-    return 50.0 if unlikely(total == 0) else 100 * (state.gain / total)
+    if _is_zero_or_infinite(total):
+        return 50.0 if total == 0 else Absent.DomainError
+    return 100 * (state.gain / total)
 
 
-@operator(state=_MOVES)
+@smoothing_operator(state=_MOVES)
 def chande_momentum(state: State, x: float, n: int) -> Value:
     if not _follow_moves(state, x, n):
         return Absent.WarmingUp
@@ -75,7 +84,7 @@ def _true_range(high: float, low: float, before: float) -> float:
     return float(greater(high - low, greater(abs(high - before), abs(low - before))))
 
 
-@operator(state=_MEAN | {"close": 0.0, "started": False})
+@smoothing_operator(state=_MEAN | {"close": 0.0, "started": False})
 def mean_true_range(state: State, high: float, low: float, close: float, n: int) -> Value:
     before, state.close = state.close, close
     if unlikely(not state.started):
@@ -107,18 +116,18 @@ def _follow_directions(state: State, high: float, low: float, close: float, n: i
     return warm
 
 
-@operator(state=_DIRECTIONS)
+@smoothing_operator(state=_DIRECTIONS)
 def directional_indicator(
     state: State, high: float, low: float, close: float, n: int, upward: bool
 ) -> Value:
     if not _follow_directions(state, high, low, close, n):
         return Absent.WarmingUp
-    if unlikely(state.range == 0):
-        return Absent.DivideByZero
+    if _is_zero_or_infinite(state.range):
+        return Absent.DivideByZero if state.range == 0 else Absent.DomainError
     return (100.0 if n > 1 else 1.0) * ((state.plus if upward else state.minus) / state.range)
 
 
-@operator(state=_DIRECTIONS | {"mean": 0.0, "indexes": 0})
+@smoothing_operator(state=_DIRECTIONS | {"mean": 0.0, "indexes": 0})
 def directional_index(state: State, high: float, low: float, close: float, n: int) -> Value:
     if not _follow_directions(state, high, low, close, n):
         return Absent.WarmingUp

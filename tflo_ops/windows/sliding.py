@@ -107,8 +107,9 @@ class Sliding(WindowOp):
         slide = site.use(samples.slide_time if self.timed else samples.slide_count)
         arguments = f"{self.arguments(site)}, {x}, {take}, {length}, {left}"
         site.prefetch(f"{site.use(samples.fetch_ends)}({site.state_ahead}.samples, {strides})")
-        site.line(f"{site.result} = {x}")
-        with site.when(f"not unlikely({x} != {x})"):
+        # Where no sample is taken, the window answers even if x is absent.
+        site.line(f"{site.result} = {x} if {take} else 0.0")
+        with site.when(f"not unlikely({site.result} != {site.result})"):
             self.follow(site, f"{slide}({arguments}{', ts' * self.timed})", entered=take)
             if warmup != "None":
                 with site.when(f"not {site.use(samples.warm)}({window}, ts, {take}, {warmup})"):

@@ -71,10 +71,12 @@ class Statistic(Op):
         read = f"{site.use(from_result)}({site.use(self.read)}({', '.join(arguments)}))"
         if choices := site.node.kind.choices:
             read = f"{site.use(_member)}({read}, {len(choices)})"
-        site.line(
-            f"{site.result} = {name} if unlikely({name} != {name}) else "
-            f"{read} if {name}_n >= {site.argument(needed)} else Absent.WarmingUp"
-        )
+        # Under where=, a window answers for an absent x, but a statistic that reads x cannot.
+        has_where = window.args[1] is not None
+        inputs = [site.variable(arg) for arg in rest if has_where and isinstance(arg, Node)]
+        guards = "".join(f"{x} if unlikely({x} != {x}) else " for x in [*inputs, name])
+        answer = f"{read} if {name}_n >= {site.argument(needed)} else Absent.WarmingUp"
+        site.line(f"{site.result} = {guards}{answer}")
 
 
 def uses(readers: Sequence[Node]) -> list[Use]:
