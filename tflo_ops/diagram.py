@@ -1,8 +1,8 @@
-"""A graph of expressions as a picture, and as lines of text."""
+"""Draws a graph or an expression as an SVG diagram, and writes a graph as lines of text."""
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from tflo.plan.inputs import Input
 from tflo.plan.node import Expression, Node
@@ -10,13 +10,13 @@ from tflo.plan.plan import Plan, distinct
 from tflo.plan.triggers import Ticks
 from tflo.viz.diagrams import Box, diagram
 from tflo.viz.svg import BLUE, GREEN, GREY, printable
-from tflo_ops.formulas import Writer, formula, is_infix, meant
+from tflo_ops.formulas import FormulaWriter, as_written, formula, is_infix, operands
 
 _DEEPEST_IN_A_BOX = 4
 
 
 def heading(plan: Plan) -> str:
-    """The key, the time, and the policy if it is not the default."""
+    """Name a graph's key and time, and its out-of-order policy if that is not the default."""
     key, time, policy = ", ".join(plan.key_titles), plan.timestamp, plan.options.policy
     parts = [f"by {key}" if key else "with no key"]
     parts += [f"over {time.title}" + f" in {time.unit}" * bool(time.unit)] if time else []
@@ -24,60 +24,79 @@ def heading(plan: Plan) -> str:
 
 
 def formulas(plan: Plan) -> list[str]:
-    """A line for each output."""
-    writer, outputs = Writer(), zip(plan.shape.names, plan.outputs, strict=True)
-    return [printable(f"{name} = {writer.text(node).text}") for name, node in outputs]
+    """One line of text for each output."""
+    writer, outputs = FormulaWriter(), zip(plan.shape.names, plan.written_outputs, strict=True)
+    return [printable(f"{name} = {writer.write(node).text}") for name, node in outputs]
 
 
 def of_plan(plan: Plan) -> str:
-    """The picture of a whole graph."""
-    outputs = dict(zip(plan.shape.names, plan.outputs, strict=True))
-    return diagram(f"Graph {heading(plan)}", _boxes(plan.nodes, outputs))
+    """The diagram of a whole graph."""
+    outputs = dict(zip(plan.shape.names, plan.written_outputs, strict=True))
+    return diagram(f"Graph {heading(plan)}", _boxes(outputs))
 
 
 def of_expression(expression: Expression) -> str:
-    """The picture of what one expression needs."""
-    nodes, (root,) = distinct([expression.node])
-    return diagram(formula(expression), _boxes(nodes, {"value": root}))
+    """The diagram of one expression and everything that it reads."""
+    return diagram(formula(expression), _boxes({"value": expression.node}))
 
 
-def _boxes(nodes: list[Node], outputs: Mapping[str, Node]) -> dict[Node, Box]:
+def _operands_first(roots: Iterable[Node]) -> list[Node]:
+    """The nodes in the roots' formulas, each after its operands."""
+    ordered: dict[Node, None] = {}
+    stack = [as_written(root) for root in roots][::-1]
+    while stack:
+        if waiting := [node for node in operands(stack[-1]) if node not in ordered]:
+            stack += reversed(waiting)
+        else:
+            ordered[stack.pop()] = None
+    return list(ordered)
+
+
+def _boxes(outputs: Mapping[str, Node]) -> dict[Node, Box]:
     """Fields are white, outputs green and events dashed. Arithmetic used once has no box."""
+    written = _operands_first(outputs.values())
+    planned, merged = distinct(written)
+    # Equal nodes share one box, which shows the first of them.
+    first: dict[Node, Node] = {}
+    same = {node: first.setdefault(key, node) for node, key in zip(written, merged, strict=True)}
     titles: dict[Node, list[str]] = {}
     for name, node in outputs.items():
-        titles.setdefault(meant(node), []).append(name)
-    uses = Counter(meant(source) for node in nodes for source in node.inputs)
-    names = {node: Writer().text(node).text for node in nodes if isinstance(node.op, Input)}
-    names = {node: given[0] for node, given in titles.items()} | names
+        titles.setdefault(same[as_written(node)], []).append(name)
+    uses = Counter(same[source] for node in first.values() for source in operands(node))
+    names = {node: given[0] for node, given in titles.items()}
+    names |= {n: FormulaWriter().write(n).text for n in first.values() if isinstance(n.op, Input)}
 
-    def written(root: Node) -> tuple[str, list[Node]]:
+    def text_and_sources(root: Node) -> tuple[str, list[Node]]:
         sources: list[Node] = []
 
         def name_of(node: Node, depth: int) -> str | None:
+            node = same[node]
             small = is_infix(node) and uses[node] == 1 and depth < _DEEPEST_IN_A_BOX
             if node is root or (small and node not in names):
                 return None
             sources.append(node)
             return names.get(node, "#")
 
-        text = Writer(name_of).text(root).text
-        return text, sources or [meant(source) for source in root.inputs]
+        text = FormulaWriter(name_of).write(root).text
+        return text, sources or [same[source] for source in operands(root)]
 
     shown = set(titles)
-    for node in reversed(nodes):
+    for node in reversed(first.values()):
         if node in shown:
-            shown.update(written(node)[1])
-    boxes, numbers, ticks = {}, itertools.count(1), Ticks(nodes)
-    for node in filter(shown.__contains__, nodes):
+            shown.update(text_and_sources(node)[1])
+    boxes, numbers, ticks = {}, itertools.count(1), Ticks(planned)
+    for key, node in first.items():
+        if node not in shown:
+            continue
         if node not in names:
             names[node] = f"#{next(numbers)}"
-        text, sources = written(node)
+        text, sources = text_and_sources(node)
         is_field = isinstance(node.op, Input) and node not in titles
         boxes[node] = Box(
             ", ".join(titles.get(node, [names[node]])),
             node.kind.name if is_field else text,
             dict.fromkeys(sources, ""),
             GREY if is_field else GREEN if node in titles else BLUE,
-            dashed=ticks.is_event(node),
+            dashed=ticks.is_event(key),
         )
     return boxes

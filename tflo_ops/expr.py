@@ -21,7 +21,7 @@ from tflo_ops import (
     selection,
     udf,
 )
-from tflo_ops.formulas import formula
+from tflo_ops.formulas import formula, records_calls
 from tflo_ops.pointwise import arithmetic, logic
 from tflo_ops.windows import closing, moments, sliding, statistics, tallies
 from tflo_ops.windows.sliding import Length, SampleOptions, WindowOptions
@@ -39,6 +39,7 @@ class Bands(NamedTuple):
     lower: Expr
 
 
+@records_calls
 class Expr(Expression):
     """A number, a condition or a label that has a value, or is absent, at each record.
 
@@ -576,6 +577,7 @@ class Expr(Expression):
         return Expr(detectors.held_of(self, duration))
 
 
+@records_calls
 class ClosingWindow(Expression):
     """Sessions, or tumbling windows. As an output each is a `Window`. Its aggregates are events.
 

@@ -1,75 +1,82 @@
-"""An expression as text, close to how the user wrote it."""
+"""Records the calls that build expressions, and writes an expression as the user wrote it."""
 
 import ast
+import enum
 import functools
-import math
+import inspect
+import numbers
 import types
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from datetime import timedelta
+from typing import Any, NamedTuple, TypeVar
 
-from tflo.durations import describe
+from tflo.durations import describe, nanoseconds
 from tflo.fingerprint.syntax import body_of, definition_of
 from tflo.plan.inputs import Input
-from tflo.plan.node import CONDITION, Argument, Expression, Kind, Label, Labels, Node, Span
+from tflo.plan.node import Expression, Labels, Node, Span, WrittenCall
 from tflo.viz.svg import clipped
-from tflo_ops.events import Part
-from tflo_ops.udf import Call
-from tflo_ops.windows.sliding import Sliding
-from tflo_ops.windows.statistics import Statistic
+from tflo_ops import pointwise
+
+C = TypeVar("C", bound=type)
 
 _SHORT_SOURCE = 72
 _LONGEST = 240
 _DEEPEST = 40
 
-# How tightly Python binds each kind of operator.
+# Python's operator precedence, from the lowest to the highest.
 _COMPARISON, _OR, _AND, _SUM, _PRODUCT, _UNARY, _POWER, _ATOM = range(8)
+_PREFIX = {"__neg__": "-", "__invert__": "~"}
 _INFIX = {
-    "less": ("<", _COMPARISON),
-    "at_most": ("<=", _COMPARISON),
-    "greater": (">", _COMPARISON),
-    "at_least": (">=", _COMPARISON),
-    "equal": ("==", _COMPARISON),
-    "same_label": ("==", _COMPARISON),
-    "either": ("|", _OR),
-    "both": ("&", _AND),
-    "add": ("+", _SUM),
-    "subtract": ("-", _SUM),
-    "multiply": ("*", _PRODUCT),
-    "divide": ("/", _PRODUCT),
-    "power": ("**", _POWER),
+    "__lt__": ("<", _COMPARISON),
+    "__le__": ("<=", _COMPARISON),
+    "__gt__": (">", _COMPARISON),
+    "__ge__": (">=", _COMPARISON),
+    "__eq__": ("==", _COMPARISON),
+    "__ne__": ("!=", _COMPARISON),
+    "__or__": ("|", _OR),
+    "__and__": ("&", _AND),
+    "__add__": ("+", _SUM),
+    "__sub__": ("-", _SUM),
+    "__mul__": ("*", _PRODUCT),
+    "__truediv__": ("/", _PRODUCT),
+    "__pow__": ("**", _POWER),
 }
-_PASSING = ("label_truth", "ticked", "window", "paired_with")
-_METHODS = {
-    "absolute": "abs",
-    "label_in": "is_in",
-    "otherwise": "fill",
-    "sampled": "at",
-    "keep_if": "filter",
-    "fill_count": "forward_fill",
-    "fill_time": "forward_fill",
-    "relative_strength": "rsi",
-    "chande_momentum": "cmo",
-    "mean_true_range": "atr",
-    "directional_index": "adx",
-    "double_ema": "dema",
-    "triple_ema": "tema",
-    "triple_ema_change": "trix",
-    "adaptive_mean": "kama",
-    "on_balance_volume": "obv",
-}
+_REFLECTED = {f"__r{name[2:]}": name for name in _INFIX}
 
 
-class _Text(NamedTuple):
-    text: str
-    binding: int = _ATOM
+def record_call(result: Any, call: WrittenCall) -> None:
+    """Note the call that built an expression, or a named tuple of them.
 
-    def bound(self, least: int) -> str:
-        """The text, in parentheses unless it binds at least this tightly."""
-        return self.text if self.binding >= least else f"({self.text})"
+    A call that is made of other calls finishes last, so it replaces their record.
+    """
+    if isinstance(result, Expression):
+        result.node.call = call
+    elif isinstance(result, tuple):
+        for line, expression in result._asdict().items():  # type: ignore[attr-defined]
+            expression.node.call = call._replace(line=line)
+
+
+def records_calls(cls: C) -> C:
+    """Make the methods of a class of expressions record their calls. No signature changes."""
+
+    def recording(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def record(*args: Any, **keywords: Any) -> Any:
+            result = method(*args, **keywords)
+            record_call(result, WrittenCall(name, args, keywords))
+            return result
+
+        return record
+
+    for name, method in list(vars(cls).items()):
+        # `pipe` returns what the user's own function built.
+        if inspect.isfunction(method) and name != "pipe":
+            setattr(cls, name, recording(name, method))
+    return cls
 
 
 def formula(condition: Any) -> str:
-    """A bool, an expression, a pattern or a closure, on one line.
+    """A bool, an expression, a pattern or a closure, as one line of text.
 
     >>> import tflo
     >>> price = tflo.Builder().prop("price")
@@ -80,23 +87,117 @@ def formula(condition: Any) -> str:
         # An unfinished pattern has no node.
         return f"pattern {condition.name!r}"  # type: ignore[attr-defined]
     if isinstance(condition, Expression):
-        return Writer().text(condition.node).text
+        return FormulaWriter().write(condition).text
     return _function(condition) if callable(condition) else repr(bool(condition))
 
 
-def meant(node: Node) -> Node:
-    """The node that the user wrote, if this one only passes that on."""
-    while not node.op.is_users and node.op.name in _PASSING:
-        node = node.inputs[0]
-    return node
+def as_written(node: Node) -> Node:
+    """Skip the node that tflo inserts to read a label or an event as a condition."""
+    return node.inputs[0] if node.op in (pointwise.label_truth, pointwise.ticked) else node
+
+
+def operands(node: Node) -> list[Node]:
+    """The expressions that appear directly in a node's formula."""
+    given = [*node.call.args, *node.call.keywords.values()] if node.call else node.args
+    flat = (x for value in given for x in (value if isinstance(value, tuple | list) else [value]))
+    nodes = (x.node if isinstance(x, Expression) else x for x in flat)
+    return [as_written(x) for x in nodes if isinstance(x, Node)]
 
 
 def is_infix(node: Node) -> bool:
-    """Whether a node is written as a sign between its arguments."""
-    return not node.op.is_users and node.op.name in _INFIX
+    """Whether a node is written as a sign between two operands."""
+    return node.call is not None and (node.call.name in _INFIX or node.call.name in _REFLECTED)
+
+
+class _Text(NamedTuple):
+    text: str
+    precedence: int = _ATOM
+
+    def operand(self, least: int) -> str:
+        """The text, in parentheses if its precedence is below `least`."""
+        return self.text if self.precedence >= least else f"({self.text})"
+
+
+class FormulaWriter:
+    """Writes each node once, and cuts it short: nodes are shared, so a formula can be vast.
+
+    `name_of(node, depth)` may return a name, which is then written in place of the node.
+    """
+
+    def __init__(self, name_of: Callable[[Node, int], str | None] = lambda *_: None) -> None:
+        self._name_of = name_of
+        self._known: dict[Node, _Text] = {}
+        self._depth = 0
+
+    def write(self, value: object) -> _Text:
+        """The text of an expression, a node or a constant."""
+        if isinstance(value, tuple | list):
+            return _Text(f"({self._arguments(*value)})")
+        if not isinstance(value, Expression | Node):
+            return _constant(value)
+        node = as_written(value.node if isinstance(value, Expression) else value)
+        if name := self._name_of(node, self._depth):
+            return _Text(name)
+        if node not in self._known:
+            if self._depth == _DEEPEST:
+                return _Text("...")
+            self._depth += 1
+            text, precedence = self._call(node, node.call) if node.call else _Text(self._op(node))
+            self._depth -= 1
+            self._known[node] = _Text(clipped(text, _LONGEST), precedence)
+        return self._known[node]
+
+    def _op(self, node: Node) -> str:
+        """A node with no recorded call: a field, a pattern, `prior` or a user's operator."""
+        op = node.op
+        if not isinstance(op, Input):
+            spelling = op.spelling(self.write(arg).text for arg in node.args)
+            return spelling or f"{op.name}({self._arguments(*node.args)})"
+        source = op.field.source
+        is_name = isinstance(source, str) and source.isidentifier()
+        return str(source) if is_name else f"{op.name}({_constant(source).text})"
+
+    def _call(self, node: Node, call: WrittenCall) -> _Text:
+        name, args, keywords = call.name, call.args, call.keywords
+        if name in _REFLECTED:
+            name, args = _REFLECTED[name], args[::-1]
+        if name in _PREFIX:
+            return _Text(_PREFIX[name] + self.write(args[0]).operand(_UNARY), _UNARY)
+        if name in _INFIX:
+            (sign, precedence), (left, right) = _INFIX[name], map(self.write, args)
+            # Comparisons would chain, and ** groups from the right.
+            first = left.operand(precedence + (precedence in (_COMPARISON, _POWER)))
+            second = right.operand(precedence + (precedence != _POWER))
+            return _Text(f"{first} {sign} {second}", precedence)
+        if name == "is_in":  # Its argument may be an iterator, which is used up by now.
+            args, keywords = node.args, {}
+        if call.is_method:
+            name, args = f"{self.write(args[0]).operand(_ATOM)}.{name.strip('_')}", args[1:]
+        line = f".{call.line}" if call.line else ""
+        return _Text(f"{name}({self._arguments(*args, **keywords)}){line}")
+
+    def _arguments(self, *args: object, **keywords: object) -> str:
+        texts = [self.write(value).text for value in args]
+        texts += [f"{name}={self.write(value).text}" for name, value in keywords.items()]
+        return ", ".join(texts)
+
+
+def _constant(value: object) -> _Text:
+    if isinstance(value, timedelta):
+        value = Span(nanoseconds(value, "duration", zero=True, signed=True))
+    if isinstance(value, Span):
+        return _Text(repr(describe(value.nanoseconds)))
+    if isinstance(value, Labels):
+        return _Text(repr(list(value.values)))
+    if isinstance(value, enum.Enum):
+        return _Text(f"{type(value).__name__}.{value.name}")
+    if isinstance(value, numbers.Real):
+        return _Text(str(value).removesuffix(".0"), _UNARY if value < 0 else _ATOM)
+    return _Text(_function(value) if callable(value) else repr(value))
 
 
 def _function(function: Any) -> str:
+    """The expression that a function returns, if that is short, and otherwise its name."""
     if isinstance(function, functools.partial):
         return _name(function.func)
     found = definition_of(function) if isinstance(function, types.FunctionType) else None
@@ -112,149 +213,3 @@ def _function(function: Any) -> str:
 
 def _name(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
-
-
-def _constant(value: Argument, beside: Kind | None) -> _Text:
-    if isinstance(value, Span):
-        return _Text(repr(describe(value.nanoseconds)))
-    if isinstance(value, Label | Labels):
-        return _Text(repr(value.value if isinstance(value, Label) else list(value.values)))
-    if not isinstance(value, float):
-        return _Text(repr(value))
-    if beside and value in range(len(beside.choices)):
-        return _Text(str(beside.choices[int(value)]))
-    return _Text(repr(value).removesuffix(".0"), _UNARY if value < 0 else _ATOM)
-
-
-class Writer:
-    """Writes each node once, and briefly: nodes are shared, so the whole text can be vast.
-
-    `name_of` is asked for each node, with its depth in the text. A name stands for the node.
-    """
-
-    def __init__(self, name_of: Callable[[Node, int], str | None] = lambda *_: None) -> None:
-        self._name_of = name_of
-        self._known: dict[Node, _Text] = {}
-        self._depth = 0
-
-    def text(self, value: Argument, beside: Kind | None = None) -> _Text:
-        """An argument. A constant `beside` an enum or a condition is one of its members."""
-        if not isinstance(value, Node):
-            return _constant(value, beside)
-        value = meant(value)
-        if name := self._name_of(value, self._depth):
-            return _Text(name)
-        if value not in self._known:
-            if self._depth == _DEEPEST:
-                return _Text("...")
-            self._depth += 1
-            text, binding = self._node(value)
-            self._depth -= 1
-            self._known[value] = _Text(clipped(text, _LONGEST), binding)
-        return self._known[value]
-
-    def _node(self, node: Node) -> _Text:
-        op, args = node.op, node.args
-        if isinstance(op, Input):
-            source = op.field.source
-            if isinstance(source, str):
-                return _Text(source if source.isidentifier() else f"{op.name}({source!r})")
-            return _Text(f"{op.name}({_function(source)})")
-        if isinstance(op, Part):
-            return self._call("get", args[0], more=[repr(node.inputs[0].kind.fields[op.index][0])])
-        if isinstance(op, Statistic):
-            return self._statistic(node)
-        if spelling := op.spelling(self.text(arg).text for arg in args):
-            return _Text(spelling)
-        if isinstance(op, Call):
-            initial = [] if op.initial is None else [self.text(op.initial).text]
-            return self._call(op.name, args[0], more=[*initial, _function(op.function)])
-        if op.is_users:
-            return _Text(f"{op.name}({', '.join(self.text(arg).text for arg in args)})")
-        return self._infix(node, *_INFIX[op.name]) if op.name in _INFIX else self._method(node)
-
-    def _infix(self, node: Node, symbol: str, binding: int) -> _Text:
-        beside = node.inputs[0].kind if symbol in ("==", "!=", "&", "|") else None
-        left, right = (self.text(arg, beside) for arg in node.args)
-        # Comparisons would chain, and ** groups from the right.
-        first = left.bound(binding + (binding in (_COMPARISON, _POWER)))
-        return _Text(f"{first} {symbol} {right.bound(binding + (binding != _POWER))}", binding)
-
-    def _method(self, node: Node) -> _Text:
-        match node.op.name, node.args:
-            case "invert", (Node() as x,) if _is_equality(x):
-                return self._infix(x, "!=", _COMPARISON)
-            case "invert" | "negate" as name, (x,):
-                sign = "~" if name == "invert" else "-"
-                return _Text(sign + self.text(x).bound(_UNARY), _UNARY)
-            case "otherwise", (x, replacement):
-                return self._call("fill", x, more=[self.text(replacement, node.kind).text])
-            case "cross", (x, level, rising, falling):
-                side = "" if rising and falling else "_above" if rising else "_under"
-                return self._call(f"cross{side}", x, level)
-            case "time_ema" | "count_ema", (x, where, _, length, *_):
-                return self._call("ema", x, length, more=self._where(where))
-            case "after_warmup", (_, _, Node() as x, warmup):
-                return _Text(f"{self._node(x).text[:-1]}, warmup={self.text(warmup).text})")
-            case "decaying_sum", (x, where, keep, *_):
-                return self._call("ema_sum", x, _decay(keep), more=self._where(where))
-            case "decaying_moments", (x, where, keep, _, y, _, is_corr):
-                moment = "ema_corr" if is_corr else "ema_var" if y is x else "ema_cov"
-                others = () if moment == "ema_var" else (y,)
-                return self._call(moment, x, *others, _decay(keep), more=self._where(where))
-            case "time_since", (x, where, per):
-                return self._call("time_since", x, per, more=self._where(where))
-            case "round_to", (x, float() as scale, up):
-                return self._call("round", x, round(math.log10(scale)) * (1 if up else -1))
-            case "changes", (x, _):
-                return self._call("changes", x)
-            case "fill_count", (x, int() as limit) if limit >= 2**62:
-                return self._call("forward_fill", x)
-            case "session", (x, where, gap, longest):
-                lengths = (gap,) if longest == Span(0) else (gap, longest)
-                return self._call("session_tumbling", x, *lengths, more=self._where(where))
-            case "tumbling", (x, where, size, every, *_):
-                hop = [] if every == size else [f"every={self.text(every).text}"]
-                return self._call("tumbling", x, size, more=hop + self._where(where))
-        if not node.args:
-            return _Text(node.op.name)
-        return self._call(_METHODS.get(node.op.name, node.op.name), *node.args)
-
-    def _statistic(self, node: Node) -> _Text:
-        window, name = node.inputs[0], node.op.name
-        own = node.args[2:] if name == "quantile" else ()
-        if own == (0.5,):
-            name, own = "median", ()
-        partner = window.args[-1:] if name in ("cov", "corr") else ()
-        if not isinstance(window.op, Sliding):
-            return self._call(name, window, *partner, *own)
-        x, where, length, left, warmup, *_ = window.args
-        given = Span(window.op.duration) if window.op.duration else length
-        if name == "is_repeat" and isinstance(given, int):
-            given -= 1  # Its window also holds the sample itself.
-        more = (
-            ["closed='left'"]
-            if left
-            else ["closed='both'"] * (isinstance(given, Span) and given != length)
-        )
-        more += [f"warmup={self.text(warmup).text}"] * (warmup not in (None, 0, Span(0)))
-        return self._call(name, x, *partner, given, *own, more=more + self._where(where))
-
-    def _where(self, where: Argument) -> list[str]:
-        return [] if where in (None, 1.0) else [f"where={self.text(where, CONDITION).text}"]
-
-    def _call(self, name: str, *args: Argument, more: list[str] | None = None) -> _Text:
-        first, *rest = map(self.text, args)
-        arguments = ", ".join([part.text for part in rest] + (more or []))
-        return _Text(f"{first.bound(_ATOM)}.{name}({arguments})")
-
-
-def _decay(keep: Argument) -> Argument:
-    """The window of a decaying statistic, from the weight that each step keeps."""
-    if isinstance(keep, float):
-        return round((1 + keep) / (1 - keep)) if keep < 1 else math.inf
-    return keep.args[-1] if isinstance(keep, Node) else keep
-
-
-def _is_equality(node: Node) -> bool:
-    return not node.op.is_users and node.op.name in ("equal", "same_label")

@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 from tflo.native.structs import Struct
 from tflo.plan.fields import Timestamp
@@ -169,13 +169,26 @@ class Op:
         """Write the code that checks restored state, and makes what is derived from it."""
 
 
-@dataclass(frozen=True, eq=False)
+class WrittenCall(NamedTuple):
+    """The call with which the user built a node. It is shown to people, and never run."""
+
+    name: str
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
+    is_method: bool = True
+    """Whether it is a method of its first argument."""
+    line: str = ""
+    """If the call returned a named tuple of expressions, the field that this node is."""
+
+
+@dataclass(eq=False, slots=True)
 class Node:
     """An operator applied to arguments."""
 
     op: Op
     args: tuple[Argument, ...] = field(repr=False)
     kind: Kind
+    call: WrittenCall | None = field(default=None, repr=False)
 
     @property
     def inputs(self) -> list["Node"]:

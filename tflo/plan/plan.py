@@ -45,6 +45,8 @@ class Plan:
         self.key_is_list = isinstance(options.key, list | tuple)
         self.shape, roots = _outputs(returned)
         self.nodes, self.outputs = distinct(roots)
+        self.written_outputs = roots
+        """The outputs before equal nodes were merged. Only these record the user's calls."""
         declared = {timestamp, *(node.op.timestamp for node in self.nodes)} - {None}
         if len(declared) > 1:
             raise ValueError("A graph has one timestamp, but its parts name different ones.")

@@ -11,7 +11,7 @@ from tflo.native.jit import native
 from tflo.native.memory import multiply_add, unlikely
 from tflo.plan.arguments import whole_number
 from tflo_ops.expr import Expr
-from tflo_ops.finance.bars import check_series, period
+from tflo_ops.finance.bars import indicator, period
 from tflo_ops.finance.exponential import double_ema, triple_ema
 from tflo_ops.finance.folds import TRAVEL
 from tflo_ops.finance.wilder import wilder_mean
@@ -38,21 +38,21 @@ class MAType(enum.IntEnum):
     RMA = 13
 
 
+@indicator
 def dema(real: Expr, timeperiod: int = 30) -> Expr:
     """The double exponential moving average: 2 * EMA - the EMA of the EMA."""
-    check_series("dema", real=real)
     return double_ema(real, period(timeperiod, 1))
 
 
+@indicator
 def tema(real: Expr, timeperiod: int = 30) -> Expr:
     """The triple exponential moving average: 3 * E1 - 3 * E2 + E3, each the EMA of the last."""
-    check_series("tema", real=real)
     return triple_ema(real, period(timeperiod, 1))
 
 
+@indicator
 def trima(real: Expr, timeperiod: int = 30) -> Expr:
     """The triangular moving average: the weights rise to the middle of the window and fall."""
-    check_series("trima", real=real)
     n = period(timeperiod, 1)
     return real.mean((n + 1) // 2).mean(n // 2 + 1)
 
@@ -81,9 +81,9 @@ def adaptive_mean(state: State, x: float, weight: Maybe) -> Value:
     return mean
 
 
+@indicator
 def kama(real: Expr, timeperiod: int = 30) -> Expr:
     """Kaufman's adaptive moving average: the straighter the price's path, the faster it follows."""
-    check_series("kama", real=real)
     n = period(timeperiod, 1)
     if n == 1:
         return real

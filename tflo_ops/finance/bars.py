@@ -1,6 +1,8 @@
 """The inputs of an indicator: their checks, and what is read from one bar."""
 
 import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 
@@ -10,24 +12,40 @@ from tflo.engine.values import Value
 from tflo.native.jit import native
 from tflo.native.memory import bits_of, float_of, unlikely
 from tflo.plan.arguments import number_argument, whole_number
-from tflo.plan.node import Expression
+from tflo.plan.node import Expression, WrittenCall
 from tflo_ops.expr import Expr
+from tflo_ops.formulas import record_call
 from tflo_ops.pointwise import paired_with
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _LONGEST = 100_000
 ROUNDING = 1e-14
 """TA-Lib takes a difference of at most this share of its operands for no difference."""
 
 
-def check_series(indicator: str, **inputs: object) -> None:
-    """Refuse any input that is not an expression for a number."""
-    for name, value in inputs.items():
-        if not isinstance(value, Expression):
-            raise TypeError(
-                f'{indicator} needs an expression for {name}, such as t.prop("close"), '
-                f"but got a value of type {type(value).__name__}."
-            )
-        number_argument(value, f"{indicator}, for {name},")
+def indicator(function: Callable[P, R]) -> Callable[P, R]:
+    """Make an indicator check its arguments that are annotated `Expr`, and record its calls."""
+    name, annotations = function.__name__, function.__annotations__
+
+    @functools.wraps(function)
+    def checked(*args: P.args, **keywords: P.kwargs) -> R:
+        given = dict(zip(annotations, args, strict=False)) | keywords
+        series = {key: value for key, value in given.items() if annotations.get(key) is Expr}
+        for key, value in series.items():
+            if not isinstance(value, Expression):
+                raise TypeError(
+                    f'{name} needs an expression for {key}, such as t.prop("close"), '
+                    f"but got a value of type {type(value).__name__}."
+                )
+            number_argument(value, f"{name}, for {key},")
+        result = function(*args, **keywords)
+        if all(result is not value for value in series.values()):  # kama(x, 1) is x itself.
+            record_call(result, WrittenCall(name, args, keywords, is_method=False))
+        return result
+
+    return checked
 
 
 def period(value: object, least: int, name: str = "timeperiod") -> int:

@@ -6,7 +6,7 @@ from tflo.compiler.kernel import operator
 from tflo.engine.values import Value
 from tflo_ops.expr import Expr
 from tflo_ops.finance.averages import MAType, average, kind_of
-from tflo_ops.finance.bars import beside, check_series, percent_change, period
+from tflo_ops.finance.bars import beside, indicator, percent_change, period
 from tflo_ops.finance.exponential import ema_gap, ema_percent_gap, triple_ema_change
 
 
@@ -29,27 +29,27 @@ def _fast_and_slow(fastperiod: int, slowperiod: int) -> list[int]:
     return sorted((fast, period(slowperiod, 2, "slowperiod")))
 
 
+@indicator
 def mom(real: Expr, timeperiod: int = 10) -> Expr:
     """The momentum: the price less that of `timeperiod` bars before."""
-    check_series("mom", real=real)
     return real.delta(period(timeperiod, 1))
 
 
+@indicator
 def roc(real: Expr, timeperiod: int = 10) -> Expr:
     """The rate of change: the momentum, in percent of the earlier price."""
-    check_series("roc", real=real)
     return percent_above(real, real.lag(period(timeperiod, 1)))
 
 
+@indicator
 def trix(real: Expr, timeperiod: int = 30) -> Expr:
     """The change in one bar, in percent, of the EMA of the EMA of the EMA."""
-    check_series("trix", real=real)
     return triple_ema_change(real, period(timeperiod, 1))
 
 
+@indicator
 def ppo(real: Expr, fastperiod: int = 12, slowperiod: int = 26, matype: int = 1) -> Expr:
     """The percentage price oscillator: how far the fast average is above the slow, in percent."""
-    check_series("ppo", real=real)
     fast, slow = _fast_and_slow(fastperiod, slowperiod)
     kind = kind_of(matype, "matype", default=MAType.EMA)
     if kind is MAType.EMA:
@@ -57,12 +57,12 @@ def ppo(real: Expr, fastperiod: int = 12, slowperiod: int = 26, matype: int = 1)
     return percent_above(average(real, fast, kind), average(real, slow, kind))
 
 
+@indicator
 def macd(real: Expr, fastperiod: int = 12, slowperiod: int = 26, signalperiod: int = 9) -> Macd:
     """The fast EMA less the slow (`macd`), its EMA (`macdsignal`) and their gap (`macdhist`).
 
     As in TA-Lib, the fast EMA starts late, so that both have their first value at the same bar.
     """
-    check_series("macd", real=real)
     line = ema_gap(real, *_fast_and_slow(fastperiod, slowperiod))
     signal = line.ema(period(signalperiod, 1, "signalperiod"))
     return Macd(beside(line, signal), signal, line - signal)

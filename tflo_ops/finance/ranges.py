@@ -11,7 +11,7 @@ from tflo.native.memory import greater, lesser, unlikely
 from tflo.plan.arguments import number_argument
 from tflo_ops.expr import Expr
 from tflo_ops.finance.averages import MAType, average, kind_of
-from tflo_ops.finance.bars import ROUNDING, beside, check_series, differ, period, typical_price
+from tflo_ops.finance.bars import ROUNDING, beside, differ, indicator, period, typical_price
 from tflo_ops.finance.folds import DEVIATION, EXTREMES, over_pairs
 from tflo_ops.finance.wilder import rsi
 from tflo_ops.windows import sliding
@@ -57,6 +57,7 @@ def band_at(middle: float, std: float, deviations: float) -> float:
     return middle + deviations * std
 
 
+@indicator
 def bbands(
     real: Expr,
     timeperiod: int = 20,
@@ -68,7 +69,6 @@ def bbands(
 
     The middle is a moving average. The others are so many standard deviations (ddof=0) from it.
     """
-    check_series("bbands", real=real)
     number_argument(nbdevup, "nbdevup")
     number_argument(nbdevdn, "nbdevdn")
     n = period(timeperiod, 2)
@@ -107,9 +107,9 @@ _ABOVE_LOWEST = Statistic("above_lowest", EXTREMES, _above_lowest)
 _HAS_RANGE = Statistic("has_range", EXTREMES, _has_range)
 
 
+@indicator
 def willr(high: Expr, low: Expr, close: Expr, timeperiod: int = 14) -> Expr:
     """Williams' %R: where the close is, from -100 at the lowest low to 0 at the highest high."""
-    check_series("willr", high=high, low=low, close=close)
     n = period(timeperiod, 2)
     return over_pairs(_BELOW_HIGHEST, beside(high, low, close), low, n, close.node)
 
@@ -132,6 +132,7 @@ def _smoothing(line: str, length: int, matype: int) -> Smoothing:
     return lambda x: average(x, n, kind)
 
 
+@indicator
 def stoch(
     high: Expr,
     low: Expr,
@@ -147,13 +148,13 @@ def stoch(
     `slowk` is the moving average of where the close is, from 0 at the lowest low to 100 at the
     highest high. A flat range counts as 0, and a line that is 0 there is `DivideByZero`.
     """
-    check_series("stoch", high=high, low=low, close=close)
     n = period(fastk_period, 1, "fastk_period")
     k = _smoothing("slowk", slowk_period, slowk_matype)
     d = _smoothing("slowd", slowd_period, slowd_matype)
     return Stoch(*_stochastic(beside(high, low, close), low, close, n, k, d))
 
 
+@indicator
 def stochrsi(
     real: Expr,
     timeperiod: int = 14,
@@ -165,7 +166,6 @@ def stochrsi(
 
     A flat range is treated as in `stoch`.
     """
-    check_series("stochrsi", real=real)
     x, n = rsi(real, timeperiod), period(fastk_period, 1, "fastk_period")
     d = _smoothing("fastd", fastd_period, fastd_matype)
     return StochRsi(*_stochastic(x, x, x, n, lambda position: position, d))
@@ -182,11 +182,11 @@ def _channel_index(summary: Partial, n: int, pivot: float, x: float) -> Value:
 _CHANNEL_INDEX = Statistic("cci", DEVIATION, _channel_index)
 
 
+@indicator
 def cci(high: Expr, low: Expr, close: Expr, timeperiod: int = 14) -> Expr:
     """The commodity channel index: (price - mean) / (0.015 * mean absolute deviation).
 
     The price is (high + low + close) / 3. The time for each bar grows with `timeperiod`.
     """
-    check_series("cci", high=high, low=low, close=close)
     price, n = typical_price(high, low, close), period(timeperiod, 2)
     return Expr(sliding.over(_CHANNEL_INDEX, price, n, {}, price.node))

@@ -8,7 +8,7 @@ from tflo.engine.values import NOT_YET, Value
 from tflo.native.jit import native
 from tflo.native.memory import greater, lesser, unlikely
 from tflo_ops.expr import Expr
-from tflo_ops.finance.bars import beside, check_series, differ, only_if, period, typical_price
+from tflo_ops.finance.bars import beside, differ, indicator, only_if, period, typical_price
 from tflo_ops.finance.folds import FLOWS, TURNOVER, over_pairs
 from tflo_ops.windows.aggregates import Partial
 from tflo_ops.windows.sliding import Length, WindowOptions
@@ -25,9 +25,9 @@ def on_balance_volume(state: State, x: float, volume: float) -> Value:
     return state.total
 
 
+@indicator
 def obv(real: Expr, volume: Expr) -> Expr:
     """On-balance volume: the first bar's volume, plus that of each rise, less that of each fall."""
-    check_series("obv", real=real, volume=volume)
     return on_balance_volume(real, volume)
 
 
@@ -59,19 +59,19 @@ _MFI = Statistic("mfi", FLOWS, _share_of_inflow)
 _VWAP = Statistic("vwap", TURNOVER, _weighted_price)
 
 
+@indicator
 def mfi(high: Expr, low: Expr, close: Expr, volume: Expr, timeperiod: int = 14) -> Expr:
     """The money flow index: price * volume of the rises, in percent of that of rises and falls.
 
     The price is (high + low + close) / 3.
     """
-    check_series("mfi", high=high, low=low, close=close, volume=volume)
     n = period(timeperiod, 2)
     price = typical_price(high, low, close)
     move = price_move(price, volume)
     return over_pairs(_MFI, money_flow(move, price, volume), move, n)
 
 
+@indicator
 def vwap(price: Expr, volume: Expr, window: Length, **options: Unpack[WindowOptions]) -> Expr:
     """The mean price in a sliding window, weighted by volume. `DivideByZero` if there is none."""
-    check_series("vwap", price=price, volume=volume)
     return over_pairs(_VWAP, beside(price, volume), volume, window, options=options)

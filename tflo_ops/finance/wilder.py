@@ -6,7 +6,7 @@ from tflo.engine.values import Value
 from tflo.native.jit import native
 from tflo.native.memory import greater, multiply_add, unlikely
 from tflo_ops.expr import Expr
-from tflo_ops.finance.bars import check_series, only_if, period
+from tflo_ops.finance.bars import indicator, only_if, period
 from tflo_ops.overflow import smoothing_operator
 
 # `seen` stops at the end of the warm-up, so that a later step tests it and no more.
@@ -144,49 +144,49 @@ def directional_index(state: State, high: float, low: float, close: float, n: in
     return state.mean if defined or state.mean != 0 else Absent.DivideByZero
 
 
+@indicator
 def rsi(real: Expr, timeperiod: int = 14) -> Expr:
     """The relative strength index: the mean gain, in percent of the mean gain and loss together.
 
     It is 50 until the price has moved, as in TA-Lib.
     """
-    check_series("rsi", real=real)
     return relative_strength(real, period(timeperiod, 2))
 
 
+@indicator
 def cmo(real: Expr, timeperiod: int = 14) -> Expr:
     """Chande's momentum oscillator, smoothed as the RSI is: 2 * RSI - 100.
 
     `DivideByZero` until the price has moved.
     """
-    check_series("cmo", real=real)
     return chande_momentum(real, period(timeperiod, 2))
 
 
+@indicator
 def atr(high: Expr, low: Expr, close: Expr, timeperiod: int = 14) -> Expr:
     """The average true range. A bar's true range reaches to the close before it."""
-    check_series("atr", high=high, low=low, close=close)
     return mean_true_range(high, low, close, period(timeperiod, 1))
 
 
+@indicator
 def plus_di(high: Expr, low: Expr, close: Expr, timeperiod: int = 14) -> Expr:
     """The smoothed upward movement, in percent of the smoothed true range.
 
     With a period of 1 it is a fraction, as in TA-Lib.
     """
-    check_series("plus_di", high=high, low=low, close=close)
     return directional_indicator(high, low, close, period(timeperiod, 1), True)
 
 
+@indicator
 def minus_di(high: Expr, low: Expr, close: Expr, timeperiod: int = 14) -> Expr:
     """As `plus_di`, for the downward movement."""
-    check_series("minus_di", high=high, low=low, close=close)
     return directional_indicator(high, low, close, period(timeperiod, 1), False)
 
 
+@indicator
 def adx(high: Expr, low: Expr, close: Expr, timeperiod: int = 14) -> Expr:
     """The average directional index: 100 * |+DI - -DI| / (+DI + -DI), smoothed.
 
     `DivideByZero` until there has been a directional movement.
     """
-    check_series("adx", high=high, low=low, close=close)
     return directional_index(high, low, close, period(timeperiod, 2))

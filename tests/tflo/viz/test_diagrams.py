@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from datetime import timedelta
 from xml.etree import ElementTree
 
 import pytest
@@ -63,13 +64,24 @@ def test_an_expression_draws_equal_parts_once():
         "x.ema_sum(7).ema_var('1m').ema_corr(y, 4)",
         "x.is_repeat(3)",
         "x.filter(y > 1).forward_fill().round(-2).changes()",
+        "x.delta(3).sma(window=4).scale((0, y), (0, 1))",
+        "x.deviation_band(5, k=1.5).upper",
+        "macd(x, 2, slowperiod=5).macdhist - rsi(real=y).map(abs)",
     ],
 )
 def test_an_expression_reads_as_it_was_written(code):
-    expression = eval(code)
+    expression = eval(code, globals() | vars(finance))
     assert repr(expression).startswith(f"<Expr {code}: ")
     assert code in repr(Pattern("p").when(expression > 0))
     assert texts(expression._repr_svg_())[0] == code
+
+
+def test_recording_a_call_leaves_its_arguments_as_they_were_written():
+    mean = x.mean(5)
+    finance.kama(mean, 1), mean.pipe(lambda same: same)
+    assert repr(mean) == "<Expr x.mean(5): number>"
+    assert "is_in([1, 2])" in repr(tflo.Builder().field("k").is_in(iter([2, 1])))
+    assert "offset='-1s'" in repr(x.tumbling("1m", offset=timedelta(seconds=-1)))
 
 
 def test_indicators_and_windows_draw_all_their_fields():
