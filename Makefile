@@ -7,24 +7,24 @@ ROWS ?= headline
 # More arguments for pytest.
 ARGS ?=
 
-# The interpreters of test-versions: the newest that is supported, and the oldest.
-NEWEST ?= python3.13
+# The interpreters of test-versions: the newest that numba supports, and the oldest that tflo does.
+NEWEST ?= python3.15
 OLDEST ?= python3.11
 
 BIN := $(VENV)/bin
 UV ?= $(BIN)/uv
 
-# Tests that need no broker or server, and that touch every library of the core.
-CORE := tests/test_reference.py \
-	tests/tflo/adapters tests/tflo/fingerprint tests/tflo/test_command_help.py tests/tflo/test_imports.py \
-	$(patsubst %,tests/tflo/%.py,compiler/test_cache engine/test_keys execution/test_threads \
-		serialization/test_codec snapshots/test_snapshots streams/test_async_streams) \
-	tests/tflo/files/test_types.py tests/tflo/viz/test_plots.py \
-	$(patsubst %,tests/tflo/reactor/%.py,runtime/test_firing dag/test_graphs persistence/test_values) \
-	$(patsubst %,tests/tflo_cep/test_%.py,frames matched_rows) \
-	$(patsubst %,tests/tflo_ops/test_%.py,numerics policies)
+# Tests that need no extra but the frame libraries, since others lag behind a new Python.
+CORE := $(addprefix tests/tflo/,adapters compiler engine execution fingerprint native \
+		serialization snapshots streams) \
+	$(patsubst %,tests/tflo_cep/test_%.py,closures frames matched_rows) \
+	$(patsubst %,tests/tflo_ops/test_%.py,functions numerics)
+# With those, these touch every library that needs no broker or server.
+EXTRAS := tests/test_reference.py tests/tflo/test_command_help.py tests/tflo/test_imports.py \
+	tests/tflo/files/test_types.py tests/tflo/viz/test_plots.py tests/tflo_ops/test_policies.py \
+	$(patsubst %,tests/tflo/reactor/test_%.py,firing graphs values)
 
-.PHONY: demo test test-versions test-newest test-oldest bench lint format
+.PHONY: demo test test-core test-versions test-newest test-oldest bench lint format
 
 demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/flights.py
@@ -32,19 +32,22 @@ demo: $(VENV)/.installed-demo
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
+test-core: $(VENV)/.installed-test-core
+	$(BIN)/python -m pytest -n auto $(CORE) $(ARGS)
+
 test-versions: test-newest test-oldest
 
-test-newest: INTERPRETER = $(NEWEST)
-test-newest: RESOLUTION = highest
-test-oldest: INTERPRETER = $(OLDEST)
-test-oldest: RESOLUTION = lowest-direct
-test-newest test-oldest: $(UV)
-	$(UV) venv --quiet --clear --no-python-downloads --python $(INTERPRETER) $(VENV)/$@
-	$(UV) pip install --quiet --python $(VENV)/$@ --resolution $(RESOLUTION) --editable ".[test]"
-	$(VENV)/$@/bin/python -m pytest $(CORE) $(ARGS)
+test-newest:
+	$(MAKE) test-core PYTHON=$(NEWEST) VENV=$(VENV)/newest
+
+test-oldest: $(UV)
+	$(UV) venv --quiet --clear --no-python-downloads --python $(OLDEST) $(VENV)/oldest
+	$(UV) pip install --quiet --python $(VENV)/oldest --resolution lowest-direct --editable ".[test]"
+	$(VENV)/oldest/bin/python -m pytest -n auto $(CORE) $(EXTRAS) $(ARGS)
 
 bench: $(VENV)/.installed-bench
-	$(BIN)/python -m pytest benchmarks --benchmark-quiet -m "$(ROWS)" $(ARGS)
+	$(BIN)/python -m pytest benchmarks --benchmark-quiet --timeout 0 -o faulthandler_timeout=0 \
+		-m "$(ROWS)" $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
