@@ -1,4 +1,4 @@
-"""Between NumPy's arrays and addresses."""
+"""Converts NumPy arrays to addresses for compiled code, and addresses back to arrays."""
 
 import ctypes
 from collections.abc import Sequence
@@ -13,12 +13,12 @@ Slots = NDArray[np.int32]
 
 
 def address(array: NDArray[Any] | None) -> int:
-    """Where an array's data is. The caller keeps the array alive."""
+    """The address of an array's data. The caller keeps the array alive."""
     return 0 if array is None else int(array.__array_interface__["data"][0])
 
 
 def addresses(arrays: Sequence[NDArray[Any]]) -> Ints:
-    """A table of where each array's data is."""
+    """An array of the addresses of some arrays' data."""
     return np.array([address(array) for array in arrays], np.int64)
 
 

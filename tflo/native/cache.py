@@ -36,13 +36,13 @@ _UNCOMPILED = ("cli", "connect", "files", "reactor", "store", "viz")
 
 
 def digest(*parts: object) -> str:
-    """A short name for the content of `parts`."""
+    """A short hash of the `repr` of some values."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
 @functools.cache
 def source_digest(package: str) -> str:
-    """A name for the present source of an imported top-level package."""
+    """A hash of the source files of an imported top-level package."""
     root = Path(sys.modules[package].__path__[0])
     files = [p for p in root.rglob("*.py") if p.relative_to(root).parts[0] not in _UNCOMPILED]
     return digest(*(hashlib.sha256(p.read_bytes()).digest() for p in sorted(files)))
@@ -64,14 +64,14 @@ def _private_folder() -> Path:
 
 
 class MemoryOnly(caching.NullCache):  # type: ignore[misc]
-    """For users' functions: nothing tells when what they call has changed."""
+    """A cache that stores nothing, for users' functions, whose callees may change unnoticed."""
 
     def save_overload(self, signature: Any, result: Any) -> None:
         statistics.compiled += 1
 
 
 class DiskCache(MemoryOnly):
-    """The stored compilations of one function, which `identity` names along with its source."""
+    """The stored compilations of one function. `identity` holds its name and its source hash."""
 
     def __init__(self, identity: tuple[object, ...]) -> None:
         self._identity = identity

@@ -1,15 +1,17 @@
-"""The part of CPython's C API that the record adapter calls. An object is its address.
+"""The part of CPython's C API that compiled code calls. An object is passed as its address.
 
-A result marked "new" must be given to `drop` or to a function that steals it. A null result
-means that an exception is set.
+A function named `new_*` or marked "new" returns a new reference, which the caller must give to
+`drop` or to a function that steals it. A null result means that an exception is set. A borrowed
+reference is safe only while no other thread can change its container.
 """
 
-import sys
+import sysconfig
 from typing import Any
 
 from llvmlite import ir
 from numba.core import types
 
+from tflo.native.compatibility import TUPLE_HASH_OFFSET, TYPE_OFFSET
 from tflo.native.jit import native, rarely
 from tflo.native.memory import (
     external,
@@ -24,6 +26,7 @@ from tflo.native.structs import OBJECT, WORD
 
 NONE = external_address("_Py_NoneStruct")
 TRUE = external_address("_Py_TrueStruct")
+_FALSE = external_address("_Py_FalseStruct")
 BOOL = external_address("PyBool_Type")
 BYTES = external_address("PyBytes_Type")
 DICT = external_address("PyDict_Type")
@@ -52,11 +55,12 @@ call = external("PyObject_CallOneArg", "p:pp")  # new
 attribute = external("PyObject_GetAttr", "p:pp")  # new
 item = external("PyObject_GetItem", "p:pp")  # new
 subtract = external("PyNumber_Subtract", "p:pp")  # new
-dict_item = external("PyDict_GetItemWithError", "p:pp")
+dict_item = external("PyDict_GetItemWithError", "p:pp")  # borrowed
+_dict_item_reference = external("PyDict_GetItemRef", "i:ppp")  # since Python 3.13
 dict_size = external("PyDict_Size", "l:p")
-list_item = external("PyList_GetItem", "p:pl")
+list_item = external("PyList_GetItem", "p:pl")  # borrowed
 list_size = external("PyList_Size", "l:p")
-tuple_item = external("PyTuple_GetItem", "p:pl")
+tuple_item = external("PyTuple_GetItem", "p:pl")  # borrowed
 tuple_size = external("PyTuple_Size", "l:p")
 set_attribute = external("PyObject_GenericSetAttr", "i:ppp")
 set_dict_item = external("PyDict_SetItem", "i:ppp")
@@ -69,7 +73,6 @@ _as_utf8 = external("PyUnicode_AsUTF8AndSize", "p:pp")
 as_bytes = external("PyBytes_AsString", "p:p")
 bytes_size = external("PyBytes_Size", "l:p")
 
-new_bool = external("PyBool_FromLong", "p:i")
 new_bytes = external("PyBytes_FromStringAndSize", "p:pl")
 new_dict_copy = external("PyDict_Copy", "p:p")
 new_dict = external("PyDict_New", "p:")
@@ -81,8 +84,7 @@ new_int_from_digits = external("PyLong_FromUnicodeObject", "p:pi")
 new_str = external("PyUnicode_FromStringAndSize", "p:pl")
 new_instance = external("PyType_GenericAlloc", "p:pl")
 
-_TYPE_WORD = object.__basicsize__ // WORD - 1
-_TUPLE_CACHES_HASH = sys.version_info >= (3, 14)
+_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 
 @instruction
@@ -109,22 +111,37 @@ def hold(address: int) -> int:
 @native
 def type_of(address: int) -> int:
     """The exact type of an object."""
-    kind: int = ints(address)[_TYPE_WORD]
-    return kind
+    return int(ints(address + TYPE_OFFSET)[0])
+
+
+@native
+def new_bool(value: int) -> int:
+    """True or False. CPython's own function takes a C long, whose size depends on the platform."""
+    return hold(TRUE() if value else _FALSE())
+
+
+@native
+def new_dict_item(dictionary: int, key: int) -> int:
+    """The value of a key, or null, in a dict that another thread may be changing."""
+    if _FREE_THREADED:
+        value = stack_word()
+        _dict_item_reference(dictionary, key, value)
+        return int(ints(value)[0])
+    return hold(dict_item(dictionary, key))
 
 
 @native
 def new_tuple(kind: int, size: int) -> int:
     """A tuple, or an instance of a subclass, whose items are still to be set."""
     address: int = new_instance(kind, size)
-    if _TUPLE_CACHES_HASH and address:
-        ints(address)[_TYPE_WORD + 2] = -1
+    if TUPLE_HASH_OFFSET and address:
+        ints(address + TUPLE_HASH_OFFSET)[0] = -1  # The hash is not known yet.
     return address
 
 
 @native
 def call_with(function: int, argument: int) -> int:
-    """As `call`, but it steals the argument, which may be null."""
+    """Call a function and return a new reference. It steals the argument, which may be null."""
     answer: int = call(function, argument) if argument else 0
     drop(argument)
     return answer
@@ -132,7 +149,7 @@ def call_with(function: int, argument: int) -> int:
 
 @native
 def call_with_two(function: int, first: int, second: int) -> int:
-    """As `call_with`, for two arguments."""
+    """Call a function as `call_with` does, with two arguments."""
     arguments, answer = new_tuple(TUPLE(), 2), 0
     if arguments:
         set_tuple_item(arguments, 0, first)
@@ -151,7 +168,7 @@ def as_int(address: int) -> tuple[int, bool]:
 
 @native
 def as_utf8(address: int) -> tuple[int, int]:
-    """Where a str's bytes are, or null, and how many."""
+    """The address of a str's UTF-8 bytes, or null, and their count."""
     size = stack_word()
     return _as_utf8(address, size), ints(size)[0]
 
@@ -176,7 +193,7 @@ def raise_what_is_set(typing: Any) -> Any:
 
 @native
 def call_with_ints(function: int, a: int, b: int, c: int) -> int:
-    """A new reference to what a function makes of three ints, or null."""
+    """Call a function with three ints, and return a new reference or null."""
     arguments, answer = new_tuple(TUPLE(), 3), 0
     if arguments:
         set_tuple_item(arguments, 0, new_int(a))
@@ -189,7 +206,7 @@ def call_with_ints(function: int, a: int, b: int, c: int) -> int:
 
 @rarely
 def call_back(function: int, a: int, b: int, c: int) -> int:
-    """Call a Python function from three ints to one, on any thread. What it raises is raised."""
+    """Call a Python function with three ints from any thread, and return its int or raise."""
     lock = take_lock()
     answer = call_with_ints(function, a, b, c)
     number = as_int(answer)[0] if answer else 0
@@ -202,7 +219,7 @@ def call_back(function: int, a: int, b: int, c: int) -> int:
 
 @rarely
 def annotate_error(function: int, a: int, b: int) -> None:
-    """Show the exception that is set to what a function makes of two ints."""
+    """Call `function(a, b, 0)(error)` with the exception that is set, which then stays set."""
     parts = spill((0, 0, 0))
     _fetch_error(parts, parts + WORD, parts + 2 * WORD)
     _normalise_error(parts, parts + WORD, parts + 2 * WORD)

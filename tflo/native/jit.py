@@ -1,4 +1,8 @@
-"""The decorators that compile functions."""
+"""The decorators that compile functions with numba.
+
+`native` and `rarely` are for functions that only compiled code calls, and `entry` for those that
+Python calls. The private methods of numba that are overridden here are checked in `compatibility`.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -17,7 +21,7 @@ _OPTIONS = {"nopython": True, "_nrt": False, "error_model": "numpy", "no_cfunc_w
 
 
 def identity_of(function: Any) -> tuple[str, ...] | None:
-    """What names a function and its source in every process. None for a user's function."""
+    """The key of one of tflo's functions in the disk cache, or None for a user's function."""
     package = (function.__module__ or "").partition(".")[0]
     # A doctest's function has its module's name, but not its file.
     source = getattr(getattr(function, "py_func", function), "__code__", None)
@@ -36,7 +40,7 @@ class _PartLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
     """The code of a function that only compiled code calls.
 
     numba would optimise it and make machine code of it, and again within each caller, all the way
-    up. Here only the outermost function does, which halves the time of a first compilation.
+    up. Here only the outermost function is optimised, which halves the first compilation's time.
     """
 
     def add_ir_module(self, module: Any) -> None:
@@ -78,17 +82,17 @@ def _dispatcher(function: Any, stored: bool = True, part: bool = False, **option
 
 
 def native(function: F) -> F:
-    """Compile a function into each compiled function that calls it."""
+    """Compile a function, and inline it in each compiled function that calls it."""
     return cast(F, _dispatcher(function, part=True, forceinline=True, no_cpython_wrapper=True))
 
 
 def rarely(function: F) -> F:
-    """As `native`, for a function that should stay out of its callers' loops."""
+    """Compile a function that is seldom called, and keep it out of its callers' loops."""
     return cast(F, _dispatcher(function, part=True, forceinline=False, no_cpython_wrapper=True))
 
 
 def named(name: str) -> Callable[[F], F]:
-    """As `native`, for a closure: numba confuses functions that share a name."""
+    """Compile a closure like `native`, under a unique name: numba confuses equal names."""
 
     def decorate(function: F) -> F:
         function.__qualname__ += f"_{name}"
@@ -131,12 +135,12 @@ def _signature(function: Callable[..., Any]) -> tuple[Any, ...]:
 
 
 def entry(function: Callable[..., Any]) -> Entry:
-    """Make a compiled function callable from Python. It holds the interpreter's lock."""
+    """Make a compiled function callable from Python. It holds the GIL."""
     return Entry(function, release_gil=False)
 
 
 def parallel_entry(function: Callable[..., Any]) -> Entry:
-    """As `entry`, for long work: other threads run meanwhile."""
+    """Make a compiled function callable from Python. It releases the GIL while it runs."""
     return Entry(function, release_gil=True)
 
 

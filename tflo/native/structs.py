@@ -42,7 +42,7 @@ _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean, object:
 
 
 class StructType(types.Type):  # type: ignore[misc]
-    """numba's name for a pointer to a struct. `fields` holds each one's offset and type."""
+    """The numba type of a pointer to a struct. `fields` holds each one's offset and type."""
 
     def __init__(self, name: str, fields: dict[str, tuple[int, Any]], size: int) -> None:
         self.fields = fields
@@ -116,7 +116,7 @@ class _StructClass(_PyCStructType):
 
 
 class Struct(ctypes.Structure, metaclass=_StructClass):
-    """Fields are ints, floats, bools, tuples of floats, or structs. They start at zero."""
+    """The base class of structs, whose fields are ints, floats, bools, float tuples or structs."""
 
     _annotations_: ClassVar[dict[str, Any]]
     _initial_: ClassVar[dict[str, Any]]
@@ -132,19 +132,19 @@ class Struct(ctypes.Structure, metaclass=_StructClass):
 
 
 S = TypeVar("S", bound=Struct)
-_defined: dict[object, Any] = {}
+_defined: dict[object, type[Struct]] = {}
 
 
 def define(
     name: str, fields: Mapping[str, Any], initial: Mapping[str, Any] | None = None
 ) -> type[Struct]:
-    """A struct class whose fields are known only at run time. Equal ones are one class."""
+    """Make a struct class at run time. Equal definitions give the same class."""
     key = name, *fields.items(), repr(initial)
     if key not in _defined:
         namespace = {"__annotations__": dict(fields), **(initial or {})}
-        _defined.setdefault(key, _StructClass(name, (Struct,), namespace))
-    kind: type[Struct] = _defined[key]
-    return kind
+        kind: Any = _StructClass(name, (Struct,), namespace)
+        _defined.setdefault(key, kind)
+    return _defined[key]
 
 
 def new(kind: type[S]) -> S:
@@ -160,7 +160,7 @@ def _prototype(kind: type[Struct]) -> bytes:
 
 @functools.cache
 def offsets_of(part: type[Struct], whole: type[Struct]) -> tuple[int, ...]:
-    """Where the structs of one class are within another, at any depth."""
+    """The byte offset of each `part` that is nested in `whole`, at any depth."""
     if whole is part:
         return (0,)
     return tuple(
