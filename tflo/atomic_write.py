@@ -1,4 +1,4 @@
-"""Replacing files so that a crash leaves either the old one or the new one, whole."""
+"""Replaces files so that a crash leaves either the old one or the new one, whole."""
 
 import contextlib
 import os
@@ -12,9 +12,9 @@ PRIVATE, USUAL = 0o600, 0o666
 
 @contextlib.contextmanager
 def draft_of(path: Path, mode: int) -> Iterator[Path]:
-    """An empty file beside `path`, which is removed unless it has been published.
+    """Make a draft: an empty temporary file beside `path`, which is removed unless it is published.
 
-    It has the permissions of the file that it replaces or, if there is none, `mode`.
+    The published file has the permissions of the file that it replaces, or else `mode`.
     """
     real = path.resolve()
     real.parent.stat()  # So that the error for a missing folder names it, and not the draft.

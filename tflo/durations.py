@@ -1,4 +1,4 @@
-"""Lengths of time, as int nanoseconds."""
+"""Parses durations into int nanoseconds, and formats them."""
 
 import re
 import sys
@@ -71,6 +71,6 @@ def _parse(text: str, name: str) -> int:
 
 
 def describe(length: int) -> str:
-    """A length as a user would write it."""
+    """Format nanoseconds in the largest unit that divides them, such as "90s"."""
     unit = next(unit for unit in reversed(UNITS) if length % UNITS[unit] == 0)
     return f"{length // UNITS[unit]}{unit}" if length else "0s"

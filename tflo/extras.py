@@ -5,7 +5,7 @@ from typing import Any
 
 
 def require(module: str, extra: str) -> Any:
-    """Import a module, or say which extra brings it."""
+    """Import an optional module, or raise an error that names the extra to install."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

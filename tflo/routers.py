@@ -1,4 +1,4 @@
-"""Which keys a graph owns, when several graphs share a stream."""
+"""Shard routers, which decide the keys that a graph owns when several graphs share a stream."""
 
 import functools
 import struct
@@ -63,7 +63,7 @@ def murmur2_partition(key: object, count: int) -> int:
 
 
 def key_bytes(key: object) -> bytes:
-    """A key as it is hashed, and as a message carries it."""
+    """The bytes of a key that are hashed, and that a Kafka message carries as its key."""
     if isinstance(key, str):
         return key.encode("utf-8", "surrogatepass")
     if isinstance(key, bytes):
@@ -72,7 +72,7 @@ def key_bytes(key: object) -> bytes:
 
 
 def _packable(part: Any) -> object:
-    """A NumPy int as an int, and an int beyond 64 bits as it is in a snapshot."""
+    """Convert a NumPy int for msgpack, or encode an int beyond 64 bits as a snapshot does."""
     if not hasattr(part, "__index__"):
         raise TypeError(f"A key is a str, int or bytes, or a tuple of them, but got {part!r}.")
     number = int(part)
