@@ -1,5 +1,11 @@
-"""What a user's callable is, as text that is the same in every process."""
+"""Describes a user's callable as text that is the same in every process.
 
+There are two descriptions. The *source* has the normalised code and the constants that it
+captures. Released snapshots hold its hash, so its text must never change. The *data* adds what
+the code reads from library objects, environment variables and its own variables.
+"""
+
+import argparse
 import ast
 import copy
 import enum
@@ -7,58 +13,46 @@ import functools
 import hashlib
 import inspect
 import operator
-import re
+import os
 import sys
 import types
 from collections import deque
-from collections.abc import Iterable, Mapping
-from datetime import date, datetime, time, timedelta, timezone
-from decimal import Decimal
-from fractions import Fraction
-from pathlib import PurePath
-from typing import Any
-from uuid import UUID
-from zoneinfo import ZoneInfo
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
 
 import numpy as np
 
+from tflo.fingerprint import plain_data, syntax
 from tflo.fingerprint.provenance import (
     OURS,
     is_importable,
-    is_library,
     name_of,
     package_of,
     public_name,
     unwrapped,
     wrapped_by,
 )
-from tflo.fingerprint.scopes import UNSET, Scope
-from tflo.fingerprint.syntax import Definition, body_of, definition_of, literal, spell
+from tflo.fingerprint.scopes import MUTATORS, UNSET, Resolver, Scope, Variable
+from tflo.fingerprint.syntax import definition_of, literal
 
 _VARIABLE = "<variable>"
+_NEVER_OWN = {"dateutil", "numpy", "pandas", "polars", "pyarrow", "scipy"}
 _LITERALS = (type(None), bool, int, float, complex, str, bytes, types.EllipsisType)
-_PRINTABLE = (date, time, Decimal, Fraction, UUID, PurePath, ZoneInfo, timezone, range, np.dtype)
 _GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
+_PYDANTIC_SLOTS = ("__pydantic_extra__", "__pydantic_private__")
 _ACCESSORS = (property, functools.cached_property, staticmethod, classmethod)
-_MUTATORS = frozenset(
-    {
-        *("add", "append", "appendleft", "clear", "difference_update", "discard", "extend"),
-        *("extendleft", "fill", "insert", "intersection_update", "move_to_end", "pop", "popitem"),
-        *("popleft", "remove", "reverse", "rotate", "setdefault", "sort", "subtract", "update"),
-        *("symmetric_difference_update", "__delitem__", "__setitem__"),
-    }
-)
 
 
 class _NoSourceError(Exception):
     """Some of the user's code cannot be read."""
 
 
-def identify(function: object, home: str | None = None) -> str | None:
-    """A callable's normalised source and the constants that it captures, or None with no source.
+def identify(function: object, home: str | None = None, *, with_data: bool = False) -> str | None:
+    """The description of a callable's source, or None if the source cannot be read.
 
     Library code counts by its name. `home` names a module whose package is the user's own even if
-    it is installed like a library.
+    it is installed like a library. `with_data` adds the description of the data as a second line,
+    if it says more than the first, or raises `NotPlainDataError`.
 
     >>> identify(operator.itemgetter("bid", "ask"))
     "operator.itemgetter('bid','ask')"
@@ -67,46 +61,81 @@ def identify(function: object, home: str | None = None) -> str | None:
     inner = unwrapped(function)
     if isinstance(inner, types.FunctionType) and not is_importable(inner):
         own.add(package_of(inner.__globals__.get("__name__")))
-    own -= {*sys.stdlib_module_names, *OURS}
-    variables: set[object] = set()
+    resolver = Resolver(own - {*sys.stdlib_module_names, *OURS})
+    source = _source(function, resolver)
+    resolver.own -= _NEVER_OWN  # In the source they are excluded only if they cannot be read.
+    source = source or _source(function, resolver)
+    if source is None or not with_data:
+        return source
     try:
-        # One function may read what another changes, so the first pass only finds the variables.
-        _Describer(own, variables).value(function)
-        return _Describer(own, variables).value(function)
-    except (_NoSourceError, RecursionError):
+        data = _Describer(resolver, with_data=True).value(function)
+    except plain_data.NotPlainDataError:
+        raise
+    except Exception as error:  # Reading a library's object runs that library's code.
+        raise plain_data.NotPlainDataError(f"an object that cannot be read ({error!r})") from error
+    return source if data == source else f"{source}\n{data}"
+
+
+def _source(function: object, resolver: Resolver) -> str | None:
+    try:
+        text = _Describer(resolver, with_data=False).value(function)
+        if resolver.variables:  # One function may read a variable that a later one changes.
+            text = _Describer(resolver, with_data=False).value(function)
+    except Exception:  # Whatever the cause, a graph that takes no snapshot must still compile.
         return None
+    return text
 
 
 class _Describer:
-    """Describes values, following functions to what they refer to."""
+    """Describes values as text, and follows functions to the values that they capture."""
 
-    def __init__(self, own: set[str], variables: set[object]) -> None:
-        self._own = own
-        # The ids of containers that the source changes, and (id, name) of what it assigns to.
-        self._variables = variables
+    def __init__(self, resolver: Resolver, with_data: bool) -> None:
+        self._resolver, self._is_own = resolver, resolver.is_own
+        self._with_data = with_data
+        self._is_read = with_data  # False within a value that a function only writes to.
         self._seen: dict[object, tuple[int, object]] = {}
-        self._open: list[int] = []
+        self._open: list[object] = []  # The values being described, which a cycle leads back to.
+
+    def _copy(self, is_read: bool) -> Self:
+        other = copy.copy(self)
+        other._is_read = is_read and self._with_data
+        return other
 
     def value(self, value: Any) -> str:
         if type(value) in _LITERALS:
             return literal(value)
         if isinstance(value, enum.Enum):
             return f"member({literal(value.name)},{self.value(value.value)})"
-        if (text := _constant(value)) is not None:
+        if (text := plain_data.constant_text(value)) is not None:
             return text
-        if id(value) in self._variables:
+        if isinstance(value, Variable):
+            return self._variable(value, lambda fresh: fresh.value(value.value))
+        if self._resolver.is_variable(value):
+            return self._variable(Variable(value, "", value), lambda fresh: fresh._compound(value))
+        if self._is_read and plain_data.is_environment(value):
+            raise plain_data.NotPlainDataError("environment variables whose names are not constant")
+        return self._compound(value)
+
+    def _variable(self, variable: Variable, describe: Callable[[Self], str]) -> str:
+        """A variable counts only if it is read, and then by its initial value."""
+        place = id(variable.holder), variable.name
+        if not self._is_read or place in self._open:
             return _VARIABLE
-        # An object counts by what a call reads. Only if it is met again does the whole of it count.
+        fresh = copy.copy(self)
+        fresh._seen = {}
+        fresh._open = [*(outer for outer in self._open if isinstance(outer, tuple)), place]
+        return plain_data.initial_text(variable, lambda: digest(describe(fresh)))
+
+    def _compound(self, value: Any) -> str:
+        # A callable object counts by what a call reads, and as a whole only if it is met again.
         own_call = callable(value) and self._is_own(type(value).__module__)
         if own_call and not isinstance(value, type) and not self._again(value):
             return self.value(types.MethodType(type(value).__call__, value))
         if id(value) in self._open:
             return f"<outer {self._open[::-1].index(id(value))}>"
         self._open.append(id(value))
-        try:
-            text = self._container(value) or self._code(value) or self._instance(value)
-        finally:
-            self._open.pop()
+        text = self._container(value) or self._code(value) or self._instance(value)
+        self._open.pop()
         return text
 
     def _values(self, values: Iterable[object]) -> str:
@@ -148,12 +177,14 @@ class _Describer:
             if value.dtype.kind in "OT":
                 return f"array({self.value(value.tolist())})"
             little = value.astype(value.dtype.newbyteorder("<"))
-            digest = hashlib.sha256(little.tobytes()).hexdigest()
-            return f"array({little.dtype.str},{value.shape},{digest})"
+            content = hashlib.sha256(little.tobytes()).hexdigest()
+            return f"array({little.dtype.str},{value.shape},{content})"
         return None
 
     def _code(self, value: Any) -> str | None:
         if isinstance(value, types.ModuleType):
+            if self._is_read and self._is_own(value.__name__):
+                raise plain_data.NotPlainDataError(f"the module {value.__name__} as a whole")
             return f"module({public_name(value.__name__)})"
         if isinstance(value, functools.partial):
             return f"partial({self._values((value.func, value.args, value.keywords))})"
@@ -195,12 +226,15 @@ class _Describer:
             if not hasattr(function, "__wrapped__"):
                 return self._function(function, owner)
             return f"method({self._values((function, owner))})"
-        if method.__name__ in _MUTATORS:
-            self._variables.add(id(owner))
-        return f"{self.value(owner)}.{method.__name__}"
+        if method.__name__ in MUTATORS:
+            self._resolver.variables.add((id(owner), ""))
+        # Some functions of libraries, such as `isoparse`, are methods of a hidden instance.
+        module = sys.modules.get(getattr(method, "__module__", ""))
+        is_function = getattr(module, method.__name__, None) is method
+        return f"{self._copy(self._is_read and not is_function).value(owner)}.{method.__name__}"
 
     def _again(self, *parts: object) -> str | None:
-        """A short name for code that has been described before."""
+        """A reference to code that was described before. Other code is recorded, and gives None."""
         key = tuple(map(id, parts))
         if key in self._seen:
             return f"<code {self._seen[key][0]}>"
@@ -215,7 +249,7 @@ class _Describer:
         members = {
             name: member
             for name, member in vars(kind).items()
-            if (id(kind), name) not in self._variables and self._is_written(name, member)
+            if not self._resolver.is_variable(kind, name) and self._is_written(name, member)
         }
         fields = getattr(kind, "__match_args__", ())
         return f"class({self._values((kind.__bases__, fields))},{self._items(members)})"
@@ -231,22 +265,32 @@ class _Describer:
     def _instance(self, value: object) -> str:
         kind = type(value)
         if not self._is_own(kind.__module__):
-            return f"<{name_of(kind)}>"
-        state = {
-            name: getattr(value, name, None)
-            for name in {*getattr(value, "__dict__", ()), *_slots(kind)}
-            if (id(value), name) not in self._variables
-            and not isinstance(getattr(kind, name, None), functools.cached_property)
-        }
+            if self._is_read and id(value) in self._resolver.changed_objects:
+                return self._variable(Variable(value, "", value), lambda fresh: fresh._data(value))
+            return self._data(value)
+        state = {}
+        hidden = [name for name in _PYDANTIC_SLOTS if self._is_read and getattr(value, name, None)]
+        for name in {*getattr(value, "__dict__", ()), *_slots(kind), *hidden}:
+            if isinstance(getattr(kind, name, None), functools.cached_property):
+                continue
+            if not self._resolver.is_variable(value, name):
+                state[name] = getattr(value, name, None)
+            elif self._is_read:
+                state[name] = Variable(value, name, getattr(value, name, None))
         for base in filter(lambda base: self._is_own(base.__module__), kind.__mro__):
             for name, member in vars(base).items():
                 if name not in ("__init__", "__post_init__") and self._is_written(name, member):
                     self._note_changes(member, value)
         return f"object({self.value(kind)},{self._items(state)})"
 
+    def _data(self, value: object) -> str:
+        """A library's object, which counts by its contents if it is read and else by its class."""
+        contents = plain_data.contents_of(value) if self._is_read else None
+        return f"<{name_of(type(value))}>" if contents is None else f"data({self.value(contents)})"
+
     def _note_changes(self, method: object, owner: object) -> None:
         if isinstance(method, types.FunctionType) and (node := definition_of(method)):
-            self._find_variables(node, Scope(method, node, owner))
+            self._resolver.find_variables(node, Scope(method, node, owner))
 
     def _function(self, function: types.FunctionType, owner: object = UNSET) -> str:
         if text := self._again(function, owner):
@@ -255,111 +299,55 @@ class _Describer:
         if node is None:
             raise _NoSourceError
         scope = Scope(function, node, owner)
-        self._find_variables(node, scope)
+        self._resolver.find_variables(node, scope)
+        reader, writer = self._copy(is_read=True), self._copy(is_read=False)
+        written, keys = syntax.only_written(node), syntax.lookup_keys(node)
 
         def replace(part: ast.AST) -> str | None:
             if isinstance(part, ast.Global | ast.Nonlocal):
                 return type(part).__name__
-            value = self._resolve(part, scope)
-            if value is UNSET:
-                return None
-            return _VARIABLE if value is _VARIABLE else f"<{self.value(value)}>"
+            describer = writer if part in written else reader
+            value = self._resolver.resolve(part, scope)
+            if describer._is_read:
+                value = self._narrowed(part, value, keys.get(part), scope)
+            if isinstance(value, Variable):
+                return describer.value(value)
+            return None if value is UNSET else f"<{describer.value(value)}>"
 
         parameters = copy.copy(node.args)
         parameters.defaults, parameters.kw_defaults = [], []
-        parts = [spell([parameters, body_of(node)], replace), self._items(scope.defaults)]
+        code = syntax.spell([parameters, syntax.body_of(node)], replace)
+        parts = [code, reader._items(scope.defaults)]
         if owner is not UNSET and "__class__" in function.__code__.co_freevars:
-            parts.append(self.value(owner))  # `super()` reaches it with no name.
+            parts.append(reader.value(owner))  # `super()` reaches the owner without naming it.
         return f"function({','.join(parts)})"
 
-    def _resolve(self, node: ast.AST, scope: Scope) -> Any:
-        """The captured value that a name, or an attribute of the user's own object, stands for."""
-        if isinstance(node, ast.Name):
-            if node.id not in scope.captured:
-                return UNSET
-            place, value = scope.captured[node.id]
-            return _VARIABLE if place in self._variables else value
-        if not isinstance(node, ast.Attribute):
-            return UNSET
-        owner = self._resolve(node.value, scope)
-        if owner is UNSET or owner is _VARIABLE:
-            return UNSET
-        if (id(owner), node.attr) in self._variables:
-            return _VARIABLE
-        return self._attribute(owner, node.attr)
+    def _narrowed(self, node: ast.AST, value: Any, key: ast.AST | None, scope: Scope) -> Any:
+        """The one command-line option or environment variable that `node` reads, or else `value`.
 
-    def _attribute(self, owner: Any, name: str) -> Any:
-        """An attribute of the user's own module, class or object, found without running it."""
-        if isinstance(owner, types.ModuleType):
-            return vars(owner).get(name, UNSET) if self._is_own(owner.__name__) else UNSET
-        if isinstance(owner, types.SimpleNamespace):
-            return vars(owner).get(name, UNSET)
-        kind = owner if isinstance(owner, type) else type(owner)
-        if not self._is_own(kind.__module__):
-            return UNSET
-        if issubclass(kind, enum.Enum):
-            return kind.__members__.get(name, UNSET) if owner is kind else UNSET
-        shared = inspect.getattr_static(kind, name, UNSET)
-        if owner is not kind and isinstance(shared, property | functools.cached_property):
-            getter = shared.fget if isinstance(shared, property) else shared.func
-            return types.MethodType(getter, owner) if getter else UNSET
-        found = inspect.getattr_static(owner, name, UNSET)
-        if found is shared and hasattr(found, "__get__"):
-            plain = (types.FunctionType, classmethod, staticmethod, types.MemberDescriptorType)
-            return getattr(owner, name, UNSET) if isinstance(found, plain) else UNSET
-        return found
-
-    def _find_variables(self, node: Definition, scope: Scope) -> None:
-        """Note what a function assigns to or changes in place: that is state, not a constant."""
-        for part in (part for statement in body_of(node) for part in ast.walk(statement)):
-            match part:
-                case ast.Global(names=names) | ast.Nonlocal(names=names):
-                    assigned = scope.assigned.intersection(names, scope.captured)
-                    self._variables.update(scope.captured[name][0] for name in assigned)
-                case ast.Attribute(ctx=ast.Store() | ast.Del()):
-                    owner = self._resolve(part.value, scope)
-                    if owner is UNSET:
-                        self._note_container(part.value, scope)
-                    elif owner is not _VARIABLE:
-                        self._variables.add((id(owner), part.attr))
-                case ast.Subscript(ctx=ast.Store() | ast.Del()):
-                    self._note_container(part.value, scope)
-                case ast.Attribute(attr=name) if name in _MUTATORS:
-                    self._note_container(part.value, scope)
-
-    def _note_container(self, node: ast.AST, scope: Scope) -> None:
-        value = self._resolve(node, scope)
-        if value is UNSET and isinstance(node, ast.Name):
-            value = scope.defaults.get(node.id, UNSET)
-        if isinstance(value, list | dict | set | deque | bytearray | np.ndarray):
-            self._variables.add(id(value))
-        elif value is UNSET and isinstance(node, ast.Subscript | ast.Attribute):
-            self._note_container(node.value, scope)
-
-    def _is_own(self, module: str | None) -> bool:
-        return package_of(module) in self._own or not is_library(module)
+        The other options and environment variables may differ from run to run.
+        """
+        resolve = self._resolver.resolve
+        if value is UNSET and isinstance(node, ast.Attribute):
+            owner = resolve(node.value, scope)
+            if owner is UNSET and ast.unparse(node.value) == "os":  # A local import.
+                owner = os
+            if isinstance(owner, argparse.Namespace | types.FunctionType):
+                value = vars(owner).get(node.attr, UNSET)
+                if value is not UNSET and id(owner) in self._resolver.changed_objects:
+                    return Variable(owner, node.attr, value)
+            elif isinstance(owner, types.ModuleType):
+                found = vars(owner).get(node.attr)
+                value = found if found is sys.argv or plain_data.is_environment(found) else UNSET
+        if key and plain_data.is_environment(value):
+            name = key.value if isinstance(key, ast.Constant) else resolve(key, scope)
+            return ("environment", os.environ.get(name)) if isinstance(name, str) else value
+        return value
 
 
-def _constant(value: Any) -> str | None:
-    """The text of a value that holds no other."""
-    if isinstance(value, np.datetime64 | np.timedelta64):
-        return f"{value.dtype.name}({value.astype(np.int64)})"
-    if isinstance(value, np.generic):
-        return f"{value.dtype.name}({value.item()!a})"
-    if isinstance(value, timedelta):
-        parts = value.days, value.seconds, value.microseconds, getattr(value, "nanoseconds", 0)
-        return f"timedelta{parts}"
-    if isinstance(value, datetime):
-        return f"datetime({value.isoformat()},{getattr(value.tzinfo, 'key', '')})"
-    if isinstance(value, re.Pattern):
-        return f"pattern({value.pattern!a},{int(value.flags)})"
-    if isinstance(value, _PRINTABLE):
-        kind = next(kind for kind in _PRINTABLE if isinstance(value, kind))
-        return f"{kind.__name__}({str(value)!a})"
-    for base in (int, float, str, bytes):
-        if isinstance(value, base):
-            return literal(base.__getnewargs__(value)[0])  # type: ignore[arg-type]
-    return None
+def digest(text: str) -> str:
+    """A short hash of a description."""
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _same(value: object, default: object) -> bool:

@@ -1,4 +1,4 @@
-"""Where a callable comes from: the user's code or a library, and under what name."""
+"""Tells the user's own code from library code, and gives library code a stable name."""
 
 import functools
 import sys
@@ -10,7 +10,7 @@ import numpy as np
 
 from tflo.serialization.stored_names import stored_module
 
-OURS = ("tflo", "tflo_ops")
+OURS = ("tflo", "tflo_ops", "tflo_cep")
 
 
 def wrapped_by(value: object) -> object:
@@ -20,7 +20,7 @@ def wrapped_by(value: object) -> object:
 
 
 def unwrapped(value: Any) -> object:
-    """What a partial or a wrapper calls in the end."""
+    """The function that a partial or a wrapper calls."""
     while isinstance(value, functools.partial):
         value = value.func
     return value if is_importable(value) else wrapped_by(value) or value
@@ -67,7 +67,7 @@ def public_name(module: str) -> str:
 
 
 def name_of(value: Any) -> str:
-    """The name by which library code counts."""
+    """The name that stands for a library's function or class in a fingerprint."""
     if isinstance(value, np.ufunc):
         return f"ufunc.{value.__name__}"
     module = getattr(getattr(value, "__objclass__", value), "__module__", None)

@@ -1,4 +1,4 @@
-"""A function's syntax tree, and text for it that no Python version or formatter changes."""
+"""Finds a function's syntax tree, and spells it as text that no Python or formatter changes."""
 
 import ast
 import functools
@@ -14,7 +14,7 @@ _LONGEST_STATEMENT = 200
 
 
 def definition_of(function: types.FunctionType) -> Definition | None:
-    """The function's node in its source, if that can be found. Callers share it."""
+    """The function's node in its source, if that can be found. Callers must not change it."""
     code = function.__code__
     lines = linecache.getlines(code.co_filename, function.__globals__)
     tree = _parse("".join(lines)) or _statement(lines, code)
@@ -84,6 +84,40 @@ def body_of(node: Definition) -> list[Any]:
     if isinstance(node, ast.Lambda):
         return [ast.copy_location(ast.Return(node.body), node.body)]
     return node.body
+
+
+def only_written(node: Definition) -> set[ast.AST]:
+    """The expressions that a function writes to, such as `log` and `log.info` in `log.info(x)`.
+
+    They are assignment targets, and callees and context managers whose result is not used.
+    """
+    found: set[ast.AST] = set()
+    for part in ast.walk(node):  # It gives a parent before its children.
+        match part:
+            case ast.Expr(value=ast.Call() as target) | ast.AugAssign(target=target):
+                found.add(target)
+            case ast.withitem(context_expr=target, optional_vars=None):
+                found.add(target)
+            case ast.Assign(targets=targets) | ast.Delete(targets=targets):
+                found.update(targets)
+            case ast.Attribute(value=target) | ast.Subscript(value=target) | ast.Call(func=target):
+                if part in found:
+                    found.add(target)
+    return found
+
+
+def lookup_keys(node: Definition) -> dict[ast.AST, ast.AST]:
+    """Maps each `a` in `a[key]`, `a.get(key)`, `a(key)` or `key in a` to its key."""
+    keys: dict[ast.AST, ast.AST] = {}
+    for part in ast.walk(node):
+        match part:
+            case (
+                ast.Subscript(value=table, slice=key)
+                | ast.Call(func=ast.Attribute(value=table, attr="get") | table, args=[key, *_])
+                | ast.Compare(left=key, ops=[ast.In() | ast.NotIn()], comparators=[table])
+            ):
+                keys[table] = key
+    return keys
 
 
 def literal(value: object) -> str:

@@ -1,8 +1,7 @@
-"""What a graph reads from each record."""
+"""The fields that a graph reads from each record: its inputs, its key and its timestamp."""
 
 import dis
 import functools
-import hashlib
 import json
 import types
 from collections.abc import Callable
@@ -11,12 +10,16 @@ from typing import Any
 
 from tflo.durations import UNITS
 from tflo.errors import SnapshotError
-from tflo.fingerprint.callables import identify
+from tflo.fingerprint.callables import digest, identify
+from tflo.fingerprint.plain_data import NotPlainDataError
+
+SOURCE_ONLY = "\0source only"
+"""Given as a version, this identifies a function by its source alone, without its data."""
 
 
 @dataclass(frozen=True)
 class Field:
-    """A field by its name, or a function of the record."""
+    """A value that is read from each record, by its name or by a function of the record."""
 
     source: str | Callable[[Any], Any]
     version: str | None = None
@@ -25,7 +28,7 @@ class Field:
 
     @classmethod
     def of(cls, source: object, role: str, version: str | None = None) -> "Field":
-        """The field that a user gave for `role`. A function that only reads one is its name."""
+        """Check what a user gave for `role`. `lambda r: r.price` becomes the name "price"."""
         if isinstance(source, str):
             return cls(str.__str__(source))
         if not callable(source):
@@ -34,7 +37,7 @@ class Field:
         return cls(source, version) if name is None else cls(name)
 
     def identity(self, version: str | None) -> str:
-        """What stands for it in a fingerprint."""
+        """The text that stands for this field in a fingerprint."""
         if isinstance(self.source, str):
             return json.dumps(self.source)
         return identity_of_callable(self.source, self.version or version)
@@ -46,16 +49,23 @@ class Field:
 
 
 def identity_of_callable(function: Callable[..., Any], version: str | None) -> str:
-    """What stands for a user's function in a fingerprint: its version, or else its source."""
-    if version is not None:
+    """The text that stands for a user's function in a fingerprint.
+
+    It holds the function's version, or else a hash of its source and, after a "+", one of its data.
+    """
+    if version not in (None, SOURCE_ONLY):
         return f"function(version={json.dumps(str(version))})"
-    source = identify(function, home=getattr(function, "__module__", None))
-    if source is None:
-        raise SnapshotError(
-            f"The function {getattr(function, '__name__', function)} has no source to tell it by. "
-            'Give tflo.compile a version="1", and change that whenever the function changes.'
-        )
-    return f"function({hashlib.sha256(source.encode()).hexdigest()[:16]})"
+    name, home = getattr(function, "__name__", function), getattr(function, "__module__", None)
+    try:
+        if text := identify(function, home, with_data=version is None):
+            return f"function({'+'.join(map(digest, text.splitlines()))})"
+        problem = f"tflo cannot read the source of the function {name}"
+    except NotPlainDataError as error:
+        problem = f"The function {name} reads {error}, which tflo cannot hash"
+    raise SnapshotError(
+        f"{problem}, so it cannot tell whether the function has changed since a snapshot. Pass "
+        'version="1" to tflo.compile, and change the version whenever the function changes.'
+    )
 
 
 def _shape(code: types.CodeType) -> tuple[list[str], list[Any]]:
@@ -78,7 +88,7 @@ def _field_read_by(code: types.CodeType) -> str | None:
 
 @dataclass(frozen=True)
 class Timestamp:
-    """Where a record's time is, the unit if it is a number, and its column in a result."""
+    """The field that holds a record's time, its unit if it is a number, and its result column."""
 
     field: Field
     unit: str | None

@@ -23,6 +23,10 @@ _STORED = {
     "tflo.reactor.state.fires": "tflo.reactor.fires",
     "tflo.service.health": "tflo.reactor.running",
     "tflo.rows": "tflo.adapters.rows",
+    "tflo.streams.heartbeats": "tflo.heartbeats",
+    "tflo.streams.joins": "tflo.combining",
+    "tflo.streams.stream": "tflo.streams",
+    "tflo.viz.plots": "tflo.notebook.plots",
     "tflo_ops.windows.closing": "tflo_ops.closing",
     "tflo_ops.windows.spans": "tflo_ops.spans",
 }

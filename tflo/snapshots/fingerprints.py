@@ -1,13 +1,15 @@
-"""A graph as lines of text that are the same in every process, and their hash."""
+"""Describes a graph as lines of text that are the same in every process, and hashes them."""
 
 import contextlib
 import hashlib
 import itertools
 import json
+import re
 from collections.abc import Iterable, Sequence
 
 from tflo.durations import describe
 from tflo.errors import SnapshotError
+from tflo.plan.fields import SOURCE_ONLY
 from tflo.plan.node import Argument, Label, Labels, Node, Span
 from tflo.plan.plan import Plan
 
@@ -32,7 +34,10 @@ def _argument(argument: Argument, numbers: dict[Node, int]) -> str:
 
 
 class Description:
-    """A plan's lines. Users' functions are read at once, before their files or constants change."""
+    """The lines of text that describe a plan.
+
+    Users' functions are read when the graph is compiled, before their files or constants change.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -43,13 +48,43 @@ class Description:
                 self.lines()
 
     def lines(self) -> list[str]:
-        """The key, the time, each node, and the outputs."""
-        self._lines = self._lines or _lines_of(self._plan)
+        """A line each for the key, the time, every node and the outputs."""
+        self._lines = self._lines or _lines_of(self._plan, self._plan.options.version)
         return self._lines
 
+    def lines_to_restore(self) -> list[str]:
+        """The lines, without the functions' data if that cannot be hashed.
 
-def _lines_of(plan: Plan) -> list[str]:
-    version, numbers = plan.options.version, {node: n for n, node in enumerate(plan.nodes)}
+        Such a graph takes no snapshot, but it can restore one that holds no hash of the data.
+        """
+        try:
+            return self.lines()
+        except SnapshotError:
+            return _lines_of(self._plan, SOURCE_ONLY)
+
+
+def matches(saved: list[str], ours: list[str], plan: Plan) -> bool:
+    """Whether a snapshot with the lines `saved` fits a plan that has the lines `ours`.
+
+    Functions are compared by their source alone if the snapshot holds no hash of their data, or if
+    it was taken before the user gave the graph a version.
+    """
+    if saved in (ours, without_data(ours)):
+        return True
+    try:
+        versioned = plan.options.version is not None
+        return versioned and without_data(saved) == _lines_of(plan, SOURCE_ONLY)
+    except SnapshotError:
+        return False
+
+
+def without_data(lines: list[str]) -> list[str]:
+    """The lines with only the hash of each function's source."""
+    return [re.sub(r"(function\([0-9a-f]{16})\+[0-9a-f]{16}", r"\1", line) for line in lines]
+
+
+def _lines_of(plan: Plan, version: str | None) -> list[str]:
+    numbers = {node: n for n, node in enumerate(plan.nodes)}
     key = ", ".join(field.identity(version) for field in plan.key_fields) or "none"
     time = plan.timestamp and f"{plan.timestamp.field.identity(version)} in {plan.timestamp.unit}"
     lines = [f"key: {f'[{key}]' if plan.key_is_list else key}", f"time: {time or 'none'}"]
@@ -60,12 +95,17 @@ def _lines_of(plan: Plan) -> list[str]:
 
 
 def fingerprint_of(lines: Sequence[str]) -> bytes:
-    """32 bytes that stand for the lines."""
+    """The 32-byte hash of a description's lines."""
     return hashlib.sha256("\n".join(lines).encode()).digest()
 
 
-def difference(saved: Sequence[object], ours: Sequence[str]) -> str:
-    """The first lines that differ, in words."""
+def difference(saved: list[str], ours: list[str]) -> str:
+    """Say in words how the first few lines differ."""
+    if without_data(saved) == without_data(ours):
+        return (
+            "a function's source is the same, but the data that it reads from a captured object or "
+            'an environment variable is not. To keep the state, pass version="1" to tflo.compile'
+        )
     pairs = [pair for pair in itertools.zip_longest(saved, ours) if pair[0] != pair[1]]
     shown = (
         f"it has `{str(old)[:200]}` where this graph has `{str(new)[:200]}`"

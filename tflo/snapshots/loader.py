@@ -30,7 +30,7 @@ class Restored:
     def __init__(self, plan: Plan, lines: list[str], snapshots: Sequence[object]) -> None:
         self.machine = machine = Machine(plan)
         routine, self._schema = machine.compile(Pass.RESTORE), Schema(machine)
-        parts = [Checked(_content(data, lines), machine, self._schema) for data in snapshots]
+        parts = [Checked(_content(data, lines, plan), machine, self._schema) for data in snapshots]
         if len({part.flushed for part in parts}) > 1:
             raise SnapshotError("Some of these snapshots are of flushed graphs, and some are not.")
         self.status = FLUSHED if parts[0].flushed else READY
@@ -189,11 +189,11 @@ class Restored:
         transfer.hold_all(core, len(slots), *map(address, arrays))
 
 
-def _content(data: object, lines: list[str]) -> dict[str, Any]:
+def _content(data: object, lines: list[str], plan: Plan) -> dict[str, Any]:
     content = envelope.unseal(data)
     saved: Any = content.get("graph")
     require(type(saved) is list and all(type(line) is str for line in saved), "its graph")
-    if saved != lines:
+    if not fingerprints.matches(saved, lines, plan):
         raise FingerprintMismatch(
             f"The snapshot is of another graph: {fingerprints.difference(saved, lines)}."
         )

@@ -102,8 +102,11 @@ def test_the_errors_are_tflo_errors():
 
 def test_no_two_built_in_kernels_share_the_name_that_stands_for_them():
     homes = pkgutil.walk_packages(tflo_ops.__path__, "tflo_ops.")
-    modules = [importlib.import_module(home.name) for home in homes]
+    # The policy languages define no kernel, and need their extras.
+    modules = [
+        importlib.import_module(home.name) for home in homes if ".policies." not in home.name
+    ]
     kernels = {
-        value for module in modules for value in vars(module).values() if type(value) is Kernel
+        value for module in modules for value in vars(module).values() if isinstance(value, Kernel)
     }
     assert len({kernel.name for kernel in kernels}) == len(kernels) > 70
