@@ -20,6 +20,8 @@ class TfloError(Exception):
     """The name of the field at fault."""
     key: Any = None
     """The key of the record or timer at fault."""
+    problem: str | None = None
+    """The message without the position, for a caller that can name the place better."""
 
     def __init__(
         self, *args: object, position: int | None = None, field: str | None = None, key: Any = None
@@ -34,6 +36,9 @@ class FieldError(TfloError, ValueError, TypeError):
 
 class OutOfOrderError(TfloError, ValueError):
     """A record is late, and the policy is `OutOfOrderPolicy.Error`."""
+
+    went_back = False
+    """Whether the record is behind an earlier one, rather than too far ahead or without a time."""
 
 
 class GraphStateError(TfloError, RuntimeError):

@@ -13,12 +13,13 @@ from tflo.adapters.times import TimeStyle, scale_of
 from tflo.durations import describe
 from tflo.engine.admission import MOST_EMPTY_WINDOWS
 from tflo.engine.state import NO_TIME
-from tflo.errors import FieldError, LimitError, OutOfOrderError
+from tflo.errors import FieldError, LimitError, OutOfOrderError, TfloError
 from tflo.execution.machine import Machine
 from tflo.plan.fields import Field
 from tflo.rows import Record
 
 _Error = TypeVar("_Error", bound=BaseException)
+_Own = TypeVar("_Own", bound=TfloError)
 
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 80
@@ -26,7 +27,7 @@ _short.maxlist = 20
 
 
 class VerdictError(Exception):
-    """Why a policy has no answer for a record. `placed` adds which policy and record."""
+    """The reason that a policy has no answer. `placed` adds which policy and which record."""
 
 
 def locate(
@@ -43,18 +44,19 @@ def locate(
     return error
 
 
-def _name_of(field: Field | None) -> str | None:
-    return field.source if field and isinstance(field.source, str) else None
+def error_at(kind: type[_Own], head: str, position: int, tail: str, field: object = None) -> _Own:
+    """An error whose message has the position between `head` and `tail`. `field` may be a name."""
+    name = field.source if isinstance(field, Field) else field
+    error = kind(f"{head} at position {position}{tail}", position=position)
+    error.field, error.problem = name if isinstance(name, str) else None, head + tail
+    return error
 
 
 def bad_value(field: Field, position: int, value: object, reason: object) -> FieldError:
     """The error for a value that a field cannot have."""
-    return FieldError(
-        f"The {field} has {_short.repr(value)} ({type(value).__name__}) at position {position}, "
-        f"but {reason}{'' if str(reason).endswith('?') else '.'}",
-        position=position,
-        field=_name_of(field),
-    )
+    head = f"The {field} has {_short.repr(value)} ({type(value).__name__})"
+    tail = f", but {reason}{'' if str(reason).endswith('?') else '.'}"
+    return error_at(FieldError, head, position, tail, field)
 
 
 def no_field(name: str, position: int, present: Iterable[object]) -> FieldError:
@@ -62,11 +64,7 @@ def no_field(name: str, position: int, present: Iterable[object]) -> FieldError:
     names = [other for other in present if isinstance(other, str)]
     close = difflib.get_close_matches(name, names[:1000], 1)
     hint = f"Did you mean {close[0]!r}?" if close else f"It has {_short.repr(names)}."
-    return FieldError(
-        f"The record at position {position} has no field {name!r}. {hint}",
-        position=position,
-        field=name,
-    )
+    return error_at(FieldError, "The record", position, f" has no field {name!r}. {hint}", name)
 
 
 def not_in_record(name: str, position: int, record: object) -> FieldError:
@@ -77,12 +75,8 @@ def not_in_record(name: str, position: int, record: object) -> FieldError:
         advice = "Give records one at a time, each with named fields; graph.run takes a frame."
     else:
         return no_field(name, position, fields_of(record))
-    return FieldError(
-        f"The record at position {position} is a {type(record).__name__}, "
-        f"so it has no field {name!r}. {advice}",
-        position=position,
-        field=name,
-    )
+    tail = f" is a {type(record).__name__}, so it has no field {name!r}. {advice}"
+    return error_at(FieldError, "The record", position, tail, name)
 
 
 def wants_attributes(error: Exception, record: object) -> bool:
@@ -92,11 +86,11 @@ def wants_attributes(error: Exception, record: object) -> bool:
 
 
 def placed(error: Exception, reader: object, record: Any, position: int) -> Exception:
-    """What a user's function raised on a record, with the record's position."""
+    """The error to raise when the user's function that `reader` names fails on a record."""
     if isinstance(error, VerdictError):
-        failure = FieldError(f"The {reader} failed on the record at position {position}: {error}")
+        failure = error_at(FieldError, f"The {reader} failed on the record", position, f": {error}")
         failure.__suppress_context__ = True
-        return locate(failure, position=position)
+        return failure
     name = error.name if isinstance(error, AttributeError) and error.obj is record else None
     if isinstance(error, KeyError) and isinstance(record, Mapping) and error.args:
         innermost = traceback.extract_tb(error.__traceback__)[-1]
@@ -113,7 +107,7 @@ def placed(error: Exception, reader: object, record: Any, position: int) -> Exce
 
 
 def has_items(record: object) -> bool:
-    """Whether fields are items: in a mapping, or in a row of NumPy, pandas or sqlite3."""
+    """Whether fields are read as items, as in a mapping or a row of NumPy, pandas or sqlite3."""
     if isinstance(record, Mapping | np.void):
         return True
     return hasattr(type(record), "keys") and hasattr(type(record), "__getitem__")
@@ -131,33 +125,32 @@ def fields_of(record: Any) -> list[Any]:
 
 def out_of_order(machine: Machine, key: object, ts: object, ns: int, position: int) -> Exception:
     """The error for the record that admission refused. `ns` is its time `ts` in nanoseconds."""
-    timestamp = machine.plan.timestamp
-    field = _name_of(timestamp.field if timestamp else None)
-    return locate(_refusal(machine, key, ts, ns, position), position=position, field=field, key=key)
-
-
-def _refusal(machine: Machine, key: object, ts: object, ns: int, position: int) -> Exception:
     plan, batch = machine.plan, machine.core.batch
     who = "The stream" if key is None else f"{', '.join(plan.key_titles)} {_short.repr(key)}"
+
+    def refusal(kind: type[_Own], what: str, tail: str) -> _Own:
+        field = plan.timestamp and plan.timestamp.field
+        return locate(error_at(kind, f"{who} {what}", position, tail, field), key=key)
+
     if ns == NO_TIME:
-        return OutOfOrderError(
-            f"{who} has a record with no time at position {position}. "
-            "Remove such records, or use OutOfOrderPolicy.Drop."
-        )
-    move = f"from {TimeStyle(ts, scale_of(plan))(batch.behind)} to {ts} at position {position}"
+        advice = ". Remove such records, or use OutOfOrderPolicy.Drop."
+        return refusal(OutOfOrderError, "has a record with no time", advice)
+    move = f"from {TimeStyle(ts, scale_of(plan))(batch.behind)} to {ts}"
     if batch.leaps:
-        return LimitError(
-            f"{who} jumped {move}, which would close over {MOST_EMPTY_WINDOWS:,} empty windows. "
-            "If that time is wrong, set max_jump. If it is right, advance to it in smaller steps."
+        advice = (
+            f", which would close over {MOST_EMPTY_WINDOWS:,} empty windows. If that time is "
+            "wrong, set max_jump. If it is right, advance to it in smaller steps."
         )
+        return refusal(LimitError, f"jumped {move}", advice)
     if ns > batch.behind:
-        return OutOfOrderError(
-            f"{who} jumped {move}, further than max_jump={describe(plan.options.max_jump_ns)}. "
-            "If that time is right, call advance first. If not, use OutOfOrderPolicy.Drop."
+        advice = (
+            f", further than max_jump={describe(plan.options.max_jump_ns)}. If that time is "
+            "right, call advance first. If not, use OutOfOrderPolicy.Drop."
         )
+        return refusal(OutOfOrderError, f"jumped {move}", advice)
     shared = plan.has_clock and plan.key_fields and plan.options.clock == "stream"
     clock = ' All keys share this graph\'s clock; if the input is sorted by key, use clock="key".'
-    return OutOfOrderError(
-        f"{who} went back {move}.{clock if shared else ''} Sort by time, or use "
-        'OutOfOrderPolicy.Buffer("5s") or OutOfOrderPolicy.Drop.'
-    )
+    advice = 'Sort by time, or use OutOfOrderPolicy.Buffer("5s") or OutOfOrderPolicy.Drop.'
+    error = refusal(OutOfOrderError, f"went back {move}", f".{clock if shared else ''} {advice}")
+    error.went_back = True
+    return error

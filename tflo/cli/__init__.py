@@ -1,5 +1,6 @@
 """The command `tflo`. Each part of it needs one of the extras [files], [server] and [amqp]."""
 
+import io
 import sys
 
 from tflo.cli.errors import CommandError
@@ -11,12 +12,15 @@ _EXTRAS = {"amqp": "amqp", "run": "files", "explain": "files", "inspect": "files
 
 
 def main() -> None:
-    """Run the command line. A failure that is no bug is one line, and exit status 1."""
+    """Run the command line. An expected failure prints one line, and exits with status 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, a pipe's encoding is not UTF-8.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         extra = _EXTRAS.get("".join(sys.argv[1:2]), "server")
         for module in ("typer", "rich"):
             require(module, extra)
-        require("tflo.cli.app", extra).app(prog_name="tflo")
+        # On Windows, Click would expand globs itself, and not in sorted order.
+        require("tflo.cli.app", extra).app(prog_name="tflo", windows_expand_args=False)
     except (CommandError, TfloError, OSError, ModuleNotFoundError) as error:
         text = " ".join([str(error), *getattr(error, "__notes__", ())])
         sys.exit(f"error: {printable(' '.join(text.splitlines()))}")

@@ -1,4 +1,4 @@
-"""The table of commands. Each imports what is heavy only when it runs."""
+"""The table of commands. Each command imports its heavy libraries only when it runs."""
 
 import typer
 

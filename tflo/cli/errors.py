@@ -1,5 +1,5 @@
-"""The failures of commands."""
+"""The error of the command line."""
 
 
 class CommandError(Exception):
-    """A failure to report in one line."""
+    """A command failed in a way that is reported in one line, with no traceback."""

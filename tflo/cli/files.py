@@ -17,18 +17,18 @@ from tflo.extras import require
 from tflo.viz.svg import printable
 
 if TYPE_CHECKING:
-    from tflo.plan.plan import Plan
+    from tflo.runner.job import Job
 
 Format = enum.StrEnum("Format", ["csv", "tsv", "jsonl", "parquet"])
 Order = enum.StrEnum("Order", ["dmy", "mdy", "ymd"])
 Mark = enum.StrEnum("Mark", {"point": ".", "comma": ","})
 
-Job = Annotated[Path, Argument(help="A Python file that defines `build`, and maybe `options`.")]
+JobFile = Annotated[Path, Argument(help="A Python file that defines `build`, and maybe `options`.")]
 Key = Annotated[list[str] | None, Option(help="The key's field. Repeat it for a key of several.")]
 
 
-def _plan(job: Path, key: list[str] | None) -> "Plan":
-    from tflo.graph import describe
+def _load(job: Path, key: list[str] | None) -> "Job":
+    from tflo.runner.job import Job
 
     module = import_app(job)
     if not callable(build := getattr(module, "build", None)):
@@ -37,7 +37,9 @@ def _plan(job: Path, key: list[str] | None) -> "Plan":
         raise CommandError(f"In {job}, options must be a dict of tflo.compile's options.")
     options: Any = dict(given) | ({"key": key if len(key) > 1 else key[0]} if key else {})
     with blaming(job):
-        return describe(build, options)
+        loaded = Job(build, options)
+        _ = loaded.schema  # This calls `build`.
+    return loaded
 
 
 @contextlib.contextmanager
@@ -51,7 +53,7 @@ def _unwinding() -> Iterator[None]:
 
 
 def run(
-    job: Job,
+    job: JobFile,
     inputs: Annotated[
         list[str] | None, Argument(help="Files or globs. None, or -, is standard input.")
     ] = None,
@@ -67,14 +69,14 @@ def run(
     decimal: Annotated[Mark | None, Option(help="The decimal mark.")] = None,
     encoding: Annotated[str | None, Option(help="The input's encoding, if not UTF-8.")] = None,
     text: Annotated[list[str] | None, Option(help="A column that functions get as text.")] = None,
-    number: Annotated[list[str] | None, Option(help="One that they get as numbers.")] = None,
+    number: Annotated[list[str] | None, Option(help="The same, as numbers or bools.")] = None,
 ) -> None:
     """Run a job over CSV, Parquet or JSON Lines."""
-    for name in ("pyarrow", "duckdb"):
+    for name in ("pyarrow", "duckdb") if sort else ("pyarrow",):
         require(name, "files")
-    from tflo.cli.progress import Display
-    from tflo.files.running import Request, run_files
-    from tflo.files.sources import Spelling
+    from tflo.cli.progress import run_with_progress
+    from tflo.files.pipeline import RunRequest
+    from tflo.files.sources import ReadOptions
 
     if not inputs and sys.stdin.isatty():
         raise CommandError("There is no input. Name a file, or pipe one in.")
@@ -85,43 +87,41 @@ def run(
     output = None if output == Path("-") else output
     if job.resolve() in [path.resolve() for path in (output, state) if path]:
         raise CommandError(f"{job} is the job, and would be overwritten.")
-    plan = _plan(job, key)
-    spelling = Spelling(
-        encoding,
-        decimal and decimal.value,
-        dates and dates.value,
-        tuple(text or ()),
-        tuple(number or ()),
-    )
-    request = Request(
-        inputs=inputs or ["-"],
-        output=output,
-        to=to and to.value,
-        state=state,
-        sort=sort,
-        reasons=reasons,
-        spelling=spelling,
-    )
-    with _unwinding(), Display(bar=bool(output) or not sys.stdout.isatty()) as display:
-        tally = run_files(plan, job.read_text("utf-8", "replace"), request, display.watcher)
-    display.close_with(tally)
+    mark = decimal and decimal.value
+    reading = ReadOptions(encoding, mark, dates, tuple(text or ()), tuple(number or ()))
+    request = RunRequest(inputs or ["-"], output, to, state, sort, reasons, reading)
+    with _unwinding():
+        run_with_progress(_load(job, key), request)
 
 
 def _show(lines: list[str]) -> None:
     typer.echo("\n".join(map(printable, lines)))
 
 
-def explain(job: Job, key: Key = None) -> None:
+def explain(job: JobFile, key: Key = None) -> None:
     """Print a job's graph."""
-    from tflo.files import describing
-
-    _show(describing.explain(_plan(job, key)))
+    _show(_load(job, key).explain())
 
 
 def inspect(state: Annotated[Path, Argument(help="A snapshot.")]) -> None:
     """Describe a snapshot."""
-    from tflo.files import describing
+    from tflo.files.errors import brief
+    from tflo.runner.summary import summarize
 
     if not state.is_file():
         raise CommandError(f"There is no file {state}.")
-    _show(describing.inspect(state.read_bytes()))
+    saved = summarize(data := state.read_bytes())
+    examples = ", ".join(brief(key) for key in saved.keys[:3] if key is not None)
+    facts = {
+        "size": f"{len(data):,} bytes",
+        "format version": saved.version,
+        "records": f"{saved.records:,}",
+        "late": f"{saved.late:,}",
+        "keys": f"{len(saved.keys):,}{examples and ', such as '}{examples}",
+        "latest time": "none" if saved.latest is None else saved.latest,
+        "buffered records": f"{saved.buffered:,}",
+        "flushed": "yes" if saved.is_flushed else "no",
+        "cursor": brief(saved.cursor),
+        "fingerprint": saved.fingerprint.hex(),
+    }
+    _show([*(f"{name}: {value}" for name, value in facts.items()), *saved.graph])

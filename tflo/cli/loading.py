@@ -15,7 +15,7 @@ from tflo.viz.svg import printable
 
 
 class _Formatter(logging.Formatter):
-    """Errors quote events, which may hold anything."""
+    """Escapes control characters, since errors quote events, which may hold anything."""
 
     def format(self, record: logging.LogRecord) -> str:
         return "\n  ".join(map(printable, super().format(record).split("\n")))
@@ -30,7 +30,7 @@ def start_logging() -> None:
 
 
 def import_app(path: Path) -> ModuleType:
-    """Import it under a name that is the same at each start, since saved values refer to it."""
+    """Import a file. Its module has the same name at each start, as saved values refer to it."""
     if not path.is_file():
         raise CommandError(f"There is no file {path}.")
     file = path.resolve()
@@ -47,7 +47,7 @@ def import_app(path: Path) -> ModuleType:
 
 @contextlib.contextmanager
 def blaming(path: Path) -> Iterator[None]:
-    """Report whatever a user's file raises in one line, with its place there."""
+    """Turn an exception into a `CommandError` that names its line in the user's file."""
     try:
         yield
     except Exception as error:

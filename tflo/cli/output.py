@@ -1,4 +1,4 @@
-"""Prints what came from users and servers, so that a terminal shows it and never obeys it."""
+"""Prints data from users and servers with escapes, so that it cannot control the terminal."""
 
 import json
 import sys
@@ -19,7 +19,6 @@ def show_json(value: Any) -> None:
 
 def show_table(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
     """Print some fields of each row. Nothing is cut short, and a pipe gets one line a row."""
-
     headings = (Column(name.replace("_", " "), overflow="fold") for name in columns)
     table = Table(*headings, box=None, pad_edge=False)
     for row in rows:

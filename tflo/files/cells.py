@@ -1,4 +1,4 @@
-"""Steps that all readers of text columns share."""
+"""Operations on columns of text that the parsers of numbers, dates and labels share."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ _BLANKS = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "-"]
 
 
 def cast(cells: Cells, kind: Any) -> Cells | None:
-    """The cells as a type, if they all are of it."""
+    """Cast the cells to an Arrow type, or give None if any cell is not of that type."""
     with contextlib.suppress(pa.ArrowInvalid):
         cells[:8].cast(kind)  # Arrow goes on after a failure, and each one is slow.
         return cells.cast(kind)
@@ -26,22 +26,22 @@ def cast(cells: Cells, kind: Any) -> Cells | None:
 
 
 def tidied(cells: Cells) -> Cells:
-    """Numbers or times in lower case with no spaces around them, and null where there is none."""
+    """Trim numbers or times, put them in lower case, and make words such as N/A null."""
     cells = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
     return pc.if_else(pc.is_in(cells, pa.array(_BLANKS)), None, cells)
 
 
 def has(cells: Cells, pattern: str) -> bool:
-    """Whether any cell matches."""
+    """Whether any cell matches a regular expression."""
     return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
 
 
 def refuse(wrong: Cells, reason: str) -> None:
-    """Raise for the first row at which `wrong` is true."""
+    """Raise a `CellError` for the first row at which `wrong` is true."""
     if (row := pc.index(wrong, True).as_py()) >= 0:
         raise CellError(row, reason)
 
 
 def require(cells: Cells, pattern: str, reason: str) -> None:
-    """Raise for the first cell that does not match."""
+    """Raise a `CellError` for the first cell that does not match a regular expression."""
     refuse(pc.invert(pc.match_substring_regex(cells, pattern)), reason)

@@ -1,212 +1,183 @@
-"""CSV. DuckDB parses the rows, as text. The header is the line that names the graph's fields."""
+"""Reads CSV as columns of text, a block of lines at a time.
 
-import contextlib
+Arrow parses a block that has one regular row on each line. Python's `csv` parses any other block,
+and finds the line at fault if there is one.
+"""
+
 import csv
 import functools
 import io
 import itertools
 import re
-import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
-from tflo.files import database
-from tflo.files.cells import Cells, has
+from tflo.files import sources
+from tflo.files.cells import has
 from tflo.files.errors import FileError
-from tflo.files.needs import Needs, folded
-from tflo.files.sources import Batch, Source, is_gzip, open_bytes
+from tflo.files.input_schema import folded
+from tflo.files.sources import MOST_LINE, Batch, Source, open_bytes
 
-MOST_LINE = 2_000_000
-_MOST_TITLE_LINES = 100
-_MEGABYTES = 192  # DuckDB keeps what it has read until it reaches its limit.
+_MOST_TITLE_LINES, _MOST_BLOCK = 100, 1 << 23
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_SEPARATORS = ",;\t|"
 _ENCODING = "If the file is not UTF-8, give --encoding, such as cp1252 or utf-16."
-_NEVER = "chr(1) || chr(2)"  # So that only the cells that a short row lacks are null.
 
 
 class Header(NamedTuple):
-    """The columns' titles, and how many records and lines there are up to the first of data."""
+    """The columns' titles, and the number of the line on which they end."""
 
     titles: list[str]
     separator: str
-    records: int
-    lines: int
+    line: int
 
-    @property
-    def least(self) -> int:
-        """How many cells a row must have."""
-        return max(count for count, title in enumerate(self.titles, 1) if title.strip())
-
-
-def _strict_rows(lines: Iterable[str], separator: str) -> Any:
-    """A reader that refuses text after a closing quote, other than spaces."""
-    padded = re.compile(f'" +(?=[{separator}\r\n]|$)')
-    lines = (padded.sub('"', line) for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    def widths(self) -> range:
+        """How many cells a row may have. It may omit untitled cells, or end in a separator."""
+        least = max(count for count, title in enumerate(self.titles, 1) if title.strip())
+        return range(least, len(self.titles) + 2)
 
 
-def _has_odd_quotes(lines: list[str], header: Header) -> bool:
-    """DuckDB skips all rows after a title like `"A" B`, and keeps a quote after two spaces."""
-    try:
-        list(_strict_rows(lines[: header.lines], header.separator))
-    except csv.Error:
-        return True
-    return any(re.search(f'(^|[{header.separator}])  +"', line) for line in lines)
+def _rows(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _keeps_quotes(cells: Cells) -> bool:
-    """Whether DuckDB has kept a quote after two spaces, below the lines that were looked at."""
-    return bool(pc.any(pc.starts_with(cells, "  ")).as_py()) and has(cells, '^ +"')
+def _for_arrow(block: str, separator: str) -> bytes | None:
+    """Encode a block for Arrow, if each quoted cell is closed on its line and ends at its quote."""
+
+    def is_made_of(quoted: str) -> bool:
+        cell = f'({quoted} *| *([^" {separator}\n][^{separator}\n]*)?)'
+        return has(pa.array([block]), f"^({cell}[{separator}\n])*{cell}$")
+
+    if '"' not in block or is_made_of('"([^"\n]|"")*"'):
+        return block.encode()
+    if is_made_of(' ?"[^"\n]*"'):  # Arrow would keep a quote that follows a space.
+        unpadded = block.lstrip(" ").replace('\n "', '\n"')
+        return unpadded.replace(f'{separator} "', f'{separator}"').encode()
+    return None
 
 
 class CsvSource(Source):
-    """A place is a record's number after the header, not counting the empty ones."""
+    """A CSV file, whose header is the line that names the graph's fields. A place is a line."""
 
     is_text = True
 
-    def __init__(
-        self, name: str, path: Path, needs: Needs, encoding: str | None, scratch: Path
-    ) -> None:
-        super().__init__(name, path, needs)
-        self._encoding, self._scratch = encoding, scratch
-        self._needs_copy = bool(encoding)
-        csv.field_size_limit(MOST_LINE)
-
-    def _open(self, newline: str | None = "", errors: str = "surrogateescape") -> io.TextIOWrapper:
-        encoding = self._encoding or "utf-8-sig"
-        return io.TextIOWrapper(open_bytes(self.path), encoding, errors, newline)
+    def _open(self) -> io.TextIOWrapper:
+        return io.TextIOWrapper(open_bytes(self.path), self.encoding, "surrogateescape")
 
     @functools.cached_property
     def _header(self) -> Header:
-        """DuckDB's sniffer is not asked, since it takes all above a ragged row for a title."""
+        """DuckDB's sniffer is not used, since it takes all above a ragged row for a title."""
+        csv.field_size_limit(MOST_LINE)
         with self._open() as file:
-            lines = list(
-                itertools.islice(iter(lambda: file.readline(MOST_LINE), ""), _MOST_TITLE_LINES)
-            )
-        if any("\0" in line for line in lines[:1]):
-            raise FileError(f"{self.name}, line 1: this is not text. {_ENCODING}")
-        wanted, candidates = set(map(folded, self.needs.roles)), []
-        for separator in _SEPARATORS:
-            reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-            for count, row in enumerate(reader, 1):
+            lines = [file.readline(MOST_LINE) for _ in range(_MOST_TITLE_LINES)]
+        if "\0" in lines[0]:
+            raise FileError(f"{self.where(1)}: this is not text. {_ENCODING}")
+        wanted, candidates = set(map(folded, self.schema.roles)), []
+        for separator in ",;\t|":
+            rows = _rows(lines, separator)
+            for count, row in enumerate(rows):
                 if filled := [title for title in row if title.strip()]:
                     found = len(wanted & set(map(folded, row)))
                     is_table = len(filled) > 1 and not row[0].startswith("sep=")
-                    rank = found, is_table and not (wanted and found), -count, len(row)
-                    candidates.append((rank, Header(row, separator, count, reader.line_num)))
+                    rank = found, is_table and not found, -count, len(row)
+                    candidates.append((rank, Header(row, separator, rows.line_num)))
         if not candidates:
             raise FileError(f"{self.name} is empty: it has no header.")
         header = max(candidates, key=lambda candidate: candidate[0])[1]
         self.may_group_by_points = header.separator == ";"
-        self._needs_copy |= _has_odd_quotes(lines, header)
         return header
 
-    def batches(self) -> Iterator[Batch]:
+    def _batches(self) -> Iterator[Batch]:
         try:
-            columns = self.needs.columns(self._header.titles, self._line(self._header.lines))
-            done = 0
-            for table in self._tables(columns):
-                yield Batch(table, np.arange(done, done := done + len(table)))
+            line, size = self._header.line, 4 * sources.BATCH_ROWS
+            columns = self.schema.columns(self._header.titles, self.where(line))
+            with self._open() as file:
+                lines = iter(functools.partial(file.readline, MOST_LINE), "")
+                list(itertools.islice(lines, line))
+                while block := file.read(size) + (last := next(lines, "")):
+                    if len(last) == MOST_LINE:
+                        where = self.where(line + block.count("\n", 0, -1) + 1)
+                        raise FileError(f"{where}: the line is over 16 MiB long.")
+                    regular = self._parse_regular(block, line + 1, columns)
+                    batch, count = regular or self._parse_any(block, lines, line + 1, columns)
+                    line += count
+                    size = min(sources.BATCH_ROWS * len(block) // count, _MOST_BLOCK)
+                    yield batch
+                yield self._parse_any("", lines, line, columns)[0]
         except UnicodeError as error:
-            raise FileError(f"{self.name} is not {self._encoding or 'UTF-8'}: {error}.") from None
-        except (duckdb.Error, OSError, EOFError, zlib.error, csv.Error) as error:
-            reason = str(error).split("Possible")[0]
-            raise FileError(f"{self.name} cannot be read as CSV: {reason}") from None
-        if not done:
-            yield Batch(pa.table(dict.fromkeys(columns, pa.array([], pa.string()))), np.arange(0))
+            raise FileError(f"{self.name} is not {self.encoding}: {error}.") from None
+        except (OSError, EOFError, zlib.error, csv.Error) as error:
+            raise FileError(f"{self.name} cannot be read as CSV: {error}") from None
 
-    def _tables(self, columns: dict[str, int]) -> Iterator[pa.Table]:
-        """DuckDB's parallel reader takes only UTF-8, with one kind of line end and none in a cell.
-
-        The rows of any other file are checked, and written again plainly for its serial reader.
-        """
-        header, done = self._header, 0
-        if not self._needs_copy:
-            with contextlib.suppress(duckdb.Error):
-                for table in self._parsed(self.path, columns, 0, parallel=True):
-                    if any(map(_keeps_quotes, table.columns)):
-                        break
-                    done += len(table)
-                    yield table
-                else:
-                    return
-        self._check_lines()
-        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-            path = Path(folder, "copy")
-            with self._open(None, "strict") as file, path.open("w", encoding="utf-8") as copy:
-                lines, separator = itertools.islice(file, header.lines, None), header.separator
-                rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-                csv.writer(copy, delimiter=separator, lineterminator="\n").writerows(rows)
-            yield from self._parsed(path, columns, done, parallel=False)
-
-    def _parsed(
-        self, path: Path, columns: dict[str, int], done: int, parallel: bool
-    ) -> Iterator[pa.Table]:
-        header, compression = self._header, "gzip" if is_gzip(path) else "none"
-        width = len(header.titles)
-        names = [f"c{index}" for index in range(width + 1)]
-        filled = " OR ".join(f"trim({name}, e' \\t') <> ''" for name in names)
-        sql = f"""
-            SELECT c{header.least - 1} IS NULL OR coalesce(trim(c{width}) <> '', false) AS ragged,
-                {", ".join(f"nullif(c{index}, '')" for index in columns.values())}
-            FROM read_csv(
-                {database.quoted_path(path)}, auto_detect = false, header = false,
-                skip = {header.records if parallel else 0},
-                delim = {database.quoted(header.separator)},
-                quote = '"', escape = '"', nullstr = {_NEVER}, null_padding = true,
-                parallel = {parallel}, hive_partitioning = false, max_line_size = {MOST_LINE},
-                buffer_size = {8 * MOST_LINE}, compression = '{compression}',
-                columns = {dict.fromkeys(names, "VARCHAR")}
+    def _parse_regular(
+        self, block: str, first: int, columns: dict[str, int]
+    ) -> tuple[Batch, int] | None:
+        """The block's records and its count of lines, or None if Arrow might misread it."""
+        titles, separator, _ = self._header
+        width = len(next(_rows([block.lstrip("\n").partition("\n")[0]], separator)))
+        names = list(map(str, range(width)))
+        read = list(dict.fromkeys([*map(str, columns.values()), *names[len(titles) :]]))
+        try:
+            if width not in self._header.widths() or not (data := _for_arrow(block, separator)):
+                return None
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(data),
+                pyarrow.csv.ReadOptions(column_names=names, block_size=len(data) + 1),
+                pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(read, pa.string()),
+                    include_columns=read,
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                ),
             )
-            WHERE CASE WHEN c0 >= '!' THEN true ELSE {filled} END
-            {f"OFFSET {done}" if done else ""}
-        """
-        for table in database.query(sql, self._scratch, _MEGABYTES + width // 2):
-            if pc.any(table[0]).as_py():
-                self._check_lines()
-                raise FileError(f"{self.name}: a row has too few or too many cells.")
-            yield pa.table(table.columns[1:], names=list(columns))
+        except (UnicodeError, pa.ArrowException):
+            return None
+        if width > len(titles) and table[names[-1]].null_count < len(table):
+            return None
+        count, places = len(table), np.arange(first, first + len(table), dtype=np.int64)
+        if not pc.all(pc.greater_equal(table[0], "!"), skip_nulls=False).as_py():
+            lines = pc.split_pattern(pa.array([block]), "\n").values[:count]
+            blank = '([ \t]*|"[ \t]*")'
+            filled = pc.invert(pc.match_substring_regex(lines, f"^({blank}[{separator}])*{blank}$"))
+            table, places = table.filter(filled), places[np.asarray(filled)]
+        return Batch(pa.table({n: table[str(i)] for n, i in columns.items()}), places), count
 
-    def _line(self, line: int) -> str:
-        return super().where(line)
-
-    def _records(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-        """Each record and its first line. DuckDB counts no lines, so an error reads them again."""
-        header = self._header
-        with self._open() as file:
-            lines, line = itertools.islice(file, header.lines, None), header.lines + 1
-            rows = (
-                _strict_rows(lines, header.separator)
-                if strict
-                else csv.reader(lines, delimiter=header.separator, skipinitialspace=True)
-            )
+    def _parse_any(
+        self, block: str, following: Iterator[str], first: int, columns: dict[str, int]
+    ) -> tuple[Batch, int]:
+        """The records that start in the block, and their count of lines. The last may go on."""
+        (titles, separator, _), widths = self._header, self._header.widths()
+        own = io.StringIO(block).readlines()
+        lines, copies = itertools.tee(itertools.chain(own, following))
+        # A strict reader notices a quote that is left open, but refuses spaces after a closed one.
+        padding = re.compile(f'" +(?=[{separator}\n]|$)')
+        unpadded = (padding.sub('"', line) if '" ' in line else line for line in copies)
+        checks = _rows(unpadded, separator, strict=True)
+        reader, rows, places = _rows(lines, separator), [], []
+        while reader.line_num < len(own):
+            place = first + reader.line_num
             try:
-                for row in rows:
-                    if any(cell.strip(" \t") for cell in row):
-                        yield line, row
-                    line = header.lines + rows.line_num + 1
+                _, row = next(checks), next(reader)
             except csv.Error as error:
                 reason = f"a quote is not closed, or a cell is too long ({error})."
-                raise FileError(f"{self._line(line)}: {reason}") from None
-
-    def where(self, place: int) -> str:
-        lines = (line for line, _ in itertools.islice(self._records(), place, None))
-        return next(map(self._line, lines), self.name)
-
-    def _check_lines(self) -> None:
-        """Raise for the first line that is not CSV."""
-        least, width = self._header.least, len(self._header.titles)
-        for line, row in self._records(strict=True):
-            if not least <= len(row) <= width + 1 or "".join(row[width:]).strip():
-                counts = f"the row has {len(row)} cells, and the header has {width}."
-                raise FileError(f"{self._line(line)}: {counts}")
-            if _UNDECODED.search("".join(row)):
-                raise FileError(f"{self._line(line)}: the bytes are not text. {_ENCODING}")
+                raise FileError(f"{self.where(place)}: {reason}") from None
+            if not (text := "".join(row)).strip(" \t"):
+                continue
+            if len(row) not in widths or (len(row) > len(titles) and row[-1].strip()):
+                counts = f"the row has {len(row)} cells, and the header has {len(titles)}."
+                raise FileError(f"{self.where(place)}: {counts}")
+            if not text.isascii() and _UNDECODED.search(text):
+                raise FileError(f"{self.where(place)}: the bytes are not text. {_ENCODING}")
+            rows.append(tuple(row))  # The garbage collector soon stops tracking a tuple.
+            places.append(place)
+        cells = {
+            n: pa.array([row[i] or None for row in rows], pa.string()) for n, i in columns.items()
+        }
+        return Batch(pa.table(cells), np.array(places, np.int64)), reader.line_num

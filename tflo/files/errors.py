@@ -1,4 +1,4 @@
-"""What can be wrong with a file."""
+"""The errors of reading and writing files."""
 
 import reprlib
 
@@ -15,7 +15,7 @@ class FileError(TfloError, ValueError):
 
 
 class CellError(Exception):
-    """A bad value in a column. Whoever knows the file and the field makes it a `FileError`."""
+    """A bad value in a column. The `Converter` adds the file and field to make a `FileError`."""
 
     def __init__(self, row: int, reason: str) -> None:
         super().__init__(reason)

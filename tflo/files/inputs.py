@@ -1,4 +1,4 @@
-"""The files that a run reads, as one stream of typed batches."""
+"""Opens the input files of a run, and reads them as one stream of typed batches."""
 
 import glob
 import io
@@ -10,11 +10,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tflo.files.converting import Converter, guess_types
+from tflo.files.conversion import Converter, guess_types
+from tflo.files.csv_source import CsvSource
 from tflo.files.errors import FileError
+from tflo.files.input_schema import InputSchema
 from tflo.files.json_source import JsonSource
-from tflo.files.needs import Needs
-from tflo.files.sources import Batch, ParquetSource, Source, Spelling, open_bytes
+from tflo.files.sources import Batch, ParquetSource, ReadOptions, Source, open_bytes
 
 FORMATS = {
     ".csv": "csv",
@@ -25,6 +26,12 @@ FORMATS = {
     ".ndjson": "jsonl",
 }
 PIPE = "-"
+_SOURCES: dict[str, type[Source]] = {
+    "csv": CsvSource,
+    "tsv": CsvSource,
+    "parquet": ParquetSource,
+    "jsonl": JsonSource,
+}
 _PLACE_BITS = 40
 _LEADING = b"\xef\xbb\xbf \t\r\n"
 _JSON = re.compile(rb'\{|\[\s*[]["{]')  # A title may start with a bracket too.
@@ -51,16 +58,18 @@ def expand(patterns: Sequence[str]) -> list[str]:
 
 
 class Inputs:
-    """Some files, one after another. A place has its file's number in the upper bits."""
+    """The input files, one after another. A place has its file's number in the upper bits."""
 
-    def __init__(self, names: list[str], needs: Needs, spelling: Spelling, scratch: Path) -> None:
-        self._needs, self._spelling, self._scratch = needs, spelling, scratch
+    def __init__(
+        self, names: list[str], schema: InputSchema, options: ReadOptions, scratch: Path
+    ) -> None:
+        self._schema, self._options, self._scratch = schema, options, scratch
         self.is_live = False
         """Whether reading may wait for a writer, so that nothing may be read ahead."""
         self._sources = [self._open(name, number) for number, name in enumerate(names)]
 
     def _open(self, name: str, number: int) -> Source:
-        path, encoding = Path(name), self._spelling.encoding
+        path, encoding = Path(name), self._options.encoding or "utf-8-sig"
         if name == PIPE or not path.is_file():
             pipe: Any = sys.stdin.buffer if name == PIPE else path.open("rb")
             name, head = "standard input" if name == PIPE else name, b""
@@ -69,18 +78,12 @@ class Inputs:
             path = self._scratch / f"pipe{number}"
             if head.lstrip(_LEADING)[:1] in (b"{", b""):
                 self.is_live = True
-                return JsonSource(name, path, self._needs, encoding, _Rewound(head, pipe))
+                return JsonSource(name, path, self._schema, encoding, _Rewound(head, pipe))
             with path.open("wb") as copy:  # Any line of CSV may settle how the first is read.
                 copy.write(head)
                 shutil.copyfileobj(pipe, copy)
         kind = format_of(path) or _format_in(path, name)
-        if kind == "parquet":
-            return ParquetSource(name, path, self._needs)
-        if kind == "jsonl":
-            return JsonSource(name, path, self._needs, encoding)
-        from tflo.files.csv_source import CsvSource
-
-        return CsvSource(name, path, self._needs, encoding, self._scratch)
+        return _SOURCES[kind](name, path, self._schema, encoding)
 
     def estimate(self) -> int | None:
         """About how many records there are, if that is quickly known."""
@@ -89,10 +92,9 @@ class Inputs:
 
     def batches(self) -> Iterator[Batch]:
         """All records, with the types that the graph reads."""
-        needs, spelling = self._needs, self._spelling
-        guessed = guess_types(self._sources, needs, spelling) if needs.whole else {}
+        guessed = guess_types(self._sources, self._schema, self._options)
         for number, source in enumerate(self._sources):
-            convert = Converter(source, spelling, guessed)
+            convert = Converter(source, self._options, guessed)
             for batch in source.batches():
                 yield Batch(convert(batch), batch.places + (number << _PLACE_BITS))
 
@@ -113,7 +115,7 @@ def _format_in(path: Path, name: str) -> str:
 
 
 class _Rewound:
-    """A pipe, with what has been read of it put back."""
+    """A pipe that first gives the bytes that have already been read from it."""
 
     def __init__(self, head: bytes, pipe: io.BufferedReader) -> None:
         self._head, self._pipe = head, pipe

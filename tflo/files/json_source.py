@@ -1,4 +1,4 @@
-"""JSON Lines, from a file or as they arrive in a pipe."""
+"""Reads JSON Lines, from a file or as they arrive in a pipe."""
 
 import codecs
 import contextlib
@@ -6,17 +6,16 @@ import io
 import json
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tflo.files.errors import FileError, brief
-from tflo.files.needs import Needs, Role
-from tflo.files.sources import Batch, Source, open_bytes
+from tflo.files.sources import MOST_LINE, Batch, Source, open_bytes
+from tflo.runner.schema import Role
 
-MOST_LINE = 1 << 24
 _CHUNK = 1 << 20
 _ALLOWED = {Role.LABEL: (str, int, bool), Role.NUMBER: (str, int, float, bool)}
 
@@ -27,7 +26,7 @@ class _JsonScalar(pa.ExtensionScalar):  # type: ignore[misc]
 
 
 class _Json(pa.ExtensionType):  # type: ignore[misc]
-    """A column of JSON texts, which functions see as values. Those need not share a type."""
+    """A column of JSON texts, which functions see as values that need not share a type."""
 
     def __init__(self) -> None:
         super().__init__(pa.string(), "tflo.json")
@@ -43,31 +42,27 @@ class _Json(pa.ExtensionType):  # type: ignore[misc]
         return _JsonScalar
 
 
+@dataclass
 class JsonSource(Source):
-    """A place is a line. With `pipe`, each batch is the lines that have arrived."""
+    """A file of JSON Lines. A place is a line. From a `pipe`, a batch is what has arrived."""
 
-    def __init__(
-        self, name: str, path: Path, needs: Needs, encoding: str | None, pipe: Any = None
-    ) -> None:
-        super().__init__(name, path, needs)
-        self._encoding, self._pipe = encoding or "utf-8-sig", pipe
-        self._label_types: dict[str, type] = {}
-        self._others: dict[str, None] = {}
+    pipe: Any = None
+    _label_types: dict[str, type] = field(default_factory=dict)
+    _others: dict[str, None] = field(default_factory=dict)
+    """The fields so far that only functions read, in the order of their first appearance."""
 
     def scan(self, name: str) -> Iterator[pa.Array]:
-        return iter(()) if self._pipe else super().scan(name)
+        return iter(()) if self.pipe else super().scan(name)
 
     def estimate(self) -> int | None:
-        return None if self._pipe else super().estimate()
+        return None if self.pipe else super().estimate()
 
     def _chunks(self) -> Iterator[tuple[int, list[str]]]:
-        """Runs of whole lines, each after the number of its first."""
-        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self._encoding)(), True)
+        """Runs of whole lines, each with the number of its first line."""
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self.encoding)(), True)
         line, rest = 1, ""
         try:
-            with (
-                contextlib.nullcontext(self._pipe) if self._pipe else open_bytes(self.path) as file
-            ):
+            with contextlib.nullcontext(self.pipe) if self.pipe else open_bytes(self.path) as file:
                 while data := file.read1(_CHUNK):
                     *lines, rest = (rest + decoder.decode(data)).split("\n")
                     yield line, lines
@@ -77,20 +72,15 @@ class JsonSource(Source):
             yield line, (rest + decoder.decode(b"", True)).split("\n")
         except UnicodeError as error:
             line += getattr(error, "object", b"")[: getattr(error, "start", 0)].count(b"\n")
-            reason = f"the bytes are not {self._encoding.removesuffix('-sig')}. Give --encoding."
+            reason = f"the bytes are not {self.encoding.removesuffix('-sig')}. Give --encoding."
             raise FileError(f"{self.where(line)}: {reason}") from None
         except (OSError, EOFError, zlib.error) as error:
             raise FileError(f"{self.name} cannot be read: {error}") from None
 
-    def batches(self) -> Iterator[Batch]:
-        empty = True
+    def _batches(self) -> Iterator[Batch]:
         for first, lines in self._chunks():
             places = [place for place, line in enumerate(lines, first) if line.strip()]
-            if places:
-                empty = False
-                yield self._batch([self._record(lines[n - first], n) for n in places], places)
-        if empty:
-            yield self._batch([], [])
+            yield self._batch([self._record(lines[n - first], n) for n in places], places)
 
     def _record(self, line: str, place: int) -> dict[str, Any]:
         try:
@@ -100,16 +90,16 @@ class JsonSource(Source):
             raise FileError(f"{self.where(place)}: {brief(line)} is not JSON: {reason}.") from None
         if type(record) is not dict:
             raise FileError(f"{self.where(place)}: each line must be one JSON object.")
-        if not self.needs.roles.keys() <= record.keys():
+        if not self.schema.roles.keys() <= record.keys():
             values = list(record.values())
-            columns = self.needs.columns(list(record), self.where(place))
+            columns = self.schema.columns(list(record), self.where(place))
             return {name: values[index] for name, index in columns.items()}
         return record
 
     def _batch(self, records: list[dict[str, Any]], places: list[int]) -> Batch:
-        roles = self.needs.roles
+        roles = self.schema.roles
         columns = {name: self._column(name, [r[name] for r in records], places) for name in roles}
-        if self.needs.whole:
+        if self.schema.graph.passes_records:
             self._others |= {n: None for record in records for n in record if n not in roles}
             for name in self._others:
                 texts = pa.array([json.dumps(record.get(name)) for record in records], pa.string())
@@ -117,11 +107,11 @@ class JsonSource(Source):
         return Batch(pa.table(columns), np.array(places, np.int64))
 
     def _column(self, name: str, values: list[Any], places: list[int]) -> pa.Array:
-        role = self.needs.roles[name]
+        role = self.schema.roles[name]
 
         def refuse(row: int, reason: str) -> FileError:
             cell = f"the field {name!r} has {brief(values[row])}"
-            return FileError(f"{self.where(places[row])}: {cell}, {reason}.")
+            return FileError(f"{self.where(places[row])}: {cell}, {reason}.", field=name)
 
         if role is Role.LABEL:
             values = [int(v) if type(v) is float and v.is_integer() else v for v in values]

@@ -1,7 +1,8 @@
-"""Where results go. A file takes its name only once it is complete."""
+"""Opens the output of a run. A file is written under a temporary name until it is complete."""
 
 import contextlib
 import gzip
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ _SYNC_SECONDS = 0.1
 
 
 def draft_in(stack: contextlib.ExitStack, path: Path, mode: int) -> Path:
-    """A draft of a file, which lasts as long as `stack`."""
+    """Make the temporary file that will replace `path`. It lasts as long as `stack`."""
     if path.exists() and not path.is_file():
         raise FileError(f"{path} cannot be replaced: it is not a plain file.")
     try:
@@ -34,8 +35,9 @@ def _syncing(path: Path) -> Iterator[None]:
     done = threading.Event()
 
     def keep_up() -> None:
-        while not done.wait(_SYNC_SECONDS):
-            with contextlib.suppress(FileNotFoundError):  # It is being written again.
+        # The writer may rename the file to write it again, which Windows refuses while it is open.
+        while os.name == "posix" and not done.wait(_SYNC_SECONDS):
+            with contextlib.suppress(FileNotFoundError):
                 sync(path)
 
     with ThreadPoolExecutor(1) as pool:
@@ -48,7 +50,7 @@ def _syncing(path: Path) -> Iterator[None]:
 
 
 def output_format(path: Path | None, chosen: str | None) -> str:
-    """The format to write."""
+    """The format to write: the one that was chosen, or else the one that the name implies."""
     kind = chosen or (format_of(path) if path else "csv")
     if kind is None:
         raise FileError(
@@ -61,15 +63,14 @@ def output_format(path: Path | None, chosen: str | None) -> str:
 
 @contextlib.contextmanager
 def writer_for(kind: str, draft: Path | None, packed: bool) -> Iterator[Any]:
-    """A writer to a file, or else to standard output."""
+    """Open a writer to a file, or else to standard output. `packed` asks for gzip."""
     if draft is None:
         yield TextWriter(sys.stdout.buffer, kind)
     elif kind == "parquet":
         with _syncing(draft), ParquetWriter(draft) as writer:
             yield writer
     else:
-        with draft.open("wb") as file, contextlib.ExitStack() as stack:
-            stream: Any = (
-                stack.enter_context(gzip.GzipFile("", "wb", 3, file, 0)) if packed else file
-            )
-            yield TextWriter(stream, kind)
+        with draft.open("wb") as file:
+            stream: Any = gzip.GzipFile("", "wb", 3, file, 0) if packed else file
+            with stream:
+                yield TextWriter(stream, kind)

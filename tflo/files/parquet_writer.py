@@ -28,7 +28,7 @@ def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 class ParquetWriter:
-    """If a batch needs a wider type, as for a first decimal time, the file is written again."""
+    """Writes one file, and writes it again if a batch needs a wider type, such as float for int."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._file = path, None
@@ -110,7 +110,7 @@ def _common(name: str, old: Any, new: Any) -> Any:
 
 
 def _open(path: Path, schema: pa.Schema) -> Any:
-    """Floats hardly compress, and a dictionary pays only for keys and labels."""
+    """Open a file. Floats are stored plainly, since they hardly compress."""
     floats = {field.name for field in schema if pa.types.is_floating(field.type)}
     times = [field.name for field in schema if pa.types.is_timestamp(field.type)]
     others = [name for name in schema.names if name not in floats]

@@ -1,4 +1,4 @@
-"""What a file of any format gives, and Parquet's way of giving it."""
+"""The base class of input files, and the reader of Parquet."""
 
 import gzip
 import io
@@ -10,20 +10,21 @@ from typing import NamedTuple, cast
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
-from tflo.files import database
 from tflo.files.errors import FileError
-from tflo.files.needs import Needs, Role
-from tflo.native.arrays import Ints
+from tflo.files.input_schema import InputSchema
+from tflo.runner.schema import Role
 
-GZIP = b"\x1f\x8b"
-_NARROW = 6
-_SAMPLE = 1 << 16
+BATCH_ROWS = 1 << 17
+MOST_LINE = 1 << 24
+_GZIP = b"\x1f\x8b"
+_NARROW_ROW = 6
 
 
 @dataclass(frozen=True)
-class Spelling:
-    """What the user has said of the input."""
+class ReadOptions:
+    """The command's options that say how text is to be read."""
 
     encoding: str | None = None
     decimal: str | None = None
@@ -33,28 +34,42 @@ class Spelling:
 
 
 class Batch(NamedTuple):
-    """Some records, and for each a number from which its line can be found."""
+    """Some records, and the place of each: a number from which its file and line can be found."""
 
     table: pa.Table
-    places: Ints
+    places: NDArray[np.int64]
 
 
+@dataclass
 class Source:
-    """One file. `name` is what messages call it."""
+    """One input file. `name` is what messages call it."""
+
+    name: str
+    path: Path
+    schema: InputSchema
+    encoding: str
 
     is_text = False
-    """Whether its cells have no types."""
+    """Whether all cells are text, as in CSV."""
     may_group_by_points = False
+    """Whether 1.500 may well mean 1500."""
 
-    def __init__(self, name: str, path: Path, needs: Needs) -> None:
-        self.name, self.path, self.needs = name, path, needs
-
-    def batches(self) -> Iterator[Batch]:
-        """The fields to read, under the graph's names, in at least one batch."""
+    def _batches(self) -> Iterator[Batch]:
+        """Batches with the fields to read, under the graph's names. There is at least one."""
         raise NotImplementedError
 
+    def batches(self) -> Iterator[Batch]:
+        """The records in batches. A file that has none gives one empty batch."""
+        is_empty = True
+        for batch in self._batches():
+            if len(batch.places):
+                is_empty = False
+                yield batch
+        if is_empty:
+            yield batch
+
     def scan(self, name: str) -> Iterator[pa.Array]:
-        """A column again from the start, where it is text."""
+        """Read a column again from the start of the file, in the batches where it is text."""
         for table, _ in self.batches():
             if table[name].type == pa.string():
                 yield table[name].combine_chunks()
@@ -64,48 +79,41 @@ class Source:
         return f"{self.name}, line {place}"
 
     def estimate(self) -> int | None:
-        """About how many records it has, if that is quickly known."""
+        """About how many records the file has, if that is quickly known."""
         with self.path.open("rb") as file:
-            head = file.read(_SAMPLE)
+            head = file.read(1 << 16)
         size = self.path.stat().st_size
-        return None if head.startswith(GZIP) else head.count(b"\n") * size // max(len(head), 1)
-
-
-def is_gzip(path: Path) -> bool:
-    """Whether a file is compressed."""
-    with path.open("rb") as file:
-        return file.read(2) == GZIP
+        return None if head.startswith(_GZIP) else head.count(b"\n") * size // max(len(head), 1)
 
 
 def open_bytes(path: Path) -> io.BufferedReader:
-    """A file's content, unpacked."""
-    return cast("io.BufferedReader", gzip.open(path)) if is_gzip(path) else path.open("rb")
+    """Open a file's content, which is unpacked if the file is gzip."""
+    with path.open("rb") as file:
+        is_gzip = file.read(2) == _GZIP
+    return cast("io.BufferedReader", gzip.open(path)) if is_gzip else path.open("rb")
 
 
 class ParquetSource(Source):
-    """Read by Arrow, which keeps time zones, nanoseconds and the dictionaries of keys."""
-
-    def batches(self) -> Iterator[Batch]:
-        try:
-            yield from self._batches()
-        except (pa.ArrowException, OSError) as error:
-            raise FileError(f"{self.name} cannot be read as Parquet: {error}") from None
+    """A Parquet file. Arrow keeps its time zones, nanoseconds and dictionaries of keys."""
 
     def _batches(self) -> Iterator[Batch]:
-        schema, done = pq.read_schema(self.path), 0
-        titles = {
-            n: schema.names[i] for n, i in self.needs.columns(schema.names, self.name).items()
-        }
-        labels = [titles[name] for name, role in self.needs.roles.items() if role is Role.LABEL]
-        options = {"read_dictionary": labels, "pre_buffer": False, "buffer_size": 1 << 20}
-        with pq.ParquetFile(self.path, **options) as file:
-            # Long batches are faster, and narrow rows leave room for them.
-            width = max(len(titles) + len(self.needs.plan.outputs), _NARROW)
-            rows = max(4 * database.BATCH_ROWS * _NARROW // width, 1)
-            parts = file.iter_batches(rows, columns=[*titles.values()])
-            for part in parts if file.metadata.num_rows else [schema.empty_table()]:
-                table = pa.table({name: part[title] for name, title in titles.items()})
-                yield Batch(table, np.arange(done + 1, (done := done + len(part)) + 1))
+        try:
+            stored, first = pq.read_schema(self.path), 1
+            columns = self.schema.columns(stored.names, self.name)
+            titles = {name: stored.names[index] for name, index in columns.items()}
+            labels = [titles[n] for n, role in self.schema.roles.items() if role is Role.LABEL]
+            options = {"read_dictionary": labels, "pre_buffer": False, "buffer_size": 1 << 20}
+            with pq.ParquetFile(self.path, **options) as file:
+                # Long batches are faster, and narrow rows leave room for them.
+                width = max(len(titles) + len(self.schema.graph.outputs), _NARROW_ROW)
+                rows = max(4 * BATCH_ROWS * _NARROW_ROW // width, 1)
+                parts = file.iter_batches(rows, columns=list(set(titles.values())))
+                for part in parts if file.metadata.num_rows else [stored.empty_table()]:
+                    table = pa.table({name: part[title] for name, title in titles.items()})
+                    yield Batch(table, np.arange(first, first + len(part), dtype=np.int64))
+                    first += len(part)
+        except (pa.ArrowException, OSError) as error:
+            raise FileError(f"{self.name} cannot be read as Parquet: {error}") from None
 
     def where(self, place: int) -> str:
         return f"{self.name}, row {place}"

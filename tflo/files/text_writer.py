@@ -1,14 +1,13 @@
 """Writes batches as CSV or JSON Lines."""
 
-import json
 from collections.abc import Callable
-from datetime import date, timedelta
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tflo.files.cells import Cells
+from tflo.serialization.json_writer import jsonable, to_json
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _NUMERAL = r"^-\d+(\.\d+)?$"
@@ -20,16 +19,8 @@ def _joined(*parts: Any) -> Cells:
     return pc.binary_join_element_wise(*parts, "")
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, timedelta):
-        return value.total_seconds()
-    if isinstance(value, date):
-        return value.isoformat()
-    return value.hex() if isinstance(value, bytes) else str(value)
-
-
 def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, default=_plain)
+    return to_json(value, readable=True)
 
 
 def _each(function: Callable[[Any], Any], cells: Cells) -> Cells:
@@ -37,7 +28,7 @@ def _each(function: Callable[[Any], Any], cells: Cells) -> Cells:
 
 
 def _bare(cells: Cells) -> Cells | None:
-    """Numbers, bools and durations in seconds, which both formats write with no quotes."""
+    """Write numbers, bools and durations, which need no quotes. Give None for any other type."""
     kind = cells.type
     if pa.types.is_duration(kind):
         return _bare(
@@ -51,7 +42,7 @@ def _bare(cells: Cells) -> Cells | None:
 
 
 def _moments(cells: Cells) -> Cells:
-    """ISO 8601, with no more digits than each time needs."""
+    """Write times in ISO 8601, with no more digits than each needs."""
     if pa.types.is_date(cells.type):
         return cells.cast(pa.string())
     if cells.type.tz == "UTC":  # Arrow is much slower with a zone.
@@ -64,7 +55,7 @@ def _moments(cells: Cells) -> Cells:
 
 
 def _as_csv(texts: Cells) -> Cells:
-    """Text that a spreadsheet shows and does not run, whichever separator it splits at."""
+    """Quote text so that a spreadsheet never runs it, whichever separator it splits at."""
     runs = pc.and_not(*(pc.match_substring_regex(texts, each) for each in (_FORMULA, _NUMERAL)))
     texts = pc.if_else(runs, _joined("'", texts), texts)
     quoted = _joined('"', pc.replace_substring(texts, '"', '""'), '"')
@@ -81,14 +72,15 @@ def _cells(cells: Cells, as_json: bool) -> Cells:
         return _joined('"', _moments(cells), '"') if as_json else _moments(cells)
     if pa.types.is_nested(kind):
         return _each(_json, cells) if as_json else _as_csv(_each(_json, cells))
-    is_text = kind in (pa.string(), pa.large_string(), pa.string_view())
-    distinct = (cells.cast(pa.string()) if is_text else _each(_plain, cells)).dictionary_encode()
+    if kind not in (pa.string(), pa.large_string(), pa.string_view()):
+        cells = _each(lambda value: str(jsonable(value)), cells)
+    distinct = cells.cast(pa.string()).dictionary_encode()
     texts = _each(_json, distinct.dictionary) if as_json else _as_csv(distinct.dictionary)
     return texts.take(distinct.indices)
 
 
 class TextWriter:
-    """Each batch is flushed, so that a reader of the stream never waits for the next."""
+    """Writes to a stream, and flushes each batch so that a reader never waits for the next."""
 
     def __init__(self, stream: IO[bytes], kind: str) -> None:
         self._stream, self._as_json = stream, kind == "jsonl"

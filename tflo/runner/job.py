@@ -3,10 +3,14 @@
 import functools
 from typing import Any
 
+from tflo.errors import SnapshotError
 from tflo.graph import Build, Graph, describe
 from tflo.options import GraphOptions
 from tflo.plan.plan import Plan
+from tflo.runner.mentions import Mentions, mentions_of
 from tflo.runner.schema import Schema
+from tflo.runner.summary import readable
+from tflo.snapshots.fingerprints import Description, fingerprint_of
 
 
 class Job:
@@ -31,6 +35,37 @@ class Job:
         """The fields that the graph reads, and the columns that it gives."""
         return Schema(self.plan)
 
+    def mentions(self) -> list[Mentions]:
+        """The names and texts that each function or policy refers to, if it is given records."""
+        return mentions_of(self.plan)
+
     def compile(self) -> Graph:
         """A new graph with no state."""
         return Graph(self.plan)
+
+    def explain(self) -> list[str]:
+        """Lines with the key, the time, the nodes, the outputs, the options and the fingerprint."""
+        plan = self.plan
+        try:
+            lines = Description(plan).lines()
+            fingerprint = fingerprint_of(lines).hex()
+        except SnapshotError as error:
+            versioned = describe(self._build, {**self._options, "version": "unknown"})
+            lines, fingerprint = Description(versioned).lines(), f"none. {error}"
+        outputs = [
+            f"  {name} = #{plan.nodes.index(node)} ({node.kind.name}, "
+            f"{'an event' if plan.ticks.is_event(node) else 'on every record'})"
+            for name, node in zip(plan.shape.names, plan.outputs, strict=True)
+        ]
+        options = [
+            f"{name}: {getattr(value, '__name__', value)}"
+            for name, value in {"policy": plan.options.policy, **self._options}.items()
+            if name != "key" and value is not None
+        ]
+        return [
+            *readable(lines)[:-1],
+            "outputs:",
+            *outputs,
+            *options,
+            f"fingerprint: {fingerprint}",
+        ]

@@ -88,7 +88,7 @@ class PartitionedRun:
 
     def mark(self, partition: Any, before: StreamPrefix) -> Any:
         """Add the columns `MARKS`, or raise for a late record that the policy refuses."""
-        positions = np.arange(before.records, before.records + len(partition))
+        positions = np.arange(before.records, before.records + len(partition), dtype=np.int64)
         places, hashes = 2 * positions, np.zeros(len(partition), np.int32)
         with self._opened(partition, before) as (machine, batch, reading):
             if reading.slots is not None and len(partition):
@@ -142,8 +142,8 @@ class PartitionedRun:
         with open_batch(machine) as batch:
             if keys := list(before.keys):  # Admission counts only the keys that it has admitted.
                 slots = numbers_of(core.keys, keys, tuples=True) if core.keyed else None
-                core.keys.fresh.count, count = 0, len(keys)
-                batch.admit(count, slots, Stamps(np.full(count, before.latest)), ending=False)
+                core.keys.fresh.count, latest = 0, np.full(len(keys), before.latest, np.int64)
+                batch.admit(len(keys), slots, Stamps(latest), ending=False)
             table = table_of(rows, before.records)
             yield machine, batch, frame_step.read(machine, table, values=False)
 

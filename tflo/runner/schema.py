@@ -36,6 +36,7 @@ class Schema:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.keys = [_name(field) for field in plan.key_fields]
+        self.key_is_list = plan.key_is_list
         self.labels = {_name(source.field) for source in plan.inputs if source.kind is LABEL}
         self.time = _name(plan.timestamp.field) if plan.timestamp else None
         self.time_unit = times.scale_of(plan)

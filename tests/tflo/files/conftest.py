@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from tflo.cli import main
-from tflo.files import database
+from tflo.files import sources
 
 SUM = """
 def build(t):
@@ -74,4 +74,4 @@ def run(tflo):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(database, "BATCH_ROWS", 2)
+    monkeypatch.setattr(sources, "BATCH_ROWS", 2)

@@ -30,6 +30,8 @@ SAVED = {
     "title that starts with a quote": '"North" plant\n' + CLEAN,
     "header with text after a quote": '"Note" 1,' + CLEAN.replace("\n", "\nx,", 4),
     "aligned quotes": "".join(",".join(f'  "{cell}" ' for cell in row) + "\n" for row in ROWS),
+    "spaces before quotes": "".join(", ".join(f'"{c}"' for c in row) + "\n" for row in ROWS),
+    "quoted empty rows": CLEAN.replace("\n", '\n"",""," "\n'),
     "semicolons": CLEAN.replace(",", ";"),
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
@@ -167,6 +169,16 @@ def test_a_bad_file_is_refused(run, content, name, cause):
 def test_an_open_quote_in_an_unread_column_swallows_no_rows(run, end):
     content = 'sensor,ts,value,note\na,2026-03-01,1,"x\na,2026-03-02,1,y\n'.replace("\n", end)
     assert "line 2: a quote is not closed" in run(content).failure
+
+
+@pytest.mark.parametrize("cell", ['a, ""b""', "a,\nb", 'a"" ,b'])
+def test_the_inside_of_a_quoted_cell_is_kept(run, cell):
+    result = run(f'{HEAD}"{cell}", "2026-03-01", "1"\n')
+    assert result.column("sensor") == [cell.replace('""', '"')]
+
+
+def test_a_line_that_never_ends_is_refused(run):
+    assert "line 6: the line is over 16 MiB" in run(CLEAN + "x" * (25 << 20)).failure
 
 
 def test_another_encoding(run):

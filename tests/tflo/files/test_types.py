@@ -1,6 +1,8 @@
 """Text from CSV meets the ints and bools of a graph, its functions and its state."""
 
+import sys
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 
@@ -66,6 +68,62 @@ def test_a_function_that_takes_digits_for_text_is_not_silently_false(run):
     assert run(content, "--number", "zip").column("value") == ["false", "false"]
 
 
+RULES = """
+import operator
+
+CITY = {"10001", "10003"}
+price_of = operator.itemgetter("unit price")
+
+
+class Rule:
+    def __call__(self, e):
+        return e.get("zip") in CITY
+
+
+def in_city(e):
+    code = e.zip
+    return code in CITY
+"""
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "t.test(rules.in_city)",
+        "t.test(rules.Rule())",
+        "t.test(lambda e: rules.in_city(e))",
+        "t.cel(\"zip == '10001'\")",
+        """t.rego('package p\\ndefault ok := false\\nok if input.zip == "10001"', "data.p.ok")""",
+    ],
+)
+def test_text_is_noticed_wherever_the_comparison_is_written(run, monkeypatch, condition):
+    monkeypatch.delitem(sys.modules, "rules", raising=False)
+    Path("rules.py").write_text(RULES)
+    content = "ZIP,n\n10001,1\n10002,1\n"
+    assert "--text zip" in run(content, job="import rules\n" + job(condition)).failure
+    assert run(content, "--text", "zip").column("value") == ["true", "false"]
+
+
+def test_a_function_finds_a_column_under_its_own_spelling(run, monkeypatch):
+    monkeypatch.delitem(sys.modules, "rules", raising=False)
+    Path("rules.py").write_text(RULES)
+    text = job("t.prop(lambda e: rules.price_of(e) * e.get('qty', 0) + e.Qty)  # Unit_Price, '3'")
+    assert run("Unit_Price,QTY\n3,2\n", job="import rules\n" + text).column("value") == ["8.0"]
+
+
+def test_a_patterns_functions_do_so_too(run):
+    text = job('tflo_cep.Pattern("p").when(lambda e: e.n > 1).emit(lambda m: m.first().who)')
+    assert run("N,Who\n1,a\n2,b\n", job=text).column("value") == ["b"]
+
+
+def test_bools_are_text_only_for_a_function_that_compares_them_with_text(run):
+    content, both = "paid\ntrue\nfalse\n", ["true", "false"]
+    assert run(content, job=job('t.test(lambda e: e.paid == "true")')).column("value") == both
+    text = job('t.field(lambda e: "true" if e.paid else "false")')
+    assert "--number paid" in run(content, job=text).failure
+    assert run(content, "--number", "paid").column("value") == both
+
+
 def test_a_policy_reads_numbers(run):
     result = run("amount,site\n20,a\n5,a\n", job=job("t.cel(\"amount > 10 && site == 'a'\")"))
     assert result.column("value") == ["true", "false"]
@@ -85,3 +143,12 @@ def test_functions_get_json_as_it_is(run, options):
 def test_a_function_that_fails_names_the_line(run):
     message = run("a,b\n1,1\n1,0\n", job=job("t.prop(lambda e: e.a / e.b)")).failure
     assert "in.csv, line 3: ZeroDivisionError" in message
+
+
+def test_a_cell_that_looks_like_a_position_does_not_move_the_line(run):
+    content = "sensor,ts,value\n" + "".join(f"x at position 0,2026-03-0{n},1\n" for n in (2, 3, 1))
+    message = run(content).failure
+    assert message.startswith("error: in.csv, line 4: sensor 'x at position 0' went back")
+    assert "position 2" not in message
+    text = job('t.prop(lambda e: float(e.sensor) if e.ts > "2026-03-02" else 0)')
+    assert "in.csv, line 3: ValueError" in run(content, job=text).failure

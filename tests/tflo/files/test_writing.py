@@ -147,3 +147,10 @@ def test_a_bad_destination_is_refused_before_the_work(run, options, cause):
     result = run(HEAD + "a,2026-03-01,1\n", *options)
     assert cause in result.failure
     assert (result.text, list(contents())) == ("", ["job.py"])
+
+
+def test_json_lines_are_strict_json(run):
+    emitted = "{'x': [float('nan')], 'b': b'a'}"
+    pattern = f"tflo_cep.Pattern('p').when(True).emit(lambda match: {emitted})"
+    result = run("n\n1\n", "--to", "jsonl", job=f"import tflo_cep\nbuild = lambda t: {pattern}")
+    assert result.text == '{"value": {"x": [null], "b": "61"}}\n'

@@ -1,7 +1,6 @@
-"""One run: reads, steps and writes, each in a thread, and then replaces the files."""
+"""Runs a job over files. Reading, computing and writing overlap, each in its own thread."""
 
 import contextlib
-import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -16,18 +15,16 @@ from tflo.atomic_write import PRIVATE, USUAL, publish
 from tflo.errors import OutOfOrderError, SnapshotError, TfloError
 from tflo.files import outputs
 from tflo.files.errors import FileError
+from tflo.files.input_schema import InputSchema
 from tflo.files.inputs import PIPE, Inputs, expand
-from tflo.files.needs import Needs
-from tflo.files.sources import Batch, Spelling
+from tflo.files.sources import Batch, ReadOptions
 from tflo.graph import Graph
-from tflo.plan.plan import Plan
-from tflo.snapshots import envelope
-
-_POSITION = re.compile(r" at position (\d+)")
+from tflo.runner.job import Job
+from tflo.runner.summary import SnapshotSummary, summarize
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
+@dataclass(frozen=True)
+class RunRequest:
     """What to read and write. With no `output`, results go to standard output."""
 
     inputs: Sequence[str]
@@ -36,7 +33,7 @@ class Request:
     state: Path | None = None
     sort: bool = False
     reasons: bool = False
-    spelling: Spelling = field(default_factory=Spelling)
+    reading: ReadOptions = field(default_factory=ReadOptions)
 
 
 @dataclass
@@ -49,34 +46,36 @@ class Tally:
     keys: int = 0
     late: int = 0
     absent: Counter[str] = field(default_factory=Counter)
-    """By reason, over all outputs. It is counted only for a watcher."""
+    """The absent results of all outputs, by reason. They are counted only for a watcher."""
 
 
 Watcher = Callable[[Tally], None]
 
 
-def run_files(plan: Plan, source: str, request: Request, watch: Watcher | None = None) -> Tally:
-    """Run a plan, whose job has the text `source`. If it raises, no file has changed."""
+def run_files(job: Job, request: RunRequest, watch: Watcher | None = None) -> Tally:
+    """Run a job, and call `watch` after each batch. If this raises, no file has changed."""
     names, output, state = expand(request.inputs), request.output, request.state
     kind = outputs.output_format(output, request.to)
     _check_distinct(names, output, state)
-    time = plan.timestamp.field.source if plan.timestamp else None
-    if request.sort and not isinstance(time, str):
+    if request.sort and job.schema.time is None:
         raise FileError('--sort needs a column of times. Call t.timestamp("name") in build.')
-    graph, needs = Graph(plan), Needs(plan, source)
-    cursor = _resume(graph, needs, state) if state else None
+    graph = job.compile()
+    saved = _resume(graph, state) if state else None
+    schema, cursor = InputSchema(job, saved), saved and saved.cursor
     with contextlib.ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tflo-")))
+        # Windows cannot remove a file that a failed read has left open.
+        folder = tempfile.TemporaryDirectory(prefix="tflo-", ignore_cleanup_errors=True)
+        scratch = Path(stack.enter_context(folder))
         # The state goes last: after a crash between the two, the same run gives the same output.
         modes = (output, USUAL), (state, PRIVATE)
         drafts = {path: outputs.draft_in(stack, path, mode) for path, mode in modes if path}
-        inputs = Inputs(names, needs, request.spelling, scratch)
+        inputs = Inputs(names, schema, request.reading, scratch)
         batches = inputs.batches()
         if request.sort:
-            from tflo.files.sorting import sorted_by
+            from tflo.files.external_sort import sorted_by
 
-            batches = sorted_by(str(time), batches, scratch)
-        stepper = _Stepper(graph, plan, inputs, request, watch)
+            batches = sorted_by(str(job.schema.time), batches, scratch)
+        stepper = _Stepper(graph, job, inputs, request, watch)
         packed = bool(output and output.suffix.lower() == ".gz")
         with outputs.writer_for(kind, drafts[output] if output else None, packed) as writer:
             if inputs.is_live:
@@ -98,25 +97,23 @@ def _check_distinct(names: list[str], output: Path | None, state: Path | None) -
             raise FileError(f"{path} is both {other} and {role}. Give {role} another name.")
 
 
-def _resume(graph: Graph, needs: Needs, state: Path) -> Any:
-    """Restore the state, if there is any, and give its cursor."""
+def _resume(graph: Graph, state: Path) -> SnapshotSummary | None:
+    """Restore the graph from the state file, if that exists."""
     graph.fingerprint()  # A graph that cannot be saved is refused before the work.
     if not state.exists():
         return None
-    data = state.read_bytes()
     try:
-        cursor = graph.restore(data)
+        graph.restore(data := state.read_bytes())
+        saved = summarize(data)
     except SnapshotError as error:
         raise FileError(f"{state}: {error}") from None
-    content = envelope.unseal(data)
-    if content["flushed"]:
+    if saved.is_flushed:
         raise FileError(f"{state} was saved after a flush, so no input can follow it.")
-    needs.follow_state(content)
-    return cursor
+    return saved
 
 
 def _ahead(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
-    """The batches, each read while the one before is in use."""
+    """Yield the batches, and read each in a thread while the one before is in use."""
     with ThreadPoolExecutor(1) as pool:
         batch = next(batches, None)  # In this thread, where Ctrl-C can stop a sort.
         while batch is not None:
@@ -136,12 +133,14 @@ def _write_behind(tables: Iterator[pa.Table], writer: Any) -> None:
 
 
 class _Stepper:
+    """Feeds batches to the graph, counts what happens, and places errors in their files."""
+
     def __init__(
-        self, graph: Graph, plan: Plan, inputs: Inputs, request: Request, watch: Watcher | None
+        self, graph: Graph, job: Job, inputs: Inputs, request: RunRequest, watch: Watcher | None
     ) -> None:
         self._graph, self._inputs, self._request, self._watch = graph, inputs, request, watch
-        self._reasons = [f"{name}_absent" for name in plan.shape.names]
-        self._start, self._flushes = graph.stats, not (request.state or plan.row_for_row)
+        self._reasons = [f"{name}_absent" for name in job.schema.outputs]
+        self._start, self._flushes = graph.stats, not (request.state or job.schema.row_for_row)
         self.tally = Tally(inputs.estimate() if watch else None)
 
     def results(self, batches: Iterator[Batch]) -> Iterator[pa.Table]:
@@ -168,14 +167,14 @@ class _Stepper:
         return table if wanted else table.drop_columns(self._reasons)
 
     def _located(self, error: Exception, batch: Batch) -> FileError:
-        """The error with its record's file and line in place of its position."""
-        text = " ".join([str(error), *getattr(error, "__notes__", ())])
-        text = text if isinstance(error, TfloError) else f"{type(error).__name__}: {text}"
-        if isinstance(error, OutOfOrderError) and not self._request.sort:
-            text = text.replace("Sort by time, or use", "Give --sort, or set the job's policy to")
+        """Word an error with its record's file and line, if the record is in this batch."""
+        text = str(error) if isinstance(error, TfloError) else f"{type(error).__name__}: {error}"
+        position, field, key = (getattr(error, n, None) for n in ("position", "field", "key"))
         first = self._start.records + self.tally.records
-        for found in reversed(list(_POSITION.finditer(text))):
-            if 0 <= (row := int(found[1]) - first) < len(batch.places):
-                where = self._inputs.where(int(batch.places[row]))
-                return FileError(f"{where}: {text[: found.start()]}{text[found.end() :]}")
-        return FileError(text)
+        if isinstance(position, int) and 0 <= position - first < len(batch.places):
+            where = self._inputs.where(int(batch.places[position - first]))
+            text = f"{where}: {(isinstance(error, TfloError) and error.problem) or text}"
+        parts = [text, *getattr(error, "__notes__", ())]
+        if isinstance(error, OutOfOrderError) and error.went_back and not self._request.sort:
+            parts.append("To sort the input, give --sort.")
+        return FileError(" ".join(parts), position=position, field=field, key=key)

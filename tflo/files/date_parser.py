@@ -1,4 +1,4 @@
-"""Text as times, however the date is spelled."""
+"""Parses times in the many ways that people and spreadsheets write them."""
 
 import contextlib
 import itertools
@@ -29,10 +29,9 @@ def _readings(text: str) -> dict[str, int]:
     if len(text) == 8 and text.isdigit():
         parts = [text[:4], text[4:6], text[6:]]
     named = [index for index, part in enumerate(parts) if part.isalpha()]
-    if len(parts[0]) == 4 and parts[0].isdigit():
-        return dict.fromkeys(ORDERS, day) if (day := _day(parts, "ymd")) is not None else {}
-    if named:
-        day = _day(parts, "mdy" if named == [0] else "dmy")
+    starts_with_year = len(parts[0]) == 4 and parts[0].isdigit()
+    if starts_with_year or named:
+        day = _day(parts, "ymd" if starts_with_year else "mdy" if named == [0] else "dmy")
         return dict.fromkeys(ORDERS, day) if day is not None else {}
     orders = ORDERS[:2] if "." in text or len(parts[-1]) > 2 else ORDERS
     return {order: day for order in orders if (day := _day(parts, order)) is not None}
@@ -56,8 +55,8 @@ def _parts(cells: Cells) -> Cells:
     return pc.extract_regex(spaced, _MOMENT)
 
 
-class Dates:
-    """Reads one column of one file. The result is in UTC if the text has offsets."""
+class DateParser:
+    """Parses one column of one file. The result is in UTC if the text has offsets."""
 
     def __init__(self, scan: Scan, order: str | None) -> None:
         self._scan, self._orders = scan, [order] if order else list(ORDERS)
@@ -90,7 +89,7 @@ class Dates:
         return exact if (ns % 1000).any() else exact.cast(pa.timestamp("us", zone))
 
     def _narrow(self, dates: Cells) -> None:
-        """Rule out the orders that some date cannot have. One that fits none is reported later."""
+        """Rule out the orders that some date cannot have. `_days` reports a date that fits none."""
         for text in dates.unique().drop_null().to_pylist():
             readings = _readings(text)
             self._orders = [order for order in self._orders if order in readings] or self._orders

@@ -1,4 +1,4 @@
-"""Text as numbers, with a decimal point or comma and with or without grouped thousands."""
+"""Parses numbers that have a decimal point or comma, and may have grouped thousands."""
 
 import itertools
 
@@ -12,7 +12,7 @@ _OTHER = {".": ",", ",": "."}
 
 
 def pattern_of(mark: str) -> str:
-    """What a tidied number with this decimal mark looks like."""
+    """The regular expression for a tidied number that has the given decimal mark."""
     group = f"[{_OTHER[mark]}{_SPACE}]"
     whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}})"
     return rf"^[+-]?(({whole}([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?|inf|infinity)$"
@@ -22,15 +22,15 @@ def _tidied(cells: Cells) -> Cells:
     return pc.replace_substring(tidied(cells), "\N{MINUS SIGN}", "-")
 
 
-class Numbers:
-    """Reads one column of one file. `wary` is for files in which 1.500 may well be 1500."""
+class NumberParser:
+    """Parses one column of one file. `wary` is for files in which 1.500 may well be 1500."""
 
     def __init__(self, scan: Scan, mark: str | None, wary: bool) -> None:
         self._scan, self._mark, self._wary = scan, mark, wary
         self._took_points = False
 
     def __call__(self, cells: Cells, whole: bool = False) -> Cells:
-        """The cells as floats or, with `whole`, as ints if they all are."""
+        """Give the cells as floats or, with `whole`, as ints if they all are whole."""
         kinds = [pa.int64()] * whole + [pa.float64()]
         if self._mark == "." or not (self._mark or self._wary):
             for kind in kinds:

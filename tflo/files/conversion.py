@@ -1,18 +1,19 @@
-"""Gives a file's columns the types that the graph takes them for."""
+"""Converts a file's columns to the types that the graph expects."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tflo.files.cells import Cells, cast, has, refuse, require, tidied
-from tflo.files.dates import Dates
+from tflo.files.date_parser import DateParser
 from tflo.files.errors import CellError, FileError, brief
-from tflo.files.needs import Needs, Role
-from tflo.files.numbers import Numbers, pattern_of
-from tflo.files.sources import Batch, Source, Spelling
+from tflo.files.input_schema import InputSchema
+from tflo.files.number_parser import NumberParser, pattern_of
+from tflo.files.sources import Batch, ReadOptions, Source
+from tflo.runner.schema import LabelType, Role
 
 _ARROW = {str: pa.string(), int: pa.int64(), bool: pa.bool_(), bytes: pa.binary()}
 _WHOLE = r"^(0|-?[1-9]\d{0,18})$"
@@ -36,39 +37,43 @@ def _trimmed(cells: Cells) -> Cells:
     return cells
 
 
-def guess_types(sources: Iterable[Source], needs: Needs, spelling: Spelling) -> dict[str, type]:
+def guess_types(
+    sources: Iterable[Source], schema: InputSchema, options: ReadOptions
+) -> dict[str, type]:
     """The types of the CSV columns that only functions read, going by all of their cells."""
     fitting: dict[str, list[type]] = {}
-    quoted: dict[str, str] = {}
-    for table, _ in (batch for each in sources if each.is_text for batch in each.batches()):
-        for name in set(table.column_names) - {*needs.roles, *spelling.text, *spelling.numbers}:
+    quoted: dict[str, str] = {}  # a cell that a function which names the column has as text
+    texts_beside = functools.cache(schema.texts_beside)
+    untyped = [source for source in sources if source.is_text and schema.graph.passes_records]
+    for table, _ in (batch for source in untyped for batch in source.batches()):
+        for name in set(table.column_names) - {*schema.roles, *options.text}:
             cells = tidied(table[name].unique()).drop_null()
             if len(cells) and (kinds := fitting.get(name, list(_GUESSES))):
                 fits = (pc.match_substring_regex(cells, _GUESSES[kind]) for kind in kinds)
                 kept = [kind for kind, fit in zip(kinds, fits, strict=True) if pc.all(fit).as_py()]
                 fitting[name] = [] if has(cells, _CODE) else kept
-                for text in needs.quoted_beside(name):
-                    if pc.index(cells, text.lower()).as_py() >= 0:
-                        quoted[name] = text
+                if len(found := cells.filter(pc.is_in(cells, texts_beside(name)))):
+                    quoted[name] = found[0].as_py()
     guessed = {name: kinds[0] for name, kinds in fitting.items() if kinds}
-    for name in sorted(guessed.keys() & quoted.keys()):
-        if guessed[name] is not bool:
+    for name in sorted(guessed.keys() & quoted.keys() - {*options.numbers}):
+        is_bool = guessed.pop(name) is bool
+        if not (is_bool and schema.compares(name, quoted[name])):
             raise FileError(
-                f"The column {name!r} has only numbers, but the job has {quoted[name]!r} as text. "
-                f"Give --text {name} or --number {name}."
+                f"The column {name!r} has only {'bools' if is_bool else 'numbers'}, but the job "
+                f"has {quoted[name]!r} as text. Give --text {name} or --number {name}.",
+                field=name,
             )
-        del guessed[name]
-    return guessed | dict.fromkeys(spelling.numbers, float)
+    return guessed | {name: float for name in options.numbers if guessed.get(name) is not bool}
 
 
 class Converter:
-    """Converts the batches of one source."""
+    """Converts the batches of one source. `guessed` is the result of `guess_types`."""
 
-    def __init__(self, source: Source, spelling: Spelling, guessed: dict[str, type]) -> None:
-        self._source, self._needs = source, source.needs
-        self._spelling, self._guessed = spelling, guessed
-        self._numbers: dict[str, Numbers] = {}
-        self._dates: dict[str, Dates] = {}
+    def __init__(self, source: Source, options: ReadOptions, guessed: dict[str, type]) -> None:
+        self._source, self._schema = source, source.schema
+        self._options, self._guessed = options, guessed
+        self._numbers: dict[str, NumberParser] = {}
+        self._dates: dict[str, DateParser] = {}
 
     def __call__(self, batch: Batch) -> pa.Table:
         columns = {}
@@ -79,12 +84,12 @@ class Converter:
             except CellError as error:
                 where, value = self._source.where(int(batch.places[error.row])), cells[error.row]
                 raise FileError(
-                    f"{where}: the field {name!r} has {brief(value.as_py())}, {error}"
+                    f"{where}: the field {name!r} has {brief(value.as_py())}, {error}", field=name
                 ) from None
         return pa.table(columns)
 
     def _convert(self, name: str, cells: Cells) -> Cells:
-        role = self._needs.roles.get(name)
+        role = self._schema.roles.get(name)
         if role is Role.LABEL:
             return self._labels(name, _trimmed(cells) if self._source.is_text else cells)
         if _python_type(cells.type) is not str or not (role or self._source.is_text):
@@ -97,44 +102,45 @@ class Converter:
             return _trimmed(cells)
         if kind is bool or (role and has(cells[:100], "(?i)^(true|false)$")):
             return _bools(tidied(cells), "but others in the column are true or false.")
-        return self._number_reader(name)(cells, whole=kind is int)
+        return self._parse_numbers(name, cells, whole=kind is int)
 
-    def _scan(self, name: str) -> Callable[[], Any]:
-        return functools.partial(self._source.scan, name)
-
-    def _number_reader(self, name: str) -> Numbers:
-        fresh = Numbers(self._scan(name), self._spelling.decimal, self._source.may_group_by_points)
-        return self._numbers.setdefault(name, fresh)
+    def _parse_numbers(self, name: str, cells: Cells, whole: bool) -> Cells:
+        scan, wary = functools.partial(self._source.scan, name), self._source.may_group_by_points
+        parser = self._numbers.setdefault(name, NumberParser(scan, self._options.decimal, wary))
+        return parser(cells, whole)
 
     def _times(self, name: str, cells: Cells) -> Cells:
-        plan = self._needs.plan
-        has_unit = bool(plan.timestamp and plan.timestamp.unit)
-        first = tidied(cells[:1])
+        """The file's first time decides whether the column has numbers or dates."""
+        unit, first = self._schema.graph.time_unit, tidied(cells[:1])
         first = tidied(cells).drop_null()[:1] if first.null_count else first
         if name not in self._dates and (name in self._numbers or has(first, _NUMBER)):
-            if has_unit or not plan.uses_time or not has(first, r"^\d{8}$"):
-                return self._number_reader(name)(cells, whole=True)
+            # Where a number would need a unit and has none, 20260304 is a date.
+            if unit >= 0 or not has(first, r"^\d{8}$"):
+                return self._parse_numbers(name, cells, whole=True)
         elif not len(first) and name not in self._dates:
-            return pa.nulls(len(cells), pa.int64() if has_unit else pa.timestamp("us"))
-        return self._dates.setdefault(name, Dates(self._scan(name), self._spelling.dates))(cells)
+            return pa.nulls(len(cells), pa.int64() if unit > 0 else pa.timestamp("us"))
+        scan = functools.partial(self._source.scan, name)
+        return self._dates.setdefault(name, DateParser(scan, self._options.dates))(cells)
 
     def _labels(self, name: str, cells: Cells) -> Cells:
         """Keys or labels, in the type that the graph, the state or an earlier file has for them."""
-        own, needs = _python_type(cells.type), self._needs
-        if self._source.is_text and name in needs.mixed:
-            raise FileError(
-                f"{self._source.name}: keys and labels in CSV are text, so {name!r} would not "
-                f"match where {needs.mixed[name]}. Use Parquet or JSON Lines, or text throughout."
-            )
-        if cells.null_count == len(cells) and name not in needs.label_types:
+        own, expected = _python_type(cells.type), self._schema.label_types
+        if cells.null_count == len(cells) and name not in expected:
             return cells
         if own is None and pa.types.is_floating(cells.type):  # pandas' ints with gaps
             whole = cast(pc.if_else(pc.is_nan(cells), None, cells), pa.int64())
             own, cells = (None, cells) if whole is None else (int, whole)
-        if own is None or name in needs.mixed:
+        if own is None:
             return cells
-        kind, reason = needs.label_types.setdefault(name, (own, f"it is so in {self._source.name}"))
-        if kind is own or {kind, own} == {int, bool} or kind not in _ARROW:
+        first_seen = LabelType({own}, f"it is so in {self._source.name}")
+        (kind, *others), reason = expected.setdefault(name, first_seen)
+        if others and self._source.is_text:
+            raise FileError(
+                f"{self._source.name}: keys and labels in CSV are text, so {name!r} would not "
+                f"match where {reason}. Use Parquet or JSON Lines, or text throughout.",
+                field=name,
+            )
+        if others or kind is own or {kind, own} == {int, bool} or kind not in _ARROW:
             return cells
         cells = cells.cast(pa.string())
         if kind is bool:

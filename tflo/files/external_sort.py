@@ -1,0 +1,70 @@
+"""Sorts the input by time with DuckDB, which spills to disk what does not fit in memory."""
+
+import glob
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from tflo.files import sources
+from tflo.files.errors import FileError
+from tflo.files.parquet_writer import ParquetWriter
+from tflo.files.sources import Batch
+
+
+def query(sql: str, scratch: Path) -> Iterator[pa.RecordBatch]:
+    """Stream a query's result in bounded memory. DuckDB may not fetch or load an extension."""
+    settings: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "enable_external_file_cache": False,
+        "memory_limit": "512MB",
+        "threads": 2,
+        "temp_directory": str(scratch / "spill"),
+    }
+    try:
+        with duckdb.connect(config=settings) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            yield from connection.sql(sql).to_arrow_reader(sources.BATCH_ROWS)
+    except (duckdb.Error, OSError, pa.ArrowException) as error:
+        raise FileError(f"The input cannot be sorted in {scratch.parent}: {error}") from None
+
+
+def _carried(kind: Any) -> Any:
+    """The type in which a column goes through DuckDB, which must give it back unchanged."""
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp(kind.unit)
+    if pa.types.is_dictionary(kind):
+        return kind.value_type
+    return pa.int64() if pa.types.is_duration(kind) else kind
+
+
+def sorted_by(time: str, batches: Iterable[Batch], scratch: Path) -> Iterator[Batch]:
+    """The records in order of time. Those with equal times keep their order."""
+    path, names, types = scratch / "unsorted.parquet", {time: "time"}, {}
+    with ParquetWriter(path) as writer:
+        for batch in batches:
+            columns = {"place": batch.places}
+            for field, column in zip(batch.table.schema, batch.table.columns, strict=True):
+                # Users' names stay out of the query, which would not tell `a` from `A` either.
+                alias = names.setdefault(field.name, f"c{len(names)}")
+                columns[alias] = column.cast(_carried(field.type))
+                if column.null_count < len(column) or alias not in types:
+                    types[alias] = field.type
+            writer.write(pa.table(columns))
+    literal = glob.escape(str(path.resolve())).replace("'", "''")
+    sql = f"""FROM read_parquet('{literal}', hive_partitioning = false) ORDER BY "time", place"""
+    for table in query(sql, scratch):
+        columns = {}
+        for name, alias in names.items():
+            kind, own = writer.schema.field(alias).type, types[alias]
+            columns[name] = column = table[alias].cast(kind)
+            if pa.types.is_timestamp(own):
+                columns[name] = column.cast(pa.timestamp(kind.unit, own.tz))
+            elif pa.types.is_duration(own):
+                columns[name] = column.cast(own)
+        yield (batch := Batch(pa.table(columns), table["place"].to_numpy()))
+    if not len(batch.places):
+        yield batch

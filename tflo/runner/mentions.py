@@ -1,0 +1,101 @@
+"""Finds the names and texts that a graph's functions and policies refer to.
+
+A function is given a whole record, so the plan does not say which fields it reads. But the
+function's compiled code does list its attribute names and constants, and leads to the helper
+functions and the data that it uses, in whichever module they are.
+"""
+
+import dis
+import gc
+import itertools
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from tflo.fingerprint.provenance import OURS, is_library, package_of
+from tflo.plan.node import Expression
+from tflo.plan.plan import Plan
+from tflo_cep.operator import Matcher
+
+_QUOTED = re.compile(r"""(?<=["'])[\w.-]+(?=["'])""")  # as in the text of a policy
+
+
+class Mentions(NamedTuple):
+    """What one function or policy refers to, with all that it calls."""
+
+    names: set[str]
+    """Everything that may be the name of a field."""
+    texts: set[str]
+    """Its text constants, and the texts in the data that it uses."""
+    compared: set[str]
+    """The text constants that its code compares something with."""
+
+
+def mentions_of(plan: Plan) -> list[Mentions]:
+    """The mentions of each function or policy that is given records."""
+    fields = [*plan.key_fields, *(source.field for source in plan.inputs)]
+    fields += [plan.timestamp.field] if plan.timestamp else []
+    roots: list[Any] = [plan.options.on_late, *(field.source for field in fields)]
+    for node in plan.nodes:
+        if isinstance(node.op, Matcher):
+            roots += [node.op.pattern.emitter, *(step.condition for step in node.op.pattern.steps)]
+    return [_mentions(root) for root in roots if callable(root)]
+
+
+def _mentions(root: object) -> Mentions:
+    values = list(_reachable(root))
+    codes = [value for value in values if isinstance(value, CodeType)]
+    texts = {value for value in values if isinstance(value, str)}
+    names = {name for code in codes for name in code.co_names + code.co_varnames}
+    operands = [
+        first.argval
+        for code in codes
+        for first, second in itertools.pairwise(dis.get_instructions(code))
+        if first.opname == "LOAD_CONST" and second.opname in ("COMPARE_OP", "CONTAINS_OP")
+    ]
+    compared = {value for value in _reachable(operands) if isinstance(value, str)}
+    prose = "\n".join(texts)
+    names |= {*texts, *re.findall(r"\w+", prose)}
+    return Mentions(names, {*texts, *_QUOTED.findall(prose)}, compared)
+
+
+def _reachable(root: object) -> Iterator[object]:
+    seen, stack = {id(root): root}, [root]
+    while stack:
+        yield (value := stack.pop())
+        for part in _parts(value):
+            if id(part) not in seen and not isinstance(part, int | float):
+                seen[id(part)] = part
+                stack.append(part)
+
+
+def _parts(value: Any) -> Iterable[object]:
+    """The objects that a value refers to. The code of libraries is not followed."""
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    if isinstance(value, CodeType):
+        return value.co_consts
+    if isinstance(value, FunctionType):
+        captured = [value.__closure__, value.__defaults__, value.__kwdefaults__]
+        return captured if is_library(value.__module__) else [*captured, *_code_and_globals(value)]
+    if isinstance(value, str | ModuleType | Expression):
+        return ()
+    module = (value if isinstance(value, type) else type(value)).__module__
+    is_holder = not isinstance(value, type) and package_of(module) in (
+        *OURS,
+        *sys.stdlib_module_names,
+    )
+    return gc.get_referents(value) if is_holder or not is_library(module) else ()
+
+
+def _code_and_globals(function: FunctionType) -> list[object]:
+    """A function's code, and what its names stand for in its module and those that it uses."""
+    codes = (value for value in _reachable(function.__code__) if isinstance(value, CodeType))
+    names = {name for code in codes for name in code.co_names}
+    found = [function.__code__, *map(function.__globals__.get, names)]
+    found += map(sys.modules.get, names)  # A function may import a module itself.
+    modules = [each for each in found if isinstance(each, ModuleType)]
+    own = [vars(module) for module in modules if not is_library(module.__name__)]
+    return found + [scope.get(name) for scope in own for name in names]
