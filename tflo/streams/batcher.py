@@ -1,4 +1,4 @@
-"""Cuts a source into lists, by their size and age."""
+"""Cuts a source into lists of records, by their size and age."""
 
 import contextlib
 import numbers
@@ -15,7 +15,7 @@ from tflo.rows import Tick
 def batches(
     source: Any, size: int, within: Duration | None, timestamp: Getter | None, unit: str | None
 ) -> Any:
-    """What `Stream.batch` returns."""
+    """Check the arguments of `Stream.batch`, and give its sync or async generator."""
     if not isinstance(size, numbers.Integral) or isinstance(size, bool) or size < 1:
         raise ValueError(f"size must be an int of at least 1, but is {size!r}.")
     if unit is not None and timestamp is None:
@@ -41,7 +41,7 @@ async def close(*parts: object) -> None:
 
 
 class _Batcher:
-    """Fills `open`, and moves it to `closed`. With no `time_of`, `span` is in real time."""
+    """Fills the list `open`, and moves it to `closed`. With no `time_of`, `span` is real time."""
 
     def __init__(self, size: int, span: int | None, time_of: Callable[[Any], Any] | None) -> None:
         self.open: list[Any] = []
@@ -67,7 +67,7 @@ class _Batcher:
             self.closed.append(self.open)
             self.open = []
 
-    def patience(self) -> float | None:
+    def seconds_left(self) -> float | None:
         """The seconds until the open batch is due, if real time can close it."""
         return (self._end - time.monotonic_ns()) / 1e9 if self._is_timed and self.open else None
 
@@ -86,7 +86,7 @@ def _batches(source: Iterable[Any], batcher: _Batcher) -> Generator[list[Any], N
 
 
 class _AsyncBatches(AsyncGenerator[list[Any], None]):
-    """Unlike a plain generator, it still gives what it holds after it has been cancelled."""
+    """An async generator of batches that still gives its held records after a cancellation."""
 
     def __init__(self, source: AsyncIterable[Any], batcher: _Batcher) -> None:
         self._batcher, self._batches = batcher, _async_batches(source, batcher)
@@ -138,9 +138,9 @@ async def _async_batches(
             wanted.set()
             changed.clear()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(batcher.patience()):
+                async with asyncio.timeout(batcher.seconds_left()):
                     await changed.wait()
-            if (left := batcher.patience()) is not None and left <= 0:
+            if (left := batcher.seconds_left()) is not None and left <= 0:
                 batcher.close()
             while closed:
                 wanted.clear()

@@ -1,7 +1,7 @@
 """Merges and joins of sources that are sorted by time.
 
-Each is one plain generator over iterators. An async source is an iterator that yields itself, a
-`_Feed`, while its record has not come; the generator passes that on for `_drive` to wait for.
+One plain generator serves sync and async sources. An async source is wrapped in a `_Feed`, which
+yields itself while its next record has not come. The generator passes it on, and `_drive` waits.
 """
 
 import asyncio
@@ -17,16 +17,15 @@ from tflo.engine.python_values import plain
 from tflo.options import Getter, Key
 from tflo.plan.fields import Field, key_fields_of
 from tflo.rows import Tick
-from tflo.streams.heartbeats import PENDING, LiveReader
+from tflo.streams.live_reader import ENDED, PENDING, LiveReader
 from tflo.streams.stream import is_source
-from tflo.streams.timelines import Reader, Timeline
+from tflo.streams.timelines import SourceField, Timeline
 
 Item = TypeVar("Item")
 Left = TypeVar("Left")
 Right = TypeVar("Right")
 Source: TypeAlias = Iterable[Item] | AsyncIterable[Item]
 _SIDES = ("the left source", "the right source")
-_LONG_WAIT = 3600.0
 
 
 @overload
@@ -49,8 +48,8 @@ def merge(*sources: Any, timestamp: Getter = "ts", unit: str | None = None) -> A
     [{'ts': 1}, {'ts': 2}, {'ts': 4}]
     """
     timeline, field = Timeline(unit, has_duration=False), Field.of(timestamp, "timestamp")
-    clocks = [timeline.follower(field, f"source {number}") for number in range(len(sources))]
-    return _run("merge", sources, functools.partial(_merged, clocks, bare=True))
+    followers = [timeline.follower(field, f"source {number}") for number in range(len(sources))]
+    return _run("merge", sources, functools.partial(_merged, followers, bare=True))
 
 
 @overload
@@ -104,17 +103,17 @@ def join(
     fields = [key_fields_of(key)[0], key_fields_of(key if right_key is None else right_key)[0]]
     if len(fields[0]) != len(fields[1]):
         raise ValueError(f"key is {key!r}, so right_key needs as many fields, not {right_key!r}.")
-    clocks = [timeline.follower(Field.of(stamps[n], "timestamp"), _SIDES[n]) for n in (0, 1)]
+    followers = [timeline.follower(Field.of(stamps[n], "timestamp"), _SIDES[n]) for n in (0, 1)]
     keys = list(map(_key_reader, fields, _SIDES))
-    return _run("join", (left, right), lambda both: _joined(_merged(clocks, both), keys, span))
+    return _run("join", (left, right), lambda both: _joined(_merged(followers, both), keys, span))
 
 
 def _merged(
-    clocks: list[Callable[[Any], Any]], sources: Iterable[Iterable[Any]], bare: bool = False
+    followers: list[Callable[[Any], Any]], sources: Iterable[Iterable[Any]], bare: bool = False
 ) -> Generator[Any, None, None]:
-    """Yields `[time, source's number, record, ...]`, valid until the next, or just the records."""
+    """Yield the records if `bare`, or else reused lists `[time, source's number, record, ...]`."""
     heap: list[list[Any]] = []
-    for number, (source, time_of) in enumerate(zip(sources, clocks, strict=True)):
+    for number, (source, time_of) in enumerate(zip(sources, followers, strict=True)):
         # Before any time, so that each source is read once before anything comes out.
         heap.append([-float("inf"), number, None, iter(source), time_of])
     unread, replace = len(heap), heapq.heapreplace
@@ -140,10 +139,12 @@ def _key_reader(fields: list[Field], source: str) -> Callable[[Any, int], Any]:
     if len(fields) != 1:
         readers = [_key_reader([field], source) for field in fields]
         return lambda record, at: _whole(tuple([read(record, at) for read in readers]))
-    reader = Reader(fields[0], source)
+    reader = SourceField(fields[0], source)
+    name = reader.name
 
     def key_of(record: Any, position: int) -> Any:
-        key = reader.read(record, position)
+        is_at_hand = type(record) is dict and name and name in record
+        key = record[name] if is_at_hand else reader.read(record, position)
         if type(key) is str or type(key) is int:
             return key
         try:
@@ -155,12 +156,14 @@ def _key_reader(fields: list[Field], source: str) -> Callable[[Any, int], Any]:
 
 
 def _whole(key: object) -> object:
+    """A key with a null part is null."""
     return None if isinstance(key, tuple) and None in key else key
 
 
 def _joined(
     entries: Iterator[Any], keys: list[Callable[[Any, int], Any]], span: int
 ) -> Generator[Any, None, None]:
+    """Pair merged entries. `recent` has each side's records by key, and `ends` their expiries."""
     recent: tuple[dict[Any, deque[Any]], ...] = ({}, {})
     ends: deque[tuple[int, dict[Any, deque[Any]], Any]] = deque()
     positions = [0, 0]
@@ -202,46 +205,14 @@ def _run(name: str, sources: tuple[Any, ...], combine: Callable[[Any], Iterator[
     return combine(sources)
 
 
-class _Feed:
+class _Feed(LiveReader):
     """An async source as an iterator. It reads one record ahead, so that sources wait together."""
 
-    def __init__(self, source: AsyncIterable[Any]) -> None:
-        self.reader = LiveReader(source)
-        self.failure: Exception | None = None
-        self._next = PENDING
-
-    def start(self) -> None:
-        try:
-            self._next = self.reader.start()
-        except Exception as error:
-            self._next, self.failure = PENDING, error
-
-    async def wait(self) -> None:
-        """Wait for the next record or the end, or raise the source's error."""
-        while self._next is PENDING and self.failure is None:
-            try:
-                self._next = await self.reader.wait(_LONG_WAIT)
-            except Exception as error:
-                self.failure = error
-        if self.failure and not isinstance(self.failure, StopAsyncIteration):
-            raise self.failure
-
-    async def close(self) -> None:
-        try:
-            await self.reader.close()
-        except Exception as error:
-            if error is not self.failure:
-                raise
-
     def __iter__(self) -> Iterator[Any]:
-        while True:
-            if self._next is PENDING:
-                yield self
-                if self.failure:
-                    return
-            record = self._next
-            self.start()
-            yield record
+        while (record := self.record) is not ENDED:
+            if record is not PENDING:
+                self.start()
+            yield self if record is PENDING else record
 
 
 async def _drive(
@@ -258,7 +229,7 @@ async def _drive(
         await asyncio.sleep(0)
         for feed in feeds:
             feed.start()
-        # Together, so that a source that cannot start is reported even if another is quiet.
+        # Wait together, so that a source that cannot start is reported if another is quiet.
         first = [asyncio.create_task(feed.wait()) for feed in feeds]
         try:
             await asyncio.gather(*first)

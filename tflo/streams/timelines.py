@@ -1,4 +1,4 @@
-"""The times and keys of sorted sources' records, read as a graph reads them."""
+"""Reads the times of sorted sources for `merge`, `join` and `batch`, and checks their order."""
 
 import math
 from collections.abc import Callable
@@ -14,50 +14,37 @@ from tflo.rows import Record, Tick
 _MICROSECOND = timedelta(microseconds=1)
 
 
-class Reader:
-    """Reads one field of any kind of record. `source` names where those come from."""
+class SourceField:
+    """One field of a source's records. `source` is the name of the source in errors."""
 
     def __init__(self, field: Field, source: str) -> None:
         self._field, self._source = field, source
-        self._name = field.source if isinstance(field.source, str) else None
-        self._has_items: dict[type, bool] = {}
+        self.name = field.source if isinstance(field.source, str) else None
+        self._has_items: dict[type, bool] = {dict: True}
 
     def read(self, record: Any, position: int) -> Any:
-        """The field's value."""
-        name, kind = self._name, type(record)
-        if name is None:
-            return self._call(self._field.source, record, position)
+        """The field's value in a record of any kind."""
+        getter: Any = self._field.source
         try:
-            if kind is dict:
-                return record[name]
-            if (has_items := self._has_items.get(kind)) is None:
-                has_items = self._has_items[kind] = record_errors.has_items(record)
-            return record[name] if has_items else getattr(record, name)
-        except (LookupError, AttributeError) as error:
-            missing = record_errors.not_in_record(name, position, record)
-            raise self._placed(missing) from error
-
-    def _call(self, function: Any, record: Any, position: int) -> Any:
-        try:
-            return function(record)
+            if self.name is None:
+                return getter(record)
+            if (has_items := self._has_items.get(type(record))) is None:
+                has_items = self._has_items[type(record)] = record_errors.has_items(record)
+            return record[getter] if has_items else getattr(record, getter)
         except Exception as error:
+            if self.name is not None and isinstance(error, LookupError | AttributeError):
+                raise self._named(record_errors.not_in_record(getter, position, record)) from error
             if record_errors.wants_attributes(error, record):
-                return self._call(function, Record(record), position)
+                return self.read(Record(record), position)
             reader = f"{self._field} for {self._source}"
             raise record_errors.placed(error, reader, record, position)  # noqa: B904
 
-    def _placed(self, error: Exception) -> FieldError:
-        return FieldError(f"In {self._source}: {error}")
-
     def refusal(self, position: int, value: object, reason: object) -> FieldError:
         """The error for a value that the field cannot have."""
-        return self._placed(record_errors.bad_value(self._field, position, value, reason))
+        return self._named(record_errors.bad_value(self._field, position, value, reason))
 
-
-def _scaled(number: float, scale: int) -> int:
-    """`times.from_float` in Python, where a compiled call would cost more than the sum."""
-    whole = int(number)
-    return whole * scale + round((number - whole) * scale)
+    def _named(self, error: FieldError) -> FieldError:
+        return FieldError(f"In {self._source}: {error}", position=error.position, field=error.field)
 
 
 class Timeline:
@@ -68,75 +55,72 @@ class Timeline:
         self._scale = UNITS[unit] if unit else times.ORDER_ONLY
         self._has_duration = has_duration
         self._are_numbers: bool | None = None
-        self._quick: dict[type, Callable[[Any], Any]] = {}
 
-    def _convert(self, value: Any) -> Any:
+    def _checked(self, value: Any) -> Any:
+        """Convert any time by a graph's rules, or raise the reason that it cannot be used."""
         time = times.plain_time(value)
         if time is None:
             raise ValueError("every record needs a time")
-        if time in (math.inf, -math.inf):
-            raise ValueError(times.OUT_OF_RANGE)
         is_number = not isinstance(time, tuple)
         if not self._scale:
             if self._are_numbers is (not is_number) or (is_number and self._has_duration):
                 raise ValueError('a numeric time needs a unit, such as unit="ms"')
             self._are_numbers = is_number
-        if type(value) not in self._quick:
-            self._quick[type(value)] = self._converter(type(value))
         if isinstance(time, tuple):
             return time[0]
-        if not self._scale:
-            return time
-        if not abs(time) <= times.limit_of(self._scale):
+        if abs(time) >= (times.limit_of(self._scale) + 1 if self._scale else math.inf):
             raise ValueError(times.why_unusable(self._scale))
-        return _scaled(time, self._scale)
-
-    def _converter(self, kind: type) -> Callable[[Any], Any]:
-        """A shorter way for floats and datetimes, once one such time has been accepted."""
-        scale, limit = self._scale or 1, times.limit_of(self._scale)
-        if kind is float and not self._scale:
-            return lambda x: x if math.isfinite(x) else self._convert(x)
-        if kind is float:
-            return lambda x: _scaled(x, scale) if abs(x) < limit else self._convert(x)
-        if kind is datetime:
-            aware, naive = times.EPOCH, times.NAIVE_EPOCH
-            return lambda t: (t - (aware if t.tzinfo else naive)) // _MICROSECOND * 1000
-        return self._convert
+        return _scaled(time, self._scale) if self._scale else time
 
     def follower(self, field: Field, name: str) -> Callable[[Any], Any]:
         """A function that gives the time of each record or `Tick` of a source, and checks order.
 
-        It gives None for a `Tick` that is behind.
+        The function gives None for a `Tick` that is behind.
         """
-        reader, quick, convert = Reader(field, name), self._quick.get, self._convert
-        scale, limit = self._scale or 1, times.limit_of(self._scale)
+        source, scale, limit = SourceField(field, name), self._scale, times.limit_of(self._scale)
+        accepted: set[type] = set()
         latest: Any = -math.inf
         shown: Any = None
-        position, title = 0, field.source if isinstance(field.source, str) else None
+        position, title = 0, source.name
 
         def time_of(record: Any) -> Any:
             nonlocal latest, shown, position
-            kind = type(record)
-            if kind is dict and title and title in record:
+            if type(record) is dict and title and title in record:
                 value = record[title]
             else:
-                value = record.ts if kind is Tick else reader.read(record, position)
-            if type(value) is int and type(shown) is int and -limit <= value <= limit:
-                time = value * scale
+                value = record.ts if type(record) is Tick else source.read(record, position)
+            # The usual types skip the much slower `_checked`, once it has accepted one of them.
+            kind = type(value) if type(value) in accepted else None
+            if kind is int and -limit <= value <= limit:
+                time = value * (scale or 1)
+            elif kind is float and -limit < value < limit:
+                time = _scaled(value, scale) if scale else value
+            elif kind is datetime:
+                epoch = times.EPOCH if value.tzinfo else times.NAIVE_EPOCH
+                time = (value - epoch) // _MICROSECOND * 1000
             else:
                 try:
-                    time = quick(type(value), convert)(value)
+                    time = self._checked(value)
                 except (TypeError, ValueError) as reason:
-                    raise reader.refusal(position, value, reason) from None
+                    raise source.refusal(position, value, reason) from None
+                accepted.add(type(value))
             if time < latest:
-                if kind is Tick:
+                if type(record) is Tick:
                     return None
-                raise OutOfOrderError(
-                    f"The time of {name} went back from {shown} to {value} at position "
-                    f"{position}. Sort it by time."
+                what = f"The time of {name} went back from {shown} to {value}"
+                error = record_errors.error_at(
+                    OutOfOrderError, what, position, ". Sort it by time.", field
                 )
+                error.went_back = True
+                raise error
             latest, shown = time, value
-            position += kind is not Tick
+            position += type(record) is not Tick
             return time
 
         return time_of
+
+
+def _scaled(number: float, scale: int) -> int:
+    """`times.from_float` in Python, so that combining sources compiles nothing."""
+    whole = int(number)
+    return whole * scale + round((number - whole) * scale)

@@ -115,8 +115,22 @@ def test_join_keys_and_differently_named_fields():
     ],
 )
 def test_bad_records(mix, bad, error, message):
-    with pytest.raises(error, match=message):
+    with pytest.raises(error, match=message) as caught:
         collect(tflo.merge(*mixed(mix, [at(0, 5), bad])))
+    records = [record for record in bad if type(record) is dict]
+    assert (caught.value.position, caught.value.field) == (len(records) - 1, "ts")
+
+
+def test_errors_of_joins_and_batches_are_located():
+    with pytest.raises(tflo.FieldError) as caught:
+        list(tflo.join([*at(1), {"ts": 1, "k": 0.5}], [], "k", within="1s", unit="s"))
+    assert (caught.value.position, caught.value.field) == (1, "k")
+    with pytest.raises(ZeroDivisionError) as caught:
+        list(tflo.join(at(-1, 0), [], lambda e: 1 // e.ts, within="1s", unit="s"))
+    assert caught.value.position == 1
+    with pytest.raises(tflo.OutOfOrderError) as caught:
+        list(tflo.stream(at(1, 3, 2)).batch(5, timestamp="ts"))
+    assert (caught.value.position, caught.value.field) == (2, "ts")
 
 
 def test_bad_arguments():
