@@ -1,4 +1,4 @@
-"""Lays out a graph with no cycle in layers, after Sugiyama, Tagawa and Toda, and draws it.
+"""Draws an acyclic graph in layers, by the method of Sugiyama, Tagawa and Toda.
 
 Labels, and edges that cross a layer, have places in the layers as boxes do, so nothing overlaps.
 """
@@ -48,12 +48,12 @@ class _Place:
     below: list["_Place"] = field(default_factory=list)
     start: float = 0
     end: float = 0
-    """The bounds of its layer."""
+    """`start` and `end` are the bounds of the place's layer."""
     across: float = 0
-    """Where its middle is within the layer."""
+    """The position of the place's middle within its layer."""
 
     def size(self, downward: bool) -> tuple[int, int]:
-        """Its size along the arrows, and across them."""
+        """The place's size along the arrows, and across them."""
         wide, high = size_of(self.lines) if self.lines else (0, 0)
         return (high, wide) if downward else (wide, high)
 
@@ -64,7 +64,7 @@ def _wrapped(text: str) -> list[str]:
 
 
 def _layers(boxes: Mapping[Hashable, Box]) -> list[list[_Place]]:
-    """A label is in the layer before its box. One source's edges pass a layer as one."""
+    """Assign layers. A label goes before its box, and one source's edges cross a layer as one."""
     depths: dict[Hashable, int] = {}
     for name, box in boxes.items():
         depths[name] = max((depths[source] + 1 for source in box.inputs), default=0)
@@ -112,7 +112,7 @@ def _spread(layer: list[_Place], wishes: Sequence[float], downward: bool) -> Non
 
 
 def _arrange(layers: list[list[_Place]], downward: bool) -> float:
-    """Give every place its position, from 0, and give the width of the whole."""
+    """Set the position of every place, counting from 0, and return the drawing's width."""
     for layer in layers:
         _spread(layer, [0] * len(layer), downward)
     for forward in (True, False) * 3 + (True,):
@@ -167,7 +167,7 @@ def _draw(drawing: Drawing, place: _Place, downward: bool, top: float) -> None:
 
 
 def diagram(title: str, boxes: Mapping[Any, Box]) -> str:
-    """The picture of boxes, each listed after its inputs. It runs to the right if that fits."""
+    """Draw boxes as SVG, left to right if that fits. Each box must be listed after its inputs."""
     drawing, headings = Drawing(), textwrap.wrap(clipped(printable(title), 400), 100)
     if len(boxes) > MOST_BOXES:
         headings.append(

@@ -29,7 +29,7 @@ def bounds(cells: Ints, size: int, lows: Floats, highs: Floats) -> tuple[Floats,
 
 
 def extremes(cells: Ints, size: int, values: Floats) -> Ints:
-    """The rows of each cell's least and greatest value, in order. So no spike is lost."""
+    """The rows of each cell's least and greatest value, in order, so that no spike is lost."""
     rows = np.full((2, size), -1)
     for chosen, bound in zip(rows, bounds(cells, size, values, values), strict=True):
         at = np.flatnonzero(values == bound[cells])
@@ -40,11 +40,9 @@ def extremes(cells: Ints, size: int, values: Floats) -> Ints:
 def merged(
     groups: Ints, starts: Floats, ends: Floats, grid: Grid
 ) -> list[tuple[int, float, float, int]]:
-    """(group, start, end, count) for the spans of each group that start in each slice."""
-    cells, size = (
-        groups * grid.slices + grid.slice_of(starts),
-        (groups.max(initial=0) + 1) * grid.slices,
-    )
+    """Merge each group's spans that start in one slice. Each is (group, start, end, count)."""
+    cells = groups * grid.slices + grid.slice_of(starts)
+    size = (groups.max(initial=0) + 1) * grid.slices
     first, last = bounds(cells, size, starts, ends)
     counts = np.bincount(cells, minlength=size)
     used = np.flatnonzero(counts)

@@ -1,4 +1,4 @@
-"""The rows of each panel of a plot: few enough to draw, with what was left out noted."""
+"""Chooses the rows of each panel of a plot: few enough to draw, with notes on the rest."""
 
 import re
 from collections.abc import Sequence
@@ -8,11 +8,11 @@ import numpy as np
 
 from tflo.native.arrays import Floats, Ints
 from tflo.viz import downsampling
-from tflo.viz.result_columns import Labels, Output, Result
+from tflo.viz.result_columns import CodedColumn, PlotOutput, ResultColumns
 from tflo.viz.svg import clipped, printable
 
 MOST_ROWS = 4000
-"""In one panel. Altair refuses more than 5,000."""
+"""The most rows in one panel. Altair refuses more than 5,000."""
 DEFAULT_KEYS, MOST_KEYS = 5, 10
 _MOST_SLICES, _FINE_SLICES, _MOST_LABELS = 400, 20_000, 8
 
@@ -33,7 +33,7 @@ def _rank(key: object) -> tuple[int, str]:
     return (key, "") if isinstance(key, int) else (0, text_of(key))
 
 
-def _keys(result: Result) -> tuple[Ints, list[Labels], Ints]:
+def _keys(result: ResultColumns) -> tuple[Ints, list[CodedColumn], Ints]:
     """Each row's key as a number or -1, the key's columns, and a row of each key."""
     parts, codes = [result.labels(name) for name in result.keys], np.zeros(result.length, np.int64)
     for index, part in enumerate(parts):
@@ -46,12 +46,14 @@ def _keys(result: Result) -> tuple[Ints, list[Labels], Ints]:
 
 
 class Panels:
-    """Each key that is shown has a lane. All the others share the one after those."""
+    """Gives each panel's rows. Each chosen key has a lane, and all other keys share one more."""
 
-    def __init__(self, result: Result, outputs: list[Output], keys: int | Sequence[Any]) -> None:
+    def __init__(
+        self, result: ResultColumns, outputs: list[PlotOutput], keys: int | Sequence[Any]
+    ) -> None:
         self._result = result
         self.notes: dict[str, None] = {}
-        """What the chart must say of itself, in order."""
+        """The sentences of the subtitle, in order. They say what was reduced or left out."""
         rows = np.arange(result.length, dtype=np.float64)
         self._times = result.numbers(result.time) if result.time else rows
         self._choose(keys)
@@ -105,8 +107,8 @@ class Panels:
         count = min(MOST_ROWS // max(series, 1), _MOST_SLICES)
         return downsampling.Grid(self.first, self.last, count)
 
-    def line(self, output: Output) -> Rows:
-        """The points of each key's line. One with no value is a break in it."""
+    def line(self, output: PlotOutput) -> Rows:
+        """The points of each key's line. A point with no value is a break in the line."""
         assert output.value
         values, grid = self._result.numbers(output.value), self._grid(2 * self.shown)
         own = self._usable & (self._lanes < self.shown)
@@ -131,14 +133,14 @@ class Panels:
             for row in np.union1d(rows, breaks).tolist()
         ]
 
-    def _absent(self, output: Output, values: Floats) -> Any:
-        """Without reasons, a null may also be a row on which only another output ticked."""
+    def _absent(self, output: PlotOutput, values: Floats) -> Any:
+        """The rows that break a line. Without reasons, a null may be another output's row."""
         if output.reasons:
             return self._result.present(output.reasons)
         has_events = any(other.mark for other in self._result.outputs)
         return np.isnan(values) & (not has_events and np.isnan(values).mean() < 0.5)
 
-    def band(self, output: Output) -> Rows:
+    def band(self, output: PlotOutput) -> Rows:
         """The least and greatest value of the keys that have no line, in each slice."""
         assert output.value
         values, grid = self._result.numbers(output.value), self._grid(1)
@@ -155,7 +157,7 @@ class Panels:
             for n in np.flatnonzero(low <= high).tolist()
         ]
 
-    def marks(self, output: Output) -> Rows:
+    def marks(self, output: PlotOutput) -> Rows:
         """Events, and the spans of windows, pulses and matches."""
         assert output.mark
         result = self._result
@@ -177,7 +179,7 @@ class Panels:
         grid = self._grid(int(np.count_nonzero(np.bincount(groups))))
         return self._spans(downsampling.merged(groups, starts, ends, grid), labels)
 
-    def absences(self, output: Output) -> Rows:
+    def absences(self, output: PlotOutput) -> Rows:
         """The stretches in which an output is absent, by reason."""
         assert output.reasons
         reasons = self._result.labels(output.reasons)
@@ -196,8 +198,8 @@ class Panels:
         spans = downsampling.stretches(groups, times, absent[ticked], grid, lanes, len(labels))
         return self._spans(spans, labels)
 
-    def _commonest(self, labels: Labels, rows: Ints) -> tuple[Ints, list[str]]:
-        """The rows' labels as indexes into a short list, whose last may stand for the rare ones."""
+    def _commonest(self, labels: CodedColumn, rows: Ints) -> tuple[Ints, list[str]]:
+        """The rows' labels as indexes into a short list, whose last entry stands for rare ones."""
         counts = np.bincount(labels.codes[rows], minlength=1)
         kept = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _MOST_LABELS)]
         indexes = np.full(len(counts), len(kept))

@@ -1,13 +1,15 @@
-"""`plot`: a result as an Altair chart."""
+"""`tflo.plot`, which draws a result as an Altair chart."""
 
 import datetime
+import math
 import zoneinfo
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from tflo.adapters.times import EPOCH
 from tflo.extras import require
 from tflo.viz.panels import DEFAULT_KEYS, MOST_KEYS, Panels, Rows, text_of
-from tflo.viz.result_columns import Output, Result
+from tflo.viz.result_columns import PlotOutput, ResultColumns
 
 if TYPE_CHECKING:
     import altair
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 MOST_OUTPUTS = 8
 _COLOURS = "#4c78a8 #f58518 #54a24b #e45756 #b279a2 #72b7b2 #eeca3b #9d755d #ff9da6 #26456e"
 _GREY, _LANE, _LETTER = "#b8bec6", 15, 6
+_SHAPES = {"Rising": "triangle-up", "Falling": "triangle-down"}
 _REASONS = {
     "WarmingUp": "#c6dbef",
     "DivideByZero": "#fdae6b",
@@ -55,7 +58,7 @@ def plot(
     keys = [keys] if isinstance(keys, str | bytes) else keys
     if not 1 <= (keys if isinstance(keys, int) else len(keys)) <= MOST_KEYS:
         raise ValueError(f"keys must be from 1 to {MOST_KEYS}, or a list of as many keys.")
-    read = Result(result, key, time)
+    read = ResultColumns(result, key, time)
     outputs = _chosen(read.outputs, columns) if read.length else []
     panels = Panels(read, outputs[:MOST_OUTPUTS], keys)
     painter = _Painter(read, panels, width, height)
@@ -73,7 +76,7 @@ def plot(
     return chart
 
 
-def _chosen(outputs: list[Output], columns: str | Sequence[str] | None) -> list[Output]:
+def _chosen(outputs: list[PlotOutput], columns: str | Sequence[str] | None) -> list[PlotOutput]:
     known = {output.name: output for output in outputs}
     names = [columns] if isinstance(columns, str) else known if columns is None else columns
     if unknown := [name for name in names if name not in known]:
@@ -83,27 +86,32 @@ def _chosen(outputs: list[Output], columns: str | Sequence[str] | None) -> list[
     return [known[name] for name in names]
 
 
+def _legend(labels: list[str], height: int) -> dict[str, Any]:
+    """A legend with enough columns to be no higher than its panel."""
+    return {"title": None, "columns": math.ceil(len(labels) * _LANE / height)}
+
+
+def _tzinfo(zone: str) -> datetime.tzinfo | None:
+    if zone[0] in "+-":
+        return datetime.datetime.strptime(zone, "%z").tzinfo
+    return datetime.UTC if zone == "UTC" else zoneinfo.ZoneInfo(zone)  # Windows has no zone files.
+
+
 class _Painter:
     """Writes Vega-Lite. Users' text is only data or a title, never a field or an expression."""
 
-    def __init__(self, result: Result, panels: Panels, width: int, height: int) -> None:
+    def __init__(self, result: ResultColumns, panels: Panels, width: int, height: int) -> None:
         self._result, self._panels, self._width, self._height = result, panels, width, height
         self._datasets: dict[str, Rows] = {}
-        self._zone = result.zone
-        if isinstance(self._zone, str):
-            fixed = self._zone[0] in "+-"
-            self._zone = (
-                datetime.datetime.strptime(self._zone, "%z").tzinfo
-                if fixed
-                else zoneinfo.ZoneInfo(self._zone)
-            )
+        self._zone = _tzinfo(result.zone) if isinstance(result.zone, str) else result.zone
         self._time = {"field": "time", "type": "temporal" if result.is_dated else "quantitative"}
 
     def _local(self, time: float) -> float:
         """A browser knows only its own zone and UTC, so local times are drawn as if in UTC."""
         if self._zone is None:
             return float(time)
-        offset = datetime.datetime.fromtimestamp(time / 1000, self._zone).utcoffset()
+        # On Windows, `fromtimestamp` refuses times before 1970.
+        offset = (EPOCH + datetime.timedelta(milliseconds=time)).astimezone(self._zone).utcoffset()
         return float(time + (offset.total_seconds() * 1000 if offset else 0))
 
     def _data(self, rows: Rows) -> dict[str, str]:
@@ -139,8 +147,8 @@ class _Painter:
         heading = {"text": title, "anchor": "start", "frame": "group", "fontSize": 11, "offset": 3}
         return {"title": heading, "width": self._width, "height": height, "layer": layers}
 
-    def panels(self, output: Output) -> list[dict[str, Any]]:
-        """An output's lines, its marks and its absences, of which it may have any."""
+    def panels(self, output: PlotOutput) -> list[dict[str, Any]]:
+        """The panels for an output's lines, marks and absences, as far as it has them."""
         name, specs = text_of(output.name), []
         if output.value:
             specs.append(self._values(f"{name}: mean" if output.mark else name, output))
@@ -150,14 +158,10 @@ class _Painter:
             specs.append(self._absences(f"{name}: absent", rows))
         return specs
 
-    def _values(self, title: str, output: Output) -> dict[str, Any]:
+    def _values(self, title: str, output: PlotOutput) -> dict[str, Any]:
         panels, layers = self._panels, []
-        y = {
-            "field": "value",
-            "type": "quantitative",
-            "title": None,
-            "scale": {"zero": False, "padding": 4, "nice": False},
-        }
+        scale: dict[str, Any] = {"zero": False, "padding": 4, "nice": False}
+        y = {"field": "value", "type": "quantitative", "title": None, "scale": scale}
         if band := panels.band(output):
             mark = {"type": "rect", "color": _GREY, "stroke": _GREY, "strokeWidth": 0.7}
             ends = {"x2": {"field": "end"}, "y2": {"field": "high"}}
@@ -176,7 +180,7 @@ class _Painter:
         return self._panel(title, self._height, layers)
 
     def _lanes(self, rows: Rows) -> tuple[dict[str, Any], int]:
-        """The y of the keys that have rows, and the height that they take."""
+        """The y encoding for the keys that have rows, and the height that their lanes take."""
         used = {row["key"] for row in rows}
         names = [name for name in self._panels.names if name in used]
         axis = {"title": None, "ticks": False, "domain": False, "labelPadding": 6}
@@ -185,7 +189,7 @@ class _Painter:
         return y, _LANE * max(len(names), 1)
 
     def _bars(self, data: Any, y: Any, scale: Any, legend: Any) -> dict[str, Any]:
-        """The stroke keeps a span with no length in sight."""
+        """A layer of bars. Their stroke keeps a span of no length visible."""
         colour = {"field": "label", "type": "nominal", "scale": scale}
         mark, tips = {"type": "bar", "strokeWidth": 1.2}, ("key", "label", "time", "end", "rows")
         paint = {"fill": colour | {"legend": legend}, "stroke": colour | {"legend": None}}
@@ -194,39 +198,23 @@ class _Painter:
     def _marks(self, title: str, rows: Rows, are_spans: bool) -> dict[str, Any]:
         (y, height), labels = self._lanes(rows), sorted({row["label"] for row in rows})
         scale = {"domain": labels, "scheme": "dark2" if len(labels) <= 8 else "category10"}
-        legend = (
-            None
-            if labels in ([], [title])
-            else {"title": None, "columns": -(-len(labels) * _LANE // height)}
-        )
+        legend = None if labels in ([], [title]) else _legend(labels, height)
         if are_spans:
             layer = self._bars(self._data(rows), y, scale, legend)
             layer["mark"]["fillOpacity"] = 0.5
         else:
             colour = {"field": "label", "type": "nominal", "scale": scale, "legend": legend}
-            shapes = [
-                "triangle-up" if x == "Rising" else "triangle-down" if x == "Falling" else "diamond"
-                for x in labels
-            ]
+            shapes = [_SHAPES.get(label, "diamond") for label in labels]
             shape = colour | {"scale": {"domain": labels, "range": shapes}}
-            mark, tips = (
-                {"type": "point", "filled": True, "size": 55},
-                ("key", "label", "time", "rows"),
-            )
-            layer = self._layer(
-                self._data(rows),
-                mark,
-                *tips,
-                y=y | {"bandPosition": 0.5},
-                color=colour,
-                shape=shape,
-            )
+            mark = {"type": "point", "filled": True, "size": 55}
+            tips, y = ("key", "label", "time", "rows"), y | {"bandPosition": 0.5}
+            layer = self._layer(self._data(rows), mark, *tips, y=y, color=colour, shape=shape)
         return self._panel(title if rows else f"{title}: none", height, [layer])
 
     def _absences(self, title: str, rows: Rows) -> dict[str, Any]:
         (y, height), labels = self._lanes(rows), sorted({row["label"] for row in rows})
         scale = {"domain": labels, "range": [_REASONS.get(label, _GREY) for label in labels]}
-        legend = {"title": None, "columns": -(-len(labels) * _LANE // height)}
+        legend = _legend(labels, height)
         letter = (self._panels.last - self._panels.first) / self._width * _LETTER
         # A stretch has its reason written on it if the next one leaves room for that.
         wide, following = [], dict[str, float]()
@@ -241,7 +229,7 @@ class _Painter:
         return self._panel(title, height, [self._bars(self._data(rows), y, scale, legend), texts])
 
     def whole(self, panels: list[dict[str, Any]], heading: dict[str, Any]) -> dict[str, Any]:
-        """The panels on one time axis, which Shift and the wheel zoom and a drag moves."""
+        """Stack the panels on one time axis. Dragging moves it, and Shift with the wheel zooms."""
         panels = panels or [self._marks("rows", [], are_spans=False)]
         name = text_of(self._result.time or "row") + f" ({self._zone})" * bool(self._zone)
         for number, panel in enumerate(panels, 1):

@@ -1,4 +1,4 @@
-"""Tells a bar or a user's function how far a run is."""
+"""Reports the progress of `graph.run` to a bar or to a user's function."""
 
 import contextlib
 from collections.abc import Callable, Iterator

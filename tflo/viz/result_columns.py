@@ -1,4 +1,8 @@
-"""Works out what the columns of a result are: its key, its time, and each kind of output."""
+"""Works out which columns of a result are its key, its time, and each kind of output.
+
+Only the columns are consulted, and never the graph, since a result may have been filtered, sorted
+or read back from a file before it is plotted.
+"""
 
 import datetime
 import enum
@@ -29,29 +33,29 @@ _WINDOW = ("start", "end", "count", "sum", "mean", "min", "max", "first", "last"
 _PULSE = ("kind", "start", "width", "peak")
 
 
-class Labels(NamedTuple):
+class CodedColumn(NamedTuple):
     """A column as indexes into `names`, negative for null."""
 
     codes: Ints
     names: list[Any]
 
 
-class Output(NamedTuple):
-    """One output of a graph, by the names of its columns."""
+class PlotOutput(NamedTuple):
+    """One output of a graph. Each field but `name` names a column, if the output has that part."""
 
     name: str
     value: str | None = None
-    """Numbers to draw as a line."""
+    """The numbers to draw as a line."""
     mark: str | None = None
-    """Not null where something happened."""
+    """The column that is not null where an event happened."""
     label: str | None = None
     start: str | None = None
     end: str | None = None
     reasons: str | None = None
 
 
-class Result:
-    """A result frame or rows. `key` and `time` are worked out where they are None."""
+class ResultColumns:
+    """The columns of a result frame or of rows. `key` and `time` are inferred if they are None."""
 
     def __init__(self, result: object, key: str | Sequence[str] | None, time: str | None) -> None:
         is_frame = isinstance(result, dict) or hasattr(result, "columns")
@@ -59,7 +63,7 @@ class Result:
             raise TypeError(f"plot needs a result frame or rows, but got {type(result).__name__}.")
         self._table = table_of(result, 0) if is_frame else Table(_columns_of(result), 0)  # type: ignore[arg-type]
         self.length, names = self._table.length, self._table.names
-        self._labels: dict[str, Labels] = {}
+        self._labels: dict[str, CodedColumn] = {}
         self._types = {name: self._type_of(name) for name in names}
         if not is_frame:
             key, time = key or ["key"] * ("key" in names), time or "ts" * ("ts" in names)
@@ -105,7 +109,7 @@ class Result:
         return self._types[name] != "other" and not name.endswith("_absent")
 
     def _heads(self, names: list[str]) -> list[str]:
-        """The leading columns that are no numbers and no outputs with fields."""
+        """The leading columns that may be keys or the time, going by their types and names."""
         for index, name in enumerate(names[:-1]):
             later = names[index + 1 :]
             is_output = f"{name}_absent" in later or _prefix(name, [name, *later]) is not None
@@ -114,7 +118,7 @@ class Result:
         return names[:-1]
 
     def _find_time(self, names: list[str]) -> str | None:
-        """A result has its keys, its time and then its outputs, and a key's times ascend."""
+        """Find the time's column. It follows the keys, and its values ascend within each key."""
         heads = self._heads(names)
         dated = [name for name in heads if self._types[name] == "time"]
         if dated:
@@ -128,11 +132,11 @@ class Result:
         return next((n for n in ascending[::-1] if n in heads), next(iter(ascending), None))
 
     def _ascends(self, name: str, keys: list[str]) -> bool:
-        """Whether it mostly rises within each key, as times do even with some late records."""
+        """Whether a column mostly rises within each key, as times do even with late records."""
         own, *parts = (Column(self._column(n).data[:_SAMPLE], Field(n)) for n in (name, *keys))
         values, texts = (
             own.numbers(),
-            [repr(k) for k in zip(*(p.values() for p in parts), strict=True)],
+            list(map(repr, zip(*(p.values() for p in parts), strict=True))),
         )
         groups = np.unique(texts or [""] * len(values), return_inverse=True)[1]
         order = np.argsort(groups, kind="stable")
@@ -140,7 +144,7 @@ class Result:
         rises, falls = (steps > 0).sum(), (~(steps >= 0)).sum()
         return bool(rises > 9 * falls and 20 * rises > len(steps))
 
-    def _outputs(self, names: list[str]) -> list[Output]:
+    def _outputs(self, names: list[str]) -> list[PlotOutput]:
         outputs, rest = [], list(names)
         while rest:
             name, prefix = rest[0], _prefix(rest[0], rest)
@@ -159,35 +163,35 @@ class Result:
             return [each._replace(value=None) if each.mark else each for each in outputs]
         return outputs
 
-    def _plain(self, name: str) -> Output:
+    def _plain(self, name: str) -> PlotOutput:
         kind = self._types[name]
         if kind in ("text", "any") and not name.endswith("_absent"):
-            return Output(name, mark=name, label=name)
+            return PlotOutput(name, mark=name, label=name)
         if kind not in ("float", "int", "bool"):
-            return Output(name)
+            return PlotOutput(name)
         # An alarm such as `silence` is true now and then, and null on the other rows. In NumPy it
         # is a float, which is 1.
         values = self.numbers(name)
         ones, nulls = np.count_nonzero(values == 1), np.count_nonzero(np.isnan(values))
         if ones + nulls == len(values) and (kind == "bool" or 0 < ones < nulls):
-            return Output(name, mark=name)
-        return Output(name, value=name)
+            return PlotOutput(name, mark=name)
+        return PlotOutput(name, value=name)
 
-    def _with_fields(self, prefix: str, names: list[str]) -> tuple[Output, int]:
+    def _with_fields(self, prefix: str, names: list[str]) -> tuple[PlotOutput, int]:
         """The output whose columns come first, and how many it has."""
         title, start, end = prefix[:-1], prefix + "start", prefix + "end"
         if names[0] != start:
             kind = prefix + "kind"
-            return Output(title or "pulse", None, kind, kind, start, self.time), len(_PULSE)
+            return PlotOutput(title or "pulse", None, kind, kind, start, self.time), len(_PULSE)
         if names[: len(_WINDOW)] == [prefix + field for field in _WINDOW]:
-            window = Output(
+            window = PlotOutput(
                 title or "window", prefix + "mean", start, prefix + "reason", start, end
             )
             return window, len(_WINDOW)
         if self.time is None:  # Then it has no bounds, and its last step's positions mark it.
             steps = list(itertools.takewhile(lambda n: self._types[n] == "other", names[2:]))
-            return Output(title or "match", mark=steps[-1] if steps else start), 2
-        return Output(title or "match", None, start, None, start, end), 2
+            return PlotOutput(title or "match", mark=steps[-1] if steps else start), 2
+        return PlotOutput(title or "match", None, start, None, start, end), 2
 
     def numbers(self, name: str) -> Floats:
         """A column as floats, with NaN for null. Times are milliseconds since 1970 in UTC."""
@@ -197,20 +201,20 @@ class Result:
         return np.where(stamps.values == NO_TIME, np.nan, stamps.values * (stamps.scale / 1e6))
 
     def present(self, name: str) -> Any:
-        """Where a column is not null."""
+        """The mask of the rows where a column is not null."""
         if self._types[name] == "other":
             return np.array([value is not None for value in self._column(name).values()])
         if self._types[name] not in ("text", "any"):
             return ~np.isnan(self.numbers(name))
         return self.labels(name).codes >= 0
 
-    def labels(self, name: str) -> Labels:
-        """A column's distinct values."""
+    def labels(self, name: str) -> CodedColumn:
+        """A column as dictionary codes."""
         if name not in self._labels:
             self._labels[name] = self._encoded(name)
         return self._labels[name]
 
-    def _encoded(self, name: str) -> Labels:
+    def _encoded(self, name: str) -> CodedColumn:
         column = self._column(name)
         if self._types[name] in ("time", "any"):
             texts = [None if value is None else str(value) for value in column.values()]
@@ -218,7 +222,9 @@ class Result:
         known = owned(dictionaries.Dictionary, column)
         dictionaries.seed(known)
         codes = column.symbols(known, 1, tuples=True).astype(np.int64)
-        return Labels(codes, objects_of(known, np.arange(codes.max(initial=-1) + 1)))
+        return CodedColumn(
+            codes, objects_of(known, np.arange(codes.max(initial=-1) + 1, dtype=np.int64))
+        )
 
 
 def _prefix(name: str, names: list[str]) -> str | None:
@@ -232,14 +238,7 @@ def _prefix(name: str, names: list[str]) -> str | None:
 
 def _columns_of(rows: Iterable[Any]) -> dict[str, list[Any]]:
     """Rows, matches or bare values as the columns that `run(reasons=True)` gives."""
-    rows = [
-        row
-        if isinstance(row, Row)
-        else Row(row.key, row.end, row)
-        if _is_match(row)
-        else Row(None, None, row)
-        for row in rows
-    ]
+    rows = list(map(_as_row, rows))
     heads = {"key": [row.key for row in rows], "ts": [row.ts for row in rows]}
     columns = {name: cells for name, cells in heads.items() if cells.count(None) < len(rows)}
     for index, row in enumerate(rows):
@@ -248,10 +247,13 @@ def _columns_of(rows: Iterable[Any]) -> dict[str, list[Any]]:
             if title not in columns:
                 columns[title] = [None] * len(rows)
             columns[title][index] = cell
-    reasons = [name for name in columns if name.endswith("_absent")]
-    return {name: columns[name] for name in columns if name not in reasons} | {
-        name: columns[name] for name in reasons
-    }
+    return dict(sorted(columns.items(), key=lambda column: column[0].endswith("_absent")))
+
+
+def _as_row(item: Any) -> Row:
+    if isinstance(item, Row):
+        return item
+    return Row(item.key, item.end, item) if _is_match(item) else Row(None, None, item)
 
 
 def _is_match(value: object) -> bool:
@@ -262,12 +264,11 @@ def _cells(value: Any, name: str = "") -> Iterable[tuple[str, Any]]:
     prefix = name and f"{name}_"
     if isinstance(value, Absent):
         yield from ((name or "value", None), (f"{name or 'value'}_absent", value.name))
-    elif isinstance(value, dict | tuple):
-        numbered = (f"value_{n}" for n in range(len(value)))
-        fields = value if isinstance(value, dict) else getattr(value, "_fields", numbered)
-        for field, part in zip(
-            fields, value.values() if isinstance(value, dict) else value, strict=True
-        ):
+    elif isinstance(value, tuple):
+        fields = getattr(value, "_fields", (f"value_{n}" for n in range(len(value))))
+        yield from _cells(dict(zip(fields, value, strict=True)), name)
+    elif isinstance(value, dict):
+        for field, part in value.items():
             yield from _cells(part, f"{prefix}{field}")
     elif _is_match(value):
         yield from ((prefix + "start", value.start), (prefix + "end", value.end))

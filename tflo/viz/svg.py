@@ -1,4 +1,4 @@
-"""Text, boxes and arrows as SVG that needs nothing else to show."""
+"""Draws text, boxes and arrows as self-contained SVG."""
 
 import html
 import unicodedata
@@ -15,7 +15,7 @@ LETTER, LINE, PAD, MARGIN = 7.3, 17, 10, 16
 
 
 def printable(text: str) -> str:
-    r"""The text with escapes for what would break a line, steer a terminal or be no XML.
+    r"""Escape the characters that would break a line, control a terminal or be invalid in XML.
 
     >>> print(printable("\x1b[2Jé"))
     \x1b[2Jé
@@ -24,7 +24,7 @@ def printable(text: str) -> str:
 
 
 def escaped(text: str) -> str:
-    """The text as it stands in a page."""
+    """Escape text for HTML or SVG."""
     return html.escape(printable(text))
 
 
@@ -44,7 +44,7 @@ def size_of(lines: list[str]) -> tuple[int, int]:
 
 
 class Drawing:
-    """Shapes, and the room that they take. It has no ids or styles that a page could share."""
+    """Collects shapes. Its SVG has no ids or style sheets that could clash with a page's."""
 
     def __init__(self) -> None:
         self._shapes: list[str] = []

@@ -153,6 +153,14 @@ def test_bare_matches_with_no_time_are_marked_in_order():
     assert cells(drawn(matches)[0]["match"][0], "time") == [(0,), (1,)]
 
 
+def test_a_result_is_plotted_alike_after_a_sort_and_a_file(tmp_path):
+    result = tflo.compile(build, key="k").run(pl.DataFrame(COLUMNS), reasons=True, flush=True)
+    result.sort("ts", descending=True).write_parquet(tmp_path / "result")
+    again, panels = drawn(pl.read_parquet(tmp_path / "result"))[0], drawn(result)[0]
+    for title, layers in panels.items():
+        assert cells(again[title][0], "key", "time") == cells(layers[0], "key", "time")
+
+
 def test_rows_keep_their_zone():
     rows = [tflo.Row(("a", 1), datetime.fromisoformat("1970-01-01T09:00+09:00"), (2.0, True))]
     assert drawn(rows)[0]["value_0"][0] == [{"key": "a, 1", "time": 9 * 3600 * 1000, "value": 2}]
