@@ -140,11 +140,9 @@ def _key_reader(fields: list[Field], source: str) -> Callable[[Any, int], Any]:
         readers = [_key_reader([field], source) for field in fields]
         return lambda record, at: _whole(tuple([read(record, at) for read in readers]))
     reader = SourceField(fields[0], source)
-    name = reader.name
 
     def key_of(record: Any, position: int) -> Any:
-        is_at_hand = type(record) is dict and name and name in record
-        key = record[name] if is_at_hand else reader.read(record, position)
+        key = reader.read(record, position)
         if type(key) is str or type(key) is int:
             return key
         try:

@@ -20,7 +20,7 @@ class SourceField:
     def __init__(self, field: Field, source: str) -> None:
         self._field, self._source = field, source
         self.name = field.source if isinstance(field.source, str) else None
-        self._has_items: dict[type, bool] = {dict: True}
+        self._has_items: dict[type, bool] = {}
 
     def read(self, record: Any, position: int) -> Any:
         """The field's value in a record of any kind."""
@@ -28,6 +28,8 @@ class SourceField:
         try:
             if self.name is None:
                 return getter(record)
+            if type(record) is dict:
+                return record[getter]
             if (has_items := self._has_items.get(type(record))) is None:
                 has_items = self._has_items[type(record)] = record_errors.has_items(record)
             return record[getter] if has_items else getattr(record, getter)
@@ -78,6 +80,7 @@ class Timeline:
         The function gives None for a `Tick` that is behind.
         """
         source, scale, limit = SourceField(field, name), self._scale, times.limit_of(self._scale)
+        step, least, float_limit = scale or 1, -limit, float(limit)
         accepted: set[type] = set()
         latest: Any = -math.inf
         shown: Any = None
@@ -85,17 +88,18 @@ class Timeline:
 
         def time_of(record: Any) -> Any:
             nonlocal latest, shown, position
-            if type(record) is dict and title and title in record:
+            form = type(record)
+            if form is dict and title and title in record:
                 value = record[title]
             else:
-                value = record.ts if type(record) is Tick else source.read(record, position)
+                value = record.ts if form is Tick else source.read(record, position)
             # The usual types skip the much slower `_checked`, once it has accepted one of them.
-            kind = type(value) if type(value) in accepted else None
-            if kind is int and -limit <= value <= limit:
-                time = value * (scale or 1)
-            elif kind is float and -limit < value < limit:
+            kind = type(value)
+            if kind is int and least <= value <= limit and kind in accepted:
+                time = value * step
+            elif kind is float and abs(value) < float_limit and kind in accepted:
                 time = _scaled(value, scale) if scale else value
-            elif kind is datetime:
+            elif kind is datetime and kind in accepted:
                 epoch = times.EPOCH if value.tzinfo else times.NAIVE_EPOCH
                 time = (value - epoch) // _MICROSECOND * 1000
             else:
@@ -103,9 +107,9 @@ class Timeline:
                     time = self._checked(value)
                 except (TypeError, ValueError) as reason:
                     raise source.refusal(position, value, reason) from None
-                accepted.add(type(value))
+                accepted.add(kind)
             if time < latest:
-                if type(record) is Tick:
+                if form is Tick:
                     return None
                 what = f"The time of {name} went back from {shown} to {value}"
                 error = record_errors.error_at(
@@ -114,7 +118,7 @@ class Timeline:
                 error.went_back = True
                 raise error
             latest, shown = time, value
-            position += type(record) is not Tick
+            position += form is not Tick
             return time
 
         return time_of
