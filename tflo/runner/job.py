@@ -37,7 +37,7 @@ class Job:
 
     def mentions(self) -> list[Mentions]:
         """The names and texts that each function or policy refers to, if it is given records."""
-        return mentions_of(self.plan)
+        return mentions_of(self.plan, home=getattr(self._build, "__module__", None))
 
     def compile(self) -> Graph:
         """A new graph with no state."""

@@ -10,7 +10,7 @@ import gc
 import itertools
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from tflo.plan.node import Expression
 from tflo.plan.plan import Plan
 from tflo_cep.operator import Matcher
 
+_ModuleTest = Callable[[str | None], bool]
 _QUOTED = re.compile(r"""(?<=["'])[\w.-]+(?=["'])""")  # as in the text of a policy
 
 
@@ -33,19 +34,25 @@ class Mentions(NamedTuple):
     """The text constants that its code compares something with."""
 
 
-def mentions_of(plan: Plan) -> list[Mentions]:
-    """The mentions of each function or policy that is given records."""
+def mentions_of(plan: Plan, home: str | None) -> list[Mentions]:
+    """The mentions of each function or policy that is given records.
+
+    The code of libraries is not followed, except in the package of the module `home`.
+    """
+
+    def is_own(module: str | None) -> bool:
+        return package_of(module) == package_of(home) or not is_library(module)
+
     fields = [*plan.key_fields, *(source.field for source in plan.inputs)]
     fields += [plan.timestamp.field] if plan.timestamp else []
     roots: list[Any] = [plan.options.on_late, *(field.source for field in fields)]
     for node in plan.nodes:
         if isinstance(node.op, Matcher):
             roots += [node.op.pattern.emitter, *(step.condition for step in node.op.pattern.steps)]
-    return [_mentions(root) for root in roots if callable(root)]
+    return [_mentions(list(_reachable(root, is_own))) for root in roots if callable(root)]
 
 
-def _mentions(root: object) -> Mentions:
-    values = list(_reachable(root))
+def _mentions(values: list[object]) -> Mentions:
     codes = [value for value in values if isinstance(value, CodeType)]
     texts = {value for value in values if isinstance(value, str)}
     names = {name for code in codes for name in code.co_names + code.co_varnames}
@@ -61,41 +68,45 @@ def _mentions(root: object) -> Mentions:
     return Mentions(names, {*texts, *_QUOTED.findall(prose)}, compared)
 
 
-def _reachable(root: object) -> Iterator[object]:
+def _reachable(root: object, is_own: _ModuleTest = lambda _: False) -> Iterator[object]:
     seen, stack = {id(root): root}, [root]
     while stack:
         yield (value := stack.pop())
-        for part in _parts(value):
+        for part in _parts(value, is_own):
             if id(part) not in seen and not isinstance(part, int | float):
                 seen[id(part)] = part
                 stack.append(part)
 
 
-def _parts(value: Any) -> Iterable[object]:
-    """The objects that a value refers to. The code of libraries is not followed."""
+def _parts(value: Any, is_own: _ModuleTest) -> Iterable[object]:
+    """The objects that a value refers to."""
     if isinstance(value, dict):
         return [*value, *value.values()]
     if isinstance(value, CodeType):
         return value.co_consts
     if isinstance(value, FunctionType):
-        captured = [value.__closure__, value.__defaults__, value.__kwdefaults__]
-        return captured if is_library(value.__module__) else [*captured, *_code_and_globals(value)]
+        captured: list[object] = [value.__closure__, value.__defaults__, value.__kwdefaults__]
+        return captured + (_code_and_globals(value, is_own) if is_own(value.__module__) else [])
     if isinstance(value, str | ModuleType | Expression):
         return ()
     module = (value if isinstance(value, type) else type(value)).__module__
+    # An instance from the standard library or tflo, such as a set or a partial, may hold anything.
     is_holder = not isinstance(value, type) and package_of(module) in (
         *OURS,
         *sys.stdlib_module_names,
     )
-    return gc.get_referents(value) if is_holder or not is_library(module) else ()
+    return gc.get_referents(value) if is_holder or is_own(module) else ()
 
 
-def _code_and_globals(function: FunctionType) -> list[object]:
+def _code_and_globals(function: FunctionType, is_own: _ModuleTest) -> list[object]:
     """A function's code, and what its names stand for in its module and those that it uses."""
     codes = (value for value in _reachable(function.__code__) if isinstance(value, CodeType))
     names = {name for code in codes for name in code.co_names}
     found = [function.__code__, *map(function.__globals__.get, names)]
     found += map(sys.modules.get, names)  # A function may import a module itself.
-    modules = [each for each in found if isinstance(each, ModuleType)]
-    own = [vars(module) for module in modules if not is_library(module.__name__)]
-    return found + [scope.get(name) for scope in own for name in names]
+    searched = set()
+    for each in found:  # The list grows, so that submodules are searched too.
+        if isinstance(each, ModuleType) and is_own(each.__name__) and each not in searched:
+            searched.add(each)
+            found += map(vars(each).get, names)
+    return found

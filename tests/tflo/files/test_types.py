@@ -111,6 +111,18 @@ def test_a_function_finds_a_column_under_its_own_spelling(run, monkeypatch):
     assert run("Unit_Price,QTY\n3,2\n", job="import rules\n" + text).column("value") == ["8.0"]
 
 
+def test_so_does_an_installed_job_and_a_submodule_of_its_package(tflo):
+    package = Path("site-packages/shop")
+    package.mkdir(parents=True)
+    (package / "__init__.py").touch()
+    (package / "rules.py").write_text("def double(e):\n    return 2 * e.get('qty', 0)")
+    build = job("t.prop(lambda e: shop.rules.double(e))")
+    (package / "graph.py").write_text(f"import shop.rules\n{build}")
+    Path("job.py").write_text("from shop.graph import build")
+    sys.path.append(str(package.parent.resolve()))
+    assert tflo("run", "job.py", stdin=b"QTY\n3\n").column("value") == ["6.0"]
+
+
 def test_a_patterns_functions_do_so_too(run):
     text = job('tflo_cep.Pattern("p").when(lambda e: e.n > 1).emit(lambda m: m.first().who)')
     assert run("N,Who\n1,a\n2,b\n", job=text).column("value") == ["b"]
