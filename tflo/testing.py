@@ -1,7 +1,5 @@
 """Checks that a graph gives the same rows however it is fed."""
 
-from __future__ import annotations
-
 import asyncio
 import dataclasses
 import enum
@@ -14,24 +12,24 @@ import random
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from tflo.absent import Absent
 from tflo.errors import FieldError
+from tflo.graph import Build, Graph, describe
 from tflo.options import GraphOptions
 from tflo.rows import Row, Tick
 from tflo.streams.stream import stream
 
-if TYPE_CHECKING:
-    from tflo.graph import Build, Graph
-
-_Feed = Callable[["Graph", int, int], list[Any]]
+_Feed = Callable[[Graph, int, int], list[Any]]
+"""Feeds the records from one position up to another to a graph, and returns the rows."""
 _Cells = dict[str, Any]
 _LIBRARIES = {"NumPy": "numpy", "Polars": "polars", "pandas": "pandas", "PyArrow": "pyarrow"}
 _MOST_CUTS = 12
 _ROUNDS = 3
+_TIMES = datetime | np.datetime64 | timedelta | np.timedelta64
 
 
 def check(
@@ -46,31 +44,29 @@ def check(
     >>> check(lambda t: t.prop("x").mean(2), [{"id": n % 2, "x": n} for n in range(9)], key="id")
     """
     __tracebackhide__ = True
-    trial = _Trial(build, list(records), options)
-    for name, run in trial.runs(random.Random(seed)):
+    comparison = _Comparison(build, list(records), options)
+    for name, run in comparison.runs(random.Random(seed)):
         try:
             rows = run()
         except Exception as error:
             raise AssertionError(f"{name} raised {error!r}, and push did not.") from error
-        if difference := trial.difference(rows):
+        if difference := comparison.difference(rows):
             raise AssertionError(f"{name} differs from push {difference}")
 
 
-class _Trial:
-    """One graph and its records, with the rows that `push` gives for them."""
+class _Comparison:
+    """Compares each way of feeding some records to a graph with the rows that `push` gives."""
 
     def __init__(self, build: Build, records: list[Any], options: GraphOptions) -> None:
-        from tflo.graph import describe
-
         self._build, self._records, self._options = build, records, options
         self._plan = describe(build, options)
         graph = self._compile()
-        graph.fingerprint()  # A graph that can have no snapshot says so in its own words.
+        graph.fingerprint()  # If the graph cannot be snapshotted, this raises the reason.
         self._expected = self._push(graph, 0, len(records)) + graph.flush()
         self._options = {**options, "on_late": None}
 
     def runs(self, chance: random.Random) -> Iterator[tuple[str, Callable[[], list[Any]]]]:
-        """Each way to get the rows, with its name."""
+        """Yield each way of feeding the records: its name, and a function that returns its rows."""
         records, in_parts = self._records, self._in_parts
         yield "A list", lambda: list(self._streamed(records))
         yield "An iterator", lambda: list(self._streamed(iter(records)))
@@ -90,15 +86,13 @@ class _Trial:
             yield f"{what} before each of the records {cuts}, feeding by {', '.join(names)},", run
 
     def difference(self, rows: list[Any]) -> str | None:
-        """Where and how some rows first differ from the expected ones."""
+        """Describe the first row that differs from the expected rows, if there is one."""
         for n, (expected, got) in enumerate(itertools.zip_longest(self._expected, rows)):
             if expected is None or got is None or not self._matches(expected, got):
                 return f"at row {n}:\n  push: {expected or 'no row'}\n  this: {got or 'no row'}"
         return None
 
     def _compile(self, threads: int | None = None) -> Graph:
-        from tflo.graph import Graph, describe
-
         options: GraphOptions = {**self._options, "threads": threads} if threads else self._options
         return Graph(describe(self._build, options))
 
@@ -139,7 +133,7 @@ class _Trial:
             if not (complete and all(isinstance(record, Mapping) for record in proper)):
                 try:
                     feed(self._compile(), 0, len(rows))
-                except (FieldError, AttributeError, KeyError):  # It reads what the frame lacks.
+                except (FieldError, AttributeError, KeyError):  # The frame lacks a needed field.
                     continue
             yield name, feed
 
@@ -245,7 +239,7 @@ def _is_null(value: Any) -> bool:
 
 
 def _cells(value: Any) -> _Cells:
-    """What a row's value is in the columns of a result frame."""
+    """Spread a row's value over the columns that a result frame has for it."""
     if isinstance(value, dict):
         outputs = value
     elif hasattr(value, "_asdict"):
@@ -273,7 +267,7 @@ def _exact(value: Any) -> Any:
         return [_exact(item) for item in value]
     if _is_null(value):
         return None
-    if isinstance(value, datetime | np.datetime64 | timedelta | np.timedelta64):
+    if isinstance(value, _TIMES):
         return _microseconds(value), getattr(value, "nanosecond", 0)
     return repr(value.item() if isinstance(value, np.generic) else value)
 
@@ -288,11 +282,10 @@ def _microseconds(time: Any) -> int:
 
 
 def _same(value: Any, cell: Any) -> bool:
-    """Whether a cell says what a value does, as nearly as its column's type can."""
+    """Whether a frame's cell equals a row's value, as nearly as the column's type allows."""
     if _is_null(value) or cell is None:
         return _is_null(value) and cell is None
-    times = datetime | np.datetime64 | timedelta | np.timedelta64
-    if isinstance(value, times) and isinstance(cell, times):
+    if isinstance(value, _TIMES) and isinstance(cell, _TIMES):
         return _microseconds(value) == _microseconds(cell)
     if isinstance(cell, float) and isinstance(value, int | float):
         return float(value) == cell and math.copysign(1, value) == math.copysign(1, cell)

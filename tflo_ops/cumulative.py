@@ -1,4 +1,4 @@
-"""Results over all of a key's samples so far."""
+"""Running results over all of a key's samples so far. An overflow stays `DomainError`."""
 
 import math
 

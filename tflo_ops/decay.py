@@ -23,26 +23,31 @@ from tflo_ops.windows.samples import age, warm
 from tflo_ops.windows.sliding import SampleOptions, Sampling, length_of
 
 _STEPS = 2048
+"""A half-life is split into this many steps. `_POWERS` has the bits of the weight after each."""
 _POWERS = np.array([2.0 ** (-step / _STEPS) for step in range(_STEPS)]).view(np.int64)
-_R = -math.log(2) / _STEPS
-
-
-_ROUNDER = 2.0**52  # Added to a number, it leaves the nearest int in the low bits.
+_LOG_STEP = -math.log(2) / _STEPS
+_MANTISSA_BITS = 52
+_ROUNDER = 2.0**_MANTISSA_BITS
+"""Adding this to a float rounds it to an int, and leaves that int in the float's low bits."""
 
 
 @native
-def decayed(ts: int, earlier: int, rate: float) -> float:
-    """The weight left after a time, to the last bit or two. libm takes twice as long."""
-    steps = lesser(np.int64(min(age(ts, earlier), np.uint64(2**63 - 1))) * rate, 1023.0 * _STEPS)
-    whole, r = bits_of(steps + _ROUNDER), steps - (steps + _ROUNDER - _ROUNDER)
-    power = float_of(_POWERS[whole & _STEPS - 1] - (whole // _STEPS << 52))
-    rest = multiply_add(r * r, multiply_add(r, _R**3 / 6, _R**2 / 2), r * _R)
+def _weight_after(ts: int, earlier: int, half_life: int) -> float:
+    """2^(-age / half_life), to the last bit or two. The C library takes twice as long."""
+    elapsed = np.int64(min(age(ts, earlier), np.uint64(2**63 - 1)))
+    steps = lesser(elapsed * (_STEPS / half_life), 1023.0 * _STEPS)
+    whole_steps, fraction = bits_of(steps + _ROUNDER), steps - (steps + _ROUNDER - _ROUNDER)
+    # Each whole half-life takes 1 from the exponent. A Taylor series covers the last fraction.
+    half_lives, step = whole_steps // _STEPS, whole_steps & (_STEPS - 1)
+    power = float_of(_POWERS[step] - (half_lives << _MANTISSA_BITS))
+    higher_terms = multiply_add(fraction, _LOG_STEP**3 / 6, _LOG_STEP**2 / 2)
+    rest = multiply_add(fraction * fraction, higher_terms, fraction * _LOG_STEP)
     return multiply_add(power, rest, power) if steps < 1022.0 * _STEPS else 0.0
 
 
 @native
 def blend(mean: float, keep: float, x: float, weight: float) -> float:
-    """keep * mean + weight * x, for two shares that add up to 1."""
+    """keep * mean + weight * x, where `keep` and `weight` add up to 1."""
     # Not mean + weight * (x - mean), which would lose x beside a spike that has decayed away.
     return x if x == mean else multiply_add(keep, mean, weight * x)
 
@@ -65,7 +70,7 @@ def time_ema(
     if where == 1:
         if unlikely(x != x):
             return x
-        keep = decayed(ts, state.last, _STEPS / half_life) if state.seen else 0.0
+        keep = _weight_after(ts, state.last, half_life) if state.seen else 0.0
         weight = 1 - keep
         if adjust:
             old = state.weight * keep
@@ -90,7 +95,7 @@ def after_warmup(
 @operator(state={"last": NO_TIME})
 def decay_since(state: State, ts: int, x: Maybe, where: Maybe, half_life: int) -> float:
     """The share of its weight that the previous sample still has."""
-    keep = decayed(ts, state.last, _STEPS / half_life) if state.last != NO_TIME else 0.0
+    keep = _weight_after(ts, state.last, half_life) if state.last != NO_TIME else 0.0
     if where == 1 and not unlikely(x != x):
         state.last = ts
     return keep
@@ -125,7 +130,7 @@ def decaying_moments(
 ) -> Value:
     """West's update (1979), with the means measured from the last sample so that offsets cancel.
 
-    The moments and `freedom`, which is 1 less the sum of the squared shares, are kept without the
+    The moments and `freedom`, which is 1 minus the sum of the squared shares, are kept without the
     last factor `keep` that they have in common. So their ratio outlasts a gap of any length.
     """
     if where == 1 and unlikely(x != x):  # The caller makes x absent wherever y is.
@@ -161,8 +166,9 @@ def _decaying(
     fewest: int,
     *own: Argument,
 ) -> Node:
+    """Build the node of a kernel whose arguments are x, `where`, `keep`, `needed` and `own`."""
     sampling, length = Sampling.of(name, options, SampleOptions), length_of(window)
-    where = 1.0 if sampling.where is None else sampling.where
+    where = sampling.taken
     keep: Argument
     if isinstance(length, Span):
         keep, needed = decay_since.node(x, where, length), 0
@@ -174,7 +180,7 @@ def _decaying(
 
 
 def total(x: Expression, window: object, options: SampleOptions) -> Node:
-    """The sum of the decayed samples."""
+    """Build the node of `ema_sum`."""
     source, timed = number_argument(x, "ema_sum"), isinstance(length_of(window), Span)
     return _decaying("ema_sum", decaying_sum, source, window, options, 0, timed)
 
@@ -182,7 +188,7 @@ def total(x: Expression, window: object, options: SampleOptions) -> Node:
 def moment(
     name: str, x: Expression, other: object, window: object, adjust: bool, options: SampleOptions
 ) -> Node:
-    """The covariance of `x` with another number or, if the name is "ema_corr", the correlation."""
+    """Build the node of a decaying covariance or, if `name` is "ema_corr", correlation."""
     source, y = number_argument(x, name), number_argument(other, name)
     both = source if other is x else paired_with.node(source, y)
     own = y, flag(adjust, "adjust"), name == "ema_corr"
@@ -190,15 +196,14 @@ def moment(
 
 
 def ema(x: Expression, window: object, adjust: bool | None, options: SampleOptions) -> Node:
-    """The average over a count, or with a duration as its half-life."""
+    """Build the node of `ema`. A duration is the half-life."""
     sampling, length = Sampling.of("ema", options, SampleOptions), length_of(window)
-    source = number_argument(x, "ema")
-    where = 1.0 if sampling.where is None else sampling.where
+    source, where = number_argument(x, "ema"), sampling.taken
     adjust = None if adjust is None else flag(adjust, "adjust")
     if isinstance(length, Span):
         node = time_ema.node(source, where, sampling.min_samples or 1, length, adjust is not False)
     elif adjust:
-        raise ValueError("adjust=True needs a duration: the ema over a count is recursive.")
+        raise ValueError("adjust=True needs a duration: an ema over a count is always recursive.")
     else:
         needed = length if sampling.min_samples is None else max(sampling.min_samples, 1)
         node = count_ema.node(source, where, needed, length)

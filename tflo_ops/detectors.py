@@ -10,8 +10,7 @@ from tflo.engine.state import NO_TIME, later
 from tflo.engine.timers import Alarm
 from tflo.native.jit import native
 from tflo.plan.arguments import number_argument
-from tflo.plan.node import Argument, Expression, Node, Span
-from tflo_ops.pointwise import condition
+from tflo.plan.node import Expression, Node, Span
 
 
 class Cross(enum.Enum):
@@ -30,7 +29,7 @@ class Band(enum.Enum):
 
 
 class PulseKind(enum.Enum):
-    """What a detector made of a pulse."""
+    """How a detector classified a pulse."""
 
     Valid = 0
     Glitch = 1
@@ -40,7 +39,7 @@ class PulseKind(enum.Enum):
 
 
 class Pulse(NamedTuple):
-    """From a rising crossing to the next sample below the level."""
+    """A pulse lasts from a rising crossing to the next sample below the level."""
 
     kind: PulseKind
     start: Time
@@ -50,6 +49,7 @@ class Pulse(NamedTuple):
 
 @operator(state={"side": 0})
 def cross(state: State, x: float, level: float, rising: bool, falling: bool) -> Cross | None:
+    # The side is 1 above the level, -1 below it, and 0 before the first sample.
     was, state.side = state.side, 1 if x >= level else -1
     if was * state.side < 0 and (rising if was < 0 else falling):
         return Cross.Rising if was < 0 else Cross.Falling
@@ -64,10 +64,13 @@ def hysteresis(state: State, x: float, on: float, off: float) -> Cross | None:
     return None
 
 
-@operator(state={"zone": 0})
+_NO_ZONE, _UNDER, _INSIDE, _OVER = range(4)
+
+
+@operator(state={"zone": _NO_ZONE})
 def band(state: State, x: float, low: float, high: float) -> Band | None:
-    was, state.zone = state.zone, 1 if x < low else 3 if x > high else 2
-    if was in (0, state.zone):
+    was, state.zone = state.zone, _UNDER if x < low else _OVER if x > high else _INSIDE
+    if was in (_NO_ZONE, state.zone):
         return None
     return Band.ExitedLow if x < low else Band.ExitedHigh if x > high else Band.Entered
 
@@ -77,7 +80,7 @@ _PULSE = {"below": False, "start": NO_TIME, "peak": 0.0}
 
 @native
 def _ended_pulse(state: State, ts: int, x: float, level: float) -> int:
-    """Follow a pulse. If this sample ends it, give its start."""
+    """Track the current pulse. Returns its start if this sample ends it, else `NO_TIME`."""
     start: int = state.start
     if x < level:
         state.below, state.start = True, NO_TIME
@@ -152,39 +155,20 @@ def _tick() -> bool:
     return True
 
 
-def ordered(name: str, **bounds: object) -> list[Argument]:
-    """Two levels, of which the first must not be above the second."""
-    low, high = arguments = [number_argument(bound, name) for bound in bounds.values()]
+def check_levels(name: str, **bounds: object) -> None:
+    """Check two levels, of which the first must not be above the second."""
+    low, high = (number_argument(bound, name) for bound in bounds.values())
     if isinstance(low, float) and isinstance(high, float) and low > high:
         raise ValueError(f"{name} needs {' <= '.join(bounds)}, but got {low} and {high}.")
-    return arguments
-
-
-def hysteresis_of(x: Expression, on: object, off: object) -> Node:
-    """The node of `hysteresis`."""
-    off_level, on_level = ordered("hysteresis", off=off, on=on)
-    return hysteresis.node(number_argument(x, "hysteresis"), on_level, off_level)
 
 
 def pulse_width_of(x: Expression, level: object, min_width: object, max_width: object) -> Node:
-    """The node of `pulse_width`."""
-    least, most = (
-        nanoseconds(min_width, "min_width", zero=True),
-        nanoseconds(max_width, "max_width"),
-    )
+    """Check the arguments of `Expr.pulse_width`, and build its node."""
+    least = nanoseconds(min_width, "min_width", zero=True)
+    most = nanoseconds(max_width, "max_width")
     if least > most:
         raise ValueError(
             f"pulse_width needs min_width <= max_width, but got {min_width} and {max_width}."
         )
     numbers = (number_argument(number, "pulse_width") for number in (x, level))
     return pulse_width.node(*numbers, Span(least), Span(most))
-
-
-def silence_of(x: Expression, duration: object) -> Node:
-    """The node of `silence`, for a sample of any kind."""
-    return silence.node(x.node, Span(nanoseconds(duration, "The duration of silence")))
-
-
-def held_of(x: Expression, duration: object) -> Node:
-    """The node of `held`."""
-    return held.node(condition(x, "held"), Span(nanoseconds(duration, "The duration of held")))

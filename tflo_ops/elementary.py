@@ -1,4 +1,4 @@
-"""Functions of one number. Outside its domain each gives NaN or infinity, and so `DomainError`."""
+"""Functions of one number. Outside its domain each gives NaN or infinity, hence `DomainError`."""
 
 import math
 from collections.abc import Sequence
@@ -11,53 +11,27 @@ from tflo.engine.values import Value
 from tflo.native.memory import greater, lesser
 from tflo.plan.arguments import number_argument, whole_number
 from tflo.plan.node import Expression, Node
+from tflo_ops.pointwise import wrap
 
-
-@operator
-def sqrt(x: float) -> float:
-    return math.sqrt(x)
-
-
-@operator
-def log(x: float) -> float:
-    return math.log(x)
-
-
-@operator
-def log10(x: float) -> float:
-    return math.log10(x)
-
-
-@operator
-def log2(x: float) -> Value:
-    return np.log2(x)
-
-
-@operator
-def exp(x: float) -> float:
-    return math.exp(x)
-
-
-@operator
-def floor(x: float) -> Value:
-    return np.floor(x)
-
-
-@operator
-def ceil(x: float) -> Value:
-    return np.ceil(x)
+sqrt = wrap("sqrt", math.sqrt, arity=1)
+log = wrap("log", math.log, arity=1)
+log10 = wrap("log10", math.log10, arity=1)
+log2 = wrap("log2", np.log2, arity=1)
+exp = wrap("exp", math.exp, arity=1)
+floor = wrap("floor", np.floor, arity=1)
+ceil = wrap("ceil", np.ceil, arity=1)
 
 
 @operator
 def round_to(x: float, power: float, decimal: bool) -> Value:
     scaled = x * power if decimal else x / power
-    if abs(scaled) >= 2.0**52:  # It has no such digit.
+    if abs(scaled) >= 2.0**52:  # A float this large has no fraction to round away.
         return x
     return np.rint(scaled) / power if decimal else np.rint(scaled) * power
 
 
 def rounded(x: Expression, decimals: int) -> Node:
-    """`x` to so many decimals, which may be fewer than none."""
+    """Round `x` to a number of decimals, which is negative for tens, hundreds and so on."""
     if abs(decimals := whole_number(decimals, "decimals")) > 308:
         raise ValueError(f"decimals must be from -308 to 308, but is {decimals}.")
     return round_to.node(number_argument(x, "round"), 10.0 ** abs(decimals), decimals >= 0)
@@ -69,7 +43,7 @@ def clip(x: float, low: float, high: float) -> Value:
 
 
 def clipped(x: Expression, low: object, high: object) -> Node:
-    """`x` within bounds, either of which may be None."""
+    """Limit `x` to the bounds `low` and `high`, either of which may be None."""
     least = -math.inf if low is None else _bound(low, -math.inf)
     most = math.inf if high is None else _bound(high, math.inf)
     if isinstance(least, float) and isinstance(most, float) and least > most:
@@ -94,7 +68,7 @@ def scale(x: float, start: float, stop: float, low: float, high: float) -> Value
 
 
 def scaled(x: Expression, from_range: object, to_range: object) -> Node:
-    """`x` on the line that takes the ends of one range to those of another."""
+    """Map `x` linearly, so that the ends of `from_range` become those of `to_range`."""
     ends = []
     for name, pair in {"from_range": from_range, "to_range": to_range}.items():
         if not isinstance(pair, Sequence) or len(pair) != 2:

@@ -1,17 +1,17 @@
-"""Reading values at events, and the fields of events."""
+"""The operators `at`, which reads a value when an event ticks, and `get`, which reads a field."""
 
 from dataclasses import dataclass
 
 from tflo.compiler.site import Site
-from tflo.plan.arguments import plain_value
+from tflo.plan.arguments import scalar_argument
 from tflo.plan.node import NUMBER, SPAN, TIME, WHOLE, Expression, Node, Op
 from tflo.plan.triggers import is_event
 from tflo_ops.pointwise import sampled
 
 
 @dataclass(frozen=True)
-class Part(Op):
-    """One field of a value that has several."""
+class GetField(Op):
+    """Reads one field of a value that has several, such as a `Pulse`."""
 
     index: int
     name = "get"
@@ -24,8 +24,8 @@ class Part(Op):
         site.line(f"{site.result} = {whole} if {whole} != {whole} else 1.0 * {whole}_{self.index}")
 
 
-def part(x: Expression, name: str) -> Node:
-    """The field of `x` that has a name."""
+def field_of(x: Expression, name: str) -> Node:
+    """Build the node that reads the field `name` of `x`."""
     fields = dict(x.node.kind.fields)
     readable = [field for field, kind in fields.items() if kind not in (TIME, SPAN)]
     if name not in readable:
@@ -33,12 +33,12 @@ def part(x: Expression, name: str) -> Node:
             f"get cannot read {name!r} of a {x.node.kind.name}. It can read {readable}."
         )
     kind = NUMBER if fields[name] is WHOLE else fields[name]
-    return Node(Part(list(fields).index(name)), (x.node,), kind)
+    return Node(GetField(list(fields).index(name)), (x.node,), kind)
 
 
 @dataclass(frozen=True)
-class OnlyAt(Op):
-    """Ticks when its second argument does, though its first is an event too."""
+class AtEvent(Op):
+    """`x.at(event)` where x is an event too. It ticks only when `event` does."""
 
     name = "at"
     makes_events = True
@@ -50,11 +50,11 @@ class OnlyAt(Op):
 
 
 def at(x: Expression, event: object) -> Node:
-    """`x` as last computed, each time that an event ticks."""
+    """Build the node that ticks `x`, as last computed, each time that `event` ticks."""
     if not isinstance(event, Expression) or not is_event(event.node):
         raise TypeError(
             f"at needs an event, such as a crossing or a session, but got {event!r}, "
-            "which does not tick now and then."
+            "which has a value on every record."
         )
-    op = OnlyAt() if is_event(x.node) else sampled
-    return Node(op, (plain_value(x, "at"), event.node), x.node.kind)
+    op = AtEvent() if is_event(x.node) else sampled
+    return Node(op, (scalar_argument(x, "at"), event.node), x.node.kind)

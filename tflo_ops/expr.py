@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeAlias, TypeVar, Unpack
 
-from tflo.durations import Duration
-from tflo.plan.arguments import flag, number_argument
-from tflo.plan.node import Expression, Kind
+from tflo.durations import Duration, nanoseconds
+from tflo.plan.arguments import flag, number_argument, scalar_argument
+from tflo.plan.node import LABEL, Expression, Kind, Span
 from tflo_ops import (
     cumulative,
     decay,
@@ -32,7 +32,7 @@ Range: TypeAlias = "tuple[Expr | float, Expr | float]"
 
 
 class Bands(NamedTuple):
-    """A mean, and the lines some standard deviations above and below it."""
+    """A mean, and the lines a number of standard deviations above and below it."""
 
     upper: Expr
     middle: Expr
@@ -43,6 +43,7 @@ class Bands(NamedTuple):
 class Expr(Expression):
     """A number, a condition or a label that has a value, or is absent, at each record.
 
+    The methods' descriptions call the expression x. A sample is a value of x that is present.
     A `window` is an int, for the last n samples, or a duration d, for those in (t - d, t].
     Every window takes `closed`, `min_samples`, `warmup` and `where`.
     """
@@ -127,29 +128,29 @@ class Expr(Expression):
         return Expr(arithmetic(elementary.log2, self))
 
     def exp(self) -> Expr:
-        """e to the power of this. `DomainError` if that overflows."""
+        """e to the power of x. `DomainError` if that overflows."""
         return Expr(arithmetic(elementary.exp, self))
 
     def floor(self) -> Expr:
-        """The greatest whole number that is not above this."""
+        """The greatest whole number that is not above x."""
         return Expr(arithmetic(elementary.floor, self))
 
     def ceil(self) -> Expr:
-        """The least whole number that is not below this."""
+        """The least whole number that is not below x."""
         return Expr(arithmetic(elementary.ceil, self))
 
     def round(self, decimals: int = 0) -> Expr:
-        """This to so many decimals. A half goes to the even digit, as in Polars and pandas."""
+        """x rounded to `decimals` places, with halves to even, as in Polars and pandas."""
         return Expr(elementary.rounded(self, decimals))
 
     __floor__, __ceil__, __round__ = floor, ceil, round  # noqa: A003
 
     def clip(self, low: Expr | float | None = None, high: Expr | float | None = None) -> Expr:
-        """This, but no less than `low` and no more than `high`. `DomainError` if they cross."""
+        """x, but at least `low` and at most `high`. `DomainError` if `low` is above `high`."""
         return Expr(elementary.clipped(self, low, high))
 
     def scale(self, from_range: Range, to_range: Range) -> Expr:
-        """This on the line that takes the ends of one range to the other's. It is not clipped."""
+        """x mapped linearly from `from_range` to `to_range`. The result is not clipped."""
         return Expr(elementary.scaled(self, from_range, to_range))
 
     # Conditions
@@ -200,15 +201,15 @@ class Expr(Expression):
     # Absence
 
     def is_absent(self) -> Expr:
-        """Whether this is absent, for any reason."""
+        """Whether x is absent, for any reason."""
         return Expr(pointwise.is_absent.node(self.node))
 
     def fill(self, replacement: Expr | float | str) -> Expr:
-        """This, or `replacement` where it is absent."""
+        """x, or `replacement` where x is absent."""
         return Expr(pointwise.fill(self, replacement))
 
     def forward_fill(self, limit: Length | None = None) -> Expr:
-        """This or, where it is absent, its latest sample.
+        """x or, where x is absent, its latest sample.
 
         `limit` is how many absent values in a row are filled, or how old the sample may be.
         """
@@ -218,43 +219,43 @@ class Expr(Expression):
 
     def sum(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
         """The sum of the samples in the window."""
-        return Expr(sliding.over(statistics.SUM, self, window, options))
+        return Expr(sliding.apply(statistics.SUM, self, window, options))
 
     def mean(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
         """The mean of the samples in the window. `sma` is another name for it."""
-        return Expr(sliding.over(statistics.MEAN, self, window, options))
+        return Expr(sliding.apply(statistics.MEAN, self, window, options))
 
     sma = mean
     """The simple moving average: another name for `mean`."""
 
     def count(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
         """How many samples are in the window."""
-        return Expr(sliding.over(statistics.COUNT, self, window, options))
+        return Expr(sliding.apply(statistics.COUNT, self, window, options))
 
     def min(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
         """The least sample in the window."""
-        return Expr(sliding.over(statistics.MIN, self, window, options))
+        return Expr(sliding.apply(statistics.MIN, self, window, options))
 
     def max(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
         """The greatest sample in the window."""
-        return Expr(sliding.over(statistics.MAX, self, window, options))
+        return Expr(sliding.apply(statistics.MAX, self, window, options))
 
     def var(self, window: Length, *, ddof: int = 1, **options: Unpack[WindowOptions]) -> Expr:
-        """The variance: the squared distances from the mean, over n - ddof."""
-        return Expr(sliding.spread(statistics.VAR, self, window, options, ddof))
+        """The variance: the sum of the squared distances from the mean, divided by n - ddof."""
+        return Expr(sliding.spread_of(statistics.VAR, self, window, options, ddof))
 
     def std(self, window: Length, *, ddof: int = 1, **options: Unpack[WindowOptions]) -> Expr:
         """The standard deviation: the square root of `var`."""
-        return Expr(sliding.spread(statistics.STD, self, window, options, ddof))
+        return Expr(sliding.spread_of(statistics.STD, self, window, options, ddof))
 
     def zscore(self, window: Length, *, ddof: int = 1, **options: Unpack[WindowOptions]) -> Expr:
         """(x - mean) / std over the window. `DivideByZero` if the window is flat."""
-        return Expr(sliding.spread(statistics.ZSCORE, self, window, options, ddof))
+        return Expr(sliding.spread_of(statistics.ZSCORE, self, window, options, ddof))
 
     def quantile(self, window: Length, q: float, **options: Unpack[WindowOptions]) -> Expr:
         """The quantile `q`, from 0 to 1, interpolated linearly between two samples."""
         return Expr(
-            sliding.over(statistics.QUANTILE_OF, self, window, options, sliding.fraction(q))
+            sliding.apply(statistics.QUANTILE_OF, self, window, options, sliding.fraction(q))
         )
 
     def median(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
@@ -263,27 +264,27 @@ class Expr(Expression):
 
     def wma(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
         """The mean with the weights 1, 2 and so on, from the oldest sample to the newest."""
-        return Expr(sliding.over(statistics.WMA, self, window, options))
+        return Expr(sliding.apply(statistics.WMA, self, window, options))
 
     def first(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
         """The oldest sample in the window, which may be a label."""
-        return Expr(sliding.over(statistics.FIRST, self, window, options, kind=self.node.kind))
+        return Expr(sliding.apply(statistics.FIRST, self, window, options, kind=self.node.kind))
 
     def last(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
         """The newest sample in the window, which may be a label."""
-        return Expr(sliding.over(statistics.LAST, self, window, options, kind=self.node.kind))
+        return Expr(sliding.apply(statistics.LAST, self, window, options, kind=self.node.kind))
 
     def rank(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
-        """This value's place among the window's samples, from 1 for the least.
+        """The rank of x among the window's samples, from 1 for the least.
 
         Equal samples share their mean rank, as in Polars and pandas. A value that is not in the
         window, as under `closed="left"`, falls halfway between two ranks.
         """
-        return Expr(sliding.over(tallies.RANK, self, window, options, self.node))
+        return Expr(sliding.apply(tallies.RANK, self, window, options, self.node))
 
     def n_unique(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
         """How many different numbers or labels are in the window."""
-        return Expr(sliding.over(tallies.N_UNIQUE, self, window, options))
+        return Expr(sliding.apply(tallies.N_UNIQUE, self, window, options))
 
     def skewness(
         self, window: Length, *, bias: bool = False, **options: Unpack[WindowOptions]
@@ -292,7 +293,7 @@ class Expr(Expression):
 
         It is corrected for bias, as in pandas. `bias=True` gives Polars' default.
         """
-        return Expr(sliding.over(moments.SKEWNESS, self, window, options, flag(bias, "bias")))
+        return Expr(sliding.apply(moments.SKEWNESS, self, window, options, flag(bias, "bias")))
 
     def kurtosis(
         self, window: Length, *, bias: bool = False, **options: Unpack[WindowOptions]
@@ -301,12 +302,12 @@ class Expr(Expression):
 
         It is corrected for bias, as in pandas. `bias=True` gives Polars' default.
         """
-        return Expr(sliding.over(moments.KURTOSIS, self, window, options, flag(bias, "bias")))
+        return Expr(sliding.apply(moments.KURTOSIS, self, window, options, flag(bias, "bias")))
 
     def cov(
         self, other: Expr, window: Length, *, ddof: int = 1, **options: Unpack[WindowOptions]
     ) -> Expr:
-        """The covariance with `other`, over n - ddof. A sample needs both to be present."""
+        """The covariance with `other`, divided by n - ddof. A sample needs both to be present."""
         return Expr(sliding.of_pairs(moments.COV, self, other, window, options, ddof))
 
     def corr(self, other: Expr, window: Length, **options: Unpack[WindowOptions]) -> Expr:
@@ -324,8 +325,8 @@ class Expr(Expression):
         return Expr(sliding.slope(self, window, per, options))
 
     def detrend(self, window: Length, **options: Unpack[WindowOptions]) -> Expr:
-        """This less the window's mean."""
-        return Expr(sliding.over(statistics.DETREND, self, window, options, self.node))
+        """x minus the window's mean."""
+        return Expr(sliding.apply(statistics.DETREND, self, window, options, self.node))
 
     def deviation_band(
         self,
@@ -402,26 +403,27 @@ class Expr(Expression):
         return Expr(history.lag(self, window))
 
     def delta(self, window: Length = 1) -> Expr:
-        """This less `lag(window)`."""
+        """x minus `lag(window)`."""
         return self - self.lag(window)
 
     def pct_change(self, window: Length = 1) -> Expr:
-        """`delta` over `lag`: 0.05 for a rise of five percent, as in Polars and pandas."""
+        """`delta` divided by `lag`: 0.05 for a rise of five percent, as in Polars and pandas."""
         return self.delta(window) / self.lag(window)
 
     def log_return(self, window: Length = 1) -> Expr:
-        """The natural logarithm of this over `lag(window)`."""
+        """The natural logarithm of x divided by `lag(window)`."""
         return Expr(arithmetic(history.log_ratio, self, self.lag(window)))
 
     def time_since(self, per: Duration = "1s", *, where: Expr | None = None) -> Expr:
         """The time since the sample before this one, in units of `per`.
 
-        With `where`, since the last earlier one at which that was true.
+        With `where`, it is the time since the last earlier sample at which `where` was true.
         """
-        return Expr(history.time_since_of(self, per, where))
+        taken = 1.0 if where is None else pointwise.condition(where, "where")
+        return Expr(history.time_since.node(self.node, taken, Span(nanoseconds(per, "per"))))
 
     def rate(self, per: Duration = "1s") -> Expr:
-        """`delta()` over `time_since(per)`. `DivideByZero` if the two times are equal."""
+        """`delta()` divided by `time_since(per)`. `DivideByZero` if the two times are equal."""
         return self.delta() / self.time_since(per)
 
     def acceleration(self, per: Duration = "1s") -> Expr:
@@ -429,7 +431,7 @@ class Expr(Expression):
         return self.rate(per).rate(per)
 
     def deadband(self, width: Expr | float) -> Expr:
-        """The first sample, held until one is more than `width` away from it, and so on."""
+        """Holds a sample, starting with the first, until another is more than `width` away."""
         return Expr(history.deadband_of(self, width))
 
     # Running results
@@ -451,26 +453,30 @@ class Expr(Expression):
         return Expr(arithmetic(cumulative.cummin, self))
 
     def drawdown(self) -> Expr:
-        """How far this is below `cummax()`. Divide by that for a fraction."""
+        """How far x is below `cummax()`. Divide by `cummax()` for a fraction."""
         return self.cummax() - self
 
     # Selection
 
     def filter(self, condition: Expr) -> Expr:
-        """This where a condition or policy is true, and `FilteredOut` where it is false."""
-        return Expr(selection.filtered(self, condition))
+        """x where a condition or policy is true, and `FilteredOut` where it is false."""
+        x, test = scalar_argument(self, "filter"), pointwise.condition(condition, "filter")
+        return Expr(selection.keep_if.passing(x, test))
 
     def when(self, condition: Expr) -> Expr:
-        """Ticks this where a condition is true."""
-        return Expr(selection.only_when(self, condition))
+        """Ticks x where a condition is true."""
+        x, test = scalar_argument(self, "when"), pointwise.condition(condition, "when")
+        return Expr(selection.when.passing(x, test))
 
     def changes(self) -> Expr:
         """Ticks the first sample, and each that differs from the one before."""
-        return Expr(selection.changes_of(self))
+        x = scalar_argument(self, "changes")
+        return Expr(selection.changes.passing(x, x.kind is LABEL, held="last"))
 
     def throttle(self, duration: Duration) -> Expr:
         """Ticks the first sample, and each that is at least `duration` after the last tick."""
-        return Expr(selection.throttled(self, duration))
+        x, pause = scalar_argument(self, "throttle"), Span(nanoseconds(duration, "duration"))
+        return Expr(selection.throttle.passing(x, pause))
 
     # Your own functions
 
@@ -498,12 +504,12 @@ class Expr(Expression):
     # Events
 
     def at(self, event: Expr | ClosingWindow) -> Expr:
-        """This as last computed, each time that `event` ticks."""
+        """Ticks x, as last computed, each time that `event` ticks."""
         return Expr(events.at(self, event))
 
     def get(self, field: str) -> Expr:
         """One field of a result that has several, such as a pulse's "peak"."""
-        return Expr(events.part(self, field))
+        return Expr(events.field_of(self, field))
 
     # Windows that close
 
@@ -514,7 +520,7 @@ class Expr(Expression):
         *,
         where: Expr | None = None,
     ) -> ClosingWindow:
-        """Sessions. One closes when its gap is exceeded, or when it is `max_session` long."""
+        """Session windows. A session closes when its gap is exceeded, or at `max_session`."""
         return ClosingWindow(closing.session(self, inactivity_gap, max_session, where))
 
     def tumbling(
@@ -535,33 +541,34 @@ class Expr(Expression):
     # Detectors
 
     def cross(self, level: Expr | float) -> Expr:
-        """Ticks a `Cross` when this changes side. The first sample only sets the side."""
+        """Ticks a `Cross` when x changes side. The first sample only sets the side."""
         return detectors.cross(self, level, True, True)
 
     def cross_above(self, level: Expr | float) -> Expr:
-        """Ticks `Cross.Rising` when this goes from below `level` to at or above it."""
+        """Ticks `Cross.Rising` when x goes from below `level` to at or above it."""
         return detectors.cross(self, level, True, False)
 
     def cross_under(self, level: Expr | float) -> Expr:
-        """Ticks `Cross.Falling` when this goes from at or above `level` to below it."""
+        """Ticks `Cross.Falling` when x goes from at or above `level` to below it."""
         return detectors.cross(self, level, False, True)
 
     def hysteresis(self, on: Expr | float, off: Expr | float) -> Expr:
-        """Ticks `Rising` when it is off and x >= on, and `Falling` when it is on and x < off."""
-        return Expr(detectors.hysteresis_of(self, on, off))
+        """A switch: ticks `Rising` when off and x >= on, and `Falling` when on and x < off."""
+        detectors.check_levels("hysteresis", off=off, on=on)
+        return detectors.hysteresis(self, on, off)
 
     def band(self, low: Expr | float, high: Expr | float) -> Expr:
-        """Ticks a `Band` when this enters or leaves [low, high]."""
-        detectors.ordered("band", low=low, high=high)
+        """Ticks a `Band` when x enters or leaves [low, high]."""
+        detectors.check_levels("band", low=low, high=high)
         return detectors.band(self, low, high)
 
     def glitch(self, level: Expr | float, min_width: Duration) -> Expr:
-        """Ticks a `Pulse` when one ends: `Valid` if it lasted `min_width`, else `Glitch`."""
+        """Ticks a `Pulse` when a pulse ends: `Valid` if it lasted `min_width`, else `Glitch`."""
         return detectors.glitch(self, level, min_width)
 
     def runt(self, low: Expr | float, high: Expr | float) -> Expr:
-        """Ticks a `Pulse` when one above `low` ends: `Valid` if it reached `high`, else `Runt`."""
-        detectors.ordered("runt", low=low, high=high)
+        """Ticks a `Pulse` at its end: `Valid` if it went from `low` up to `high`, else `Runt`."""
+        detectors.check_levels("runt", low=low, high=high)
         return detectors.runt(self, low, high)
 
     def pulse_width(self, level: Expr | float, min_width: Duration, max_width: Duration) -> Expr:
@@ -570,11 +577,13 @@ class Expr(Expression):
 
     def silence(self, duration: Duration) -> Expr:
         """Ticks True, once, when the key has had no sample for longer than `duration`."""
-        return Expr(detectors.silence_of(self, duration))
+        span = Span(nanoseconds(duration, "The duration of silence"))
+        return Expr(detectors.silence.node(self.node, span))
 
     def held(self, duration: Duration) -> Expr:
         """Ticks True, once, when this condition has been true for longer than `duration`."""
-        return Expr(detectors.held_of(self, duration))
+        span = Span(nanoseconds(duration, "The duration of held"))
+        return Expr(detectors.held.node(pointwise.condition(self, "held"), span))
 
 
 @records_calls
@@ -671,4 +680,4 @@ class ClosingWindow(Expression):
 
     def get(self, field: str) -> Expr:
         """One field of each `Window`, such as "reason"."""
-        return Expr(events.part(self, field))
+        return Expr(events.field_of(self, field))

@@ -1,17 +1,17 @@
-"""Earlier samples, and the time since them."""
+"""Operators that look back: at earlier samples, and at the time that has passed since them."""
 
 import math
 
 from tflo.absent import Absent
 from tflo.compiler.kernel import Maybe, State, operator
-from tflo.durations import nanoseconds
 from tflo.engine.state import NO_TIME
 from tflo.engine.values import NOT_YET, Value
-from tflo.plan.arguments import number_argument, plain_value
+from tflo.plan.arguments import number_argument, scalar_argument
 from tflo.plan.node import Expression, Node, Span
-from tflo_ops.pointwise import condition
 from tflo_ops.windows import sliding, statistics
 from tflo_ops.windows.samples import age
+
+_NO_LIMIT = 2**62
 
 
 @operator(state={"last": NOT_YET})
@@ -21,11 +21,11 @@ def prev(state: State, x: float) -> Value:
 
 
 def lag(x: Expression, window: object) -> Node:
-    """The latest sample to have left a window."""
-    source = plain_value(x, "lag")
+    """The latest sample of `x` that has left a sliding window."""
+    source = scalar_argument(x, "lag")
     if sliding.length_of(window) == 1:
         return prev.passing(source, held="last")
-    return sliding.over(statistics.LAG, x, window, {"min_samples": 0}, kind=source.kind)
+    return sliding.apply(statistics.LAG, x, window, {"min_samples": 0}, kind=source.kind)
 
 
 @operator
@@ -52,12 +52,6 @@ def time_since(state: State, ts: int, x: Maybe, where: Maybe, per: int) -> Value
     return age(ts, last) / per if last != NO_TIME else Absent.WarmingUp
 
 
-def time_since_of(x: Expression, per: object, where: object) -> Node:
-    """The time since the sample before."""
-    taken = 1.0 if where is None else condition(where, "where")
-    return time_since.node(x.node, taken, Span(nanoseconds(per, "per")))
-
-
 @operator(state={"last": NOT_YET, "filled": 0})
 def fill_count(state: State, x: Maybe, limit: int) -> Value:
     if x == x:
@@ -75,21 +69,21 @@ def fill_time(state: State, ts: int, x: Maybe, limit: int) -> Value:
 
 
 def forward_fill(x: Expression, limit: object) -> Node:
-    """`x`, or where it is absent its latest sample."""
-    length = 2**62 if limit is None else sliding.length_of(limit, "limit")
+    """Replace an absent `x` with its latest sample, for at most a count or a duration."""
+    length = _NO_LIMIT if limit is None else sliding.length_of(limit, "limit")
     kernel = fill_time if isinstance(length, Span) else fill_count
-    return kernel.passing(plain_value(x, "forward_fill"), length, held="last")
+    return kernel.passing(scalar_argument(x, "forward_fill"), length, held="last")
 
 
 @operator(state={"last": NOT_YET})
-def deadband(state: State, x: float, width: float) -> float:
+def deadband(state: State, x: float, width: float) -> Value:
     if not abs(x - state.last) <= width:
         state.last = x
-    return state.last  # type: ignore[no-any-return]
+    return state.last
 
 
 def deadband_of(x: Expression, width: object) -> Node:
-    """`x`, held until it moves by more than a width."""
+    """Hold `x` at a sample until another differs from it by more than `width`."""
     checked = number_argument(width, "deadband")
     if isinstance(checked, float) and checked < 0:
         raise ValueError(f"A deadband's width must not be negative, but is {width!r}.")

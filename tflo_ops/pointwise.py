@@ -1,6 +1,8 @@
 """Operators with no state: arithmetic, comparisons, logic and absence."""
 
-from collections.abc import Iterable
+import operator as python
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from tflo.absent import Absent
 from tflo.compiler.kernel import Kernel, Maybe, operator
@@ -9,7 +11,7 @@ from tflo.engine.python_values import plain
 from tflo.engine.values import Value
 from tflo.execution.labels import canonical
 from tflo.native.memory import floats
-from tflo.plan.arguments import number_argument
+from tflo.plan.arguments import number_argument, refuse_fields
 from tflo.plan.node import (
     CONDITION,
     LABEL,
@@ -24,19 +26,31 @@ from tflo.plan.node import (
 from tflo.plan.triggers import is_event
 
 
-@operator
-def add(a: float, b: float) -> float:
-    return a + b
+def wrap(name: str, function: Callable[..., Any], *, arity: int, returns: type = float) -> Kernel:
+    """The kernel of a function of one or two numbers that numba knows. Snapshots hold `name`."""
+
+    def unary(x: float) -> Any:
+        return function(x)
+
+    def binary(a: float, b: float) -> Any:
+        return function(a, b)
+
+    step = unary if arity == 1 else binary
+    step.__name__ = step.__qualname__ = name  # Compiled code is cached under this name.
+    step.__annotations__["return"] = returns
+    return operator(step)
 
 
-@operator
-def subtract(a: float, b: float) -> float:
-    return a - b
-
-
-@operator
-def multiply(a: float, b: float) -> float:
-    return a * b
+negate = wrap("negate", python.neg, arity=1)
+absolute = wrap("absolute", abs, arity=1)
+add = wrap("add", python.add, arity=2)
+subtract = wrap("subtract", python.sub, arity=2)
+multiply = wrap("multiply", python.mul, arity=2)
+less = wrap("less", python.lt, arity=2, returns=bool)
+at_most = wrap("at_most", python.le, arity=2, returns=bool)
+greater = wrap("greater", python.gt, arity=2, returns=bool)
+at_least = wrap("at_least", python.ge, arity=2, returns=bool)
+equal = wrap("equal", python.eq, arity=2, returns=bool)
 
 
 @operator
@@ -50,59 +64,26 @@ def power(a: float, b: float) -> Value:
 
 
 @operator
-def negate(x: float) -> float:
-    return -x
-
-
-@operator
-def absolute(x: float) -> float:
-    return abs(x)
-
-
-@operator
-def less(a: float, b: float) -> bool:
-    return a < b
-
-
-@operator
-def at_most(a: float, b: float) -> bool:
-    return a <= b
-
-
-@operator
-def greater(a: float, b: float) -> bool:
-    return a > b
-
-
-@operator
-def at_least(a: float, b: float) -> bool:
-    return a >= b
-
-
-@operator
-def equal(a: float, b: float) -> bool:
-    return a == b
-
-
-@operator
 def same_label(a: float, b: float) -> bool:
     return canonical(a) == canonical(b)
 
 
 @operator
 def label_in(label: float, members: int) -> bool:
-    numbers, label = floats(members), canonical(label)
-    low, high = 1, int(numbers[0]) + 1
+    """A binary search. `members` is the address of a count, followed by the sorted codes."""
+    codes, label = floats(members), canonical(label)
+    low, high = 1, int(codes[0]) + 1
     while low < high:
         middle = (low + high) >> 1
-        if numbers[middle] == label:
+        if codes[middle] == label:
             return True
-        low, high = (middle + 1, high) if numbers[middle] < label else (low, middle)
+        low, high = (middle + 1, high) if codes[middle] < label else (low, middle)
     return False
 
 
 @operator
 def label_truth(label: float) -> Truth:
+    """A label as a condition. False and True have the dictionary codes 0 and 1."""
     return canonical(label) if canonical(label) <= 1 else Absent.DomainError
 
 
@@ -151,21 +132,21 @@ def paired_with(x: float, other: float) -> float:
 
 
 def arithmetic(kernel: Kernel, *operands: object) -> Node:
-    """A kernel over numbers."""
+    """Apply a kernel to operands that must be numbers."""
     return kernel.node(*(number_argument(operand, kernel.name) for operand in operands))
 
 
 def condition(value: object, name: str) -> Argument:
-    """An expression or constant, where a condition belongs. A label of bools is one.
+    """Check an argument of the operator `name` that must be a condition.
 
-    So is an event such as a crossing: it is true when it ticks.
+    A label of bools is a condition. So is an event such as a crossing, which is true when it ticks.
     """
     if isinstance(value, bool):
         return float(value)
     if isinstance(value, Expression) and value.node.kind in (CONDITION, LABEL):
         return value.node if value.node.kind is CONDITION else label_truth.node(value.node)
     if isinstance(value, Expression) and value.node.op.name in ("map", "scan"):
-        # Of an event, it would be true at each tick, whatever the function said.
+        # If its input were an event, it would count as true at each tick, whatever it returned.
         raise TypeError(
             f"{name} needs a condition, but {value.node.op.name} gives a number. "
             "Annotate its function with -> bool, or compare the result, as in y == 1."
@@ -180,7 +161,7 @@ def condition(value: object, name: str) -> Argument:
 
 
 def logic(kernel: Kernel, symbol: str, *operands: object) -> Node:
-    """A kernel over conditions."""
+    """Apply a kernel to operands that must be conditions."""
     return kernel.node(*(condition(operand, symbol) for operand in operands))
 
 
@@ -190,15 +171,14 @@ def _label(value: object) -> str | int | bytes:
     except (TypeError, ValueError):
         label = None
     if not isinstance(label, str | int | bytes):
-        hint = " Test for a missing one with is_absent()." if value is None else ""
+        hint = " Test for a missing label with is_absent()." if value is None else ""
         raise TypeError(f"A label is a str, int or bool, so it cannot be {value!r}.{hint}")
     return label
 
 
-def beside(kind: Kind, other: object, name: str) -> Argument:
-    """`other` as something that can stand beside a value of a kind."""
-    if kind.fields:
-        raise TypeError(f"{name} cannot take a whole {kind.name}. Read a field with get().")
+def of_kind(kind: Kind, other: object, name: str) -> Argument:
+    """Check that `other` can be compared with, or take the place of, a value of this kind."""
+    refuse_fields(kind, name)
     if kind.choices and kind is not CONDITION:
         if isinstance(other, Expression) and other.node.kind == kind:
             return other.node
@@ -217,7 +197,7 @@ def beside(kind: Kind, other: object, name: str) -> Argument:
 def equals(x: Expression, other: object) -> Node:
     """`x == other`, for numbers or for labels."""
     kernel = same_label if x.node.kind is LABEL else equal
-    return kernel.node(x.node, beside(x.node.kind, other, "=="))
+    return kernel.node(x.node, of_kind(x.node.kind, other, "=="))
 
 
 def is_in(x: Expression, values: Iterable[object]) -> Node:
@@ -231,7 +211,7 @@ def is_in(x: Expression, values: Iterable[object]) -> Node:
 
 def fill(x: Expression, replacement: object) -> Node:
     """`x`, or the replacement where it is absent."""
-    other, kind = beside(x.node.kind, replacement, "fill"), x.node.kind
+    other, kind = of_kind(x.node.kind, replacement, "fill"), x.node.kind
     if kind is CONDITION:
         is_condition = other.kind is CONDITION if isinstance(other, Node) else other in (0, 1)
         kind = CONDITION if is_condition else NUMBER

@@ -1,16 +1,14 @@
-"""Choosing between values, and choosing which of them go on."""
+"""Operators that choose between two values, or choose which samples are passed on."""
 
 import enum
 
 from tflo.absent import Absent
 from tflo.compiler.kernel import Maybe, State, operator
-from tflo.durations import nanoseconds
 from tflo.engine.state import NO_TIME
 from tflo.engine.values import NOT_YET, Value
 from tflo.execution.labels import canonical
-from tflo.plan.arguments import plain_value
-from tflo.plan.node import CONDITION, LABEL, NUMBER, Expression, Kind, Node, Span
-from tflo_ops.pointwise import beside, condition
+from tflo.plan.node import CONDITION, LABEL, NUMBER, Expression, Kind, Node
+from tflo_ops.pointwise import condition, of_kind
 from tflo_ops.windows.samples import age
 
 
@@ -34,7 +32,7 @@ def chosen(test: Expression, a: object, b: object) -> Node:
     kinds = [_kind_of(a), _kind_of(b)]
     plain = CONDITION if kinds == [CONDITION, CONDITION] else NUMBER
     kind = next((kind for kind in kinds if kind not in (NUMBER, CONDITION)), plain)
-    branches = (beside(kind, branch, "choose") for branch in (a, b))
+    branches = (of_kind(kind, branch, "choose") for branch in (a, b))
     return choose.node(condition(test, "choose"), *branches, kind=kind)
 
 
@@ -43,19 +41,9 @@ def keep_if(x: float, condition: float) -> Value:
     return x if condition == 1 else Absent.FilteredOut
 
 
-def filtered(x: Expression, test: object) -> Node:
-    """`x`, or `FilteredOut` where a condition is false."""
-    return keep_if.passing(plain_value(x, "filter"), condition(test, "filter"))
-
-
 @operator
 def when(x: Maybe, condition: float) -> float | None:
     return x if condition == 1 else None
-
-
-def only_when(x: Expression, test: object) -> Node:
-    """Ticks `x` where a condition is true."""
-    return when.passing(plain_value(x, "when"), condition(test, "when"))
 
 
 @operator(state={"last": NOT_YET})
@@ -64,19 +52,9 @@ def changes(state: State, x: float, is_label: bool) -> float | None:
     return x if before != state.last else None
 
 
-def changes_of(x: Expression) -> Node:
-    """Ticks each sample that differs from the one before."""
-    return changes.passing(plain_value(x, "changes"), x.node.kind is LABEL, held="last")
-
-
 @operator(state={"last": NO_TIME})
 def throttle(state: State, ts: int, x: float, pause: int) -> float | None:
     if state.last != NO_TIME and age(ts, state.last) < pause:
         return None
     state.last = ts
     return x
-
-
-def throttled(x: Expression, duration: object) -> Node:
-    """Ticks a sample, and then none for a while."""
-    return throttle.passing(plain_value(x, "throttle"), Span(nanoseconds(duration, "duration")))

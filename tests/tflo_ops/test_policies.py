@@ -303,7 +303,8 @@ def test_a_missing_library_names_its_extra(monkeypatch, build, extra, library):
             if name == library:
                 raise ModuleNotFoundError(name=name)
 
-    for name in [name for name in sys.modules if name.startswith((library, f"tflo_ops.{extra}"))]:
+    loaded = (library, f"tflo_ops.policies.{extra}")
+    for name in [name for name in sys.modules if name.startswith(loaded)]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setattr(sys, "meta_path", [Finder(), *sys.meta_path])
     with pytest.raises(ModuleNotFoundError, match=rf"\[{extra}\]"):

@@ -1,4 +1,4 @@
-"""What a kernel returns: its kind, and the code that turns it into the loop's values."""
+"""Works out the kind of a kernel's result, and converts the result to the loop's values."""
 
 import enum
 import typing
@@ -19,7 +19,7 @@ Truth: TypeAlias = Annotated[Value, "a condition"]
 """A result that is 0.0 for false, 1.0 for true, or absent."""
 
 Returns = tuple[Kind | None, bool]
-"""The kind of what a function gives, if it ever gives anything, and whether it can give None."""
+"""The kind of a function's result (None if it returns nothing), and whether it can return None."""
 
 
 def _record(container: Any, inferred: list[Kind]) -> Kind:
@@ -49,7 +49,7 @@ def _of_annotation(annotation: Any) -> Kind:
 
 
 def declared(annotation: Any) -> Returns:
-    """What a function returns by its annotation, which spares compiling it."""
+    """Read what a function returns from its annotation, without compiling the function."""
     if annotation is None:
         return None, True
     options = typing.get_args(annotation)
@@ -74,7 +74,7 @@ def _of_type(kind: Any) -> Kind:
 
 
 def inferred(kind: Any) -> Returns:
-    """What a compiled function returns."""
+    """Read what a function returns from the type that numba inferred."""
     if kind == types.none:
         return None, True
     optional = isinstance(kind, types.Optional)
@@ -84,7 +84,7 @@ def inferred(kind: Any) -> Returns:
 
 @instruction
 def present(typing_context: Any, result: Any) -> Any:
-    """A result that is known not to be None."""
+    """Unwrap an optional result that is known not to be None."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return context.make_helper(builder, result, args[0]).data if optional else args[0]
@@ -95,7 +95,7 @@ def present(typing_context: Any, result: Any) -> Any:
 
 @instruction
 def index_of(typing_context: Any, member: Any) -> Any:
-    """Which of its enum's members one is, as a float."""
+    """The position of a member in its enum, as a float."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         index = ir.DoubleType()(0)

@@ -3,11 +3,11 @@
 import math
 import numbers
 
-from tflo.plan.node import CONDITION, NUMBER, Argument, Expression, Node
+from tflo.plan.node import CONDITION, NUMBER, Argument, Expression, Kind, Node
 
 
 def number_argument(value: object, name: str) -> Argument:
-    """An expression or a constant, where a number belongs."""
+    """Check an argument of the operator `name` that must be a numeric expression or constant."""
     if isinstance(value, Expression):
         if value.node.kind not in (NUMBER, CONDITION):
             raise TypeError(f"{name} needs a number, but got a {value.node.kind.name}.")
@@ -19,15 +19,20 @@ def number_argument(value: object, name: str) -> Argument:
     return float(value)
 
 
-def plain_value(x: Expression, name: str) -> Node:
-    """An expression of any kind that is one float: a number, condition, label or enum."""
-    if x.node.kind.fields:
-        raise TypeError(f"{name} cannot take a whole {x.node.kind.name}. Read a field with get().")
+def refuse_fields(kind: Kind, name: str) -> None:
+    """Refuse a value with several fields, such as a `Pulse`, as input of the operator `name`."""
+    if kind.fields:
+        raise TypeError(f"{name} cannot take a whole {kind.name}. Read a field with get().")
+
+
+def scalar_argument(x: Expression, name: str) -> Node:
+    """Check that an expression is a single value: a number, condition, label or enum member."""
+    refuse_fields(x.node.kind, name)
     return x.node
 
 
 def whole_number(value: object, name: str, least: int = -(2**62)) -> int:
-    """A parameter that must be an int."""
+    """Check that the parameter `name` is an int, and at least `least`."""
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):
         raise TypeError(f"{name} must be an int, but is {value!r}.")
     if not least <= int(value) <= 2**62:
@@ -37,7 +42,7 @@ def whole_number(value: object, name: str, least: int = -(2**62)) -> int:
 
 
 def flag(value: object, name: str) -> bool:
-    """An option that is True or False."""
+    """Check that the option `name` is True or False."""
     if not isinstance(value, bool):
         raise TypeError(f"{name} must be True or False, but is {value!r}.")
     return value

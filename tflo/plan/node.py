@@ -11,19 +11,19 @@ from tflo.plan.fields import Timestamp
 
 @dataclass(frozen=True)
 class Kind:
-    """What a node's float stands for."""
+    """The type of a node's value. In the compiled loop, every value is one float."""
 
     name: str
     choices: tuple[Any, ...] = ()
-    """If there are any, the float is an index into these."""
+    """For an enum or a condition, the possible values. The float is an index into them."""
     fields: tuple[tuple[str, "Kind"], ...] = ()
-    """If there are any, the float only says whether they are there, and each is a word more."""
+    """The fields of a compound value, one word each. The float then only says if it is absent."""
     container: Any = None
     """The named tuple that holds the fields."""
     is_int: bool = False
     """For a field: whether its word is an int64."""
     reader: Any = None
-    """If the fields only lead to the value: an `adapters.outputs.Reader`, which makes it."""
+    """For a value such as a match, the object that builds it in Python from the fields."""
 
     @classmethod
     def of_enum(cls, members: type[enum.Enum]) -> "Kind":
@@ -35,7 +35,7 @@ NUMBER = Kind("number")
 CONDITION = Kind("condition", (False, True))
 LABEL = Kind("label")
 INTERNAL = Kind("window")
-"""No float: the node's operator and its readers agree on variables of their own."""
+"""The kind of a node that is no value. Its operator and its readers share their own variables."""
 WHOLE = Kind("int", is_int=True)
 TIME = Kind("time", is_int=True)
 SPAN = Kind("duration", is_int=True)
@@ -57,15 +57,15 @@ class Label:
 
 @dataclass(frozen=True)
 class Labels:
-    """A set of labels. A kernel gets the address of their count, which their numbers follow."""
+    """A set of labels. A kernel gets the address of a count, followed by the dictionary codes."""
 
     values: tuple[str | int | bytes, ...]
 
 
 Parameter: TypeAlias = "int | float | Span | Label | Labels | Op"
-"""Reaches the loop as data, so changing one compiles nothing. An `Op` is its `bind`."""
+"""An argument that reaches the loop as data, so changing it compiles nothing. See `Op.bind`."""
 Argument: TypeAlias = "Node | Parameter | bool | None"
-"""A bool or None is written into the code."""
+"""An argument of a node. A bool or None is written into the generated code."""
 
 
 @dataclass(frozen=True)
@@ -75,82 +75,82 @@ class Storage:
     rings: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     """The rings to save: the bytes in an entry, and how many of its first words to save."""
     derived: tuple[str, ...] = ()
-    """What `Op.emit_restore` makes again. So it does the other rings, and pieces of the arena."""
+    """The fields that `Op.emit_restore` rebuilds. It also rebuilds the rings that are not saved."""
     labels: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The words of a ring's entries that are labels."""
     positions: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    """Those that are the positions of records to keep, or negative."""
+    """The words of a ring's entries that are positions of retained records, or are negative."""
     values: Mapping[str, Kind] = field(default_factory=dict)
-    """The fields that hold a value or an absence, if it may be a label or an enum's member."""
+    """The kind of each field that holds a value or an absence, such as a label."""
 
 
 class Op:
-    """An operator. Equal ones with equal arguments make one node.
+    """The base class of operators. Equal operators with equal arguments become one node.
 
-    It steps when an input that is an event ticks or, if there is none, on every record.
+    An operator steps when an input that is an event ticks or, if there is none, on every record.
     The compiler gives its `emit` methods a `compiler.site.Site` to write code with.
     """
 
     name: str
     uses_time = False
-    """Whether it reads the time as nanoseconds even with no `Span` among its arguments."""
+    """Whether the operator reads the time, even with no `Span` among its arguments."""
     makes_events = False
-    """Whether its code says when it ticks, through `Site.tick`. If not, it ticks at each step."""
+    """Whether the operator says when it ticks, through `Site.tick`. If not, every step ticks."""
     ticks_on_step = True
-    """False if only its timers can make it tick."""
+    """False if only the operator's timers can make it tick."""
     timers: type[Struct] | None = None
-    """What it has for timers: an `Alarm`, or a struct that starts with one."""
+    """The struct of the operator's timers: an `Alarm`, or a struct that starts with one."""
 
     watches_records = False
-    """Whether it steps on every record, and also when an input that is an event ticks."""
+    """Whether the operator steps on every record, even if one of its inputs is an event."""
     keeps_records = False
-    """Whether it refers to whole records, which it lists in `Worker.taken`."""
+    """Whether the operator retains whole records, which it lists in `Worker.taken`."""
     calls_python = False
-    """Whether it calls users' Python functions, so that more threads would not help."""
+    """Whether the operator calls users' Python functions, so that more threads would not help."""
     timestamp: Timestamp | None = None
-    """Where it has been told that a record's time is."""
+    """The timestamp field, if the operator was given one of its own, as a pattern can be."""
 
     @property
     def needs_clock(self) -> bool:
-        """Whether its timers wait for time to pass."""
+        """Whether the operator's timers need the watermark to advance."""
         return self.timers is not None
 
     def bind(self, machine: Any) -> SupportsIndex:
-        """What it keeps for a whole machine, whose address its code gets as a parameter."""
+        """Create the operator's data for a whole machine. Its code is passed the address."""
         raise NotImplementedError
 
     @property
     def is_users(self) -> bool:
-        """Whether a user's function is part of it."""
+        """Whether the operator contains a user's function."""
         return False
 
     @property
     def can_raise(self) -> bool:
-        """Whether its code can raise, so that a step must be ready to be rolled back."""
+        """Whether the operator's code can raise, so that a step must be ready to be rolled back."""
         return self.is_users
 
     def identity(self, version: str | None) -> str:
-        """What stands for it in a fingerprint. `version` stands for users' functions."""
+        """The operator's text in a fingerprint. `version` replaces the source of functions."""
         return self.name
 
     def spelling(self, arguments: Iterator[str]) -> str | None:
-        """How people read it, given its arguments as text, if not as a method of the first."""
+        """The operator's text in a formula, given that of its arguments. None means `name(...)`."""
         return None
 
     def state(self, readers: Sequence["Node"]) -> type[Struct] | None:
-        """What it keeps for each key, given the nodes that read it."""
+        """The struct of the operator's state for each key, given the nodes that read it."""
         return None
 
     def storage(self, readers: Sequence["Node"]) -> Storage:
-        """What a snapshot holds of that state."""
+        """Which parts of the operator's state a snapshot holds."""
         return Storage()
 
     def reach(self, node: "Node") -> int:
-        """For how many nanoseconds a sample matters, which a ttl must not cut short."""
+        """For how many nanoseconds a sample affects the result. A ttl must be at least as long."""
         return 0
 
     def period(self, node: "Node") -> int:
-        """The nanoseconds between its rows, if it gives them with no end while a key is idle."""
+        """The nanoseconds between rows, if the operator keeps ticking for an idle key, else 0."""
         return 0
 
     def emit(self, site: Any) -> None:
@@ -158,15 +158,15 @@ class Op:
         raise NotImplementedError
 
     def emit_timer(self, site: Any) -> None:
-        """Write the code for its earliest timer or, if the variable `ending` is true, a flush."""
+        """Write the code that fires the earliest timer, or that flushes if `ending` is true."""
         raise NotImplementedError
 
     def is_open(self, site: Any) -> str | None:
-        """The code for whether a flush has something of it to close."""
+        """The code that tests whether the operator has a window that a flush must close."""
         return None
 
     def emit_restore(self, site: Any) -> None:
-        """Write the code that checks restored state, and makes what is derived from it."""
+        """Write the code that checks restored state, and rebuilds the fields derived from it."""
 
 
 class WrittenCall(NamedTuple):

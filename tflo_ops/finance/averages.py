@@ -62,7 +62,7 @@ _FASTEST, _SLOWEST = 2 / (2 + 1), 2 / (30 + 1)
 
 @native
 def _adaptive_weight(travel: Partial, n: int, pivot: float) -> float:
-    change, path = travel[0], travel[1]
+    change, path = travel
     efficiency = 1.0 if unlikely(path == 0) else abs(change) / path
     return (efficiency * (_FASTEST - _SLOWEST) + _SLOWEST) ** 2
 
@@ -87,7 +87,7 @@ def kama(real: Expr, timeperiod: int = 30) -> Expr:
     n = period(timeperiod, 1)
     if n == 1:
         return real
-    return adaptive_mean(real, Expr(sliding.over(_ADAPTIVE_WEIGHT, real.delta(), n, {})))
+    return adaptive_mean(real, Expr(sliding.apply(_ADAPTIVE_WEIGHT, real.delta(), n, {})))
 
 
 def _t3(x: Expr, n: int) -> Expr:

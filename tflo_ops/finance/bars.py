@@ -1,4 +1,4 @@
-"""The inputs of an indicator: their checks, and what is read from one bar."""
+"""Checks the arguments of indicators, and computes what they read from a single bar."""
 
 import functools
 from collections.abc import Callable
@@ -22,7 +22,7 @@ R = TypeVar("R")
 
 _LONGEST = 100_000
 ROUNDING = 1e-14
-"""TA-Lib takes a difference of at most this share of its operands for no difference."""
+"""TA-Lib treats a difference of at most this share of its operands as zero."""
 
 
 def indicator(function: Callable[P, R]) -> Callable[P, R]:
@@ -49,15 +49,15 @@ def indicator(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def period(value: object, least: int, name: str = "timeperiod") -> int:
-    """A number of bars, within TA-Lib's limits."""
+    """Check a period: a number of bars, within TA-Lib's limits."""
     n = whole_number(value, name, least=least)
     if n > _LONGEST:
         raise ValueError(f"{name} must be at most {_LONGEST}, but is {value!r}.")
     return n
 
 
-def beside(x: Expr, *others: Expr) -> Expr:
-    """`x` where the others are present too, and elsewhere the leftmost absence."""
+def where_present(x: Expr, *others: Expr) -> Expr:
+    """`x` where it and all the others are present, and elsewhere the leftmost absence."""
     return functools.reduce(paired_with, others, x)
 
 
@@ -80,6 +80,7 @@ def differ(a: float, b: float) -> bool:
 
 @native
 def only_if(condition: bool, x: float) -> float:
-    """x or 0, with no branch: which way a price moves cannot be predicted."""
-    kept: float = float_of(bits_of(x) & -np.int64(condition))
+    """x if the condition holds, else 0. It has no branch, since price moves are unpredictable."""
+    all_bits_or_none = -np.int64(condition)
+    kept: float = float_of(bits_of(x) & all_bits_or_none)
     return kept

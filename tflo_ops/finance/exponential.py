@@ -30,7 +30,7 @@ _NESTED = {"first": 0.0, "second": 0.0, "third": 0.0, "seen": 0}
 
 @native
 def _follow_nested(state: State, x: float, n: int, depth: int) -> bool:
-    """Step the EMA of x, the EMA of that and perhaps a third. Gives whether the last is warm."""
+    """Step the EMA of x, the EMA of that and perhaps a third. Returns whether the last is warm."""
     lookback = depth * (n - 1)
     if unlikely(state.seen <= lookback):
         state.seen += 1
@@ -70,7 +70,7 @@ _PAIR = {"fast": 0.0, "slow": 0.0, "seen": 0}
 
 @native
 def _follow_pair(state: State, x: float, fast: int, slow: int, delay: int) -> bool:
-    """Step two EMAs, of which the fast one skips `delay` samples. Gives whether both are warm."""
+    """Step two EMAs, of which the fast one skips `delay` samples. Returns whether both are warm."""
     if unlikely(state.seen < slow):
         state.seen += 1
         state.fast = _step(state.fast, x, fast, state.seen - delay)

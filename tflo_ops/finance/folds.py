@@ -1,4 +1,4 @@
-"""What indicators keep over a sliding window. Two series share one, which halves its cost."""
+"""The aggregates that indicators keep. Two series share one window, which halves its cost."""
 
 import dataclasses
 import math
@@ -11,7 +11,7 @@ from tflo.plan.node import Argument
 from tflo_ops.expr import Expr
 from tflo_ops.finance.bars import only_if
 from tflo_ops.windows import sliding
-from tflo_ops.windows.aggregates import Partial, Second, fold
+from tflo_ops.windows.aggregates import Partial, SecondCoordinate, fold, merge_sums
 from tflo_ops.windows.moments import partner_of
 from tflo_ops.windows.samples import Change, Samples, Strides, sample
 from tflo_ops.windows.sliding import WindowOptions
@@ -27,15 +27,16 @@ def over_pairs(
     options: WindowOptions | None = None,
 ) -> Expr:
     """A statistic of the pairs (x, y). `x` must be absent wherever `y` or an argument is."""
-    return Expr(sliding.over(statistic, x, window, options or {}, *arguments, partner=(y.node,)))
+    node = sliding.apply(statistic, x, window, options or {}, *arguments, partner=(y.node,))
+    return Expr(node)
 
 
 @native
-def _as_it_is(y: float, origin: float) -> float:
+def _unshifted(y: float, origin: float) -> float:
     return y
 
 
-_PARTNER = Second(float, partner_of, _as_it_is)
+_PARTNER = SecondCoordinate(float, partner_of, _unshifted)
 
 
 @native
@@ -49,12 +50,7 @@ def _merge_extremes(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
 
 
 EXTREMES = fold("extremes", (-math.inf, math.inf), _widen, _merge_extremes, second=_PARTNER)
-"""Of pairs (high, low): the highest high and the lowest low."""
-
-
-@native
-def _merge_sums(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
-    return a[0] + b[0], a[1] + b[1]
+"""For pairs (high, low): the highest high and the lowest low."""
 
 
 @native
@@ -62,17 +58,18 @@ def _add_trade(partial: Partial, n: int, trade: Partial, pivot: float) -> Partia
     return partial[0] + trade[0] * trade[1], partial[1] + trade[1]
 
 
-TURNOVER = fold("turnover", (0.0, 0.0), _add_trade, _merge_sums, second=_PARTNER)
-"""Of pairs (price, volume): the sum of their products, and that of the volumes."""
+TURNOVER = fold("turnover", (0.0, 0.0), _add_trade, merge_sums, second=_PARTNER)
+"""For pairs (price, volume): the sum of their products, and that of the volumes."""
 
 
 @native
 def _add_flow(partial: Partial, n: int, bar: Partial, pivot: float) -> Partial:
-    return partial[0] + only_if(bar[1] > 0, bar[0]), partial[1] + only_if(bar[1] < 0, bar[0])
+    money, move = bar
+    return partial[0] + only_if(move > 0, money), partial[1] + only_if(move < 0, money)
 
 
-FLOWS = fold("flows", (0.0, 0.0), _add_flow, _merge_sums, second=_PARTNER)
-"""Of pairs (money, move): the money of the rises, and that of the falls."""
+FLOWS = fold("flows", (0.0, 0.0), _add_flow, merge_sums, second=_PARTNER)
+"""For pairs (money, move): the money of the rises, and that of the falls."""
 
 
 @native
@@ -80,8 +77,8 @@ def _add_move(partial: Partial, n: int, move: float, pivot: float) -> Partial:
     return partial[0] + move, partial[1] + abs(move)
 
 
-TRAVEL = fold("travel", (0.0, 0.0), _add_move, _merge_sums)
-"""Of moves: the net change, and the length of the path."""
+TRAVEL = fold("travel", (0.0, 0.0), _add_move, merge_sums)
+"""For price moves: the net change, and the length of the path."""
 
 
 @native
@@ -111,4 +108,4 @@ def _follow_deviation(
 
 
 DEVIATION = dataclasses.replace(_OFFSETS, name="deviation", follow=_follow_deviation)
-"""The mean less the pivot, and the mean distance from the mean. It reads every sample."""
+"""The mean minus the pivot, and the mean distance from the mean. It reads every sample."""

@@ -6,7 +6,7 @@ from tflo.compiler.kernel import operator
 from tflo.engine.values import Value
 from tflo_ops.expr import Expr
 from tflo_ops.finance.averages import MAType, average, kind_of
-from tflo_ops.finance.bars import beside, indicator, percent_change, period
+from tflo_ops.finance.bars import indicator, percent_change, period, where_present
 from tflo_ops.finance.exponential import ema_gap, ema_percent_gap, triple_ema_change
 
 
@@ -31,7 +31,7 @@ def _fast_and_slow(fastperiod: int, slowperiod: int) -> list[int]:
 
 @indicator
 def mom(real: Expr, timeperiod: int = 10) -> Expr:
-    """The momentum: the price less that of `timeperiod` bars before."""
+    """The momentum: the price minus that of `timeperiod` bars before."""
     return real.delta(period(timeperiod, 1))
 
 
@@ -59,10 +59,10 @@ def ppo(real: Expr, fastperiod: int = 12, slowperiod: int = 26, matype: int = 1)
 
 @indicator
 def macd(real: Expr, fastperiod: int = 12, slowperiod: int = 26, signalperiod: int = 9) -> Macd:
-    """The fast EMA less the slow (`macd`), its EMA (`macdsignal`) and their gap (`macdhist`).
+    """The fast EMA minus the slow (`macd`), its EMA (`macdsignal`) and their gap (`macdhist`).
 
     As in TA-Lib, the fast EMA starts late, so that both have their first value at the same bar.
     """
     line = ema_gap(real, *_fast_and_slow(fastperiod, slowperiod))
     signal = line.ema(period(signalperiod, 1, "signalperiod"))
-    return Macd(beside(line, signal), signal, line - signal)
+    return Macd(where_present(line, signal), signal, line - signal)

@@ -11,7 +11,7 @@ from tflo.native.memory import greater, lesser, unlikely
 from tflo.plan.arguments import number_argument
 from tflo_ops.expr import Expr
 from tflo_ops.finance.averages import MAType, average, kind_of
-from tflo_ops.finance.bars import ROUNDING, beside, differ, indicator, period, typical_price
+from tflo_ops.finance.bars import ROUNDING, differ, indicator, period, typical_price, where_present
 from tflo_ops.finance.folds import DEVIATION, EXTREMES, over_pairs
 from tflo_ops.finance.wilder import rsi
 from tflo_ops.windows import sliding
@@ -67,22 +67,23 @@ def bbands(
 ) -> Bands:
     """Bollinger's bands: `upperband`, `middleband` and `lowerband`.
 
-    The middle is a moving average. The others are so many standard deviations (ddof=0) from it.
+    The middle is a moving average. The others are `nbdevup` and `nbdevdn` standard deviations
+    (ddof=0) from it.
     """
     number_argument(nbdevup, "nbdevup")
     number_argument(nbdevdn, "nbdevdn")
     n = period(timeperiod, 2)
     kind, std = kind_of(matype, "matype"), real.std(n, ddof=0)
     if kind is MAType.SMA:
-        middle = Expr(sliding.over(_CENTRE, real, n, {}))
+        middle = Expr(sliding.apply(_CENTRE, real, n, {}))
     else:
-        middle = beside(average(real, n, kind), std)
+        middle = where_present(average(real, n, kind), std)
     return Bands(band_at(middle, std, nbdevup), middle, band_at(middle, std, -nbdevdn))
 
 
 @native
 def _below_highest(extremes: Partial, n: int, pivot: float, x: float) -> Value:
-    highest, lowest = extremes[0], extremes[1]
+    highest, lowest = extremes
     if unlikely(not differ(highest, lowest)):
         return Absent.DivideByZero
     # TA-Lib limits this, but not the stochastics, when a close lies outside its bar.
@@ -91,10 +92,10 @@ def _below_highest(extremes: Partial, n: int, pivot: float, x: float) -> Value:
 
 @native
 def _above_lowest(extremes: Partial, n: int, pivot: float, x: float) -> float:
-    highest, lowest = extremes[0], extremes[1]
-    return (
-        0.0 if unlikely(not differ(highest, lowest)) else 100 * ((x - lowest) / (highest - lowest))
-    )
+    highest, lowest = extremes
+    if unlikely(not differ(highest, lowest)):
+        return 0.0
+    return 100 * ((x - lowest) / (highest - lowest))
 
 
 @native
@@ -111,7 +112,7 @@ _HAS_RANGE = Statistic("has_range", EXTREMES, _has_range)
 def willr(high: Expr, low: Expr, close: Expr, timeperiod: int = 14) -> Expr:
     """Williams' %R: where the close is, from -100 at the lowest low to 0 at the highest high."""
     n = period(timeperiod, 2)
-    return over_pairs(_BELOW_HIGHEST, beside(high, low, close), low, n, close.node)
+    return over_pairs(_BELOW_HIGHEST, where_present(high, low, close), low, n, close.node)
 
 
 @operator
@@ -151,7 +152,7 @@ def stoch(
     n = period(fastk_period, 1, "fastk_period")
     k = _smoothing("slowk", slowk_period, slowk_matype)
     d = _smoothing("slowd", slowd_period, slowd_matype)
-    return Stoch(*_stochastic(beside(high, low, close), low, close, n, k, d))
+    return Stoch(*_stochastic(where_present(high, low, close), low, close, n, k, d))
 
 
 @indicator
@@ -173,7 +174,7 @@ def stochrsi(
 
 @native
 def _channel_index(summary: Partial, n: int, pivot: float, x: float) -> Value:
-    mean, deviation = summary[0], summary[1]
+    mean, deviation = summary
     if unlikely(deviation <= ROUNDING * abs(pivot + mean)):
         return Absent.DivideByZero
     return (x - pivot - mean) / (0.015 * deviation)
@@ -189,4 +190,4 @@ def cci(high: Expr, low: Expr, close: Expr, timeperiod: int = 14) -> Expr:
     The price is (high + low + close) / 3. The time for each bar grows with `timeperiod`.
     """
     price, n = typical_price(high, low, close), period(timeperiod, 2)
-    return Expr(sliding.over(_CHANNEL_INDEX, price, n, {}, price.node))
+    return Expr(sliding.apply(_CHANNEL_INDEX, price, n, {}, price.node))

@@ -8,7 +8,7 @@ from tflo.engine.values import NOT_YET, Value
 from tflo.native.jit import native
 from tflo.native.memory import greater, lesser, unlikely
 from tflo_ops.expr import Expr
-from tflo_ops.finance.bars import beside, differ, indicator, only_if, period, typical_price
+from tflo_ops.finance.bars import differ, indicator, only_if, period, typical_price, where_present
 from tflo_ops.finance.folds import FLOWS, TURNOVER, over_pairs
 from tflo_ops.windows.aggregates import Partial
 from tflo_ops.windows.sliding import Length, WindowOptions
@@ -27,7 +27,7 @@ def on_balance_volume(state: State, x: float, volume: float) -> Value:
 
 @indicator
 def obv(real: Expr, volume: Expr) -> Expr:
-    """On-balance volume: the first bar's volume, plus that of each rise, less that of each fall."""
+    """On-balance volume: the first bar's volume, plus that of each rise, minus each fall's."""
     return on_balance_volume(real, volume)
 
 
@@ -44,15 +44,17 @@ def money_flow(move: float, price: Maybe, volume: Maybe) -> float:
 
 @native
 def _share_of_inflow(flows: Partial, n: int, pivot: float) -> Value:
-    total = flows[0] + flows[1]
+    inflow, outflow = flows
+    total = inflow + outflow
     if unlikely(total <= 0):
         return Absent.DivideByZero
-    return 100 * lesser(greater(flows[0] / total, 0.0), 1.0)  # Prices may be negative.
+    return 100 * lesser(greater(inflow / total, 0.0), 1.0)  # Prices may be negative.
 
 
 @native
 def _weighted_price(turnover: Partial, n: int, pivot: float) -> Value:
-    return Absent.DivideByZero if unlikely(turnover[1] == 0) else turnover[0] / turnover[1]
+    money, volume = turnover
+    return Absent.DivideByZero if unlikely(volume == 0) else money / volume
 
 
 _MFI = Statistic("mfi", FLOWS, _share_of_inflow)
@@ -74,4 +76,4 @@ def mfi(high: Expr, low: Expr, close: Expr, volume: Expr, timeperiod: int = 14) 
 @indicator
 def vwap(price: Expr, volume: Expr, window: Length, **options: Unpack[WindowOptions]) -> Expr:
     """The mean price in a sliding window, weighted by volume. `DivideByZero` if there is none."""
-    return over_pairs(_VWAP, beside(price, volume), volume, window, options=options)
+    return over_pairs(_VWAP, where_present(price, volume), volume, window, options=options)

@@ -9,7 +9,7 @@ from tflo_ops.expr import Expr
 from tflo_ops.finance.bars import indicator, only_if, period
 from tflo_ops.overflow import smoothing_operator
 
-# `seen` stops at the end of the warm-up, so that a later step tests it and no more.
+# The count `seen` stops at the end of the warm-up, so that later steps only read it.
 
 
 @native
@@ -46,7 +46,7 @@ _MOVES = {"last": 0.0, "gain": 0.0, "loss": 0.0, "seen": 0}
 
 @native
 def _follow_moves(state: State, x: float, n: int) -> bool:
-    """Update the mean gain and the mean loss. Gives whether they are warm."""
+    """Update the mean gain and the mean loss. Returns whether they are warm."""
     gain, loss = greater(x - state.last, 0.0), greater(state.last - x, 0.0)
     state.last = x
     if unlikely(state.seen <= n):
@@ -74,9 +74,9 @@ def chande_momentum(state: State, x: float, n: int) -> Value:
     if not _follow_moves(state, x, n):
         return Absent.WarmingUp
     total = state.gain + state.loss
-    return (
-        Absent.DivideByZero if unlikely(total == 0) else 100 * ((state.gain - state.loss) / total)
-    )
+    if unlikely(total == 0):
+        return Absent.DivideByZero
+    return 100 * ((state.gain - state.loss) / total)
 
 
 @native
@@ -98,12 +98,12 @@ _DIRECTIONS = dict.fromkeys(("high", "low", "close", "plus", "minus", "range"), 
 
 @native
 def _follow_directions(state: State, high: float, low: float, close: float, n: int) -> bool:
-    """Update the sums of +DM, -DM and the true range. Gives whether they are warm."""
+    """Update the sums of +DM, -DM and the true range. Returns whether they are warm."""
     up, down = high - state.high, state.low - low
     plus, minus = only_if(up > greater(down, 0.0), up), only_if(down > greater(up, 0.0), down)
     extent = _true_range(high, low, state.close)
     state.high, state.low, state.close = high, low, close
-    # Unlike the ATR's, these start from plain sums over only n - 1 bars.
+    # Unlike the ATR's mean, these sums start from plain sums over only n - 1 bars.
     keep, warm = (n - 1) / n, True
     if unlikely(state.seen < n):
         state.seen += 1

@@ -48,7 +48,7 @@ _ARITHMETIC = {
 
 
 def _number(value: float) -> float:
-    """A double, since pandas turns ints into floats beside a null. Large ints stay exact."""
+    """Convert a number to a double, as pandas does beside a null. Large ints stay exact."""
     is_large_int = type(value) is int and abs(value) > 2**53 and -(2**63) <= value < 2**64
     return value if is_large_int else float(value)
 
@@ -76,7 +76,7 @@ _DIALECT = Dialect(
 
 
 def _mixed_arithmetic() -> Any:
-    """CEL has no `1.5 * 2`, and a record's numbers are doubles."""
+    """Add arithmetic between doubles and ints, which CEL lacks. A record's numbers are doubles."""
     double, whole, functions = cel.Type.DOUBLE, cel.Type.INT, []
     for name, function in _ARITHMETIC.items():
         pairs = [[double, whole], [whole, double]] + [[double, double]] * (name == "_%_")
@@ -88,8 +88,8 @@ def _mixed_arithmetic() -> Any:
     return cel.CelExtension("mixed_arithmetic", functions)
 
 
-class Program:
-    """A checked expression. `reads` are the names in it that may be fields."""
+class CelProgram:
+    """A compiled CEL expression. `reads` lists the names in it that may be fields."""
 
     def __init__(self, text: str) -> None:
         tokens = list(_TOKENS.finditer(text))
@@ -110,7 +110,7 @@ class Program:
             raise VerdictError(_reason(error)) from None
 
     def decide(self, record: Any) -> object:
-        """What the expression gives for a record."""
+        """Evaluate the expression for a record."""
         data = _DIALECT.document(record, self.reads)
         for name, alias in self._aliases.items():
             if name in data:

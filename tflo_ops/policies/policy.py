@@ -1,4 +1,4 @@
-"""Conditions over the whole record, which are read from it as a field is."""
+"""Policies: conditions over a whole record. The engine reads a policy as it reads a field."""
 
 import json
 import reprlib
@@ -20,7 +20,7 @@ _short.maxstring = 200
 
 @dataclass(frozen=True)
 class _Verdict:
-    """A policy as a function of the record. Those with equal definitions are equal."""
+    """A policy as a function of the record. Two are equal if their definitions are."""
 
     definition: tuple[Any, ...]
     title: str = field(compare=False)
@@ -56,19 +56,19 @@ class _Policy(Field):
 
 def cel(text: str) -> Field:
     """The policy of `Builder.cel`."""
-    from tflo_ops.policies.cel import Program
+    from tflo_ops.policies.cel import CelProgram
 
-    return _written(Program, "cel", text)
+    return _from_text(CelProgram, "cel", text)
 
 
 def rego(source: str, query: str) -> Field:
     """The policy of `Builder.rego`."""
-    from tflo_ops.policies.rego import Program
+    from tflo_ops.policies.rego import RegoProgram
 
-    return _written(Program, "rego", source, query)
+    return _from_text(RegoProgram, "rego", source, query)
 
 
-def _written(make: Callable[..., Any], language: str, *texts: str) -> Field:
+def _from_text(make: Callable[..., Any], language: str, *texts: str) -> Field:
     for text in texts:
         if not isinstance(text, str):
             raise TypeError(f"t.{language} needs text, but got {_short.repr(text)}.")
@@ -87,10 +87,11 @@ def test(function: Callable[[Any], object], version: str | None) -> Field:
     if not callable(function):
         raise TypeError(f"t.test needs a function of the record, but got {_short.repr(function)}.")
     title = f"test({getattr(function, '__name__', type(function).__name__)})"
-    return _Policy(_Verdict(("test", function), title, lambda e: function(_Seen(e))), version)
+    verdict = _Verdict(("test", function), title, lambda record: function(_PlainRecord(record)))
+    return _Policy(verdict, version)
 
 
-class _Seen(Record):
+class _PlainRecord(Record):
     """A record's fields as plain values. An object's properties and methods show through."""
 
     __slots__ = ("_original_",)

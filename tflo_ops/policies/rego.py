@@ -26,7 +26,7 @@ _NULL_TESTS = re.compile(rf"{_PATH}\s*[!=]?=\s*null\b|(?:\bnull\s*[!=]?=|\bis_nu
 
 
 def _number(value: float) -> float:
-    """An int if it is whole, since pandas turns ints into floats beside a null."""
+    """Convert a whole float to an int, since pandas turns ints into floats beside a null."""
     if type(value) is int:
         return value
     if value.is_integer() and abs(value) <= 2**53:
@@ -42,8 +42,8 @@ def _name(step: str) -> str:
     return step[1:] if step[0] == "." else step[2:-2]
 
 
-class Program:
-    """A module and a query that parse. `reads` are the fields that they name, if that is all."""
+class RegoProgram:
+    """A parsed module and query. `reads` lists their fields, or is None if they read any field."""
 
     def __init__(self, source: str, query: str) -> None:
         text = f"{source}\n{query}"
@@ -57,7 +57,7 @@ class Program:
         _child.ask(self._policy, b"")
 
     def decide(self, record: Any) -> object:
-        """What the query gives for a record."""
+        """Evaluate the query for a record."""
         document = self._without_nulls(_DIALECT.document(record, self.reads))
         try:
             # regopy compares text as it is spelled, so nothing is escaped that need not be.
@@ -78,19 +78,19 @@ class Program:
         }
 
 
-class _Child:
+class _RegoProcess:
     """The one process that runs every policy. It keeps no state, so a new one can take over."""
 
     def __init__(self) -> None:
         self.forget()
 
     def forget(self) -> None:
-        """Start afresh, as a fork must: the process and the lock are its parent's."""
+        """Drop the process and the lock. After a fork, they belong to the parent."""
         self._lock = threading.Lock()
         self._process: Any = None
 
     def ask(self, policy: bytes, document: bytes) -> object:
-        """A policy's answer for a document. With none, only check the policy."""
+        """Evaluate a policy for a document or, if the document is empty, only check the policy."""
         with self._lock:
             try:
                 reply = self._exchange(b"%b\n%b\n" % (policy, document))
@@ -127,7 +127,7 @@ class _Child:
                 process.kill()
 
 
-_child = _Child()
+_child = _RegoProcess()
 atexit.register(_child.stop)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_child.forget)

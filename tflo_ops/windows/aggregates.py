@@ -1,6 +1,7 @@
-"""What is kept over a window's samples, whatever kind of window it is.
+"""Aggregates: the results that are kept up to date over the samples of any kind of window.
 
-Nothing is ever subtracted, so a sample that has left leaves no trace.
+Nothing is ever subtracted, so a sample that has left leaves no trace. Many aggregates measure their
+samples from the pivot, a sample that is in the window, so that a large offset costs no accuracy.
 """
 
 import math
@@ -18,11 +19,12 @@ from tflo.native.structs import Struct, define
 from tflo_ops.windows.samples import Change, Samples, Strides, sample
 
 Partial = tuple[float, ...]
+"""The partial result of an aggregate over some consecutive samples."""
 
 
 @dataclass(frozen=True, eq=False)
 class Aggregate:
-    """Follows a window, with `state` for each key and `width` words for each sample.
+    """A result that follows a window. It has `state` for each key and `width` words a sample.
 
     `follow(state, window, change, arena, strides, offset, *parameters)` gives the summary that the
     statistics read. `offset` is where its words are in an entry of the front's stack or, if
@@ -35,11 +37,11 @@ class Aggregate:
     follow: Callable[..., Any]
     stacked: bool = True
     remembers: str = ""
-    """A field of its state that holds a sample which has left. Snapshots must save that."""
+    """The state field, if any, that holds a sample which has left. Snapshots must save it."""
 
 
-class Second(NamedTuple):
-    """A second coordinate for each sample: `read(window, index, stride)`, and `distance(a, b)`."""
+class SecondCoordinate(NamedTuple):
+    """How to read a sample's partner, `read(window, index, stride)`, and measure between two."""
 
     kind: type
     read: Callable[..., Any]
@@ -56,8 +58,8 @@ def _sample(state: Any, window: Samples, index: int, stride: int) -> float:
     return sample(window, index, stride)
 
 
-def _points(name: str, second: Second) -> tuple[Any, Any]:
-    """Like the two functions above, with a second coordinate that is measured from the pivot's."""
+def _points(name: str, second: SecondCoordinate) -> tuple[Any, Any]:
+    """Make `set_origin` and `point` for a coordinate that is measured from the pivot's partner."""
     _, read, distance = second
 
     @named(name)
@@ -79,9 +81,9 @@ def fold(
     merge: Callable[..., Any],
     *,
     prepend: Callable[..., Any] | None = None,
-    second: Second | None = None,
+    second: SecondCoordinate | None = None,
 ) -> Aggregate:
-    """The aggregate of a partial result that can take one more sample and be merged.
+    """Make a Two-Stacks aggregate from a partial result that can be added to and merged.
 
     `add(partial, n, x, pivot)` adds x to a partial of n samples. `merge(a, n_a, b, n_b)` joins two.
     Each sample of the front has the partial from there to the flip. The back has one.
@@ -125,12 +127,13 @@ def _add_total(partial: Partial, n: int, x: float, pivot: float) -> Partial:
 
 
 @native
-def _merge_totals(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
+def merge_sums(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
+    """Merge two partial results that each consist of two sums."""
     return a[0] + b[0], a[1] + b[1]
 
 
-TOTAL = fold("total", (0.0, 0.0), _add_total, _merge_totals)
-"""The sum, and the distance from the pivot in all, which is 0 only in a flat window."""
+TOTAL = fold("total", (0.0, 0.0), _add_total, merge_sums)
+"""The sum, and the total distance from the pivot, which is 0 only in a flat window."""
 
 
 @native
@@ -159,6 +162,7 @@ _RECIPROCALS = np.array([0.0, *(1 / n for n in range(1, 1024))])
 @native
 def reciprocal(n: int) -> float:
     """1 / n, or 0 for 0. Looking it up is quicker than dividing."""
+    # The mask changes no index in range. It spares the test for a negative one.
     return 1 / n if unlikely(n >= len(_RECIPROCALS)) else _RECIPROCALS[n & 1023]
 
 
@@ -178,33 +182,25 @@ def _merge_moments(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
 
 
 MOMENTS = fold("moments", (0.0, 0.0), _add_moments, _merge_moments)
-"""The mean less the pivot, and the sum of the squared distances from the mean."""
+"""The mean minus the pivot, and the sum of the squared distances from the mean."""
 
 
-@native
-def _add_least(partial: Partial, n: int, x: float, pivot: float) -> Partial:
-    return (lesser(x, partial[0]),)
+def _extreme(name: str, empty: float, choose: Callable[..., Any]) -> Aggregate:
+    """The aggregate that keeps whichever of two samples `choose` returns."""
+
+    @named(name)
+    def add(partial: Partial, n: int, x: float, pivot: float) -> Partial:
+        return (choose(x, partial[0]),)
+
+    @named(name)
+    def merge(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
+        return (choose(b[0], a[0]),)
+
+    return fold(name, (empty,), add, merge)
 
 
-@native
-def _merge_least(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
-    return _add_least(a, n_a, b[0], 0.0)
-
-
-LEAST = fold("least", (math.inf,), _add_least, _merge_least)
-
-
-@native
-def _add_greatest(partial: Partial, n: int, x: float, pivot: float) -> Partial:
-    return (greater(x, partial[0]),)
-
-
-@native
-def _merge_greatest(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
-    return _add_greatest(a, n_a, b[0], 0.0)
-
-
-GREATEST = fold("greatest", (-math.inf,), _add_greatest, _merge_greatest)
+LEAST = _extreme("least", math.inf, lesser)
+GREATEST = _extreme("greatest", -math.inf, greater)
 
 
 @native
@@ -233,4 +229,4 @@ def _follow_departed(
 
 _Departed = define("Departed", {"last": float}, {"last": NOT_YET})
 DEPARTED = Aggregate("departed", _Departed, 0, _follow_departed, remembers="last")
-"""The latest sample to have left."""
+"""The latest sample that has left the window."""

@@ -23,7 +23,7 @@ MOST_OVERLAP = 1_000_000
 
 
 class Window(NamedTuple):
-    """A window that has closed. Where it has no sample, all from `mean` to `last` are absent."""
+    """A window that has closed. If it has no sample, the fields `mean` to `last` are absent."""
 
     start: Time
     """A session's first sample's time, or a tumbling window's lower bound."""
@@ -40,9 +40,9 @@ class Window(NamedTuple):
 
 
 class _Closing(WindowOp):
-    """A node's arguments are x, `where`, and then the window's own.
+    """A window that ticks when it closes. Its node's arguments are x, `where`, and then its own.
 
-    It also sets the variables `_start`, `_end` and `_reason`.
+    It also sets the variables with the suffixes `_start`, `_end` and `_reason`.
     """
 
     makes_events = True
@@ -78,8 +78,8 @@ class _Closing(WindowOp):
         return f"{site.state}.samples, {site.state}.extent, {site.timers}"
 
     def _close(self, site: Site, change: str | None, close: str) -> None:
-        as_it_is = f"{site.use(spans.as_it_is)}({site.state}.samples, {site.state}.extent)"
-        self.follow(site, change or as_it_is)
+        unchanged = f"{site.use(spans.unchanged)}({site.state}.samples, {site.state}.extent)"
+        self.follow(site, change or unchanged)
         site.line(f"{site.result}_start, {site.result}_end, {site.result}_reason = {close}")
         with site.when(f"{site.result}_reason != {spans.NOT_OPEN}"):
             site.tick("0.0")
@@ -91,16 +91,14 @@ class _Closing(WindowOp):
 
 
 @dataclass(frozen=True)
-class Session(_Closing):
-    """Its own arguments are the gap and the greatest length."""
+class SessionWindow(_Closing):
+    """A session. Its own arguments are the inactivity gap and the greatest length."""
 
     name = "session"
 
     def emit(self, site: Site) -> None:
-        (x, is_sample), (gap, longest) = (
-            self._is_sample(site),
-            map(site.argument, site.node.args[2:4]),
-        )
+        x, is_sample = self._is_sample(site)
+        gap, longest = map(site.argument, site.node.args[2:4])
         with site.when(is_sample):
             extend = site.use(spans.extend_session)
             site.line(f"{extend}({site.state}.extent, {site.timers}, ts, {gap}, {longest})")
@@ -111,8 +109,8 @@ class Session(_Closing):
 
 
 @dataclass(frozen=True)
-class Tumbling(_Closing):
-    """Its own arguments are the size, the step, the offset, and whether empty windows count."""
+class TumblingWindow(_Closing):
+    """A tumbling or hopping window. Its own arguments are size, every, offset and empty."""
 
     overlaps: bool
     name = "tumbling"
@@ -126,10 +124,9 @@ class Tumbling(_Closing):
         return every.nanoseconds if empty and isinstance(every, Span) else 0
 
     def emit(self, site: Site) -> None:
-        (x, is_sample), grid = self._is_sample(site), map(site.argument, site.node.args[2:6])
-        place = (
-            f"{site.use(spans.place)}({site.state}.extent, {site.timers}, ts, {', '.join(grid)})"
-        )
+        x, is_sample = self._is_sample(site)
+        grid = ", ".join(map(site.argument, site.node.args[2:6]))
+        place = f"{site.use(spans.place)}({site.state}.extent, {site.timers}, ts, {grid})"
         with site.when(f"{is_sample} and {place}"):
             self._enter(site, x)
 
@@ -146,8 +143,8 @@ class Tumbling(_Closing):
 
 
 @dataclass(frozen=True)
-class Summary(Op):
-    """A `Window`. A node's arguments are the window, and its statistics from `sum` to `last`."""
+class WindowSummary(Op):
+    """Assembles a `Window`. Its arguments are the window, and the statistics `sum` to `last`."""
 
     name = "window"
 
@@ -170,7 +167,7 @@ _SUMMARISED = (
 
 
 def samples_of(summary: Node) -> Expression:
-    """What a summary's window takes its samples from."""
+    """The expression from which a summary's window takes its samples."""
     return Expression(summary.inputs[0].inputs[0])
 
 
@@ -182,7 +179,7 @@ def statistic_of(
     partner: tuple[Argument, ...] = (),
     kind: Kind = NUMBER,
 ) -> Node:
-    """A statistic of a summary's window, or of its like whose samples have partners."""
+    """Build the node of a statistic of a summary's window. A `partner` needs a window of pairs."""
     window = summary.inputs[0]
     statistic.source(samples_of(summary))
     if partner:
@@ -192,42 +189,44 @@ def statistic_of(
 
 
 def spread_of(summary: Node, statistic: Statistic, ddof: int, *others: object) -> Node:
-    """The variance or the standard deviation or, with another number, the covariance."""
+    """Build the node of a variance, a standard deviation or, with `others`, a covariance."""
     fewest, partner = fewest_for(ddof), tuple(number_argument(y, statistic.name) for y in others)
     return statistic_of(summary, statistic, int(ddof), fewest=fewest, partner=partner)
 
 
 def slope_of(summary: Node, per: object) -> Node:
-    """The slope against time."""
+    """Build the node of the slope against time."""
     unit = Span(nanoseconds(per, "per"))
     return statistic_of(summary, moments.SLOPE_BY_TIME, unit, partner=(None,))
 
 
 def _summary(op: WindowOp, x: Expression, where: object, *own: Argument) -> Node:
     taken = None if where is None else condition(where, "where")
-    if x.node.kind is LABEL:  # It has no sum, and so is no output, but it has some statistics.
+    if x.node.kind is LABEL:  # A window of labels has no sum, so it cannot be an output itself.
         window = Node(replace(op, of_labels=True), (x.node, taken, *own), INTERNAL)
-        return Node(Summary(), (window,), INTERNAL)
+        return Node(WindowSummary(), (window,), INTERNAL)
     window = Node(op, (number_argument(x, op.name), taken, *own), INTERNAL)
     parts = (Node(statistic, (window, statistic.fewest), NUMBER) for statistic in _SUMMARISED)
     assert _WINDOW is not None
-    return Node(Summary(), (window, *parts), _WINDOW)
+    return Node(WindowSummary(), (window, *parts), _WINDOW)
 
 
 def session(x: Expression, gap: Any, longest: Any, where: object) -> Node:
-    """The summary of each session."""
+    """Build the node that ticks the `Window` of each session."""
     limit = 0 if longest is None else nanoseconds(longest, "max_session")
-    return _summary(Session(), x, where, Span(nanoseconds(gap, "inactivity_gap")), Span(limit))
+    return _summary(
+        SessionWindow(), x, where, Span(nanoseconds(gap, "inactivity_gap")), Span(limit)
+    )
 
 
 def tumbling(x: Expression, size: Any, every: Any, offset: Any, empty: bool, where: object) -> Node:
-    """The summary of each tumbling or hopping window."""
+    """Build the node that ticks the `Window` of each tumbling or hopping window."""
     size = nanoseconds(size, "size")
     every = size if every is None else nanoseconds(every, "every")
     offset = 0 if offset is None else nanoseconds(offset, "offset", signed=True) % every
     if size > MOST_OVERLAP * every:
         raise ValueError(
-            f"Each sample would be in over {MOST_OVERLAP:,} windows. Make every longer."
+            f"Each sample would be in over {MOST_OVERLAP:,} windows. Pass a longer every=."
         )
     grid = Span(size), Span(every), Span(offset), flag(empty, "empty")
-    return _summary(Tumbling(every < size), x, where, *grid)
+    return _summary(TumblingWindow(every < size), x, where, *grid)

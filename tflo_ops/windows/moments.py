@@ -14,7 +14,7 @@ from tflo.native.jit import native
 from tflo.native.memory import greater, lesser, load, multiply_add
 from tflo.native.ring import place
 from tflo.native.structs import WORD
-from tflo_ops.windows.aggregates import Partial, Second, fold, reciprocal
+from tflo_ops.windows.aggregates import Partial, SecondCoordinate, fold, reciprocal
 from tflo_ops.windows.samples import Samples
 from tflo_ops.windows.statistics import Statistic
 
@@ -39,7 +39,7 @@ def _add_shape(partial: Partial, n: int, x: float, pivot: float) -> Partial:
 
 
 SHAPE = fold("shape", (0.0,) * 4, _add_shape, _merge_shapes)
-"""The mean less the pivot, and the sums of the 2nd, 3rd and 4th powers of the distances from it."""
+"""The mean minus the pivot, and the summed 2nd, 3rd and 4th powers of the distances from it."""
 
 
 @native
@@ -109,16 +109,16 @@ def _difference(a: float, b: float) -> float:
 
 @native
 def _time_between(a: int, b: int) -> float:
-    # In halves, since it may not fit in an int64.
+    # a - b may not fit in an int64, so the halves and the lowest bits are subtracted separately.
     return 2.0 * ((a >> 1) - (b >> 1)) + ((a & 1) - (b & 1))
 
 
 PAIRS, BY_TIME, BY_INDEX = (
     fold(name, (0.0,) * 5, _add_pair, _merge_pairs, second=second)
     for name, second in {
-        "pairs": Second(float, partner_of, _difference),
-        "by_time": Second(int, _partner_time, _time_between),
-        "by_index": Second(int, _index, _difference),
+        "pairs": SecondCoordinate(float, partner_of, _difference),
+        "by_time": SecondCoordinate(int, _partner_time, _time_between),
+        "by_index": SecondCoordinate(int, _index, _difference),
     }.items()
 )
 """The two means, and the sums of the products of the distances from them: xx, yy and xy."""

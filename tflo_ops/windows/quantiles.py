@@ -1,6 +1,7 @@
 """A window's quantile in O(log n) a sample, from two heaps that meet at it.
 
-Beside each sample is its place in a heap, so that it can be taken out when it leaves.
+The low heap is side 0 and the high heap is side 1. Each sample's entry in the window's ring holds
+its place in a heap, so that the sample can be removed when it leaves the window.
 """
 
 from tflo.native import ring
@@ -12,11 +13,10 @@ from tflo.native.structs import Struct
 from tflo_ops.windows.aggregates import Aggregate
 from tflo_ops.windows.samples import Change, Samples, Strides, sample
 
-_LOW, _HIGH = range(2)
 _ITEM_SIZE = 16
 
 
-class Item(Struct):
+class HeapEntry(Struct):
     """A sample in a heap. In the low heap it is negated, so that both have the least on top."""
 
     value: float
@@ -24,7 +24,7 @@ class Item(Struct):
 
 
 class Heaps(Struct):
-    """Each is a ring whose head stays at 0."""
+    """The samples up to the quantile, and those above it. Each is a ring whose head stays at 0."""
 
     low: Ring
     high: Ring
@@ -42,21 +42,27 @@ def _heap(heaps: Heaps, side: int) -> Ring:
 
 @native
 def _place(column: Column, index: int) -> int:
-    return column[0] + (index & column[1]) * column[2]
+    first, mask, stride = column
+    return first + (index & mask) * stride
 
 
 @native
-def _put(items: Item, side: int, at: int, value: float, index: int, column: Column) -> None:
+def _parent(at: int) -> int:
+    return (at - 1) >> 1
+
+
+@native
+def _put(items: HeapEntry, side: int, at: int, value: float, index: int, column: Column) -> None:
     items[at].value, items[at].index = value, index
-    ints(_place(column, index))[0] = 2 * at + side
+    ints(_place(column, index))[0] = 2 * at + side  # One word holds the position and the heap.
 
 
 @native
 def _fill(heaps: Heaps, side: int, at: int, value: float, index: int, column: Column) -> None:
     """Put a sample into the hole `at`, and move it up or down to where it belongs."""
-    items, count = view(Item, _heap(heaps, side).data), _heap(heaps, side).end
-    while at > 0 and value < items[at - 1 >> 1].value:
-        parent = at - 1 >> 1
+    items, count = view(HeapEntry, _heap(heaps, side).data), _heap(heaps, side).end
+    while at > 0 and value < items[_parent(at)].value:
+        parent = _parent(at)
         _put(items, side, at, items[parent].value, items[parent].index, column)
         at = parent
     while 2 * at + 1 < count:
@@ -71,9 +77,9 @@ def _fill(heaps: Heaps, side: int, at: int, value: float, index: int, column: Co
 
 @native
 def _enter(heaps: Heaps, side: int, at: int, x: float, index: int, column: Column) -> None:
-    """Fill a hole with a new sample or, if that belongs to the other heap, with that one's top."""
+    """Fill a hole with a new sample or, if the sample belongs in the other heap, with its top."""
     value, other = x * (2 * side - 1), _heap(heaps, 1 - side)
-    top = view(Item, other.data)
+    top = view(HeapEntry, other.data)
     if other.end and -value > top.value:
         value, index, moved, entering = -top.value, top.index, -value, index
         _fill(heaps, 1 - side, 0, moved, entering, column)
@@ -85,7 +91,7 @@ def _leave(heaps: Heaps, side: int, at: int, column: Column) -> None:
     heap = _heap(heaps, side)
     heap.end -= 1
     if at < heap.end:
-        last = view(Item, heap.data)[heap.end]
+        last = view(HeapEntry, heap.data)[heap.end]
         _fill(heaps, side, at, last.value, last.index, column)
 
 
@@ -108,10 +114,10 @@ def _follow(
         heaps.low.end = heaps.high.end = 0
         leaving = head
     while leaving < head or entering < tail or heaps.low.end != wanted:
-        side = int(heaps.low.end >= wanted)  # the heap that is short
+        side = int(heaps.low.end >= wanted)  # The heap that has too few samples.
         if leaving < head:
             place = ints(_place(column, leaving))[0]
-            side, at, leaving = place & 1, place >> 1, leaving + 1
+            side, at, leaving = place & 1, place >> 1, leaving + 1  # As `_put` packed them.
             if entering == tail:
                 _leave(heaps, side, at, column)
                 continue
@@ -121,13 +127,13 @@ def _follow(
         if entering < tail:
             index, entering = entering, entering + 1
         else:
-            index = view(Item, _heap(heaps, 1 - side).data).index
+            index = view(HeapEntry, _heap(heaps, 1 - side).data).index
             _leave(heaps, 1 - side, 0, column)
         _enter(heaps, side, at, sample(window, index, stride), index, column)
     if tail == head:
         return (0.0,)
-    below, share = -view(Item, heaps.low.data).value, rank - (wanted - 1)
-    above = view(Item, heaps.high.data).value if heaps.high.end else below
+    below, share = -view(HeapEntry, heaps.low.data).value, rank - (wanted - 1)
+    above = view(HeapEntry, heaps.high.data).value if heaps.high.end else below
     # In halves, since the distance between two finite numbers can overflow.
     step = share * (0.5 * above - 0.5 * below)
     return (below + step + step,)

@@ -1,4 +1,4 @@
-"""Which samples are in a sliding window. What is kept over them is in `aggregates`.
+"""Tracks which samples are in a sliding window. `aggregates` keeps results over them.
 
 A window's samples lie in one ring. An entry is the sample, its time if the window is a duration,
 and then its partner or any words that an aggregate keeps beside it.
@@ -23,17 +23,18 @@ from tflo.native.ring import Ring
 from tflo.native.structs import WORD, Struct
 
 _GROUP = 4
+"""How many samples a duration window tests for expiry at a time."""
 
 
 class Samples(Struct):
-    """The window is `ring.head` to `tail`. Later entries wait, under closed="left"."""
+    """The window is the entries from `ring.head` to `tail`. Later ones wait for closed="left"."""
 
     ring: Ring
     flip: int
     tail: int
-    front: Piece  # the stack
-    pivot: float  # the front's newest sample, so always in the window
-    since: int = NO_TIME  # the time of the first sample, kept only for `warmup`
+    front: Piece  # The stack of the front's partial results.
+    pivot: float  # The front's newest sample, which is therefore always in the window.
+    since: int = NO_TIME  # The time of the first sample. It is kept only for `warmup`.
 
 
 Strides = tuple[int, int]
@@ -46,13 +47,13 @@ class Change(NamedTuple):
     old_head: int
     old_tail: int
     flipped: bool
-    several: bool  # whether more than one may have entered; a constant, so that a loop folds away
-    dropped: int  # how many samples of the window are no longer in the ring, before its head
+    several: bool  # Whether several samples may have entered. As a constant, it removes a loop.
+    dropped: int  # How many of the window's oldest samples the ring no longer holds.
 
 
 @native
 def sample(window: Samples, index: int, stride: int) -> float:
-    """The sample with an index."""
+    """Read the sample at an index of the ring."""
     x: float = floats(ring.place(window.ring, index, stride))[0]
     return x
 
@@ -73,7 +74,7 @@ def age(ts: int, then: int) -> np.uint64:
 def move(
     window: Samples, arena: Arena, strides: Strides, head: int, tail: int, several: bool
 ) -> Change:
-    """Make `head` to `tail` the window."""
+    """Move the window to the entries from `head` to `tail`, and flip if the front has run out."""
     stride, needed = strides[0], (tail - head) * strides[1]
     change = Change(window.ring.head, window.tail, head >= window.flip, several, 0)
     if unlikely(change.flipped):
@@ -82,7 +83,7 @@ def move(
         window.pivot = sample(window, tail - 1, stride) if tail > head else 0.0
         if needed > window.front.size or 16 * needed < window.front.size - 4096:
             release(arena, window.front.data, window.front.size)
-            room = min(max(3 * (tail - head) >> 1, 8), window.ring.mask + 1)
+            room = min(max(3 * (tail - head) // 2, 8), window.ring.mask + 1)
             window.front.size = room * strides[1]
             window.front.data = allocate(arena, window.front.size) if strides[1] else 0
     window.ring.head, window.tail = head, tail
@@ -96,7 +97,7 @@ def slide_count(
     """Step a window of the last `length` samples."""
     tail = window.ring.end
     if take:
-        floats(ring.push(window.ring, arena, strides[0]))[0] = x + 0.0  # no negative zero
+        floats(ring.push(window.ring, arena, strides[0]))[0] = x + 0.0  # + 0.0 turns -0.0 into 0.0.
     if not left:
         tail = window.ring.end
     return move(window, arena, strides, max(window.ring.head, tail - length), tail, False)
@@ -116,7 +117,7 @@ def slide_time(
     """Step a window of the samples that are younger than `length`."""
     entries, stride = window.ring, strides[0]
     tail = entries.end
-    # Those that wait all have one time.
+    # Under closed="left", the entries that wait all have the same time.
     if left and tail > window.tail and ints(ring.place(entries, tail - 1, stride))[1] == ts:
         tail = window.tail
     entry = ring.push(entries, arena, stride)  # Taken or not, it stops the search below.
@@ -163,7 +164,7 @@ def check_sliding(window: Samples, most: int, most_waiting: int) -> None:
 
 @native
 def warm(state: Samples, ts: int, take: bool, warmup: int) -> bool:
-    """Whether the first sample is `warmup` old."""
+    """Note the time of the first sample, and return whether that sample is `warmup` old."""
     if take and state.since == NO_TIME:
         state.since = ts
     return bool(state.since != NO_TIME and age(ts, state.since) >= np.uint64(warmup))
@@ -171,11 +172,12 @@ def warm(state: Samples, ts: int, take: bool, warmup: int) -> bool:
 
 @native
 def fetch_ends(window: Samples, strides: Strides) -> None:
-    """Start to fetch the entries that the next step will touch."""
+    """Prefetch the entries that the next step will touch."""
     entries = window.ring
     prefetch(ring.place(entries, entries.head + _GROUP - 1, strides[0]))
     prefetch(ring.place(entries, entries.head, strides[0]))
     prefetch(ring.place(entries, entries.end, strides[0]))
     top = window.front.data + (window.flip - entries.head) * strides[1]
+    # These are the two cache lines of partial results that the next steps will pop.
     prefetch(top - 40)
     prefetch(top - 104)

@@ -1,4 +1,4 @@
-"""Sliding windows: their options, and the code that steps one along with its aggregates."""
+"""Sliding windows: their options, their generated code, and the nodes of their statistics."""
 
 import numbers
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ Length: TypeAlias = int | Duration
 class SampleOptions(TypedDict, total=False):
     """Which samples a statistic takes, and when it has enough.
 
-    min_samples: How many are needed.
+    min_samples: How many samples a result needs.
     warmup: The result is `WarmingUp` until the key's first sample is this old.
     where: Take samples only where this is true, but answer on the other records too.
     """
@@ -54,7 +54,7 @@ class WindowOptions(SampleOptions, total=False):
 
 
 def length_of(window: object, name: str = "window") -> int | Span:
-    """A user's window as a count or a span."""
+    """Check the length of a window, which is a count of samples or a duration."""
     if isinstance(window, str | timedelta | np.timedelta64):
         return Span(nanoseconds(window, name))
     if not isinstance(window, numbers.Integral) or isinstance(window, bool):
@@ -64,11 +64,16 @@ def length_of(window: object, name: str = "window") -> int | Span:
 
 @dataclass(frozen=True)
 class Sampling:
-    """`SampleOptions`, checked."""
+    """The `SampleOptions` of one operator, after they have been checked."""
 
     min_samples: int | None
     warmup: Span | None
     where: Argument
+
+    @property
+    def taken(self) -> Argument:
+        """`where`, or the constant true if there is none."""
+        return 1.0 if self.where is None else self.where
 
     @classmethod
     def of(cls, name: str, options: SampleOptions, known: type) -> "Sampling":
@@ -87,10 +92,13 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Sliding(WindowOp):
-    """A node's arguments are x, `where`, the length, whether it is closed left, and `warmup`."""
+    """A sliding window.
+
+    Its node's arguments are x, `where`, the length, whether it is closed left, and `warmup`.
+    """
 
     duration: int
-    """As the user gave it, or 0 for a count."""
+    """The nanoseconds that the user gave, whatever `closed` is, or 0 for a count window."""
     name = "sliding"
 
     @property
@@ -123,7 +131,7 @@ class Sliding(WindowOp):
         site.line(f"{site.use(samples.check_sliding)}({site.state}.samples, {most}, {waiting})")
 
 
-def over(
+def apply(
     statistic: Statistic,
     x: Expression,
     window: object,
@@ -133,7 +141,7 @@ def over(
     partner: tuple[Argument, ...] = (),
     kind: Kind = NUMBER,
 ) -> Node:
-    """A statistic of `x` over a sliding window. It needs at least `fewest` samples."""
+    """Build the node of a statistic of `x` over a sliding window. It needs `fewest` samples."""
     sampling = Sampling.of(statistic.name, options, WindowOptions)
     length, closed = length_of(window), options.get("closed", "right")
     if closed not in ("right", "both", "left"):
@@ -153,13 +161,13 @@ def over(
     return Node(statistic, (node, max(needed or 0, statistic.fewest, fewest), *arguments), kind)
 
 
-def spread(
+def spread_of(
     statistic: Statistic, x: Expression, window: object, options: WindowOptions, ddof: int
 ) -> Node:
-    """The variance, the standard deviation or the z-score."""
+    """Build the node of a variance, a standard deviation or a z-score."""
     fewest = fewest_for(ddof)
     arguments = (int(ddof), x.node) if statistic is statistics.ZSCORE else (int(ddof),)
-    return over(statistic, x, window, options, *arguments, fewest=fewest)
+    return apply(statistic, x, window, options, *arguments, fewest=fewest)
 
 
 def of_pairs(
@@ -170,10 +178,10 @@ def of_pairs(
     options: WindowOptions,
     *ddof: int,
 ) -> Node:
-    """The covariance or the correlation. A record at which either side is absent is no sample."""
+    """Build the node of a covariance or a correlation. A sample needs both sides to be present."""
     partner, fewest = number_argument(other, statistic.name), fewest_for(*ddof)
     both = Expression(paired_with.node(statistic.source(x), partner))
-    return over(
+    return apply(
         statistic, both, window, options, *map(int, ddof), fewest=fewest, partner=(partner,)
     )
 
@@ -184,22 +192,22 @@ def fewest_for(ddof: int = 0) -> int:
 
 
 def slope(x: Expression, window: object, per: object, options: WindowOptions) -> Node:
-    """The slope against time or, for a count window with no `per`, against the samples' numbers."""
+    """Build the node of a slope: against time or, for a count with no `per`, against position."""
     if per is None and not isinstance(length_of(window), Span):
-        return over(moments.SLOPE_BY_INDEX, x, window, options, 1)
+        return apply(moments.SLOPE_BY_INDEX, x, window, options, 1)
     unit = Span(nanoseconds("1s" if per is None else per, "per"))
-    return over(moments.SLOPE_BY_TIME, x, window, options, unit, partner=(None,))
+    return apply(moments.SLOPE_BY_TIME, x, window, options, unit, partner=(None,))
 
 
 def is_repeat(x: Expression, window: object) -> Node:
-    """Whether an equal sample came before this one, within a window."""
+    """Build the node that says whether an equal sample came earlier within a window."""
     length = length_of(window)
     window = window if isinstance(length, Span) else length + 1
-    return over(tallies.IS_REPEAT, x, window, {"min_samples": 1}, x.node, kind=CONDITION)
+    return apply(tallies.IS_REPEAT, x, window, {"min_samples": 1}, x.node, kind=CONDITION)
 
 
 def fraction(q: object) -> float:
-    """The `q` of a quantile."""
+    """Check the argument `q` of a quantile."""
     if not isinstance(q, numbers.Real) or isinstance(q, bool):
         raise TypeError(f"q must be a number from 0 to 1, but is {q!r}.")
     if not 0 <= float(q) <= 1:

@@ -1,4 +1,4 @@
-"""Which samples are in a session or a tumbling window, and when it closes."""
+"""Tracks which samples are in a session or a tumbling window, and when the window closes."""
 
 import enum
 import math
@@ -29,24 +29,25 @@ class Closed(enum.Enum):
 
 _GAP, _MAX_LENGTH, _BOUNDARY, _END = (float(reason.value) for reason in Closed)
 NOT_OPEN = -1.0
+"""The reason given for a window that has not started at a flush, and so gives no row."""
 
 Closing = tuple[int, int, float]
 """A window's start, its end, and why it closed."""
 
 
 class Extent(Struct):
-    """The window that closes next."""
+    """The bounds and the count of the window that closes next."""
 
-    count: int  # 0 in a hopping window, whose ring tells
-    start: int  # a session's first sample
-    end: int  # its last sample, or a tumbling window's bound
+    count: int  # The number of samples. It stays 0 in a hopping window, whose ring counts them.
+    start: int  # The time of a session's first sample.
+    end: int  # The time of a session's last sample, or a tumbling window's upper bound.
 
 
 @native
 def enter(
     window: Samples, arena: Arena, strides: Strides, extent: Extent, x: float, holds_all: bool
 ) -> Change:
-    """Add a sample to a window from which none leaves. It need hold only the last one."""
+    """Add a sample to a window that none leaves. Unless it `holds_all`, only the last is kept."""
     entries, count = window.ring, extent.count
     if count == 0:
         window.pivot = x + 0.0
@@ -59,8 +60,8 @@ def enter(
 
 
 @native
-def as_it_is(window: Samples, extent: Extent) -> Change:
-    """The change that only reads a window."""
+def unchanged(window: Samples, extent: Extent) -> Change:
+    """A `Change` that changes nothing, with which the aggregates can be read."""
     head, tail = window.ring.head, window.tail
     return Change(head, tail, extent.count == 0, False, extent.count - (tail - head))
 
@@ -86,7 +87,7 @@ def extend_session(extent: Extent, alarm: Alarm, ts: int, gap: int, longest: int
 
 @native
 def close_session(window: Samples, extent: Extent, alarm: Alarm, ending: bool) -> Closing:
-    """Close a session that has been read."""
+    """Close a session, after its statistics have been read."""
     reason = _END if ending else _GAP if alarm.order < REACH else _MAX_LENGTH
     alarm.clear()
     _empty(window, extent)
@@ -97,7 +98,7 @@ def close_session(window: Samples, extent: Extent, alarm: Alarm, ending: bool) -
 def place(
     extent: Extent, alarm: Alarm, ts: int, size: int, every: int, offset: int, empty: bool
 ) -> bool:
-    """Open the first window that ends after a sample, unless one is open. Is the sample in any?"""
+    """Open the first window that ends after `ts`, if none is open. Say whether `ts` is in it."""
     if unlikely(not alarm.is_set()):
         past_end = ((ts % every - offset % every) % every - size % every) % every
         extent.end = later(ts, every - past_end)
@@ -129,7 +130,7 @@ def close_window(
     empty: bool,
     stride: int,
 ) -> Closing:
-    """Close a tumbling or hopping window that has been read."""
+    """Close a tumbling or hopping window, after its statistics have been read."""
     start, end, through = earlier(extent.end, size), extent.end, NO_TIME
     if extent.count:
         _empty(window, extent)
@@ -151,7 +152,7 @@ def enter_hopping(window: Samples, arena: Arena, strides: Strides, x: float, ts:
 
 @native
 def hop(window: Samples, arena: Arena, strides: Strides, extent: Extent, size: int) -> Change:
-    """Let go of the samples from before the window that closes."""
+    """Evict the samples that are older than the window which is about to close."""
     head, start = window.ring.head, earlier(extent.end, size)
     while head < window.tail and ints(ring.place(window.ring, head, strides[0]))[1] < start:
         head += 1
@@ -162,7 +163,7 @@ def hop(window: Samples, arena: Arena, strides: Strides, extent: Extent, size: i
 def check(
     window: Samples, extent: Extent, alarm: Alarm, stride: int, holds_all: bool, hops: bool
 ) -> None:
-    """Check a restored window that closes."""
+    """Check the restored state of a session, or of a tumbling or hopping window."""
     held = window.ring.end - window.ring.head
     require(window.tail == window.ring.end and 0 <= extent.count < REACH)
     require(alarm.is_set() or not extent.count)

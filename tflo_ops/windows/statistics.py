@@ -31,7 +31,7 @@ Use = tuple[Aggregate, tuple[Argument, ...]]
 
 @dataclass(frozen=True, eq=False)
 class Statistic(Op):
-    """`read(summary, n, pivot, *arguments)` of a window that has enough samples.
+    """A statistic of a window. With enough samples it is `read(summary, n, pivot, *arguments)`.
 
     A node's arguments are the window, how many samples it needs, and then the arguments of `read`
     or, if `tunes_aggregate`, those of the aggregate.
@@ -41,15 +41,15 @@ class Statistic(Op):
     aggregate: Aggregate | None
     read: Callable[..., Any]
     fewest: int = 1
-    """The fewest samples for which it has a meaning."""
+    """The fewest samples for which the statistic is defined."""
     tunes_aggregate: bool = False
     modes: tuple[bool, ...] = ()
     """If there are any, the aggregate is told whether the samples are labels, and then these."""
     takes_labels: bool = False
-    """Whether it also takes labels and the members of enums."""
+    """Whether the statistic also takes labels and the members of enums."""
 
     def use(self, node: Node) -> Use | None:
-        """What the window must keep for this node."""
+        """The aggregate, with its parameters, that the window must keep for this node."""
         if self.aggregate is None:
             return None
         if self.modes:
@@ -57,7 +57,7 @@ class Statistic(Op):
         return self.aggregate, node.args[2:] if self.tunes_aggregate else ()
 
     def source(self, x: Expression) -> Argument:
-        """`x`, if this can be a statistic of it."""
+        """Check that `x` is of a kind that this statistic takes, and return its node."""
         is_named = x.node.kind is LABEL or x.node.kind.choices
         return x.node if self.takes_labels and is_named else number_argument(x, self.name)
 
@@ -87,7 +87,7 @@ def uses(readers: Sequence[Node]) -> list[Use]:
 
 @native
 def _member(index: float, count: int) -> Value:
-    """A window holds members as plain numbers, whose range a restore does not check."""
+    """Refuse an enum index that is out of range. A restore does not check those in a window."""
     return Absent.DomainError if index < 0 or index >= count else index
 
 

@@ -1,9 +1,11 @@
-"""How often each value is in a window, in order: for ranks, distinct values and repeats.
+"""Counts how often each value is in a window, in order, for ranks, distinct values and repeats.
 
-A short window is simply looked through, several samples at an instruction. A long one has a
+A short window is simply scanned, several samples per instruction. A long one has a
 crit-bit tree (Morrison's PATRICIA, 1968) whose branches count the samples below them. That needs no
 balancing, and no input can make it deeper than a float has bits.
 """
+
+import numpy as np
 
 from tflo.execution.labels import canonical
 from tflo.native import ring
@@ -28,11 +30,11 @@ class Branch(Struct):
     code: int
     width: int
     count: int
-    pair: int  # where its two halves are; in a free pair, the next free one
+    pair: int  # The index of the branch's two halves. In a free pair, the next free pair.
 
 
-class Tally(Struct):
-    """The tree, if the root has a count. `pairs` is a ring whose head stays at 0."""
+class CountingTree(Struct):
+    """A crit-bit tree, in use while its root has a count. The head of `pairs` stays at 0."""
 
     root: Branch
     pairs: Ring
@@ -41,43 +43,46 @@ class Tally(Struct):
 
 
 @native
-def _code(x: float, is_label: bool) -> int:
-    """Bits that, unsigned, are in the order of the numbers."""
+def _sort_key(x: float, is_label: bool) -> int:
+    """A sample's code: bits that, read as an unsigned int, sort as the numbers do."""
     bits: int = bits_of(canonical(x) if is_label else x + 0.0)
-    return bits ^ (bits >> 63 | _SIGN)
+    # Flip every bit of a negative number, and only the sign bit of any other.
+    return bits ^ ((bits >> 63) | _SIGN)
 
 
 @native
-def _pair(tally: Tally, index: int) -> Branch:
-    halves: Branch = view(Branch, tally.pairs.data + index * _PAIR_SIZE)
+def _pair(tree: CountingTree, index: int) -> Branch:
+    halves: Branch = view(Branch, tree.pairs.data + index * _PAIR_SIZE)
     return halves
 
 
 @native
-def _side(branch: Branch, code: int) -> int:
-    return code >> branch.width - 1 & 1
+def _side(width: int, code: int) -> int:
+    """Which half of a branch a code belongs to: the highest of its lowest `width` bits."""
+    return (code >> (width - 1)) & 1
 
 
 @native
 def _holds(branch: Branch, code: int) -> bool:
+    """Whether a code has the prefix that all samples of a branch share."""
     return bool(bit_length(code ^ branch.code) <= branch.width)
 
 
 @native
-def _add(tally: Tally, arena: Arena, code: int) -> None:
-    branch = tally.root
+def _add(tree: CountingTree, arena: Arena, code: int) -> None:
+    branch = tree.root
     if unlikely(branch.count == 0):
-        branch.code, branch.width, tally.distinct = code, 0, 1
-    elif unlikely(tally.free < 0):  # Now, since the pairs may move.
-        view(Branch, ring.push(tally.pairs, arena, _PAIR_SIZE)).pair = -1
-        tally.free = tally.pairs.end - 1
+        branch.code, branch.width, tree.distinct = code, 0, 1
+    elif unlikely(tree.free < 0):  # Grow before the descent, since growing moves the pairs.
+        view(Branch, ring.push(tree.pairs, arena, _PAIR_SIZE)).pair = -1
+        tree.free = tree.pairs.end - 1
     while branch.width and _holds(branch, code):
         branch.count += 1
-        branch = _pair(tally, branch.pair)[_side(branch, code)]
+        branch = _pair(tree, branch.pair)[_side(branch.width, code)]
     if not _holds(branch, code):
-        width, index = bit_length(code ^ branch.code), tally.free
-        halves, side = _pair(tally, index), code >> width - 1 & 1
-        tally.free, tally.distinct = halves.pair, tally.distinct + 1
+        width, index = bit_length(code ^ branch.code), tree.free
+        halves, side = _pair(tree, index), _side(width, code)
+        tree.free, tree.distinct = halves.pair, tree.distinct + 1
         halves[1 - side] = branch
         halves[side].code, halves[side].width, halves[side].count = code, 0, 1
         branch.width, branch.pair = width, index
@@ -85,15 +90,15 @@ def _add(tally: Tally, arena: Arena, code: int) -> None:
 
 
 @native
-def _remove(tally: Tally, code: int) -> None:
-    """Take out a sample, which is not the only one."""
-    branch = tally.root
+def _remove(tree: CountingTree, code: int) -> None:
+    """Remove a sample from a tree that holds at least one other."""
+    branch = tree.root
     while branch.width:
-        index, side = branch.pair, _side(branch, code)
-        halves = _pair(tally, index)
+        index, side = branch.pair, _side(branch.width, code)
+        halves = _pair(tree, index)
         if halves[side].count == 1:
             branch[0] = halves[1 - side]
-            halves.pair, tally.free, tally.distinct = tally.free, index, tally.distinct - 1
+            halves.pair, tree.free, tree.distinct = tree.free, index, tree.distinct - 1
             return
         branch.count -= 1
         branch = halves[side]
@@ -101,23 +106,24 @@ def _remove(tally: Tally, code: int) -> None:
 
 
 @native
-def _locate(tally: Tally, code: int) -> tuple[int, int]:
+def _locate(tree: CountingTree, code: int) -> tuple[int, int]:
     """How many samples are less than a code's value, and how many are equal to it."""
-    branch, less = tally.root, 0
+    branch, less = tree.root, 0
     while branch.width and _holds(branch, code):
-        halves, side = _pair(tally, branch.pair), _side(branch, code)
+        halves, side = _pair(tree, branch.pair), _side(branch.width, code)
         less += side * halves.count
         branch = halves[side]
     if _holds(branch, code):
         return less, branch.count
-    return less + branch.count * (branch.code ^ _SIGN < code ^ _SIGN), 0
+    branch_is_less = bool(np.uint64(branch.code) < np.uint64(code))
+    return less + branch.count * branch_is_less, 0
 
 
 @native
-def _look_through(
+def _scan(
     entries: Ring, first: int, end: int, stride: int, x: float, is_label: bool
 ) -> tuple[int, int]:
-    """As `_locate`, among some entries of a ring."""
+    """How many of a ring's entries from `first` to `end` are less than x, and how many equal it."""
     less = equal = 0
     x = canonical(x) if is_label else x
     while first < end:
@@ -134,18 +140,18 @@ def _look_through(
 
 @native
 def _is_new(window: Samples, index: int, first: int, end: int, stride: int, is_label: bool) -> bool:
-    """Whether none of some samples is equal to the one at an index."""
+    """Whether no sample from `first` to `end` equals the sample at `index`."""
     x = sample(window, index, stride)
-    return _look_through(window.ring, first, end, stride, x, is_label)[1] == 0
+    return _scan(window.ring, first, end, stride, x, is_label)[1] == 0
 
 
-Counted = tuple[Tally, Samples, int, bool]
-"""A tally, its window, the ring's stride, and whether the samples are labels."""
+Counted = tuple[CountingTree, Samples, int, bool]
+"""A tree, its window, the ring's stride, and whether the samples are labels."""
 
 
 @native
 def _follow(
-    tally: Tally,
+    tree: CountingTree,
     window: Samples,
     change: Change,
     arena: Arena,
@@ -155,36 +161,36 @@ def _follow(
     needs_distinct: bool,
 ) -> Counted:
     head, tail, stride = window.ring.head, window.tail, strides[0]
-    leaving, entering, had_tree = change.old_head, change.old_tail, tally.root.count > 0
+    leaving, entering, had_tree = change.old_head, change.old_tail, tree.root.count > 0
     has_tree = tail - head > (_SHORT if had_tree else 2 * _SHORT)
     # A burst leaves pairs scattered over much memory, so the few that remain start afresh.
-    if unlikely(head >= entering or has_tree != had_tree or tally.pairs.end > 16 * (tail - head)):
-        tally.root.count = tally.root.width = tally.pairs.end = tally.distinct = 0
-        tally.free, leaving, entering = -1, head, head
+    if unlikely(head >= entering or has_tree != had_tree or tree.pairs.end > 16 * (tail - head)):
+        tree.root.count = tree.root.width = tree.pairs.end = tree.distinct = 0
+        tree.free, leaving, entering = -1, head, head
         if had_tree:
-            ring.clear(tally.pairs, arena)
+            ring.clear(tree.pairs, arena)
     if has_tree:
         for index in range(leaving, head):
-            _remove(tally, _code(sample(window, index, stride), is_label))
+            _remove(tree, _sort_key(sample(window, index, stride), is_label))
         for index in range(entering, tail):
-            _add(tally, arena, _code(sample(window, index, stride), is_label))
+            _add(tree, arena, _sort_key(sample(window, index, stride), is_label))
     elif needs_distinct:
         for index in range(leaving, head):
-            tally.distinct -= _is_new(window, index, index + 1, entering, stride, is_label)
+            tree.distinct -= _is_new(window, index, index + 1, entering, stride, is_label)
         for index in range(entering, tail):
-            tally.distinct += _is_new(window, index, head, index, stride, is_label)
-    return tally, window, stride, is_label
+            tree.distinct += _is_new(window, index, head, index, stride, is_label)
+    return tree, window, stride, is_label
 
 
-TALLY = Aggregate("tally", Tally, 0, _follow, stacked=False)
+TALLY = Aggregate("tally", CountingTree, 0, _follow, stacked=False)
 
 
 @native
 def _count(counted: Counted, x: float) -> tuple[int, int]:
-    tally, window, stride, is_label = counted
-    if tally.root.count:
-        return _locate(tally, _code(x, is_label))
-    return _look_through(window.ring, window.ring.head, window.tail, stride, x, is_label)
+    tree, window, stride, is_label = counted
+    if tree.root.count:
+        return _locate(tree, _sort_key(x, is_label))
+    return _scan(window.ring, window.ring.head, window.tail, stride, x, is_label)
 
 
 @native

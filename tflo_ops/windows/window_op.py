@@ -1,4 +1,4 @@
-"""What all kinds of window share: the code that steps one along with its aggregates."""
+"""The base of all window operators, which generates the code that updates their aggregates."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,8 +14,9 @@ from tflo_ops.windows.statistics import uses
 class WindowOp(Op):
     """A window, and the aggregates that its readers need.
 
-    Its variable is absent if the statistics are to be. It also sets `_n`, `_pivot`, and `_0`, `_1`
-    and so on to the aggregates' summaries.
+    When the node's variable is absent, every statistic of the window gives that absence. Variables
+    with these suffixes hold the rest: `_n` the count of samples, `_pivot` the pivot, and `_0`, `_1`
+    and so on the aggregates' summaries.
     """
 
     of_labels: bool = False
@@ -28,11 +29,11 @@ class WindowOp(Op):
 
     @property
     def timed(self) -> bool:
-        """Whether each sample has its time beside it."""
+        """Whether each entry of the ring holds the sample's time."""
         return False
 
     def fields(self) -> dict[str, type[Struct]]:
-        """Its state, other than the aggregates'."""
+        """The fields of the window's own state. Those of its aggregates are added to them."""
         return {"samples": samples.Samples}
 
     def holds_all(self, readers: Sequence[Node]) -> bool:
