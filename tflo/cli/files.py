@@ -106,11 +106,11 @@ def explain(job: JobFile, key: Key = None) -> None:
 def inspect(state: Annotated[Path, Argument(help="A snapshot.")]) -> None:
     """Describe a snapshot."""
     from tflo.files.errors import brief
-    from tflo.runner.summary import summarize
+    from tflo.runner.summary import SnapshotSummary
 
     if not state.is_file():
         raise CommandError(f"There is no file {state}.")
-    saved = summarize(data := state.read_bytes())
+    saved = SnapshotSummary(data := state.read_bytes())
     examples = ", ".join(brief(key) for key in saved.keys[:3] if key is not None)
     facts = {
         "size": f"{len(data):,} bytes",

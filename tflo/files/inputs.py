@@ -1,9 +1,8 @@
 """Opens the input files of a run, and reads them as one stream of typed batches."""
 
 import glob
-import io
+import itertools
 import re
-import shutil
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
@@ -14,7 +13,7 @@ from tflo.files.conversion import Converter, guess_types
 from tflo.files.csv_source import CsvSource
 from tflo.files.errors import FileError
 from tflo.files.input_schema import InputSchema
-from tflo.files.json_source import JsonSource
+from tflo.files.json_source import JsonSource, chunks_of
 from tflo.files.sources import Batch, ParquetSource, ReadOptions, Source, open_bytes
 
 FORMATS = {
@@ -73,15 +72,16 @@ class Inputs:
         if name == PIPE or not path.is_file():
             pipe: Any = sys.stdin.buffer if name == PIPE else path.open("rb")
             name, head = "standard input" if name == PIPE else name, b""
-            while not head.lstrip(_LEADING) and (more := pipe.read1(1 << 16)):
+            rest = chunks_of(pipe)
+            while not head.lstrip(_LEADING) and (more := next(rest, b"")):
                 head += more
+            chunks = itertools.chain([head], rest)
             path = self._scratch / f"pipe{number}"
             if head.lstrip(_LEADING)[:1] in (b"{", b""):
                 self.is_live = True
-                return JsonSource(name, path, self._schema, encoding, _Rewound(head, pipe))
+                return JsonSource(name, path, self._schema, encoding, chunks)
             with path.open("wb") as copy:  # Any line of CSV may settle how the first is read.
-                copy.write(head)
-                shutil.copyfileobj(pipe, copy)
+                copy.writelines(chunks)
         kind = format_of(path) or _format_in(path, name)
         return _SOURCES[kind](name, path, self._schema, encoding)
 
@@ -112,14 +112,3 @@ def _format_in(path: Path, name: str) -> str:
         raise FileError(f"{name} cannot be read: {error}") from None
     is_json = _JSON.match(head.lstrip(_LEADING))
     return "parquet" if head.startswith(b"PAR1") else "jsonl" if is_json else "csv"
-
-
-class _Rewound:
-    """A pipe that first gives the bytes that have already been read from it."""
-
-    def __init__(self, head: bytes, pipe: io.BufferedReader) -> None:
-        self._head, self._pipe = head, pipe
-
-    def read1(self, size: int) -> bytes:
-        head, self._head = self._head, b""
-        return head or self._pipe.read1(size)

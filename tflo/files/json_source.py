@@ -16,8 +16,12 @@ from tflo.files.errors import FileError, brief
 from tflo.files.sources import MOST_LINE, Batch, Source, open_bytes
 from tflo.runner.schema import Role
 
-_CHUNK = 1 << 20
 _ALLOWED = {Role.LABEL: (str, int, bool), Role.NUMBER: (str, int, float, bool)}
+
+
+def chunks_of(file: io.BufferedReader) -> Iterator[bytes]:
+    """A file's bytes in pieces. A pipe gives what has arrived, and does not wait for more."""
+    return iter(lambda: file.read1(1 << 20), b"")
 
 
 class _JsonScalar(pa.ExtensionScalar):  # type: ignore[misc]
@@ -46,7 +50,7 @@ class _Json(pa.ExtensionType):  # type: ignore[misc]
 class JsonSource(Source):
     """A file of JSON Lines. A place is a line. From a `pipe`, a batch is what has arrived."""
 
-    pipe: Any = None
+    pipe: Iterator[bytes] | None = None
     _label_types: dict[str, type] = field(default_factory=dict)
     _others: dict[str, None] = field(default_factory=dict)
     """The fields so far that only functions read, in the order of their first appearance."""
@@ -62,8 +66,8 @@ class JsonSource(Source):
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self.encoding)(), True)
         line, rest = 1, ""
         try:
-            with contextlib.nullcontext(self.pipe) if self.pipe else open_bytes(self.path) as file:
-                while data := file.read1(_CHUNK):
+            with contextlib.ExitStack() as stack:
+                for data in self.pipe or chunks_of(stack.enter_context(open_bytes(self.path))):
                     *lines, rest = (rest + decoder.decode(data)).split("\n")
                     yield line, lines
                     line += len(lines)

@@ -20,7 +20,7 @@ from tflo.files.inputs import PIPE, Inputs, expand
 from tflo.files.sources import Batch, ReadOptions
 from tflo.graph import Graph
 from tflo.runner.job import Job
-from tflo.runner.summary import SnapshotSummary, summarize
+from tflo.runner.summary import SnapshotSummary
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def _resume(graph: Graph, state: Path) -> SnapshotSummary | None:
         return None
     try:
         graph.restore(data := state.read_bytes())
-        saved = summarize(data)
+        saved = SnapshotSummary(data)
     except SnapshotError as error:
         raise FileError(f"{state}: {error}") from None
     if saved.is_flushed:

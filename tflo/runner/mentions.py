@@ -20,6 +20,8 @@ from tflo.plan.plan import Plan
 from tflo_cep.operator import Matcher
 
 _ModuleTest = Callable[[str | None], bool]
+_HOLDERS = {*OURS, *sys.stdlib_module_names}
+"""The packages whose instances, such as sets and partials, may hold a user's code or data."""
 _QUOTED = re.compile(r"""(?<=["'])[\w.-]+(?=["'])""")  # as in the text of a policy
 
 
@@ -90,11 +92,7 @@ def _parts(value: Any, is_own: _ModuleTest) -> Iterable[object]:
     if isinstance(value, str | ModuleType | Expression):
         return ()
     module = (value if isinstance(value, type) else type(value)).__module__
-    # An instance from the standard library or tflo, such as a set or a partial, may hold anything.
-    is_holder = not isinstance(value, type) and package_of(module) in (
-        *OURS,
-        *sys.stdlib_module_names,
-    )
+    is_holder = not isinstance(value, type) and package_of(module) in _HOLDERS
     return gc.get_referents(value) if is_holder or is_own(module) else ()
 
 

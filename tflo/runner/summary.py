@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,57 +14,38 @@ from tflo.serialization import codec
 from tflo.snapshots import envelope, fingerprints
 
 
-@dataclass(frozen=True, kw_only=True)
 class SnapshotSummary:
-    """The counters, keys and graph of a snapshot."""
+    """The counters, keys and graph of a snapshot. Damaged data raises `SnapshotError`."""
 
-    version: int
-    records: int
-    late: int
-    buffered: int
-    keys: Sequence[Any]
-    """The keys that have state. A graph with no key has the one key None."""
-    labels: Sequence[Any]
-    latest: Any
-    """The latest time, of the kind that came in, or None."""
-    is_flushed: bool
-    cursor: Any
-    fingerprint: bytes
-    graph: list[str]
-    """Lines for people to read, with the key, the time, the nodes and, last, the outputs."""
+    def __init__(self, snapshot: bytes) -> None:
+        content = envelope.unseal(snapshot)
+        try:
+            self._read(content)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise SnapshotError(f"The snapshot is damaged: {error!r}.") from None
 
-
-def summarize(snapshot: bytes) -> SnapshotSummary:
-    """Decode a snapshot, or raise `SnapshotError` if it is damaged."""
-    content = envelope.unseal(snapshot)
-    try:
+    def _read(self, content: dict[str, Any]) -> None:
         counters, saved, lines = content["counters"], content["keys"], content["graph"]
+        self.version, self.is_flushed = content["version"], content["flushed"]
+        self.records, self.late = int(counters["records"]), int(counters["late"])
+        self.buffered = len(content["waiting"]["time"]) // 8
+        self.cursor = codec.unpack(content["cursor"])
+        self.fingerprint, self.graph = fingerprints.fingerprint_of(lines), readable(lines)
+        self.labels = codec.unpack_keys(content["labels"])
         are_ints = isinstance(saved, dict)
         keys: Any = memoryview(saved["ints"]).cast("q") if are_ints else codec.unpack_keys(saved)
-        lasts = content["columns"]["last"]
+        self.keys = keys
+        """The keys that have state. A graph with no key has the one key None."""
+        lasts, sample = content["columns"]["last"], codec.unpack(content["time_sample"])
         times = np.frombuffer(lasts, f"<i{len(lasts) // len(keys)}") if keys else np.empty(0)
         latest = max(counters["latest"], int(times.astype(np.int64).max(initial=NO_TIME)))
-        sample = codec.unpack(content["time_sample"])
         style = TimeStyle(sample, UNITS.get(lines[1].rpartition(" ")[2], 0))
-        return SnapshotSummary(
-            version=content["version"],
-            records=int(counters["records"]),
-            late=int(counters["late"]),
-            buffered=len(content["waiting"]["time"]) // 8,
-            keys=keys,
-            labels=codec.unpack_keys(content["labels"]),
-            latest=None if sample is None or latest == NO_TIME else style(latest),
-            is_flushed=bool(content["flushed"]),
-            cursor=codec.unpack(content["cursor"]),
-            fingerprint=fingerprints.fingerprint_of(lines),
-            graph=readable(lines),
-        )
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise SnapshotError(f"The snapshot is damaged: {error!r}.") from None
+        self.latest = None if sample is None or latest == NO_TIME else style(latest)
+        """The latest time, of the kind that came in."""
 
 
 def readable(lines: Sequence[str]) -> list[str]:
-    """Lay out the lines that a fingerprint is made from, for people to read."""
+    """Lay out a fingerprint's lines for people: the key, the time, the nodes and the outputs."""
     key, time, *nodes, outputs = lines
     nodes = ["  " + re.sub(r"= (\w+)\[(.*)\]\(\)$", r"= \1(\2)", node) for node in nodes]
     return [key, time.removesuffix(" in None"), "nodes:", *nodes, outputs]
