@@ -1,21 +1,25 @@
 """`compile`, and the `Graph` that it gives."""
 
-import functools
+import contextlib
+import copy
+import dataclasses
 import os
-from collections import deque
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
-from tflo.adapters.records.port import END, RecordPort
+from tflo.adapters.records.port import RecordPort
 from tflo.atomic_write import write_whole
 from tflo.engine.state import BROKEN, FLUSHED, NO_TIME
+from tflo.errors import FingerprintMismatch, SnapshotError
 from tflo.execution.machine import Machine
 from tflo.native.arrays import array_at
 from tflo.options import GraphOptions, Options
 from tflo.plan.plan import Plan
-from tflo.rows import Row, Tick
+from tflo.rows import END, Row, Tick
+from tflo.serialization import pickling
 from tflo.snapshots import envelope, fingerprints, saver
 from tflo.snapshots.loader import Restored
 from tflo.viz.progress import Progress, reporting
@@ -49,21 +53,24 @@ def describe(build: Build, options: GraphOptions) -> Plan:
         known = ", ".join(GraphOptions.__annotations__)
         raise TypeError(f"There is no option {min(unknown)!r}. The options are {known}.")
     checked, builder = Options(**options), Builder()
-    returned = build(builder)
-    return Plan(returned, builder.declared_timestamp, checked)
+    plan = Plan(build(builder), builder.declared_timestamp, checked)
+    plan.build = build
+    return plan
 
 
 class Graph:
     """Compiled code, and the state of every key. `tflo.compile` makes one.
 
     It serves one caller at a time. A call that raises on a bad field, type or order leaves it as
-    it was.
+    it was. A copy or a pickle of it has state of its own.
     """
 
     def __init__(self, plan: Plan) -> None:
         self._machine = Machine(plan)
         self._description = fingerprints.Description(plan)
-        self._pending: deque[Row] = deque()
+        self._pending = self._machine.pending
+        self._port: RecordPort | None = None
+        self._opening = threading.Lock()
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{name}={count}" for name, count in vars(self.stats).items())
@@ -75,9 +82,36 @@ class Graph:
     def _repr_svg_(self) -> str:
         return diagram.of_plan(self._machine.plan)
 
-    @functools.cached_property
-    def _port(self) -> RecordPort:
-        return RecordPort(self._machine)
+    def __copy__(self) -> "Graph":
+        twin = Graph(self._machine.plan)
+        twin._description, lines = self._description, self._outline()
+        twin._restore([self._snapshot(lines)], lines)
+        return twin
+
+    def __deepcopy__(self, memo: object) -> "Graph":
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        plan = self._machine.plan
+        options = {name: getattr(plan.options, name) for name in GraphOptions.__annotations__}
+        state = self._snapshot(self._outline()), self._known_lines()
+        return _unpickled, (pickling.portable((plan.build, options)), *state)
+
+    def _outline(self) -> list[str]:
+        """The graph's description without users' functions, whose source a copy may not have."""
+        plan = copy.copy(self._machine.plan)
+        plan.options = dataclasses.replace(plan.options, version="")
+        return fingerprints.Description(plan).lines()
+
+    def _known_lines(self) -> list[str] | None:
+        with contextlib.suppress(SnapshotError):
+            return self._lines
+        return None
+
+    def _open_port(self) -> RecordPort:
+        with self._opening:
+            self._port = self._port or RecordPort(self._machine)
+        return self._port
 
     @property
     def stats(self) -> Stats:
@@ -89,12 +123,12 @@ class Graph:
 
     @property
     def is_broken(self) -> bool:
-        """Whether it failed in mid-step, and takes no input until it is restored."""
+        """Whether it failed in the middle of a frame, and takes no input until it is restored."""
         return self._machine.core.status == BROKEN
 
     def prepare(self) -> None:
         """Compile now what the first record would wait for. An event loop calls it in a thread."""
-        _ = self._port
+        self._open_port().prepare()
 
     def run(
         self,
@@ -114,14 +148,22 @@ class Graph:
 
         with reporting(progress) as report:
             result: Frame = run_frame(
-                self._machine, frame, self._pending, reasons=reasons, flush=flush, report=report
+                self._machine, frame, reasons=reasons, flush=flush, report=report
             )
         return result
 
     def push(self, record: object) -> list[Row]:
-        """Take one record: a mapping, or an object with attributes."""
+        """Take one record, a mapping or an object with attributes, and give the rows that follow.
+
+        If a function raises on this record, the graph stays as it was. If one raises on a timer
+        or on a buffered record, this record is taken, and its rows come out with the next call's.
+        """
         rows: list[Row] = []
-        self._port.feed(rows.append, False, False, record)
+        try:
+            (self._port or self._open_port()).feed(rows.append, 0, record)
+        except BaseException:
+            self._pending += rows
+            raise
         return self._after_pending(rows) if self._pending else rows
 
     def _after_pending(self, rows: list[Row]) -> list[Row]:
@@ -130,12 +172,18 @@ class Graph:
         return rows
 
     def advance(self, ts: Any) -> list[Row]:
-        """Move the clock to a time with no record, and give the rows of the timers that fire."""
+        """Move the watermark with no record, and give the rows of the timers that fire."""
         return self.push(Tick(ts))
 
     def flush(self) -> list[Row]:
-        """End the input: release buffered records, and close open sessions and tumbling windows."""
-        return self._after_pending([]) if self._machine.core.status == FLUSHED else self.push(END)
+        """End the input: release buffered records, and close open sessions and tumbling windows.
+
+        If a function raises on one of those, call it again for the other rows.
+        """
+        if self._machine.core.status != FLUSHED:
+            return self.push(END)
+        self._machine.raise_rejection()
+        return self._after_pending([])
 
     @property
     def _lines(self) -> list[str]:
@@ -147,9 +195,11 @@ class Graph:
 
     def snapshot(self, cursor: object = None) -> bytes:
         """All of the state, with a cursor: any msgpack value, such as the source's position."""
+        return self._snapshot(self._lines, cursor)
+
+    def _snapshot(self, lines: list[str], cursor: object = None) -> bytes:
         with self._machine.held(FLUSHED):
-            content = saver.content_of(self._machine, self._pending, cursor)
-            return envelope.seal({"graph": self._lines, **content})
+            return envelope.seal({"graph": lines, **saver.content_of(self._machine, cursor)})
 
     def restore(self, snapshot: bytes | Sequence[bytes]) -> Any:
         """Replace the state by a snapshot's, and give its cursor.
@@ -161,13 +211,14 @@ class Graph:
         snapshots = list(snapshot) if several else [snapshot]
         if not snapshots:
             raise ValueError("restore needs at least one snapshot.")
-        machine = self._machine
-        with machine.held(BROKEN, FLUSHED):
-            restored = Restored(machine.plan, self._lines, snapshots)
-            restored.hand_to(machine)
-            self._pending.clear()
-            self._pending += restored.rows
-        return restored.cursors if several else restored.cursors[0]
+        cursors = self._restore(snapshots, self._lines)
+        return cursors if several else cursors[0]
+
+    def _restore(self, snapshots: Sequence[object], lines: list[str]) -> list[Any]:
+        with self._machine.held(BROKEN, FLUSHED):
+            restored = Restored(self._machine.plan, lines, snapshots)
+            restored.hand_to(self._machine)
+        return restored.cursors
 
     def save(self, path: FilePath, cursor: object = None) -> None:
         """Write a snapshot to a file. A crash on the way leaves the earlier file whole."""
@@ -178,6 +229,17 @@ class Graph:
         if isinstance(path, str | os.PathLike):
             return self.restore(Path(path).read_bytes())
         return self.restore([Path(each).read_bytes() for each in path])
+
+
+def _unpickled(
+    definition: tuple[Build, GraphOptions], snapshot: bytes, lines: list[str] | None
+) -> Graph:
+    graph = Graph(describe(*definition))
+    if lines and (ours := graph._known_lines()) not in (None, lines):
+        difference = fingerprints.difference(lines, ours or [])
+        raise FingerprintMismatch(f"The graph has changed since it was pickled: {difference}.")
+    graph._restore([snapshot], graph._outline())
+    return graph
 
 
 def compile(build: Build, **options: Unpack[GraphOptions]) -> Graph:  # noqa: A001

@@ -89,6 +89,12 @@ class Options:
             raise ValueError(f"threads must be an int of at least 1, but is {self.threads!r}.")
         if self.clock not in ("stream", "key"):
             raise ValueError(f'clock must be "stream" or "key", but is {self.clock!r}.')
+        if self.clock == "key" and self.ttl is not None:
+            raise ValueError(
+                'A ttl cannot work with clock="key": a key that has stopped sending has a clock '
+                "that has stopped too, so it would never be forgotten. Leave out ttl, or sort the "
+                'input by time and leave out clock="key".'
+            )
         if self.router is not None and not callable(getattr(self.router, "owns", None)):
             raise TypeError(f"router must have a method owns(key), but is {self.router!r}.")
         if self.owns and self.key is None:

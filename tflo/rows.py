@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 SCALARS = frozenset({str, int, float, bool, bytes, type(None), datetime})
 """The usual types of a record's values. None of them can be changed in place."""
+END = object()
+"""In place of a record, flushes the graph."""
 
 
 class Row(NamedTuple):
@@ -20,6 +22,18 @@ class Row(NamedTuple):
     """The time, of the kind that came in."""
     value: Any
     """What `build` returned, filled in."""
+
+
+class Rejection(NamedTuple):
+    """A buffered record or a timer on which a function raised, during a call for another record."""
+
+    error: Exception
+    key: Any = None
+    ts: Any = None
+    position: int | None = None
+    """The record's position in the stream, or None for a timer."""
+    fields: dict[str, Any] | None = None
+    """The fields that the graph read from the record."""
 
 
 class Record(Mapping[str, Any]):
@@ -82,6 +96,8 @@ def detached(value: Any) -> Any:
     """
     if type(value) is dict and SCALARS.issuperset(map(type, value.values())):
         return value.copy()
+    if type(value) is Record and SCALARS.issuperset(map(type, vars(value).values())):
+        return value
     return _copied(value, {})
 
 

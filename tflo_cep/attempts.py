@@ -5,10 +5,11 @@ from ctypes import sizeof
 from tflo.engine.state import NEVER, NO_TIME, Worker, later
 from tflo.native import cpython as py
 from tflo.native import ring
-from tflo.native.arena import Vector, append
+from tflo.native.arena import will_change
 from tflo.native.jit import native, rarely
-from tflo.native.memory import ints, unlikely, view
+from tflo.native.memory import address_of, ints, unlikely, view
 from tflo.native.structs import WORD
+from tflo.native.vector import Vector, append
 from tflo_cep import links
 from tflo_cep.tables import (
     ANY_RECORD,
@@ -32,6 +33,7 @@ from tflo_cep.tables import (
     Shape,
     Visit,
     link_at,
+    link_to_change,
     rule_of,
 )
 
@@ -44,6 +46,13 @@ _FEW = 8
 def attempt_at(state: Matching, index: int) -> Attempt:
     """One of a key's attempts."""
     attempt: Attempt = view(Attempt, ring.place(state.attempts, index, ATTEMPT_SIZE))
+    return attempt
+
+
+@native
+def _attempt_to_change(worker: Worker, state: Matching, index: int) -> Attempt:
+    attempt = attempt_at(state, index)
+    will_change(worker.arena, address_of(attempt), ATTEMPT_SIZE)
     return attempt
 
 
@@ -66,10 +75,11 @@ def wait(
     """Add an attempt, which takes over the caller's hold on its link."""
     shape, state = view(Shape, visit.shape), view(Matching, visit.state)
     attempt = view(Attempt, ring.push(state.attempts, worker.arena, ATTEMPT_SIZE))
+    will_change(worker.arena, address_of(attempt), ATTEMPT_SIZE)
     attempt.link, attempt.step, attempt.count = link, step, count
     attempt.fresh, attempt.order, attempt.deadline = fresh, order, NEVER
     if unlikely(max(state.attempts.end - state.attempts.head, state.live) > shape.limit):
-        py.call_back(shape.overflow, visit.slot, 0, 0)
+        py.call_back(shape.overflow, visit.slot, visit.position, 0)
     if step == DONE:
         state.held += 1
         return
@@ -116,10 +126,10 @@ def begin_offer(state: Matching, mask: int) -> int:
 
 
 @native
-def close_gap(state: Matching, start: int, stop: int) -> None:
+def close_gap(worker: Worker, state: Matching, start: int, stop: int) -> None:
     """Remove some attempts, which have been replaced by those after them."""
     for index in range(stop, state.attempts.end):
-        attempt_at(state, index - stop + start)[0] = attempt_at(state, index)
+        _attempt_to_change(worker, state, index - stop + start)[0] = attempt_at(state, index)
     state.attempts.end -= stop - start
     if state.watching != NEVER:
         state.watching -= stop - start
@@ -156,7 +166,9 @@ def end(visit: Visit, link: int, why: int) -> None:
 
 @native
 def _report(worker: Worker, state: Matching, link: int) -> None:
-    ints(ring.push(state.ready, worker.arena, WORD))[0] = link
+    entry = ring.push(state.ready, worker.arena, WORD)
+    will_change(worker.arena, entry, WORD)
+    ints(entry)[0] = link
 
 
 @native
@@ -204,7 +216,9 @@ def expire(worker: Worker, visit: Visit, now: int) -> None:
                 state.deadline, state.order = attempt.deadline, attempt.order
             if not state.unsorted:
                 return
-        elif rule_of(shape, attempt.step).link != END_ON_TIME:
+            continue
+        will_change(worker.arena, address_of(attempt), ATTEMPT_SIZE)
+        if rule_of(shape, attempt.step).link != END_ON_TIME:
             end(visit, attempt.link, TIMED_OUT)
             attempt.link = NONE
         elif shape.skip == NO_SKIP:
@@ -215,7 +229,7 @@ def expire(worker: Worker, visit: Visit, now: int) -> None:
     if state.unsorted:  # Those that have ended may be anywhere, so close the gaps.
         kept = state.attempts.head
         for index in range(state.attempts.head, state.attempts.end):
-            attempt_at(state, kept)[0] = attempt_at(state, index)
+            _attempt_to_change(worker, state, kept)[0] = attempt_at(state, index)
             kept += attempt_at(state, index).link != NONE
         state.attempts.end = kept
 
@@ -252,7 +266,7 @@ def release(worker: Worker, visit: Visit, ending: bool) -> None:
                     return
                 through, why = first, OPEN
                 if best != NONE:
-                    link, why = link_at(shape, state, best), SKIPPED
+                    link, why = link_to_change(shape, state, best), SKIPPED
                     link.holders += 1
                     _report(worker, state, best)
                     through = first if shape.skip == SKIP_TO_NEXT else link.serial

@@ -17,14 +17,16 @@ from tflo.engine.state import NEVER
 from tflo.engine.values import encode
 from tflo.errors import LimitError
 from tflo.execution.machine import Machine
-from tflo.native.arena import Vector, owned
+from tflo.native.arena import owned
 from tflo.native.structs import WORD, Struct
+from tflo.native.vector import Vector
 from tflo.plan.triggers import Pass
 from tflo.rows import Record
 from tflo_cep import tables
 from tflo_cep.conditions import Membership
 from tflo_cep.steps import Step
 from tflo_cep.tables import Rule, Shape
+from tflo_ops.udf import annotate
 
 if TYPE_CHECKING:
     from tflo_cep.operator import Matcher
@@ -108,6 +110,7 @@ class Binding:
         shape.within, shape.skip = pattern.limit, SKIPS.index(pattern.skip)
         shape.limit, shape.link_size = pattern.most_attempts, op.link_size
         shape.reports = any(node.op is op for node in machine.plan.outputs)
+        shape.arena = ctypes.addressof(machine.core.worker.arena)
         shape.prior_count = len(conditions.priors)
         shape.priors = machine.keep(np.array([step for _, step in conditions.priors], np.int64))
         shape.nothing = machine.keep(np.full(shape.prior_count, encode(Absent.Missing)))
@@ -159,16 +162,18 @@ class Binding:
     def _placer(self, step: int, position: int, _: int = 0) -> Callable[[BaseException], None]:
         """The function that notes on an error where a condition raised it."""
         pattern = self._op.pattern
-        return lambda error: error.add_note(
-            f"Raised by the condition of the step {pattern.steps[step].name!r} of the pattern "
-            f"{pattern.name!r}, on the record at position {position}."
-        )
+        condition = f"the condition of the step {pattern.steps[step].name!r}"
+        where = f"of the pattern {pattern.name!r}, on the record at position {position}"
+        return functools.partial(annotate, f"{condition} {where}", position)
 
-    def _overflow(self, slot: int, _: int, __: int) -> NoReturn:
+    def _overflow(self, slot: int, position: int, _: int) -> NoReturn:
         pattern, core = self._op.pattern, self._machine.core
-        whose = f"for the key {object_of(core.keys, slot)!r}" if core.keyed else "(it has no key)"
+        key = object_of(core.keys, slot) if core.keyed else None
+        whose = f"for the key {key!r}" if core.keyed else "(it has no key)"
         raise LimitError(
             f"The pattern {pattern.name!r} has over {pattern.most_attempts:,} open attempts or "
             f"partial matches {whose}. Add a time limit with within(), bound its loops, use then "
-            "for then_any, or raise the limit with max_attempts()."
+            "for then_any, or raise the limit with max_attempts().",
+            position=position if position >= 0 else None,
+            key=key,
         )

@@ -5,11 +5,11 @@ from ctypes import sizeof
 from tflo.absent import Absent
 from tflo.engine.state import Worker
 from tflo.native import ring
-from tflo.native.arena import append, reserve
 from tflo.native.jit import native, rarely
 from tflo.native.memory import floats, ints, view
 from tflo.native.structs import WORD
-from tflo_cep.tables import NONE, Link, Matching, Shape, Visit, link_at
+from tflo.native.vector import append, reserve
+from tflo_cep.tables import NONE, Link, Matching, Shape, Visit, link_at, link_to_change
 
 LINK_HEAD = sizeof(Link)
 
@@ -27,7 +27,7 @@ def derive(shape: Shape, state: Matching, link: Link) -> None:
     """Fill in what follows from a link's parent, and hold that."""
     link.depth, link.first_ts, link.first_serial = 1, link.ts, link.serial
     if link.parent != NONE:
-        parent = link_at(shape, state, link.parent)
+        parent = link_to_change(shape, state, link.parent)
         parent.holders += 1
         link.depth, link.first_ts = parent.depth + 1, parent.first_ts
         link.first_serial = parent.first_serial
@@ -44,7 +44,7 @@ def extend(worker: Worker, visit: Visit, parent: int, step: int) -> int:
     else:
         state.free = link_at(shape, state, index).parent
     state.live += 1
-    link = link_at(shape, state, index)
+    link = link_to_change(shape, state, index)
     link.position, link.parent, link.step = visit.position, parent, step
     link.ts, link.serial, link.holders = visit.ts, state.serial, 1
     derive(shape, state, link)
@@ -59,7 +59,7 @@ def extend(worker: Worker, visit: Visit, parent: int, step: int) -> int:
 def let_go(shape: Shape, state: Matching, index: int) -> None:
     """Stop holding a link. What nothing holds any more is freed."""
     while index != NONE:
-        link = link_at(shape, state, index)
+        link = link_to_change(shape, state, index)
         link.holders -= 1
         if link.holders:
             return

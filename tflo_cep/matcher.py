@@ -11,6 +11,7 @@ from tflo.native import ring
 from tflo.native.jit import Routine, native, rarely
 from tflo.native.memory import address_of, bit_length, call, ints, spill, stack_word, unlikely, view
 from tflo.native.structs import WORD
+from tflo.plan.triggers import Clock
 from tflo_cep import attempts, links
 from tflo_cep.attempts import ATTEMPT_SIZE, attempt_at
 from tflo_cep.judging import judge
@@ -106,7 +107,7 @@ def _offer(core: Core, worker: Worker, visit: Visit) -> None:
                 continue
         attempts.wait(worker, visit, link, step, count, fresh and not is_record, order)
     if not is_whole:
-        attempts.close_gap(state, start, stop)
+        attempts.close_gap(worker, state, start, stop)
 
 
 @native
@@ -219,7 +220,7 @@ def revive(core: Core, worker: Worker, visit: Visit) -> None:
         link = link_at(shape, state, index)
         require(link.step == NONE or link.holders > 0)
     alarm = view(Alarm, visit.alarm)
-    require(alarm.due <= state.deadline and (alarm.due == NEVER or core.has_clock))
+    require(alarm.due <= state.deadline and (alarm.due == NEVER or core.clock >= Clock.PER_KEY))
 
 
 @functools.cache

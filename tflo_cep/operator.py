@@ -11,6 +11,7 @@ from tflo.engine.timers import Alarm
 from tflo.engine.watermarks import AFTER
 from tflo.execution.labels import canonical
 from tflo.execution.machine import Machine
+from tflo.execution.state_schema import Logged
 from tflo.native.jit import native
 from tflo.native.memory import address_of, call, ints, spill, view
 from tflo.native.structs import WORD, Struct
@@ -125,6 +126,10 @@ class Matcher(Op):
     def is_users(self) -> bool:
         return self.calls_python or self.pattern.emitter is not None
 
+    @property
+    def can_raise(self) -> bool:
+        return True  # Every pattern has a limit of open attempts.
+
     def identity(self, version: str | None) -> str:
         pattern, conditions = self.pattern, self.conditions
         tests = {n: "record" for n in range(len(pattern.steps)) if conditions.always >> n & 1}
@@ -160,7 +165,7 @@ class Matcher(Op):
         }
         priors = enumerate(self.conditions.priors, sizeof(Link) // WORD)
         labels = tuple(word for word, (node, _) in priors if node.kind is LABEL)
-        return Storage(rings, _DERIVED, {"links": labels}, {"links": (0,)})
+        return Logged(rings, _DERIVED, {"links": labels}, {"links": (0,)})
 
     def is_open(self, site: Site) -> str:
         return f"{site.state}.live > 0"
@@ -209,4 +214,5 @@ class Matcher(Op):
         self._take_match(site, self._call(site, matcher.fire, "0", "ending + 0", "0"))
 
     def emit_restore(self, site: Site) -> None:
-        site.line(f"{self._call(site, matcher.revive, '0', '0', '0')}, False)")
+        with site.when("not rolls_back"):
+            site.line(f"{self._call(site, matcher.revive, '0', '0', '0')}, False)")

@@ -59,6 +59,10 @@ class Pattern(Expression):
         if not isinstance(self.name, str):
             raise TypeError(f"A pattern's name must be text, but is {self.name!r}.")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return functools.partial(type(self), **fields), ()  # without the node that it has cached
+
     def __repr__(self) -> str:
         return display.line(self)
 

@@ -13,11 +13,11 @@ from tflo.engine.python_values import new_object
 from tflo.engine.state import NO_TIME, SLOT_BITS, Core, Worker
 from tflo.execution.machine import Machine
 from tflo.native import cpython as py
-from tflo.native.arena import reserve
 from tflo.native.arrays import Ints, address
 from tflo.native.jit import entry, native, parallel_entry
 from tflo.native.memory import copy, ints, view
 from tflo.native.structs import WORD
+from tflo.native.vector import reserve
 from tflo.plan.node import TIME
 from tflo.rows import Record
 from tflo_cep.matches import Match, chain_of

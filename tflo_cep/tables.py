@@ -1,8 +1,9 @@
 """A pattern's shape as data, and the state that the matcher keeps for each key."""
 
 from tflo.engine.state import NEVER
+from tflo.native.arena import Arena, will_change
 from tflo.native.jit import native
-from tflo.native.memory import view
+from tflo.native.memory import address_of, view
 from tflo.native.ring import Ring
 from tflo.native.structs import Struct
 
@@ -47,6 +48,7 @@ class Shape(Struct):
     prior_count: int
     nothing: int
     reports: bool  # whether matches are written out
+    arena: int  # the main worker's, which logs changes while a step may be rolled back
     log: int  # a vector for how attempts end, or null
     # Conditions that are evaluated only when they are needed, as masks:
     closures: int
@@ -141,4 +143,12 @@ def rule_of(shape: Shape, step: int) -> Rule:
 def link_at(shape: Shape, state: Matching, index: int) -> Link:
     """One of a key's links."""
     link: Link = view(Link, state.links.data + index * shape.link_size)
+    return link
+
+
+@native
+def link_to_change(shape: Shape, state: Matching, index: int) -> Link:
+    """One of a key's links, logged so that a rollback can undo what is then written to it."""
+    link = link_at(shape, state, index)
+    will_change(view(Arena, shape.arena), address_of(link), shape.link_size)
     return link

@@ -12,6 +12,7 @@ from numba.core.errors import NumbaError
 
 from tflo.absent import Absent
 from tflo.adapters.plain_numbers import plain_number
+from tflo.adapters.record_errors import locate
 from tflo.compiler import return_types
 from tflo.compiler.site import Site
 from tflo.engine import python_values
@@ -69,9 +70,9 @@ class _Bound:
             is_missing = number is None and not isinstance(result, numbers.Real)
             return encode(Absent.Missing) if is_missing else float(result)  # type: ignore[arg-type]
 
-        def place(position: int, *_: int) -> Callable[[BaseException], None]:
+        def place(position: int, *_: int) -> Callable[[BaseException], object]:
             where = f"the record at position {position}" if position >= 0 else "a timer"
-            return lambda error: error.add_note(f"Raised by the function of {name}, on {where}.")
+            return functools.partial(annotate, f"the function of {name}, on {where}", position)
 
         self._parts = function, convert, place
 
@@ -147,6 +148,11 @@ class Call(Op):
                 site.line(f"{result} = {site.use(_as_condition)}({result})")
             if scans:
                 site.line(f"if {result} == {result}: {last} = {result}")
+
+
+def annotate(source: str, position: int, error: BaseException) -> None:
+    """Note on a user's exception what raised it. The position is negative for a timer."""
+    locate(error, position=position if position >= 0 else None).add_note(f"Raised by {source}.")
 
 
 def call(

@@ -161,7 +161,7 @@ def fragile(e):
 
 
 @pytest.mark.parametrize("feed", FEEDS.values(), ids=FEEDS)
-def test_a_closures_error_has_its_traceback_and_position_and_breaks_the_graph(feed):
+def test_a_closures_error_has_its_traceback_and_position(feed):
     build = alone(Pattern("p").when(has("a")).then(fragile).within("9ms"))
     graph = tflo.compile(build, key="k")
     feed(graph, spelled("c" * 17, [0] * 17))
@@ -170,6 +170,10 @@ def test_a_closures_error_has_its_traceback_and_position_and_breaks_the_graph(fe
         feed(graph, spelled("abb", [1, 2, 3]))
     assert traceback.extract_tb(caught.tb)[-1].name == "fragile"
     assert "19" in " ".join(caught.value.__notes__)
+    assert caught.value.position == 19
+    if feed not in (FEEDS[library] for library in LIBRARIES):
+        assert (graph.stats.records, feed(graph, spelled("b", [4]))) == (19, [])
+        return
     for refused in (graph.snapshot, graph.flush, lambda: graph.push(spelled("a", [9])[0])):
         with pytest.raises(tflo.GraphStateError):
             refused()

@@ -8,6 +8,7 @@ import pytest
 
 import tflo
 from tests import processes
+from tests.frames import LIBRARIES
 from tests.tflo_cep.letters import FEEDS, frame_of, lettered, spelled
 from tflo_cep import Pattern
 
@@ -17,7 +18,7 @@ def waiting(letter):
 
 
 @pytest.mark.parametrize("feed", FEEDS.values(), ids=FEEDS)
-def test_the_limit_is_for_each_key_names_it_and_breaks_the_graph(feed):
+def test_the_limit_is_for_each_key_and_names_it(feed):
     graph = tflo.compile(lettered(lambda letter: waiting(letter).max_attempts(5)), key="k")
     feed(graph, spelled("aaaaa", k="calm") + spelled("aaaaabaaaaa", k="busy"))
     saved = graph.snapshot()
@@ -25,9 +26,13 @@ def test_the_limit_is_for_each_key_names_it_and_breaks_the_graph(feed):
         feed(graph, spelled("a", [20], k="busy"))
     for word in ("greedy", "busy", "max_attempts"):
         assert word in str(caught.value)
-    with pytest.raises(tflo.GraphStateError):
-        graph.snapshot()
-    graph.restore(saved)
+    assert (caught.value.key, caught.value.position) == ("busy", 16)
+    if feed in (FEEDS[library] for library in LIBRARIES):
+        with pytest.raises(tflo.GraphStateError):
+            graph.snapshot()
+        graph.restore(saved)
+    else:
+        assert graph.snapshot() == saved
     assert len(feed(graph, spelled("b", [20], k="busy"))) == 5
 
     roomier = tflo.compile(lettered(waiting), key="k")

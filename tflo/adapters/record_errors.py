@@ -16,6 +16,7 @@ from tflo.engine.state import NO_TIME
 from tflo.errors import FieldError, LimitError, OutOfOrderError, TfloError
 from tflo.execution.machine import Machine
 from tflo.plan.fields import Field
+from tflo.plan.triggers import Clock
 from tflo.rows import Record
 
 _Error = TypeVar("_Error", bound=BaseException)
@@ -148,7 +149,7 @@ def out_of_order(machine: Machine, key: object, ts: object, ns: int, position: i
             "right, call advance first. If not, use OutOfOrderPolicy.Drop."
         )
         return refusal(OutOfOrderError, f"jumped {move}", advice)
-    shared = plan.has_clock and plan.key_fields and plan.options.clock == "stream"
+    shared = plan.key_fields and plan.clock is Clock.SHARED
     clock = ' All keys share this graph\'s clock; if the input is sorted by key, use clock="key".'
     advice = 'Sort by time, or use OutOfOrderPolicy.Buffer("5s") or OutOfOrderPolicy.Drop.'
     error = refusal(OutOfOrderError, f"went back {move}", f".{clock if shared else ''} {advice}")

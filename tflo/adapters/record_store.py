@@ -14,7 +14,9 @@ from tflo.execution.machine import Machine
 from tflo.native import cpython as py
 from tflo.native.arrays import Ints
 from tflo.native.jit import native
-from tflo.rows import Record
+from tflo.native.memory import external, ints, spill
+from tflo.native.structs import WORD
+from tflo.rows import SCALARS, Record, detached
 
 if TYPE_CHECKING:
     from tflo.adapters.frames.tables import Table
@@ -23,6 +25,8 @@ QUICK_POSITIONS = 1 << 62 - SLOT_BITS
 """Below this, a record's handle fits in an int64."""
 _CHUNK = 1024
 _SPARE = 64
+_next_item = external("PyDict_Next", "i:pppp")
+_contains = external("PySet_Contains", "i:pp")
 
 
 def record_of(record: Any) -> Record:
@@ -78,9 +82,25 @@ def in_hand(hand: int, record_type: int) -> int:
 
 
 @native
+def _is_flat(record: int, scalars: int) -> bool:
+    """Whether a record is a dict whose values' types are all in the set `scalars`."""
+    if py.type_of(record) != py.DICT():
+        return False
+    cursor = spill((0, 0))
+    while _next_item(record, cursor, 0, cursor + WORD):
+        kind = py.type_of(ints(cursor)[1])
+        is_usual = kind == py.FLOAT() or kind == py.INT() or kind == py.STR()
+        if not is_usual and _contains(scalars, kind) != 1:
+            py.clear_error()
+            return False
+    return True
+
+
+@native
 def keep_in_hand(hand: int, record_type: int, position: int, slot: int) -> int:
     """`Keeper.keep` for a dict: 1 if a collection is due, else 0. -1 if the method must do it."""
-    record = in_hand(hand, record_type) if position < QUICK_POSITIONS else 0
+    is_quick = position < QUICK_POSITIONS and _is_flat(py.list_item(hand, 0), py.list_item(hand, 5))
+    record = in_hand(hand, record_type) if is_quick else 0
     handle, records = py.new_int(position << SLOT_BITS | slot), py.list_item(hand, 2)
     kept = record != 0 and handle != 0 and py.set_dict_item(records, handle, record) == 0
     py.drop(record)
@@ -104,10 +124,11 @@ class Keeper:
         self._core, self._plan, self._layout = machine.core, machine.plan, machine.layout
         self._buffers = machine.plan.options.buffers
         self.records: dict[int, Record] = {}
-        self.hand: list[Any] = [None, None, self.records, _SPARE, "__dict__"]
+        self.hand: list[Any] = [None, None, self.records, _SPARE, "__dict__", SCALARS]
         """For compiled code: the one record being stepped, its `Record` once made, the records
-        that are kept, how many of those call for a collection, and a name that it needs."""
-        self.origins: list[tuple[Any, Any, Any]] = []
+        that are kept, how many of those call for a collection, and two constants."""
+        self._undelivered = machine.pending
+        self.origins: dict[tuple[int, int], tuple[Any, Any]] = {}
         self._moment: object = None
         self.pending: list[Any] = []
         """The values of pending rows, while a frame is made of them."""
@@ -147,21 +168,23 @@ class Keeper:
 
     def keep(self, slot: int) -> bool:
         """Keep the one record that is being stepped. The result is whether to `collect` after."""
-        self.records[self._core.records << SLOT_BITS | slot] = self._in_hand()
+        self.records[self._core.records << SLOT_BITS | slot] = detached(self._in_hand())
         return not self.has_room(0)
+
+    def drop(self, slot: int, position: int) -> None:
+        """Forget a rejected record, whose position the next record will have."""
+        self.records.pop(position << SLOT_BITS | slot, None)
 
     def remember(self, maker: object, value: object, origin: object) -> None:
         """Note what a user's function made a row's value from, in case that row stays pending."""
         moment = self._core.steps, self._core.records, self._core.clock
-        if moment != self._moment:
-            self.origins, self._moment = [], moment
-        self.origins.append((maker, value, origin))
+        if moment != self._moment and not self._undelivered:
+            self.origins, self._moment = {}, moment
+        self.origins[id(maker), id(value)] = value, origin
 
     def origin(self, maker: object, value: object) -> Any:
         """What a pending value was made from."""
-        return next(
-            origin for by, made, origin in reversed(self.origins) if by is maker and made is value
-        )
+        return self.origins[id(maker), id(value)][1]
 
     def open(self, table: "Table | None") -> None:
         """Say which frame is being stepped, or that none is."""
@@ -176,7 +199,7 @@ class Keeper:
             return
         ours = (positions >= self._table.start) & (slots >= 0)
         positions, first = np.unique(positions[ours], return_index=True)
-        records = self._table.records(self._table.rows_of(positions), nulls=True)
+        records = map(detached, self._table.records(self._table.rows_of(positions), nulls=True))
         self.records.update(zip(handles(slots[ours][first], positions), records, strict=True))
 
     def held(self) -> tuple[Ints, Ints]:

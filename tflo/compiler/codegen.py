@@ -10,8 +10,8 @@ from tflo.engine.batch_steps import LOOKAHEAD
 from tflo.engine.state import later
 from tflo.engine.timers import REACH
 from tflo.engine.values import from_input, no_tick
-from tflo.native.arena import LINE
 from tflo.native.structs import WORD
+from tflo.native.vector import LINE
 from tflo.plan.inputs import Input
 from tflo.plan.node import Node
 from tflo.plan.plan import Plan
@@ -65,7 +65,7 @@ def _loop(draft: Draft) -> tuple[str, list[str]]:
     draft.line(f"position = {position}")
     alarms = [f"{Site(draft, node).alarm}.due" for node in plan.nodes if node.op.timers]
     due = f"due = min({', '.join(alarms)}, NEVER)" if alarms else "due = NEVER"
-    if plan.clocked:
+    if plan.clock:
         draft.line(due)
         idle = f"ttl and due == NEVER and ts > {draft.use(later)}(block.header.last, ttl)"
         with draft.when(f"unlikely(ts >= due or bool({idle}))"):
@@ -79,7 +79,7 @@ def _loop(draft: Draft) -> tuple[str, list[str]]:
     _nodes(draft)
     _value_outputs(draft)
     _event_outputs(draft)
-    if plan.clocked:
+    if plan.clock:
         draft.line(due)
         draft.line(f"if ttl and due == NEVER: due = {draft.use(later)}(ts, ttl + 1)")
         with draft.when("unlikely(due <= ts or due < block.clocked.queued)"):
@@ -110,7 +110,7 @@ def _keyed(draft: Draft) -> tuple[list[str], list[str], list[str]]:
 def _unkeyed(draft: Draft) -> tuple[list[str], list[str], list[str]]:
     before = ["block, late = view(Block, blocks), batch.slots != 0"]
     select = ["i = start + j", "slot = slots[i] + 0 if unlikely(late) else 0"]
-    if draft.plan.clocked:
+    if draft.plan.clock:
         return before, select, []
     # With no timer to reach it from outside, the block can live in registers.
     return [*before, "block = local_copy(block)"], select, ["view(Block, blocks)[0] = block"]
@@ -142,9 +142,12 @@ def _revive(draft: Draft) -> tuple[str, list[str]]:
         _lend_worker(site)
         node.op.emit_restore(site)
     select = [f"block = {_block_of(draft, 'slot')}", "ts = block.header.last"]
-    if draft.plan.clocked:
+    if draft.plan.clock:
         select.append("ts = max(ts, block.clocked.fired)")
-    return "count: int", ["for slot in range(count):", *_indent(select + draft.body)]
+    return "start: int, stop: int, rolls_back: bool", [
+        "for slot in range(start, stop):",
+        *_indent(select + draft.body),
+    ]
 
 
 def _formula(draft: Draft) -> tuple[str, list[str]]:
@@ -167,12 +170,15 @@ def _nodes(draft: Draft) -> None:
         site, op = Site(draft, node), node.op
         steps, cell = draft.any_ticks(ticks.steps_on[node]), f"block.h{site.number}"
         fires = draft.kind is Pass.TIMER and op.timers is not None
+        last = cell if node in ticks.held else "0.0"
         if steps != "True" or op.makes_events:
-            draft.line(f"{site.result} = {cell if node in ticks.held else '0.0'}")
+            draft.line(f"{site.result} = {last}")
         if op.makes_events:
             draft.line(f"t{site.number} = False")
         if fires or steps != "False":
             _lend_worker(site)
+            if draft.kind is Pass.TIMER and op.can_raise:
+                draft.line(f"worker.culprit = {draft.layout.culprits[node]}")
         if fires and steps != "False":
             _timer(draft, site, [REACH])  # before the inputs of its time; the other kind, after
         if steps != "False":
@@ -180,9 +186,20 @@ def _nodes(draft: Draft) -> None:
                 (_read_input if type(op) is Input else op.emit)(site)
         if fires:
             _timer(draft, site, [0] if steps != "False" else [REACH, 0])
+        if fires and op.makes_events and (readers := _culprits_after(draft, node)):
+            with draft.when(f"unlikely(worker.muted & {readers} != 0)"):
+                draft.line(f"{site.result}, t{site.number} = {last}, False")
         if node in ticks.held and site.ticked(node) != "False":
             with draft.when(site.ticked(node)):
                 draft.line(f"{cell} = {site.result}")
+
+
+def _culprits_after(draft: Draft, owner: Node) -> int:
+    """The bits of the nodes that can raise when this node's timer sets them off."""
+    ticks, bits = draft.plan.ticks, 0
+    for node, bit in draft.layout.culprits.items():
+        bits |= bit if node is owner or owner in ticks.timer_owners[node] else 0
+    return bits
 
 
 def _read_input(site: Site) -> None:

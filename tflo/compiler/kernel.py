@@ -5,10 +5,10 @@ one, runs when one of its timers fires.
 """
 
 import contextlib
-import copy
 import functools
 import inspect
 import numbers
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, TypeAlias, TypeVar, overload
 
@@ -100,6 +100,14 @@ class Kernel(Op):
                     "a float or a bool, and its name starts with a letter."
                 )
         self._state = define("State", {name: type(v) for name, v in state.items()}, state)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        functions = [function.source for function in self._functions]
+        if not self.is_users:
+            return pkgutil.resolve_name, (f"{functions[0].__module__}:{functions[0].__name__}",)
+        # A function that travels by value leaves behind the globals that only annotations name.
+        hints = [inspect.get_annotations(function, eval_str=True) for function in functions]
+        return _unpickled, (functions, hints, self._state._initial_, self._version)
 
     def on_timer(self, function: F) -> F:
         """Register the callback: the function to call when one of the operator's timers fires."""
@@ -235,8 +243,8 @@ class Kernel(Op):
         """
         kernel = self
         if held and x.kind is not NUMBER:
-            variant = copy.copy(self)
-            variant._storage = Storage(values={held: x.kind})
+            variant = object.__new__(Kernel)
+            vars(variant).update(vars(self), _storage=Storage(values={held: x.kind}))
             kernel = self._variants_by_held.setdefault((held, x.kind), variant)
         return kernel.node(x, *args, kind=x.kind)
 
@@ -307,7 +315,8 @@ class Kernel(Op):
             site.line(f"payload{site.number} = {decode}({site.timers}, {word})")
         values = self._argument_code(site, self._callback)
         values |= {"ts": "worker.ts", "payload": f"payload{site.number}"}
-        self._emit_call(site, self._callback.call(site, values), self._returns[1])
+        with site.when(f"not ({site.is_muted()})"):
+            self._emit_call(site, self._callback.call(site, values), self._returns[1])
 
     def _emit_call(self, site: Site, call: str, returns: Returns) -> None:
         """Write a call, and the code that stores what it returns as the node's result."""
@@ -326,6 +335,20 @@ class Kernel(Op):
     def emit_restore(self, site: Site) -> None:
         if self.timers not in (None, Alarm):
             site.line(f"{site.use(restore_checks.timers)}({site.timers}, core.steps)")
+
+
+def _unpickled(
+    functions: list[Callable[..., Any]],
+    hints: list[dict[str, Any]],
+    state: dict[str, Any],
+    version: str | None,
+) -> Kernel:
+    for function, annotations in zip(functions, hints, strict=True):
+        function.__annotations__ = annotations
+    kernel = Kernel(functions[0], state, version)
+    for callback in functions[1:]:
+        kernel.on_timer(callback)
+    return kernel
 
 
 def _as_value(site: Site, code: str, kind: Kind) -> str:

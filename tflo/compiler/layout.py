@@ -5,8 +5,8 @@ from typing import Any
 
 from tflo.engine.state import Clocked, Event, Header, Waiting
 from tflo.engine.values import NOT_YET
-from tflo.native.arena import LINE
 from tflo.native.structs import WORD, define
+from tflo.native.vector import LINE
 from tflo.plan.plan import Plan
 
 
@@ -15,8 +15,11 @@ class Layout:
 
     def __init__(self, plan: Plan) -> None:
         self.numbers = {node: number for number, node in enumerate(plan.nodes)}
+        raising = (node for node in plan.nodes if node.op.can_raise)
+        self.culprits = {node: 1 << index % 62 for index, node in enumerate(raising)}
+        """The bit by which a worker names each node that can raise."""
         fields: dict[str, Any] = {"header": Header}
-        if plan.clocked:
+        if plan.clock:
             fields["clocked"] = Clocked
         if plan.options.buffers:
             fields["waiting"] = Waiting

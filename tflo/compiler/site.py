@@ -93,6 +93,11 @@ class Site:
         self._draft.setup.append(f"p{index} = {array}(parameters)[{index}]")
         return f"p{index}"
 
+    def is_muted(self) -> str:
+        """The code for whether the node has raised on the timer that is firing."""
+        bit = self._draft.layout.culprits.get(self.node)
+        return f"worker.muted & {bit} != 0" if bit else "False"
+
     def column(self) -> str:
         """The code for what this `Input` node reads."""
         return f"in{self._draft.plan.inputs.index(self.node.op)}[i]"  # type: ignore[arg-type]

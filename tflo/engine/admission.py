@@ -14,14 +14,20 @@ from tflo.engine.state import (
     waiting,
 )
 from tflo.engine.watermarks import next_due
+from tflo.errors import LimitError
 from tflo.native.jit import native, parallel_entry
 from tflo.native.memory import int32s, ints, unlikely
+from tflo.plan.triggers import Clock
 
 ADMITTED = -1
 MOST_EMPTY_WINDOWS = 10_000_000
-"""How many empty windows one move of the clock may close, over all keys."""
+"""How many empty windows one move of the watermark may close, over all keys."""
 FEW_EMPTY_WINDOWS = 100
 """So many for each key are always allowed."""
+_LONG_FLUSH = (
+    f"A flush would close over {MOST_EMPTY_WINDOWS:,} empty windows at once. "
+    "Advance to the latest time in smaller steps first."
+)
 
 
 @native
@@ -29,14 +35,14 @@ def begin(core: Core, count: int) -> None:
     """Start a batch of so many records."""
     batch = core.batch
     batch.count = batch.records = count
-    batch.clock, batch.latest = core.clock, core.latest
-    batch.late = batch.unowned = batch.positions = core.events.count = 0
+    batch.watermark, batch.latest = core.watermark, core.latest
+    batch.late = batch.unowned = batch.rejected = batch.positions = core.events.count = 0
     batch.ending = batch.leaps = False
 
 
 @native
 def _leaps(core: Core, start: int, ts: int, keys: int) -> bool:
-    """Whether moving a clock would close too many empty windows."""
+    """Whether moving a watermark would close too many empty windows."""
     if not core.period or start == NO_TIME or ts <= start:
         return False
     core.batch.behind, windows = start, (float(ts) - float(start)) / core.period
@@ -55,46 +61,46 @@ def _keys_with_state(core: Core) -> int:
 def _reached(core: Core, slot: int) -> int:
     """The time of a key's latest step, for a record or a timer."""
     last = header(core, slot).last
-    return max(last, clocked(core, slot).fired) if core.clocked else last
+    return max(last, clocked(core, slot).fired) if core.clock else last
 
 
 @native
 def _key_limits(core: Core, slot: int) -> tuple[int, int]:
-    """The earliest time that a key with no shared clock accepts, and the latest that it has."""
+    """The earliest time that a key with no shared watermark accepts, and the latest that it has."""
     key = header(core, slot)
     earliest = max(_reached(core, slot), earlier(key.checked, core.delay))
-    latest = max(key.last, key.checked, core.clock)
+    latest = max(key.last, key.checked, core.watermark)
     if core.buffers:
-        earliest = max(earliest, waiting(core, slot).clock)
+        earliest = max(earliest, waiting(core, slot).watermark)
         latest = max(latest, waiting(core, slot).latest)
-    return max(earliest, core.clock) if core.has_clock else earliest, latest
+    return max(earliest, core.watermark) if core.clock >= Clock.PER_KEY else earliest, latest
 
 
 @native
 def admit(core: Core) -> int:
     """Mark the late records. If one is refused, give its index instead."""
     batch = core.batch
-    slots, times, clocks = int32s(batch.slots), ints(batch.times), ints(batch.clocks)
-    shared = core.clocked and not core.own_clocks
+    slots, times, watermarks = int32s(batch.slots), ints(batch.times), ints(batch.watermarks)
+    shared = core.clock == Clock.SHARED
     keys = _keys_with_state(core) if shared else 1
     for index in range(batch.count if batch.times else 0):
         slot, ts = slots[index], times[index] * batch.scale
-        earliest, latest = batch.clock if shared else NO_TIME, batch.latest
+        earliest, latest = batch.watermark if shared else NO_TIME, batch.latest
         if slot >= 0 and not shared:
             earliest, own = _key_limits(core, slot)
-            latest = own if core.by_key else latest
+            latest = own if core.jumps_by_key else latest
         elif slot >= 0 and unlikely(ts < core.ahead):
             earliest = max(earliest, _reached(core, slot))
         jumps = core.max_jump and latest != NO_TIME and ts > later(latest, core.max_jump)
-        clock = batch.clock
+        watermark = batch.watermark
         if slot == NO_KEY:
             pass
         elif ts >= earliest and ts != NO_TIME and not jumps:
             if (shared or slot >= 0) and _leaps(core, latest, ts, keys):
                 return index
-            batch.latest, clock = max(batch.latest, ts), max(earliest, earlier(ts, core.delay))
+            batch.latest, watermark = max(batch.latest, ts), max(earliest, earlier(ts, core.delay))
             if shared:
-                clock = batch.clock = max(batch.clock, earlier(ts, core.delay))
+                watermark = batch.watermark = max(batch.watermark, earlier(ts, core.delay))
             if slot >= 0 and (core.period or not shared):
                 key = header(core, slot)
                 keys += shared and max(key.last, key.checked) == NO_TIME
@@ -107,19 +113,19 @@ def admit(core: Core) -> int:
                 return index
             slots[index] = LATE
             batch.late += 1
-        if batch.clocks:
-            clocks[index] = clock
+        if batch.watermarks:
+            watermarks[index] = watermark
     return ADMITTED
 
 
 @native
 def admit_tick(core: Core, ts: int) -> bool:
-    """Move the batch's clock with no record. The result is whether that is allowed."""
+    """Move the batch's watermark with no record. The result is whether that is allowed."""
     batch = core.batch
-    start = next_due(core) if core.period and core.own_clocks else batch.latest
+    start = next_due(core) if core.period and core.clock != Clock.SHARED else batch.latest
     if _leaps(core, start, ts, _keys_with_state(core)):
         return False
-    batch.clock, batch.latest = max(batch.clock, ts), max(batch.latest, ts)
+    batch.watermark, batch.latest = max(batch.watermark, ts), max(batch.latest, ts)
     return True
 
 
@@ -127,8 +133,10 @@ def admit_tick(core: Core, ts: int) -> bool:
 def admit_end(core: Core) -> None:
     """Let a flush follow the batch."""
     core.batch.ending = True
-    if not core.own_clocks:
-        core.batch.clock = core.batch.latest
+    if core.clock == Clock.SHARED:
+        if core.period and _leaps(core, next_due(core), core.batch.latest, _keys_with_state(core)):
+            raise LimitError(_LONG_FLUSH)
+        core.batch.watermark = core.batch.latest
 
 
 @native

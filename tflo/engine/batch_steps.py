@@ -1,11 +1,21 @@
 """The compiled steps around a graph's generated loop, the same for a frame and for one record."""
 
 from tflo.engine import dictionaries, output_order, watermarks
-from tflo.engine.state import BUSY, NO_TIME, READY, Core, Worker, block, header, waiting
-from tflo.native.arena import Vector, append, reserve
+from tflo.engine.state import BUSY, NO_TIME, Core, Worker, block, header, waiting
 from tflo.native.heap import NOWHERE
 from tflo.native.jit import native, rarely
-from tflo.native.memory import call, copy, int32s, ints, octets, unlikely
+from tflo.native.memory import (
+    address_of,
+    call,
+    copy,
+    int32s,
+    ints,
+    octets,
+    publish,
+    swap_if,
+    unlikely,
+)
+from tflo.native.vector import Vector, append, reserve
 
 GROUPS = 128
 """Keys are shared out between threads in so many groups."""
@@ -15,12 +25,15 @@ _STRETCH = 2048
 
 
 @native
-def acquire(core: Core) -> bool:
-    """Take the graph for this caller. The interpreter's lock makes that atomic."""
-    if core.status != READY:
-        return False
-    core.status = BUSY
-    return True
+def acquire(core: Core, status: int) -> bool:
+    """Take the graph for this caller alone, if it has this status."""
+    return bool(swap_if(address_of(core), status, BUSY) == status)
+
+
+@native
+def release(core: Core, status: int) -> None:
+    """Let other callers have the graph, with this status."""
+    publish(address_of(core), status)
 
 
 @native
@@ -31,17 +44,21 @@ def add_blocks(core: Core) -> None:
     while unlikely(blocks.count < needed):
         reserve(blocks, needed * core.block_size)
         copy(block(core, blocks.count), core.fresh_block, core.block_size)
-        if core.clocked:
+        if core.clock:
             int32s(append(core.places, 4))[0] = NOWHERE
         blocks.count += 1
 
 
 @native
+def begin(worker: Worker) -> None:
+    """Drop what a worker made of the last batch."""
+    worker.gaps = worker.events.count = worker.ranks.count = worker.sorted = 0
+    worker.extras.count = worker.taken.count = 0
+
+
+@native
 def step(core: Core, worker: Worker, start: int, stop: int) -> None:
     """Run the loop on those items from `start` to `stop` whose keys are a worker's."""
-    if start == 0:
-        worker.gaps = worker.events.count = worker.ranks.count = worker.sorted = 0
-        worker.extras.count = worker.taken.count = 0
     if core.keyed:
         _step_keys(core, worker, start, stop)
     else:
@@ -74,11 +91,11 @@ def take_in(core: Core, worker: Worker) -> None:
 
 @native
 def conclude(core: Core) -> None:
-    """Bring the idle keys up to the clock, and carry out the flush if one follows the batch."""
-    if core.clocked:
+    """Bring the idle keys up to the watermark, and carry out the flush if one follows the batch."""
+    if core.clock:
         watermarks.queue_woken(core, core.worker)
         watermarks.drain(core)
-        if unlikely(core.batch.ending) and core.closes:
+        if unlikely(core.batch.ending) and core.fire:
             watermarks.close_all(core)
     output_order.gather(core, core.worker)
 
@@ -87,7 +104,7 @@ def conclude(core: Core) -> None:
 def commit(core: Core) -> None:
     """Count a batch that has been stepped."""
     batch = core.batch
-    core.clock, core.latest = batch.clock, batch.latest
+    core.watermark, core.latest = batch.watermark, batch.latest
     core.steps += batch.count
     core.records += batch.records
     core.late += batch.late

@@ -8,7 +8,7 @@ import secrets
 
 import numpy as np
 
-from tflo.native.arena import Arena, Vector, allocate, append, release, reserve
+from tflo.native.arena import Arena, allocate, release
 from tflo.native.jit import native, rarely
 from tflo.native.memory import (
     address_of,
@@ -25,6 +25,7 @@ from tflo.native.memory import (
     view,
 )
 from tflo.native.structs import WORD, Struct
+from tflo.native.vector import Vector, append, reserve
 
 INT, STR, BYTES, BOOL, BIG_INT, TUPLE = range(1, 7)
 NO_SYMBOL = -1

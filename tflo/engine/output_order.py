@@ -2,11 +2,12 @@
 
 from tflo.engine.state import FOREIGN, Core, Event, Worker
 from tflo.engine.watermarks import BEFORE, BY_TIME, WITH
-from tflo.native.arena import reserve
 from tflo.native.heap import ITEM_SIZE, Item
 from tflo.native.jit import native
 from tflo.native.memory import address_of, int32s, ints, prefetch, view
 from tflo.native.sorting import sort
+from tflo.native.vector import reserve
+from tflo.plan.triggers import Clock
 
 
 @native
@@ -79,15 +80,17 @@ def arrange(core: Core) -> None:
     """
     batch, count, dense = core.batch, core.events.count, core.column_count > 0
     reserve(core.arranged, 4 * (batch.count * dense + count + 1))
-    sifts = core.routes or (core.buffers and core.own_clocks)
-    listed, clocks = view(Item, core.events.data), ints(batch.clocks)
-    row, done, cursor = 0, 0, batch.count if core.own_clocks else 0
+    sifts = core.routes or batch.rejected > 0 or (core.buffers and core.clock != Clock.SHARED)
+    listed, watermarks = view(Item, core.events.data), ints(batch.watermarks)
+    row, done, cursor = 0, 0, batch.count if core.clock != Clock.SHARED else 0
     for index in range(count):
         prefetch(listed[min(index + 16, count - 1)].third)
         place = event_at(core, index).place
         if place == BY_TIME:
             due = listed[index].first
-            while dense and cursor < batch.count and clocks[cursor] * batch.clock_scale < due:
+            while (
+                dense and cursor < batch.count and watermarks[cursor] * batch.watermark_scale < due
+            ):
                 cursor += 1
             place = 3 * cursor + BEFORE
         item, side = divmod(place, 3)

@@ -1,12 +1,13 @@
-"""`OutOfOrderPolicy.Buffer`: records wait for the clock, then go on in (time, arrival) order."""
+"""`OutOfOrderPolicy.Buffer`: records wait for the watermark, then run in (time, arrival) order."""
 
 from tflo.engine.state import FOREIGN, NO_RECORD, Core, waiting
 from tflo.native import heap, ring
-from tflo.native.arena import append, reserve
 from tflo.native.heap import ITEM_SIZE, Item, Triple
 from tflo.native.jit import native, rarely
 from tflo.native.memory import int32s, ints, local_copy, unlikely, view
 from tflo.native.structs import WORD
+from tflo.native.vector import append, reserve
+from tflo.plan.triggers import Clock
 
 _REACH = 16
 """How far from its end a record may still be put into the sorted line."""
@@ -57,7 +58,7 @@ def hold(core: Core, slot: int, ts: int, position: int, inputs: int, index: int)
     for column in range(core.input_count):
         words[1 + column] = ints(ints(inputs)[column])[index]
     key.count += 1
-    if core.own_clocks:
+    if core.clock != Clock.SHARED:
         key.latest = max(key.latest, ts)
         heap.push(key.heap, core.worker.arena, (ts, position, row), 0)
     else:
@@ -65,11 +66,11 @@ def hold(core: Core, slot: int, ts: int, position: int, inputs: int, index: int)
 
 
 @native
-def _add_item(core: Core, slot: int, ts: int, clock: int, position: int) -> int:
+def _add_item(core: Core, slot: int, ts: int, watermark: int, position: int) -> int:
     batch = core.batch
     index = batch.count
     int32s(batch.slots)[index], ints(batch.times)[index] = slot, ts
-    ints(batch.clocks)[index], ints(batch.positions)[index] = clock, position
+    ints(batch.watermarks)[index], ints(batch.positions)[index] = watermark, position
     batch.count = index + 1
     return index
 
@@ -90,14 +91,14 @@ def _let_go(core: Core, value: Triple) -> None:
 
 
 @rarely
-def _release(core: Core, clock: int) -> None:
+def _release(core: Core, watermark: int) -> None:
     line, others = core.buffered.line, core.buffered.heap
     while line.end > line.head or others.end:
         from_line = line.end > line.head
         value = heap.triple(_in_line(core, line.head)) if from_line else heap.top(others)
         if others.end and heap.precedes(heap.top(others), value):
             from_line, value = False, heap.top(others)
-        if value[0] > clock:
+        if value[0] > watermark:
             return
         if from_line:
             line.head += 1
@@ -107,10 +108,10 @@ def _release(core: Core, clock: int) -> None:
 
 
 @rarely
-def _unqueue_key(core: Core, slot: int, clock: int) -> None:
-    """Move the records that a key's own clock has reached to the stream's queue."""
+def _unqueue_key(core: Core, slot: int, watermark: int) -> None:
+    """Move the records that a key's own watermark has reached to the stream's queue."""
     key = waiting(core, slot)
-    while key.heap.end and heap.top(key.heap)[0] <= clock:
+    while key.heap.end and heap.top(key.heap)[0] <= watermark:
         _enqueue(core, heap.top(key.heap))
         heap.remove(key.heap, 0, 0)
     if not key.heap.end:
@@ -121,38 +122,42 @@ def _unqueue_key(core: Core, slot: int, clock: int) -> None:
 def reorder(core: Core) -> None:
     """Replace an admitted batch by the items that are ready.
 
-    Under clock="key", an item with no position moves its key's clock.
+    Under clock="key", an item with no position moves its key's watermark.
     """
     batch, came = core.batch, local_copy(core.batch)
     size = WORD * (core.buffered.count + 2 * came.count)
     reserve(core.released, WORD * core.input_count + (4 + core.input_count) * size)
     batch.inputs = core.released.data
     start = batch.inputs + WORD * core.input_count
-    batch.slots, batch.times, batch.clocks = start, start + size, start + 2 * size
-    batch.positions, batch.count, batch.scale, batch.clock_scale = start + 3 * size, 0, 1, 1
+    batch.slots, batch.times, batch.watermarks = start, start + size, start + 2 * size
+    batch.positions, batch.count, batch.scale, batch.watermark_scale = start + 3 * size, 0, 1, 1
     if not came.late and not came.unowned:
-        batch.clocks = batch.times  # They differ only at items that take no step.
+        batch.watermarks = batch.times  # They differ only at items that take no step.
     for column in range(core.input_count):
         ints(batch.inputs)[column] = start + (4 + column) * size
     for index in range(came.count):
-        slot, clock = int32s(came.slots)[index] + 0, ints(came.clocks)[index]
+        slot, watermark = int32s(came.slots)[index] + 0, ints(came.watermarks)[index]
         ts = ints(came.times)[index] * came.scale
         position = ints(came.positions)[index] if came.positions else core.records + index
-        if slot >= 0 or (slot == FOREIGN and not core.own_clocks):
+        if slot >= 0 or (slot == FOREIGN and core.clock == Clock.SHARED):
             hold(core, slot, ts, position, came.inputs, index)
-            if core.own_clocks:
-                waiting(core, slot).clock = clock
-                _unqueue_key(core, slot, clock)
-                _release(core, clock)
-                _add_item(core, slot, clock, clock, NO_RECORD)
+            if core.clock != Clock.SHARED:
+                waiting(core, slot).watermark = watermark
+                _unqueue_key(core, slot, watermark)
+                _release(core, watermark)
+                _add_item(core, slot, watermark, watermark, NO_RECORD)
             elif index & 63 == 0:
-                _release(core, clock)
+                _release(core, watermark)
         else:
-            _release(core, clock)
-            _add_item(core, slot, ts, clock, position)
-    clock = came.latest if came.ending else came.clock
-    if core.own_clocks and core.buffered.count and (came.ending or clock > core.clock):
+            _release(core, watermark)
+            _add_item(core, slot, ts, watermark, position)
+    watermark = came.latest if came.ending else came.watermark
+    if (
+        core.clock != Clock.SHARED
+        and core.buffered.count
+        and (came.ending or watermark > core.watermark)
+    ):
         for slot in range(core.blocks.count):
-            _unqueue_key(core, slot, clock)
-    _release(core, clock)
+            _unqueue_key(core, slot, watermark)
+    _release(core, watermark)
     ring.trim(core.buffered.line, core.worker.arena, ITEM_SIZE)

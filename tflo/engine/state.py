@@ -3,11 +3,12 @@
 from ctypes import sizeof
 
 from tflo.engine.dictionaries import Dictionary
-from tflo.native.arena import Arena, Vector
+from tflo.native.arena import Arena
 from tflo.native.jit import native
 from tflo.native.memory import view
 from tflo.native.ring import Ring
 from tflo.native.structs import Struct
+from tflo.native.vector import Vector
 
 NO_TIME = -(2**63)
 """Before every time. It is also NumPy's NaT."""
@@ -19,6 +20,7 @@ NO_KEY = -1
 LATE = -2
 FOREIGN = -3  # Another shard owns the key.
 FOREIGN_LATE = -4
+REJECTED = -5
 
 SLOT_BITS = 30
 NO_RECORD = -1
@@ -46,7 +48,7 @@ class Waiting(Struct):
     """Follows `Clocked` under `Buffer`. All but `count` serve clock="key"."""
 
     count: int
-    clock: int = NO_TIME
+    watermark: int = NO_TIME
     latest: int = NO_TIME
     heap: Ring
 
@@ -61,18 +63,19 @@ class Batch(Struct):
     slots: int  # an int32 for each; may be null if there is no key and none is late
     times: int  # an int64 for each; null in a graph with no timestamp
     scale: int = 1  # the nanoseconds in a unit of `times`
-    clocks: int  # the clock as each left it; null in a graph with no clock
-    clock_scale: int = 1
+    watermarks: int  # the watermark as each left it; null in a graph with no clock
+    watermark_scale: int = 1
     positions: int  # null if they follow on from the graph's count of records
     inputs: int  # the address of each input's floats
     outputs: int  # the address of each column of the outputs that are values
     ending: bool  # whether a flush follows
     # What admission found:
     records: int
-    clock: int
+    watermark: int
     latest: int
     late: int
     unowned: int
+    rejected: int
     behind: int  # the time that a refused record is behind, or too far ahead of
     leaps: bool  # whether it was refused for closing too many windows
 
@@ -109,7 +112,10 @@ class Worker(Struct):
     place: int
     rank_time: int
     rank_order: int
-    repeats: int
+    repeats: int  # how many timers have been set for no later than the one that is firing
+    firings: int  # how many of one key's timers have fired since its last record
+    culprit: int  # the bit of the node that is running, if it can raise
+    muted: int  # the bits of the nodes that have raised on this timer
     closed: bool  # whether a flush closed anything
 
 
@@ -143,7 +149,7 @@ class Core(Struct):
     released: Vector  # the columns of the items that the buffer has released
     events: Vector  # those of all workers
     arranged: Vector  # what each row of the batch is
-    clock: int = NO_TIME  # under clock="key", the time that `advance` has brought all keys to
+    watermark: int = NO_TIME  # under clock="key", the time that `advance` has brought all keys to
     latest: int = NO_TIME
     ahead: int = NO_TIME  # after a restore, the latest time that any key is at
     steps: int
@@ -154,7 +160,7 @@ class Core(Struct):
     # The program:
     loop: int
     fire: int  # null if no operator has timers
-    closes: bool  # whether a flush has anything to close
+    guard: int  # while records come one by one, what catches errors; it starts with a routine
     parameters: int
     fresh_block: int
     block_size: int
@@ -167,10 +173,8 @@ class Core(Struct):
     group_shift: int
     # The options:
     keyed: bool
-    clocked: bool  # whether keys have timers, can expire or wait
-    has_clock: bool  # False if its timers only ever give more rows for the step in hand
-    own_clocks: bool  # whether no clock is shared
-    by_key: bool  # clock="key"
+    clock: int  # a `Clock`
+    jumps_by_key: bool  # whether `max_jump` counts from the key's own latest time
     routes: bool
     drops_late: bool
     buffers: bool

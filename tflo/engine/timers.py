@@ -14,6 +14,7 @@ from tflo.engine.payloads import payload_types, to_word
 from tflo.engine.state import NEVER, NO_TIME, Worker, later
 from tflo.errors import LimitError
 from tflo.native import heap, ring
+from tflo.native.arena import will_change
 from tflo.native.jit import native, rarely
 from tflo.native.memory import address_of, unlikely, view
 from tflo.native.ring import Ring
@@ -146,6 +147,7 @@ def _plain(variant: Any) -> Timers:
 def rebuild(timers: Timers) -> None:
     """Drop the fired and cancelled timers from `pending`, and build the heap again."""
     entries, arena = view(Pending, timers.pending.data), view(Worker, timers.alarm.worker).arena
+    will_change(arena, timers.pending.data, timers.pending.end * PENDING_SIZE)
     timers.live = timers.heap.end = 0
     for index in range(timers.pending.end):
         entry = entries[index]
@@ -185,9 +187,11 @@ def _schedule(timers: Timers, due: int, reach: int, payload: int) -> int:
 
 @native
 def _drop(timers: Timers, entry: Pending) -> None:
+    worker = view(Worker, timers.alarm.worker)
+    will_change(worker.arena, address_of(entry), PENDING_SIZE)
     entry.due = NEVER
     timers.live -= 1
-    view(Worker, timers.alarm.worker).timers -= 1
+    worker.timers -= 1
     show_earliest(timers)
 
 

@@ -1,22 +1,24 @@
-"""Moving the clock: fire the keys' timers, forget idle keys, and close at a flush.
+"""Moving the watermark: fire the keys' timers, forget idle keys, and close at a flush.
 
 Keys do not affect each other, so a key's timers need only fire before its own next step. The loop
 does that. When a batch ends, a queue finds the other keys that are due. Each event gets a rank, and
-sorting by it gives the order in which one clock would have fired them all.
+sorting by it gives the order in which one watermark would have fired them all.
 """
 
 from tflo.engine.state import NEVER, NO_TIME, Core, Event, Worker, block, clocked, header, later
 from tflo.engine.timers import REACH, Alarm
 from tflo.errors import LimitError
 from tflo.native import heap
-from tflo.native.arena import Piece, append, resize_piece
+from tflo.native.arena import Piece, resize_piece
 from tflo.native.heap import ITEM_SIZE, NOWHERE, Item
 from tflo.native.jit import native, rarely
 from tflo.native.memory import address_of, call, copy, int32s, ints, view
+from tflo.native.vector import append
+from tflo.plan.triggers import Clock
 
 BEFORE, WITH, AFTER = range(3)
 BY_TIME = -1
-"""In place of a place: before the first item whose clock is at the event's due time."""
+"""In place of a place: before the first item whose watermark is at the event's due time."""
 _EXPIRY = -1  # in place of a timer's order
 MOST_FIRINGS = 50_000_000
 _FIRINGS = (
@@ -28,7 +30,7 @@ _FIRINGS = (
 @native
 def place_events(core: Core, worker: Worker, place: int, ts: int) -> None:
     """Rank the coming events by their place beside an item of some time."""
-    worker.place, worker.rank_time = place, NO_TIME if core.own_clocks or not core.clocked else ts
+    worker.place, worker.rank_time = place, NO_TIME if core.clock != Clock.SHARED else ts
     worker.rank_order = 2 * REACH + place
 
 
@@ -71,11 +73,35 @@ def requeue(core: Core, slot: int) -> None:
 
 
 @native
+def fire_timer(core: Core, worker: Worker, slot: int, ending: bool) -> None:
+    """Step a key for the timer that the worker names or, if `ending`, for a flush."""
+    worker.culprit = -1
+    if worker.firings > MOST_FIRINGS and not worker.muted:
+        raise LimitError(_FIRINGS)
+    call(core.fire, (core, worker, slot, ending))
+
+
+@native
+def is_records_doing(worker: Worker) -> bool:
+    """Whether a timer that fails during a record's step does so because of that record."""
+    return worker.firings > MOST_FIRINGS or (worker.place >= 0 and worker.place % 3 == AFTER)
+
+
+@native
+def _fire_guarded(core: Core, worker: Worker, slot: int, ending: bool) -> None:
+    if core.guard:
+        call(ints(core.guard)[0], (core, worker, slot, ending))
+    else:
+        fire_timer(core, worker, slot, ending)
+
+
+@native
 def _close(core: Core, worker: Worker, slot: int) -> None:
-    worker.closed = core.closes and header(core, slot).last != NO_TIME
+    worker.firings = 0
+    worker.closed = core.fire != 0 and header(core, slot).last != NO_TIME
     while worker.closed:
         worker.closed = False
-        call(core.fire, (core, worker, slot, True))
+        _fire_guarded(core, worker, slot, True)
 
 
 @rarely
@@ -89,10 +115,10 @@ def _expire(core: Core, worker: Worker, slot: int) -> None:
 
 
 @rarely
-def _fire(core: Core, worker: Worker, slot: int, clock: int, by_time: bool) -> int:
+def _fire(core: Core, worker: Worker, slot: int, watermark: int, by_time: bool) -> int:
     """Fire a key's timers up to a time, and give when it is next due."""
-    (due, order), count, furthest = _earliest(core, slot), 0, (NO_TIME, 0)
-    while due <= clock:
+    (due, order), worker.firings, furthest = _earliest(core, slot), 0, (NO_TIME, 0)
+    while due <= watermark:
         if order == _EXPIRY:
             worker.ts, worker.order = due - 1, clocked(core, slot).position
             if by_time:
@@ -106,10 +132,8 @@ def _fire(core: Core, worker: Worker, slot: int, clock: int, by_time: bool) -> i
                 worker.place, (worker.rank_time, worker.rank_order) = BY_TIME, furthest
             worker.firing, worker.firing_order, worker.order = due, order, order & REACH - 1
             worker.ts = due - (order < REACH)
-            call(core.fire, (core, worker, slot, False))
-        (due, order), count = _earliest(core, slot), count + 1
-        if count > MOST_FIRINGS:
-            raise LimitError(_FIRINGS)
+            _fire_guarded(core, worker, slot, False)
+        (due, order), worker.firings = _earliest(core, slot), worker.firings + 1
     worker.firing = NO_TIME
     return due
 
@@ -119,7 +143,7 @@ def catch_up(core: Core, worker: Worker, slot: int, item: int, side: int, ts: in
     """Fire a key's timers that are due before or after an item, and note if it needs queueing."""
     place_events(core, worker, 3 * item + side, ts)
     key = clocked(core, slot)
-    if _fire(core, worker, slot, ts, side == BEFORE and not core.own_clocks) < key.queued:
+    if _fire(core, worker, slot, ts, side == BEFORE and core.clock == Clock.SHARED) < key.queued:
         key.queued = NO_TIME  # so that it is noted once
         int32s(append(worker.woken, 4))[0] = slot
 
@@ -145,10 +169,10 @@ def next_due(core: Core) -> int:
 
 @native
 def drain(core: Core) -> None:
-    """Fire the timers of all keys up to the batch's clock."""
-    while core.queue.end and heap.top(core.queue)[0] <= core.batch.clock:
+    """Fire the timers of all keys up to the batch's watermark."""
+    while core.queue.end and heap.top(core.queue)[0] <= core.batch.watermark:
         slot = heap.top(core.queue)[2]
-        _fire(core, core.worker, slot, core.batch.clock, True)
+        _fire(core, core.worker, slot, core.batch.watermark, True)
         requeue(core, slot)
 
 
@@ -160,9 +184,9 @@ def close_all(core: Core) -> None:
     for slot in range(core.blocks.count):
         key, (due, order) = clocked(core, slot), _earliest(core, slot)
         worker.order = order & REACH - 1 if due != NEVER and order != _EXPIRY else key.position
-        worker.ts, worker.rank_time, worker.rank_order = core.batch.clock, NEVER, worker.order
-        if not core.has_clock and not core.by_key:
+        worker.ts, worker.rank_time, worker.rank_order = core.batch.watermark, NEVER, worker.order
+        if core.clock == Clock.WITHIN_STEP and not core.jumps_by_key:
             worker.ts = max(core.batch.latest, header(core, slot).last)
-        elif core.own_clocks:
+        elif core.clock != Clock.SHARED:
             worker.ts = worker.rank_time = max(worker.ts, header(core, slot).last, key.fired)
         _close(core, worker, slot)

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from ctypes import addressof
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +11,12 @@ from tflo.engine.state import BROKEN, FLUSHED, READY, Core, Worker
 from tflo.errors import LimitError
 from tflo.execution.machine import Machine
 from tflo.execution.threads import ROWS_PER_THREAD, divide_keys, share_out
-from tflo.native.arena import Vector, empty, populate, share_free
+from tflo.native.arena import empty, pool_free_pieces
 from tflo.native.arrays import Floats, Ints, Slots, address, addresses, rows_at
 from tflo.native.jit import entry, parallel_entry
 from tflo.native.memory import ints
+from tflo.native.vector import Vector, populate
+from tflo.plan.triggers import Clock
 
 MOST_ROWS = 1_000_000_000
 
@@ -29,8 +30,8 @@ def _admit(core: Core, count: int, in_order: bool, ending: bool) -> int:
         refused = admission.admit(core)
     elif count and batch.times:
         batch.latest = ints(batch.times)[count - 1] * batch.scale
-        if core.clocked and not core.own_clocks:
-            batch.clock = batch.latest
+        if core.clock == Clock.SHARED:
+            batch.watermark = batch.latest
     if ending:
         admission.admit_end(core)
     return refused
@@ -43,6 +44,8 @@ def _reorder(core: Core) -> None:
 
 @parallel_entry
 def _step(core: Core, worker: Worker, share: int, shares: int, start: int, stop: int) -> None:
+    if start == 0:
+        batch_steps.begin(worker)
     if start == 0 and shares > 1:
         # Left to the loop, every thread would wait for every page of the outputs.
         size = 8 * core.batch.count // shares
@@ -107,7 +110,7 @@ class OpenBatch:
         core, batch, plan = self._machine.core, self._batch, self._machine.plan
         if count > MOST_ROWS:
             raise LimitError(f"A frame has at most {MOST_ROWS:,} rows. Run this one in parts.")
-        sifted = slots is not None and count and (not plan.row_for_row or core.clocked)
+        sifted = slots is not None and count and (not plan.row_for_row or core.clock)
         unowned = int(np.count_nonzero(slots < 0)) if sifted and slots is not None else 0
         in_order = times is None or (
             times.ascending
@@ -116,11 +119,11 @@ class OpenBatch:
             and int(times.values[0]) * times.scale >= core.latest
         )
         self.slots = np.zeros(count, np.int32) if slots is None and not in_order else slots
-        clocks = times if in_order else Stamps(np.empty(count, np.int64)) if core.clocked else None
+        clocks = times if in_order else Stamps(np.empty(count, np.int64)) if core.clock else None
         self._kept += [times, clocks]
         batch.slots = address(self.slots)
         batch.times, batch.scale = (address(times.values), times.scale) if times else (0, 1)
-        batch.clocks, batch.clock_scale = (
+        batch.watermarks, batch.watermark_scale = (
             (address(clocks.values), clocks.scale) if clocks else (0, 1)
         )
         refused: int = _admit(core, count, in_order, ending)
@@ -142,7 +145,7 @@ class OpenBatch:
         batch.outputs = self._table_of(columns)
         self._step_workers(machine.core)
         arrange = arrange or not machine.plan.row_for_row
-        if arrange or machine.core.clocked:
+        if arrange or machine.core.clock:
             _conclude(machine.core, arrange)
         return columns
 
@@ -161,11 +164,7 @@ class OpenBatch:
             )
             for worker, groups in zip(workers, members, strict=True):
                 worker.share = address(groups)
-            if (
-                core.ttl
-            ):  # Idle keys expire in the main worker, but every worker needs their memory.
-                arenas = np.array([addressof(worker.arena) for worker in workers], np.int64)
-                share_free(address(arenas), shares, count // shares)
+                pool_free_pieces(worker.arena, main.arena)
         try:
             if count:
                 share_out(

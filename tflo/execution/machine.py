@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from tflo.engine import batch_steps, dictionaries
 from tflo.engine.state import BROKEN, BUSY, FLUSHED, READY, Core, Worker
 from tflo.engine.timers import Alarm
 from tflo.errors import GraphStateError
+from tflo.execution import references
 from tflo.execution.labels import LabelTable
 from tflo.native.arena import Piece, owned
 from tflo.native.arrays import address, array_at
@@ -22,6 +24,7 @@ from tflo.native.structs import WORD, new, offsets_of
 from tflo.plan.node import Label, Labels, Op, Parameter, Span
 from tflo.plan.plan import Plan
 from tflo.plan.triggers import Pass
+from tflo.rows import Rejection, Row
 
 _REFUSALS = {
     BUSY: "The graph is already in use, by another thread or by a call that is still running. "
@@ -33,11 +36,15 @@ _REFUSALS = {
 
 
 @entry
-def _acquire(core: Core, also: int) -> int:
+def _acquire(core: Core, allowed: int) -> int:
+    """Take the graph if its status has a bit in `allowed`. The result is that status, or `BUSY`."""
     status = core.status
-    if 1 << status & also:
-        core.status = READY
-    return status if batch_steps.acquire(core) else ~status
+    return status if 1 << status & allowed and batch_steps.acquire(core, status) else BUSY
+
+
+@entry
+def _release(core: Core, status: int) -> None:
+    batch_steps.release(core, status)
 
 
 class _Workers(list[Worker]):
@@ -54,12 +61,18 @@ class Machine:
         self.time_sample: list[Any] = [None]
         """A time of the kind that came in last. Compiled code sets it too."""
         self.outcome = READY
+        self.pending: deque[Row] = deque()
+        """The rows that have been computed and not yet given to the caller."""
+        self.rejections: list[Rejection] = []
+        """The rejections that have not yet been reported."""
+        self.receipts: dict[Any, Any] = {}
+        """By position, what a service received for the buffered records, for its dead letters."""
         self.companions: dict[object, Any] = {}
         """What operators and adapters keep for this machine."""
         self._workers = _Workers()
         self._arrays: list[Any] = []
         self._parameters = np.zeros(len(Pass), np.int64)
-        _acquire.compiled()  # now, and not at a flush on an event loop
+        _acquire.compiled(), _release.compiled()  # now, and not at a flush on an event loop
         dictionaries.seed(self.core.keys)
         self.labels = LabelTable(self.core, plan, self.layout)
         self._load_program()
@@ -70,7 +83,6 @@ class Machine:
         core.parameters = address(self._parameters)
         core.loop = self.compile(Pass.RECORD)
         core.fire = self.compile(Pass.TIMER) if plan.has_timers else 0
-        core.closes = plan.has_timers
         core.fresh_block = keep(np.frombuffer(memoryview(new(layout.block)), np.uint8))
         core.block_size, core.state_offset = layout.size, layout.state_offset
         pieces = [
@@ -87,9 +99,8 @@ class Machine:
 
     def _load_options(self) -> None:
         core, plan, options = self.core, self.plan, self.plan.options
-        core.keyed, core.clocked = bool(plan.key_fields), plan.clocked
-        core.has_clock, core.by_key = plan.has_clock, options.clock == "key"
-        core.own_clocks = core.by_key or (plan.clocked and not plan.has_clock)
+        core.keyed, core.clock = bool(plan.key_fields), plan.clock
+        core.jumps_by_key = options.clock == "key"
         core.routes = options.owns is not None
         core.drops_late = options.policy.name != "Error"
         core.buffers, core.delay = options.buffers, options.policy.delay
@@ -130,9 +141,14 @@ class Machine:
             others.append(owned(Worker, others))
         return [self.core.worker, *others[: count - 1]]
 
-    def refusal(self, status: int) -> GraphStateError:
-        """Why a graph of this status takes no input."""
-        return GraphStateError(_REFUSALS.get(status, _REFUSALS[BUSY]))
+    def refusal(self) -> GraphStateError:
+        """The error that says why the graph takes no input now."""
+        return GraphStateError(_REFUSALS.get(self.core.status, _REFUSALS[BUSY]))
+
+    def raise_rejection(self) -> None:
+        """Raise the error of the earliest rejection that has not been reported, if there is one."""
+        if self.rejections:
+            raise self.rejections.pop(0).error
 
     @contextlib.contextmanager
     def held(self, *also: int) -> Iterator[None]:
@@ -140,14 +156,14 @@ class Machine:
 
         Afterwards its status is `outcome`.
         """
-        status = _acquire(self.core, sum(1 << status for status in also))
-        if status < 0:
-            raise self.refusal(~status)
+        status = _acquire(self.core, sum(1 << status for status in (READY, *also)))
+        if status == BUSY:
+            raise self.refusal()
         self.outcome = status
         try:
             yield
         finally:
-            self.core.status = self.outcome
+            _release(self.core, self.outcome)
 
     def exchange(self, other: "Machine") -> None:
         """Swap all state with a machine of the same plan. The cores stay where they are."""
@@ -157,4 +173,12 @@ class Machine:
         ours, theirs = (array_at(ctypes.addressof(m.core), words) for m in (self, other))
         ours[:], theirs[:] = theirs.copy(), ours.copy()
         self._workers, other._workers = other._workers, self._workers
-        self.time_sample[:] = other.time_sample
+        self.time_sample[:], self.rejections[:] = other.time_sample, other.rejections
+        self.receipts = other.receipts
+        self.pending.clear()
+        self.pending += other.pending
+
+    def drop_released_receipts(self) -> None:
+        """Keep only the receipts whose records are still in the buffer."""
+        waiting = references.in_buffer(self.core)[1].tolist() if self.receipts else []
+        self.receipts = {n: self.receipts[n] for n in waiting if n in self.receipts}

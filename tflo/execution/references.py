@@ -15,6 +15,7 @@ from tflo.native.ring import Ring
 from tflo.native.structs import WORD
 from tflo.plan.node import Storage
 from tflo.plan.plan import Plan
+from tflo.plan.triggers import Clock
 
 
 @parallel_entry
@@ -60,7 +61,7 @@ def _list(items: Ring, out: Item, done: int) -> int:
 @parallel_entry
 def _list_waiting(core: Core, out: Item) -> None:
     done = _list(core.buffered.heap, out, _list(core.buffered.line, out, 0))
-    for slot in range(core.blocks.count if core.own_clocks else 0):
+    for slot in range(core.blocks.count if core.clock != Clock.SHARED else 0):
         done = _list(waiting(core, slot).heap, out, done)
 
 

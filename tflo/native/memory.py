@@ -105,6 +105,28 @@ def store(typing: Any, address: Any, value: Any) -> Any:
 
 
 @instruction
+def swap_if(typing: Any, address: Any, expected: Any, value: Any) -> Any:
+    """Atomically write a word if it holds what is expected. The result is what it held."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        place = builder.inttoptr(args[0], _INT.as_pointer())
+        return builder.extract_value(builder.cmpxchg(place, *args[1:], "seq_cst"), 0)
+
+    return types.int64(types.int64, types.int64, types.int64), emit
+
+
+@instruction
+def publish(typing: Any, address: Any, value: Any) -> Any:
+    """Atomically write a word. A thread that sees it also sees all that was written before it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store_atomic(args[1], builder.inttoptr(args[0], _INT.as_pointer()), "release", WORD)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int64), emit
+
+
+@instruction
 def copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
     """Copy bytes between two places that may overlap."""
 
@@ -216,26 +238,6 @@ def call(typing: Any, address: Any, args: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(types.int64, args), emit
-
-
-@instruction
-def attempt(typing: Any, function: Any, args: Any, address: Any, mark: Any) -> Any:
-    """Call a compiled function. If it raises, write the int `mark` at `address` first."""
-    inner = function.get_call_type(typing, args.types, {})
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        callee = function.dispatcher.overloads[inner.args]
-        context.add_linking_libs([callee.library])
-        arguments = cgutils.unpack_tuple(builder, values[1])
-        status, result = context.call_internal_no_propagate(
-            builder, callee.fndesc, inner, arguments
-        )
-        with cgutils.if_unlikely(builder, status.is_error):
-            builder.store(values[3], builder.inttoptr(values[2], _INT.as_pointer()))
-            context.call_conv.return_status_propagate(builder, status)
-        return result
-
-    return inner.return_type(function, args, types.int64, types.int64), emit
 
 
 _C_TYPES = {"p": _BYTES, "l": _INT, "i": _INT32, "d": ir.DoubleType(), "v": ir.VoidType()}

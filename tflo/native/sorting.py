@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tflo.native.arena import Vector, reserve
 from tflo.native.heap import ITEM_SIZE, Item
 from tflo.native.jit import native, rarely
 from tflo.native.memory import bit_length, copy, ints, view
 from tflo.native.structs import WORD
+from tflo.native.vector import Vector, reserve
 
 _FEW = 24
 _MOST_BITS = 12

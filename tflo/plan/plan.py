@@ -1,6 +1,6 @@
 """From what `build` returned to the ordered list of distinct nodes that must run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ from tflo.options import Options
 from tflo.plan.fields import Timestamp, key_fields_of
 from tflo.plan.inputs import Input
 from tflo.plan.node import INTERNAL, Expression, Node, Span
-from tflo.plan.triggers import Ticks
+from tflo.plan.triggers import Clock, Ticks
 
 MOST_NODES = 2000
 
@@ -39,6 +39,9 @@ class Shape:
 class Plan:
     """A graph, described and checked, but not compiled."""
 
+    build: Callable[..., Any]
+    """The user's function that described it."""
+
     def __init__(self, returned: object, timestamp: Timestamp | None, options: Options) -> None:
         self.options = options
         self.key_fields, self.key_titles = key_fields_of(options.key)
@@ -58,10 +61,11 @@ class Plan:
                 self.readers[source].append(node)
         self.ticks = Ticks(self.nodes)
         self.has_timers = any(node.op.timers for node in self.nodes)
-        self.has_clock = (
-            options.buffers or options.ttl_ns > 0 or any(n.op.needs_clock for n in self.nodes)
-        )
-        self.clocked = self.has_timers or self.has_clock
+        self.clock = Clock.WITHIN_STEP if self.has_timers else Clock.NONE
+        if options.buffers or options.ttl_ns or any(node.op.needs_clock for node in self.nodes):
+            self.clock = Clock.PER_KEY if options.clock == "key" else Clock.SHARED
+        self.can_raise = any(node.op.can_raise for node in self.nodes)
+        """Whether a record or a timer can be rejected in the middle of its step."""
         self.keeps_records = any(node.op.keeps_records for node in self.nodes)
         self.workers = 1 if any(node.op.calls_python for node in self.nodes) else options.workers
         self.period = min(filter(None, (node.op.period(node) for node in self.nodes)), default=0)
@@ -70,7 +74,9 @@ class Plan:
         )
         """Whether each record gives one row, at once, and nothing else gives any."""
         self.uses_time = (
-            self.has_clock or options.max_jump_ns > 0 or any(map(_uses_time, self.nodes))
+            self.clock >= Clock.PER_KEY
+            or options.max_jump_ns > 0
+            or any(map(_uses_time, self.nodes))
         )
         if self.uses_time and timestamp is None:
             raise ValueError(

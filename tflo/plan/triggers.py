@@ -10,6 +10,19 @@ Sources = tuple[Node | None, ...]
 _RECORDS: Sources = (None,)
 
 
+class Clock(enum.IntEnum):
+    """What makes a graph's timers fire, its keys expire and its buffered records run."""
+
+    NONE = 0
+    """The graph has none of those."""
+    WITHIN_STEP = 1
+    """It has timers, but they only give more rows for the record in hand, as a pattern's can."""
+    PER_KEY = 2
+    """Each key has a watermark of its own, under clock="key"."""
+    SHARED = 3
+    """All keys share the stream's watermark."""
+
+
 class Pass(enum.Enum):
     """The generated functions."""
 
@@ -39,6 +52,8 @@ class Ticks:
         self.ticks_on: dict[Node, Sources] = {}
         self.upstream: dict[Node, dict[Node, None]] = {}
         """The events that can set a node off, directly or not."""
+        self.timer_owners: dict[Node, set[Node]] = {}
+        """The nearest of those events that have timers."""
         self._active: dict[Pass, set[Node | None]] = {
             Pass.RECORD: {None},
             Pass.TIMER: set(),
@@ -58,6 +73,8 @@ class Ticks:
         self.ticks_on[node] = (node,) if node.op.makes_events else steps
         above = (n for source in steps if source for n in (*self.upstream[source], source))
         self.upstream[node] = dict.fromkeys(above)
+        nearest = ({s} if s.op.timers else self.timer_owners[s] for s in steps if s)
+        self.timer_owners[node] = set().union(*nearest)
         for kind, active in self._active.items():
             by_timer = kind is Pass.TIMER and node.op.timers is not None
             if by_timer or (node.op.ticks_on_step and self.possible(steps, kind)):

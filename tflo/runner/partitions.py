@@ -8,7 +8,6 @@ those marks and where the stream ends.
 """
 
 import contextlib
-from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from tflo.engine.python_values import numbers_of, objects_of
 from tflo.engine.state import FOREIGN_LATE, LATE, NO_KEY, NO_TIME, Core
 from tflo.execution.batches import OpenBatch, Stamps, open_batch
 from tflo.execution.machine import Machine
+from tflo.plan.triggers import Clock
 from tflo.runner.job import Job
 from tflo.snapshots import envelope, saver
 
@@ -96,7 +96,7 @@ class PartitionedRun:
                 hashes = dictionary_encoding.of_codes(digests, np.maximum(reading.slots, NO_KEY))
                 stateless = np.flatnonzero(reading.slots < 0)
                 hashes[stateless] = positions[stateless]  # Any shard will do, so spread them.
-            if _shares_watermark(machine.core) or self.is_sequential:
+            if machine.core.clock == Clock.SHARED or self.is_sequential:
                 frame_step.admit(machine, batch, reading, flush=False)
                 if batch.slots is not None:
                     places += (batch.slots == LATE) | (batch.slots == FOREIGN_LATE)
@@ -122,11 +122,11 @@ class PartitionedRun:
             if whole.sample is not None:
                 machine.time_sample[0] = whole.sample
             _end_with(core, whole)
-            rows = frame_step.step(machine, batch, reading, deque(), self.reasons)
+            rows = frame_step.step(machine, batch, reading, self.reasons)
         if self._flush:
             return rows, None
         core.steps = max(core.steps, whole.records)
-        content = saver.content_of(machine, (), self._cursor)
+        content = saver.content_of(machine, self._cursor)
         return rows, envelope.seal({"graph": self._lines, **content})
 
     @contextlib.contextmanager
@@ -137,8 +137,8 @@ class PartitionedRun:
         machine = Machine(self.job.plan)
         core = machine.core
         core.records, core.latest = before.records, before.latest
-        if _shares_watermark(core):
-            core.clock = _watermark_at(core, before.latest)
+        if core.clock == Clock.SHARED:
+            core.watermark = _watermark_at(core, before.latest)
         with open_batch(machine) as batch:
             if keys := list(before.keys):  # Admission counts only the keys that it has admitted.
                 slots = numbers_of(core.keys, keys, tuples=True) if core.keyed else None
@@ -146,11 +146,6 @@ class PartitionedRun:
                 batch.admit(len(keys), slots, Stamps(latest), ending=False)
             table = table_of(rows, before.records)
             yield machine, batch, frame_step.read(machine, table, values=False)
-
-
-def _shares_watermark(core: Core) -> bool:
-    """Whether one key's records can make those of another late, and fire its timers."""
-    return core.clocked and not core.own_clocks
 
 
 def _watermark_at(core: Core, latest: int) -> int:
@@ -181,5 +176,5 @@ def _end_with(core: Core, whole: StreamPrefix) -> None:
     batch = core.batch
     batch.unowned += whole.records - batch.records
     batch.records, batch.latest = whole.records, max(batch.latest, whole.latest)
-    if _shares_watermark(core):
-        batch.clock = batch.latest if batch.ending else _watermark_at(core, batch.latest)
+    if core.clock == Clock.SHARED:
+        batch.watermark = batch.latest if batch.ending else _watermark_at(core, batch.latest)

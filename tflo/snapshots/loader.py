@@ -13,19 +13,19 @@ from tflo.engine.state import FLUSHED, FOREIGN, READY, SLOT_BITS
 from tflo.engine.timers import REACH
 from tflo.errors import FingerprintMismatch, SnapshotError
 from tflo.execution.machine import Machine
+from tflo.execution.state_schema import Schema
 from tflo.native.arrays import Ints, address, addresses
 from tflo.plan.node import LABEL
 from tflo.plan.plan import Plan
-from tflo.plan.triggers import Pass
-from tflo.rows import Record, Row
+from tflo.plan.triggers import Clock, Pass
+from tflo.rows import Record
 from tflo.snapshots import envelope, fingerprints, transfer
 from tflo.snapshots.saver import move_words
-from tflo.snapshots.schema import Schema
 from tflo.snapshots.validation import Checked, require
 
 
 class Restored:
-    """The machine that some snapshots make, its status, its pending rows, and their cursors."""
+    """The machine that some snapshots make, its status, and their cursors."""
 
     def __init__(self, plan: Plan, lines: list[str], snapshots: Sequence[object]) -> None:
         self.machine = machine = Machine(plan)
@@ -36,7 +36,10 @@ class Restored:
         self.status = FLUSHED if parts[0].flushed else READY
         self.cursors: list[Any] = [part.cursor for part in parts]
         owns = plan.options.owns or (lambda key: True)
-        self.rows: list[Row] = [row for part in parts for row in part.rows if owns(row.key)]
+        machine.pending += (row for part in parts for row in part.rows if owns(row.key))
+        machine.rejections += (one for part in parts for one in part.rejections if owns(one.key))
+        if len(parts) == 1:  # The positions of several shards can be equal.
+            machine.receipts = parts[0].receipts
         self._foreign: set[tuple[int, ...]] = set()
         self.records: dict[int, Record] = {}
         self._own: list[Ints] = []
@@ -76,14 +79,14 @@ class Restored:
         clocks, ahead = [], max(each["ahead"])
         for part in parts:
             clock = part.counters["clock"]
-            if core.clocked and not core.own_clocks and not part.shared_clock:
+            if core.clock == Clock.SHARED and not part.shared_clock:
                 trailing = [
                     part.counters["latest"] - core.delay,
                     *part.waiting["time"][:1].tolist(),
                 ]
                 clock, ahead = max(clock, min(trailing)), core.latest
             clocks.append(clock)
-        core.clock, core.ahead = min(clocks), core.latest if len(parts) > 1 else ahead
+        core.watermark, core.ahead = min(clocks), core.latest if len(parts) > 1 else ahead
 
     def _interleave_steps(self, parts: list[Checked]) -> None:
         """Number the steps that set timers anew, so that no two shards' keys tie."""
@@ -159,7 +162,7 @@ class Restored:
     def _add_foreign(self) -> None:
         """Let the buffered records of other shards wait, once each."""
         core = self.machine.core
-        if self._foreign and core.buffers and core.routes and not core.own_clocks:
+        if self._foreign and core.buffers and core.routes and core.clock == Clock.SHARED:
             others = sorted(self._foreign - set(map(tuple, np.concatenate(self._own).tolist())))
             ts, positions = np.array(others, np.int64).reshape(-1, 2).T.copy()
             arrays = np.full(len(ts), FOREIGN), ts, positions

@@ -1,6 +1,7 @@
 """A machine's state as the content of a snapshot. `docs/snapshot-format.md` describes it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import traceback
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ from tflo.engine.state import FLUSHED, NO_TIME
 from tflo.errors import SnapshotError
 from tflo.execution import references
 from tflo.execution.machine import Machine
+from tflo.execution.state_schema import COUNTERS, Schema, classes_of
 from tflo.native.arrays import Ints, address, rows_at
 from tflo.plan.node import LABEL
+from tflo.plan.triggers import Clock
 from tflo.rows import Row
 from tflo.serialization import codec
 from tflo.snapshots import transfer
-from tflo.snapshots.schema import COUNTERS, Schema, classes_of
 
 
 def move_words(machine: Machine, slots: Ints, columns: Mapping[int, Ints], inward: bool) -> None:
@@ -27,7 +29,7 @@ def move_words(machine: Machine, slots: Ints, columns: Mapping[int, Ints], inwar
     )
 
 
-def content_of(machine: Machine, pending: Iterable[Row], cursor: object) -> dict[str, Any]:
+def content_of(machine: Machine, cursor: object) -> dict[str, Any]:
     """Everything but the graph's description."""
     core, plan, schema = machine.core, machine.plan, Schema(machine)
     waiting = _waiting(machine)
@@ -44,19 +46,29 @@ def content_of(machine: Machine, pending: Iterable[Row], cursor: object) -> dict
     return {
         "cursor": _packed(cursor, "A cursor's parts"),
         "flushed": machine.outcome == FLUSHED,
-        "shared_clock": bool(core.clocked and not core.own_clocks),
-        "counters": {name: getattr(core, name) for name in COUNTERS},
+        "shared_clock": bool(core.clock == Clock.SHARED),
+        "counters": {name: getattr(core, field) for name, field in COUNTERS.items()},
         "time_sample": codec.pack(machine.time_sample[0]),
         "keys": _keys(machine, slots),
         "labels": codec.pack_keys(_renumber(machine, held + read)),
         "columns": _as_bytes({name: _narrowed(column) for name, column in columns.items()}),
         "rings": _as_bytes(rings),
         "waiting": _as_bytes(waiting),
-        "rows": _packed(
-            _rows(machine, pending), "The fields of a match's records", classes_of(machine)
-        ),
+        "rows": _packed(_rows(machine), "The fields of a match's records", classes_of(machine)),
         "records": _packed(_records(machine, slots), "The fields of a pattern's records"),
+        **_unreported(machine),
     }
+
+
+def _unreported(machine: Machine) -> dict[str, bytes]:
+    """The entries that a snapshot has only if they are not empty."""
+    machine.drop_released_receipts()
+    rejections = [
+        ["".join(traceback.format_exception_only(error)).strip(), *rest]
+        for error, *rest in machine.rejections
+    ]
+    entries = {"rejections": rejections, "receipts": list(machine.receipts.items())}
+    return {name: codec.pack(entry) for name, entry in entries.items() if entry}
 
 
 def _keys(machine: Machine, slots: Ints) -> Any:
@@ -105,14 +117,17 @@ def _waiting(machine: Machine) -> dict[str, Ints]:
     return {"key": rows[:, 0], "time": times, "position": positions, **inputs}
 
 
-def _rows(machine: Machine, pending: Iterable[Row]) -> list[Any]:
+def _rows(machine: Machine) -> list[Any]:
     plan = machine.plan
 
     def part(row: Row, index: int) -> Any:
         value, reader = plan.shape.part(row.value, index), plan.outputs[index].kind.reader
         return reader.saved(machine, value) if reader and value is not None else value
 
-    return [(row.key, row.ts, [part(row, n) for n in range(len(plan.outputs))]) for row in pending]
+    return [
+        (row.key, row.ts, [part(row, n) for n in range(len(plan.outputs))])
+        for row in machine.pending
+    ]
 
 
 def _records(machine: Machine, slots: Ints) -> list[Any]:

@@ -62,8 +62,8 @@ def add_blocks(core: Core) -> None:
 @parallel_entry
 def revive(core: Core, routine: int) -> None:
     """Check the operators' state, make what is derived from it, and queue the timers."""
-    call(routine, (core, core.worker, core.blocks.count))
-    for slot in range(core.blocks.count if core.clocked else 0):
+    call(routine, (core, core.worker, 0, core.blocks.count, False))
+    for slot in range(core.blocks.count if core.clock else 0):
         for index in range(ints(core.alarms)[0]):
             alarm = view(Alarm, block(core, slot) + ints(core.alarms)[1 + index])
             core.worker.timers += alarm.due != NEVER

@@ -10,13 +10,13 @@ from tflo.engine.python_values import plain
 from tflo.engine.state import NEVER, NO_TIME
 from tflo.engine.timers import REACH
 from tflo.engine.values import is_value
-from tflo.errors import SnapshotError
+from tflo.errors import SnapshotError, TfloError
 from tflo.execution.machine import Machine
+from tflo.execution.state_schema import COUNTERS, Schema, classes_of
 from tflo.native.arrays import Ints
 from tflo.plan.node import LABEL, Kind
-from tflo.rows import Record, Row
+from tflo.rows import Record, Rejection, Row
 from tflo.serialization import codec
-from tflo.snapshots.schema import COUNTERS, Schema, classes_of
 
 _MOST = 2**56  # for a count, so that sums of them cannot overflow
 
@@ -116,6 +116,17 @@ class Checked:
         for key, position, fields in _typed(saved, list, "its records"):
             require(type(key) is type(position) is int and 0 <= key < len(self.keys), "a record")
             self.records.append((key, position, Record(_typed(fields, dict, "a record"))))
+        rejections: Any
+        receipts: Any
+        rejections, receipts = (
+            codec.unpack(_typed(content[name], bytes, f"its {name}")) if name in content else []
+            for name in ("rejections", "receipts")
+        )
+        self.rejections = [
+            Rejection(TfloError(text, position=position, key=key), key, ts, position, fields)
+            for text, key, ts, position, fields in rejections
+        ]
+        self.receipts = dict(receipts)
         self.rows = []
         for key, ts, values in _typed(codec.unpack(rows, classes_of(machine)), list, "its rows"):
             require(plain(key, tuples=True) == key and type(values) is list, "a row")

@@ -11,13 +11,14 @@ from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, 
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
 
 from tflo.durations import Duration
+from tflo.errors import FieldError, OutOfOrderError
 from tflo.options import Getter, GraphOptions, Key, OutOfOrderPolicy, RunOptions
+from tflo.rows import END, Row
 from tflo.streams import batcher
 
 if TYPE_CHECKING:
     from tflo.graph import Build, Graph
     from tflo.plan.node import Expression
-    from tflo.rows import Row
 
 Source = TypeVar("Source", covariant=True)
 Given = TypeVar("Given")
@@ -163,25 +164,20 @@ def _compile(build: Build, options: GraphOptions) -> Graph:
     return _prepare(build, options)()
 
 
-def _last_rows(graph: Graph, bare: bool) -> list[Any]:
-    return [row.value if bare else row for row in graph.flush()]
-
-
 def _rows_by_chunk(
     source: Sequence[Any], make: Callable[[], Graph], bare: bool
 ) -> Generator[Any, None, None]:
-    graph, records = make(), iter(source)
+    graph, records = make(), itertools.chain(source, [END])
     rows: list[Any] = []
-    feed = graph._port.feeder(rows.append, bare=bare, many=True)
+    feed = graph._open_port().feeder(rows.append, bare=bare, many=True)
     while chunk := list(itertools.islice(records, _CHUNK)):
         try:
             feed(chunk)
         except Exception:
-            yield from rows  # those of the records before the bad one
+            yield from rows  # The rows that were made before the error come out before it.
             raise
         yield from rows
         rows.clear()
-    yield from _last_rows(graph, bare)
 
 
 def _rows(
@@ -189,15 +185,19 @@ def _rows(
 ) -> Generator[Any, None, None]:
     graph = make()
     pending = graph._pending
-    feed, take = graph._port.feeder(pending.append, bare=bare), pending.popleft
+    feed, take = graph._open_port().feeder(pending.append, bare=bare), pending.popleft
     while pending:
         yield take()
-    for record in source:
-        feed(record)
+    graph._machine.raise_rejection()
+    for record in itertools.chain(source, [END]) if flush else source:
+        try:
+            feed(record)
+        except Exception:
+            while pending:
+                yield take()
+            raise
         while pending:
             yield take()
-    if flush:
-        yield from _last_rows(graph, bare)
 
 
 async def _async_rows(
@@ -205,25 +205,36 @@ async def _async_rows(
 ) -> AsyncGenerator[Any, None]:
     import asyncio
 
-    def start() -> tuple[Graph, Callable[[Any], None]]:
+    def start() -> Graph:
         graph = make()
-        return graph, graph._port.feeder(graph._pending.append, bare=bare)
+        graph.prepare()
+        return graph
 
-    records = aiter(source)
+    records, goes_on = aiter(source), False
     try:
-        graph, feed = await asyncio.to_thread(start)
+        graph = await asyncio.to_thread(start)
         pending = graph._pending
-        take = pending.popleft
+        feed, take = graph._open_port().feeder(pending.append, bare=bare), pending.popleft
         while pending:
             yield take()
+        goes_on = bool(graph._machine.rejections)
+        graph._machine.raise_rejection()
         async for record in records:
-            feed(record)
+            try:
+                feed(record)
+            except Exception as error:
+                while pending:
+                    yield take()
+                # After a rejection the caller of `through` may go on with the same source.
+                goes_on = not flush and not isinstance(error, FieldError | OutOfOrderError)
+                raise
             while pending:
                 yield take()
-        for row in _last_rows(graph, bare) if flush else ():
+        for row in _rows((), lambda: graph, bare, flush):
             yield row
     finally:
-        await batcher.close(records, source)
+        if not goes_on:
+            await batcher.close(records, source)
 
 
 def stream(source: Given) -> Stream[Given]:

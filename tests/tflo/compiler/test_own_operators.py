@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 import tflo
 from tests import own_operators as own
-from tests.frames import columns_of, frame_of
+from tests.frames import LIBRARIES, columns_of, frame_of
 from tests.graphs import record, ticked, timed, ys
 from tests.interfaces import FEEDS, INTERFACES, bits, in_parts, keyed, plain, with_restarts
+from tests.memory_checks import checked_memory  # noqa: F401
 from tests.own_operators import CANCEL, PAST, REACH, Move, Trend
 from tests.table_cases import cut, seeded_stream, to_records
 from tflo import Absent
@@ -144,13 +145,17 @@ def assert_broken_until_restored(graph, snapshot):
 
 @pytest.mark.parametrize("feed", FEEDS.values(), ids=FEEDS)
 @pytest.mark.parametrize("build", [guarded, watched], ids=["on-record", "on-timer"])
-def test_an_error_in_an_operator_breaks_the_graph_until_it_is_restored(feed, build):
+def test_an_error_in_an_operator_breaks_the_graph_only_in_a_frame(feed, build):
     graph = tflo.compile(build, key="k")
     graph.push(record("a", 0, 1.0))
     snapshot = graph.snapshot()
     with pytest.raises(ValueError, match="thirteen is unlucky"):
         feed(graph, [record("a", 1, 13.0), record("b", 50)])
-    assert_broken_until_restored(graph, snapshot)
+    if feed in (FEEDS[library] for library in LIBRARIES):
+        assert_broken_until_restored(graph, snapshot)
+    else:
+        assert graph.stats.records == (1 if build is guarded else 3)
+        graph.restore(snapshot)
     assert ys(graph.push(record("a", 9, 1.0))) == [1.0]
 
 
@@ -167,10 +172,9 @@ def test_a_timer_may_reschedule_itself_for_the_same_instant_but_not_for_ever():
     graph = tflo.compile(echoing, key="k")
     graph.push(record("a", 0, 1000.0))
     assert plain(graph.push(record("a", 1, -1.0))) == [("a", 0, {"y": 1000.0})]
-    snapshot = graph.snapshot()
     with pytest.raises(tflo.LimitError, match="timer"):
         graph.advance(2)
-    assert_broken_until_restored(graph, snapshot)
+    assert (graph.advance(3), graph.stats.timers) == ([], 0)
 
 
 def test_a_function_that_cannot_be_compiled_fails_when_the_graph_is_built():

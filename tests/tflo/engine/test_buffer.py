@@ -10,6 +10,7 @@ from tests.event_cases import MIXED
 from tests.frames import frame_of
 from tests.graphs import recent_sum, record, ticked, timed, watch, ys
 from tests.interfaces import FEEDS, INTERFACES, bits, in_parts, plain, restarted, with_restarts
+from tests.memory_checks import checked_memory  # noqa: F401
 from tests.table_cases import by_time, cut, delayed, seeded_stream, streams
 from tflo import Absent, OutOfOrderPolicy
 

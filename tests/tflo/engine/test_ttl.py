@@ -8,6 +8,7 @@ import tflo
 from tests.frames import frame_of
 from tests.graphs import record, summing, timed, ys
 from tests.interfaces import FEEDS, INTERFACES, bits, in_parts, with_restarts
+from tests.memory_checks import checked_memory  # noqa: F401
 from tests.table_cases import by_time, cut, delayed, seeded_stream, streams
 from tflo import Absent, OutOfOrderPolicy
 
@@ -36,13 +37,17 @@ def with_a_new_key_after(idle, build, records, **options):
     return bits((key, ts, values) for (key, _), ts, values in rows)
 
 
-@pytest.mark.parametrize("clock", [{}, {"clock": "key"}], ids=["stream", "key"])
+def test_a_ttl_is_refused_where_an_idle_key_has_a_clock_that_stands_still():
+    with pytest.raises(ValueError, match='ttl cannot work with clock="key"'):
+        tflo.compile(remembering, **OPTIONS, clock="key")
+
+
 @settings(max_examples=30)
 @given(
     data=st.data(), records=streams().map(present), feed=st.sampled_from([in_parts, with_restarts])
 )
-def test_an_idle_key_comes_back_as_a_new_one(clock, data, records, feed):
-    rows = feed(remembering, data.draw(cut(records)), **OPTIONS, **clock)
+def test_an_idle_key_comes_back_as_a_new_one(data, records, feed):
+    rows = feed(remembering, data.draw(cut(records)), **OPTIONS)
     assert bits(rows) == with_a_new_key_after(TTL, remembering, records)
 
 

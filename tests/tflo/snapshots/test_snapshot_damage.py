@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tflo
+from tests.memory_checks import checked_memory  # noqa: F401
 from tests.released.graphs import FOLDER, GRAPHS, compiled, records
 from tflo.serialization import codec
 

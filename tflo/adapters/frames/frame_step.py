@@ -1,7 +1,6 @@
 """Takes a frame through a machine."""
 
 import contextlib
-from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -22,7 +21,6 @@ from tflo.execution.machine import Machine
 from tflo.native.arena import owned
 from tflo.native.arrays import Floats, Slots, address
 from tflo.plan.node import LABEL
-from tflo.rows import Row
 
 
 class Reading(NamedTuple):
@@ -40,7 +38,6 @@ class Reading(NamedTuple):
 def run_frame(
     machine: Machine,
     frame: object,
-    pending: deque[Row],
     *,
     reasons: bool,
     flush: bool,
@@ -49,11 +46,12 @@ def run_frame(
     """The pending rows and those of a frame's records, as a frame of the same library."""
     check_titles(machine.plan, reasons)
     with open_batch(machine) as batch:
+        machine.raise_rejection()
         batch.report = report
         reading = read(machine, table_of(frame, machine.core.records))
         admit(machine, batch, reading, flush)
         report_late(machine, batch, reading)
-        return step(machine, batch, reading, pending, reasons)
+        return step(machine, batch, reading, reasons)
 
 
 def read(machine: Machine, table: Table, *, values: bool = True) -> Reading:
@@ -84,12 +82,10 @@ def admit(machine: Machine, batch: OpenBatch, reading: Reading, flush: bool) -> 
     core.batch.positions = address(table.positions)
 
 
-def step(
-    machine: Machine, batch: OpenBatch, reading: Reading, pending: deque[Row], reasons: bool
-) -> Any:
+def step(machine: Machine, batch: OpenBatch, reading: Reading, reasons: bool) -> Any:
     """Step an admitted batch, and give the result frame."""
     table, _, keys, time, inputs, stamps, _ = reading
-    keeps = machine.plan.keeps_records
+    keeps, pending = machine.plan.keeps_records, machine.pending
     with _keeping(machine, batch, table) if keeps else contextlib.nullcontext():
         result = Result(machine, batch, table, batch.step(inputs, bool(pending)), list(pending))
         made = result.frame(keys, time, stamps, reasons)

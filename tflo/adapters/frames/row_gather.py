@@ -9,12 +9,12 @@ import numpy as np
 from tflo.engine.state import Core
 from tflo.execution.machine import Machine
 from tflo.execution.threads import split
-from tflo.native.arena import LINE
 from tflo.native.arrays import Ints, Slots, address, addresses
 from tflo.native.heap import Item
 from tflo.native.jit import parallel_entry
 from tflo.native.memory import int32s, ints, prefetch, view
 from tflo.native.structs import WORD
+from tflo.native.vector import LINE
 
 _BLOCK = 32
 

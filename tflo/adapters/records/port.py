@@ -1,4 +1,4 @@
-"""Sets up a graph's door for Python records, and gives it the Python functions that it calls."""
+"""Sets up the compiled step for Python records, and supplies the Python functions that it calls."""
 
 import ctypes
 import functools
@@ -12,20 +12,20 @@ from tflo.adapters.plain_numbers import plain_number
 from tflo.adapters.record_store import keeper_of
 from tflo.adapters.records import record_step
 from tflo.adapters.records.field_reader import ATTRIBUTES, MAPPING, Reader
-from tflo.adapters.records.record_step import Port
+from tflo.adapters.records.record_step import BARE, MANY, QUIET, Port
+from tflo.adapters.records.rejections import Rejecter
 from tflo.adapters.records.row_writer import Writer
 from tflo.engine.python_values import is_missing, plain
 from tflo.engine.state import Core
 from tflo.engine.values import REASONS
+from tflo.errors import FieldError
 from tflo.execution.machine import Machine
 from tflo.native.arena import owned
 from tflo.plan.fields import Field
 from tflo.plan.node import LABEL, SPAN, TIME, Kind
-from tflo.rows import Record, Row, Tick
+from tflo.rows import END, Record, Row, Tick
 
 Sink = Callable[[Any], object]
-END = object()
-"""In place of a record, flushes the graph."""
 
 
 class RecordPort:
@@ -38,24 +38,29 @@ class RecordPort:
         self._port = port = owned(Port, self)
         port.core, port.tick_type, port.end = ctypes.addressof(machine.core), id(Tick), id(END)
         self.feed = functools.partial(record_step.feed.compiled(), ctypes.addressof(port))
-        """Takes a sink, `bare`, `many` and the input, as `feeding.feed` does."""
+        """Takes a sink, a mode and the input, as `record_step.feed` does."""
         self._connect_inputs()
         self._connect_outputs()
         port.learn_type = self._method(RecordPort._learn_type)
         port.refuse_use = self._method(RecordPort._refuse_use)
         port.refuse_order = self._method(RecordPort._refuse_order)
         port.collect = self._method(RecordPort._collect)
-        if plan.keeps_records:
-            port.kept_type = id(Record)
-            port.keep, port.hand = self._keep(keeper_of(machine).keep), id(keeper_of(machine).hand)
+        self._rejecter = Rejecter(machine, port.maker) if plan.can_raise else None
+        port.guard = ctypes.addressof(self._rejecter.guard) if self._rejecter else 0
+        port.raise_rejection = self._method(RecordPort._raise_rejection)
         port.owns = self._keep(plan.options.owns) if plan.options.owns else 0
         port.on_late = self._keep(plan.options.on_late) if plan.options.on_late else 0
 
     def feeder(
-        self, sink: Sink, *, bare: bool = False, many: bool = False
+        self, sink: Sink, *, bare: bool = False, many: bool = False, quiet: bool = False
     ) -> Callable[[Any], None]:
         """A function of a record, or a list of them. It is valid while this port lives."""
-        return functools.partial(self.feed, sink, bare, many)
+        return functools.partial(self.feed, sink, bare * BARE | many * MANY | quiet * QUIET)
+
+    def prepare(self) -> None:
+        """Compile what the first rejected record would wait for."""
+        if self._rejecter:
+            self._rejecter.prepare()
 
     def _keep(self, value: object) -> int:
         self._kept.append(value)
@@ -114,10 +119,12 @@ class RecordPort:
             writer = self._writer(node.kind)
             writer.name, writer.first_word = self._keep(name), first
             writer.is_event = plan.ticks.is_event(node)
+            writer.culprit = machine.layout.culprits.get(node, -1)
             writers.append(writer)
         maker.writers, maker.count = ctypes.addressof(self._array(Writer, writers)), len(writers)
         maker.container = self._keep(plan.shape.container) if plan.shape.container else 0
         maker.is_flat = not plan.shape.container and not plan.outputs[0].kind.fields
+        maker.decoded = self._keep([]) if any(writer.decode for writer in writers) else 0
         maker.row_type, maker.reasons = id(Row), id(REASONS)
         maker.time_sample, maker.scale = id(machine.time_sample), times.scale_of(plan)
         maker.styled = self._method(RecordPort._styled) if plan.timestamp else 0
@@ -140,7 +147,8 @@ class RecordPort:
 
     def _collect(self, record: object) -> None:
         self._machine.labels.collect()
-        if self._machine.plan.keeps_records:
+        if self._rejecter and self._machine.plan.keeps_records:
+            self._rejecter.guard.is_crowded = False
             keeper_of(self._machine).collect()
 
     def _styled(self, ns: int) -> object:
@@ -160,22 +168,30 @@ class RecordPort:
         except (LookupError, AttributeError, ValueError) as error:
             if hasattr(type(record), name) and not record_errors.has_items(record):
                 raise  # from within a property
-            raise record_errors.not_in_record(name, self._machine.core.records, record) from error
+            missing = record_errors.not_in_record(name, self._machine.core.records, record)
+            raise self._with_key(missing) from error
 
     def _convert(self, field: Field, convert: Callable[[object], object], value: object) -> object:
         try:
             return convert(value)
         except (TypeError, ValueError) as reason:
-            raise record_errors.bad_value(
-                field, self._machine.core.records, value, reason
-            ) from None
+            raise self._bad_value(field, value, reason) from None
 
     def _refuse_number(self, field: Field, value: object) -> NoReturn:
-        reason = times.why_unusable(self._port.time.scale)
-        raise record_errors.bad_value(field, self._machine.core.records, value, reason)
+        raise self._bad_value(field, value, times.why_unusable(self._port.time.scale))
+
+    def _bad_value(self, field: Field, value: object, reason: object) -> FieldError:
+        position = self._machine.core.records
+        return self._with_key(record_errors.bad_value(field, position, value, reason))
+
+    def _with_key(self, error: FieldError) -> FieldError:
+        return record_errors.locate(error, key=_object_at(self._port.maker.key))
 
     def _refuse_use(self, record: object) -> NoReturn:
-        raise self._machine.refusal(self._machine.core.status)
+        raise self._machine.refusal()
+
+    def _raise_rejection(self, record: object) -> None:
+        self._machine.raise_rejection()
 
     def _refuse_order(self, record: object) -> NoReturn:
         port, machine = self._port, self._machine

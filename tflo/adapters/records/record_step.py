@@ -2,7 +2,6 @@
 
 import math
 
-from tflo.adapters.record_store import keep_in_hand
 from tflo.adapters.records import row_writer
 from tflo.adapters.records.field_reader import (
     FAILED,
@@ -13,19 +12,26 @@ from tflo.adapters.records.field_reader import (
     read_symbol,
     read_time,
 )
+from tflo.adapters.records.guarded_step import Guard, keep_record
 from tflo.adapters.records.row_writer import RowMaker
 from tflo.engine import admission, batch_steps, output_order, reorder_buffer
 from tflo.engine.state import BROKEN, FLUSHED, FOREIGN, NO_TIME, READY, Core
 from tflo.execution import labels
 from tflo.native import cpython as py
-from tflo.native.arena import Vector, reserve
+from tflo.native.exceptions import succeeds
 from tflo.native.jit import entry, native, rarely
-from tflo.native.memory import address_of, attempt, ints, stack_word, unlikely, view
+from tflo.native.memory import address_of, call, external, ints, stack_word, unlikely, view
 from tflo.native.structs import WORD, Struct
+from tflo.native.vector import Vector, reserve
+
+BARE, MANY, QUIET = 1, 2, 4
+"""The bits of a mode. The sink gets values in place of rows; the input is a list of records; and
+the rejections of buffered records and of timers are left for the caller, and not raised."""
+_set_slice = external("PyList_SetSlice", "i:pllp")
 
 
 class Port(Struct):
-    """A graph's door for records. Its Python objects are kept alive by `RecordPort`."""
+    """How to feed records to one graph. `RecordPort` keeps its Python objects alive."""
 
     slot: int  # first, so that the struct's address is that of a column of one slot
     core: int
@@ -49,10 +55,8 @@ class Port(Struct):
     owns: int
     on_late: int
     collect: int
-    keep: int  # null if no operator keeps records
-    hand: int  # the keeper's list
-    kept_type: int
-    crowded: bool
+    guard: int  # null if the graph cannot raise in the middle of a step
+    raise_rejection: int
 
 
 @native
@@ -160,72 +164,103 @@ def _make_columns(port: Port, core: Core) -> None:
 
 
 @native
-def _keep(port: Port, core: Core) -> bool:
-    kept = keep_in_hand(port.hand, port.kept_type, core.records, port.slot)
-    if kept >= 0:
-        port.crowded = kept > 0
-        return True
-    answer = py.call_with(port.keep, py.new_int(port.slot))
-    port.crowded = answer == py.TRUE()
-    py.drop(answer)
-    return answer != 0
+def _hand_over(guard: Guard, core: Core, record: int, slot: int) -> bool:
+    """Show the record to the operators that keep records. Under `Buffer` it is kept at once."""
+    py.set_list_item(guard.hand, 0, py.hold(record))
+    py.set_list_item(guard.hand, 1, py.hold(py.NONE()))
+    waits = core.buffers and core.batch.count and slot >= 0
+    return not waits or keep_record(guard, core, slot)
 
 
 @native
-def _take(port: Port, core: Core, record: int, sink: int, bare: bool) -> int:
-    """Give the record's rows to `sink`. The result is the graph's status, negated on an error."""
-    batch = core.batch
-    batch.slots, batch.inputs, port.slot = address_of(port), port.inputs, 0
-    batch.times = address_of(port.time) if port.time.reader.function else 0
-    batch.clocks, batch.scale, batch.clock_scale = stack_word(), 1, 1
-    if not _admit(port, core, record):
-        admission.retract(core)
-        return ~READY
-    if port.keep:
-        py.set_list_item(port.hand, 0, py.hold(record))
-        py.set_list_item(port.hand, 1, py.hold(py.NONE()))
+def _enter(port: Port, core: Core, record: int) -> None:
+    guard = view(Guard, port.guard)
+    if not _admit(port, core, record) or (
+        port.guard and guard.keep and not _hand_over(guard, core, record, port.slot)
+    ):
+        py.raise_what_is_set()
+
+
+@native
+def _step(port: Port, core: Core, sink: int, bare: bool) -> None:
+    """Step an admitted record, and give the rows to `sink`."""
     if unlikely(core.buffers):
-        if port.keep and batch.count and port.slot >= 0 and not _keep(port, core):
-            admission.retract(core)
-            return ~READY
         reorder_buffer.reorder(core)
     _make_columns(port, core)
-    batch_steps.step(core, core.worker, 0, batch.count)
+    batch_steps.begin(core.worker)
+    if port.guard:
+        guard = view(Guard, port.guard)
+        call(guard.step_items, (guard, core))
+    else:
+        batch_steps.step(core, core.worker, 0, core.batch.count)
     batch_steps.conclude(core)
     output_order.arrange(core)
-    if core.worker.taken.count and not core.buffers and not _keep(port, core):
-        return ~BROKEN
     if not row_writer.deliver(port.maker, core, sink, bare):
-        return ~BROKEN
+        py.raise_what_is_set()
     batch_steps.commit(core)
-    return FLUSHED if batch.ending else READY
 
 
-@rarely
-def _feed(port: Port, record: int, sink: int, bare: bool) -> bool:
-    core = view(Core, port.core)
-    if unlikely(not batch_steps.acquire(core)):
-        return _call(port.refuse_use, record)
-    status = attempt(_take, (port, core, record, sink, bare), address_of(core), BROKEN)
+@native
+def _take(port: Port, core: Core, record: int, sink: int, bare: bool) -> tuple[bool, int]:
+    """Whether a record went in with no exception, and the graph's status afterwards."""
+    batch, guard = core.batch, view(Guard, port.guard)
+    batch.slots, batch.inputs, port.slot = address_of(port), port.inputs, 0
+    batch.times = address_of(port.time) if port.time.reader.function else 0
+    batch.watermarks, batch.scale, batch.watermark_scale = stack_word(), 1, 1
+    time_sample = py.hold(py.list_item(port.maker.time_sample, 0)) if port.guard else 0
+    is_admitted = succeeds(_enter, (port, core, record))
+    if is_admitted and not unlikely(not succeeds(_step, (port, core, sink, bare))):
+        py.drop(time_sample)
+        return True, FLUSHED if batch.ending else READY
+    if port.guard:
+        py.set_list_item(port.maker.time_sample, 0, time_sample)
+    if is_admitted:
+        if not (port.guard and guard.is_refused):
+            core.worker.arena.undo = 0
+            return False, BROKEN
+        guard.is_refused = False
+    admission.retract(core)
+    return False, READY
+
+
+@native
+def _tidy(port: Port, core: Core, record: int, succeeded: bool) -> bool:
+    """Let go of what the record needed, and of the keys, labels and records that nothing needs."""
     py.drop(port.maker.key)
     py.drop(port.maker.ts)
-    port.maker.key = port.maker.ts = 0
+    port.maker.key = port.maker.ts = core.guard = 0
+    if port.maker.decoded and py.list_size(port.maker.decoded):
+        _set_slice(port.maker.decoded, 0, py.list_size(port.maker.decoded), 0)
     if unlikely(core.keys.fresh.count + core.worker.expired.count > 0):
         batch_steps.forget_unused(core, core.keys.fresh)
         batch_steps.forget_unused(core, core.worker.expired)
-    succeeded: bool = status >= 0
-    if unlikely(port.crowded or labels.is_crowded(core)) and succeeded:
-        port.crowded, succeeded = False, _call(port.collect, record)
-    core.status = max(status, ~status)
+    is_crowded = port.guard != 0 and view(Guard, port.guard).is_crowded
+    if unlikely(is_crowded or labels.is_crowded(core)) and succeeded:
+        return _call(port.collect, record)
+    return succeeded
+
+
+@rarely
+def _feed(port: Port, record: int, sink: int, mode: int) -> bool:
+    core = view(Core, port.core)
+    if unlikely(not batch_steps.acquire(core, READY)):
+        return _call(port.refuse_use, record)
+    core.guard = port.guard
+    succeeded, status = _take(port, core, record, sink, mode & BARE != 0)
+    succeeded = _tidy(port, core, record, succeeded)
+    reports = succeeded and port.guard != 0 and not mode & QUIET
+    if reports and unlikely(py.list_size(view(Guard, port.guard).rejections) > 0):
+        succeeded = _call(port.raise_rejection, record)
+    batch_steps.release(core, status)
     return succeeded
 
 
 @entry
-def feed(port: Port, sink: object, bare: bool, many: bool, records: object) -> object:
-    """Take one record or a list of them, and call `sink` with each row, or with its bare value."""
+def feed(port: Port, sink: object, mode: int, records: object) -> object:
+    """Take one record or a list of them, and call `sink` with each row."""
     given = py.reference(records)
-    for index in range(py.list_size(given) if many else 1):
-        record = py.list_item(given, index) if many else given
-        if not _feed(port, record, py.reference(sink), bare):
+    for index in range(py.list_size(given) if mode & MANY else 1):
+        record = py.list_item(given, index) if mode & MANY else given
+        if not _feed(port, record, py.reference(sink), mode):
             return py.result(0)
     return py.result(py.hold(py.NONE()))

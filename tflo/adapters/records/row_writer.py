@@ -21,6 +21,7 @@ class Writer(Struct):
     choices: int  # a tuple that the value indexes, or null
     is_label: bool
     decode: int  # a function from its address to its value, if it has a reader
+    culprit: int  # then also its node's bit
     # For a value with fields:
     container: int
     fields: int  # a writer for each
@@ -43,6 +44,7 @@ class RowMaker(Struct):
     time_sample: int  # a list that holds a time of the kind to give
     scale: int
     styled: int  # a function from nanoseconds to such a time
+    decoded: int  # the list of the values that readers have made in this step; null if none can
     # The key and time of the record in hand, to which it holds references, or null:
     key: int
     ts: int
@@ -100,7 +102,7 @@ def _new_output(maker: RowMaker, core: Core, writer: Writer, address: int) -> in
     if value != value or not writer.container | writer.decode:
         return _new_plain(maker, core, writer, value)
     if writer.decode:
-        return py.call_with(writer.decode, py.new_int(address))
+        return py.hold(py.list_item(maker.decoded, int(value) - 1))
     return _new_whole(maker, core, writer, address)
 
 

@@ -21,7 +21,6 @@ from tflo.connect.kafka import (
     KafkaSink,
     KafkaSource,
     OffsetError,
-    message_batches,
     partition_reader,
 )
 from tflo.connect.kafka.partitioners import function_of
@@ -132,7 +131,6 @@ def rises(t):
 
 @live
 async def test_a_failure_in_mid_step_is_undone(kafka, monkeypatch):
-    monkeypatch.setattr(message_batches, "_FEWEST_BYTES_KEPT", 2000)
     monkeypatch.setattr(partition_reader, "_CHUNK", 1)
 
     def compiled():
@@ -147,7 +145,7 @@ async def test_a_failure_in_mid_step_is_undone(kafka, monkeypatch):
         try:
             expected += graph.push(record)
         except ZeroDivisionError:
-            assert graph.is_broken
+            assert not graph.is_broken
             graph.restore(before)
             failed.append(f"{topic}:0:{offset}")
     found = await read(KafkaSource(topic, servers=kafka.servers), 300, compiled())
@@ -185,8 +183,10 @@ async def test_a_fault_that_stays_in_the_graph_is_not_blamed_on_later_messages(
     topic = kafka.topic()
     kafka.send(topic, [{"k": "a", "ts": n, "x": 0, "y": int(n != 1)} for n in range(150)])
     source = KafkaSource(topic, servers=kafka.servers)
-    with pytest.raises(ZeroDivisionError, match="At offset"):
-        await read(source, 150, tflo.compile(graph, key="k", policy=policy))
+    found = await read(source, 150, tflo.compile(graph, key="k", policy=policy))
+    (letter,) = [letter for batch in found for letter in batch.dead_letters]
+    assert letter.id == (f"{topic}:0:1" if graph is rises else f"{topic}:0:2:rejected:0")
+    assert "ZeroDivisionError" in letter.error
 
 
 @live

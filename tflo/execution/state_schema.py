@@ -1,9 +1,13 @@
 """Which parts of a key's block a snapshot holds, under names that do not depend on the layout."""
 
 from collections.abc import Iterator
+from ctypes import sizeof
 from dataclasses import dataclass
 from typing import Any, get_args
 
+import numpy as np
+
+from tflo.compiler.layout import Layout
 from tflo.engine.timers import PENDING_SIZE, Alarm
 from tflo.execution.machine import Machine
 from tflo.native.arena import Piece
@@ -11,9 +15,19 @@ from tflo.native.ring import Ring
 from tflo.native.structs import WORD, nested
 from tflo.plan.node import Kind, Storage
 
-COUNTERS = ("clock", "latest", "ahead", "steps", "records", "late", "unowned")
+COUNTERS = {"clock": "watermark"} | {
+    name: name for name in ("latest", "ahead", "steps", "records", "late", "unowned")
+}
+"""The names of the counters in a snapshot, and in the core."""
 _ALARM = Storage(derived=("worker",))
 _TIMERS = Storage({"pending": (PENDING_SIZE, PENDING_SIZE // WORD)}, ("alarm", "live"))
+
+
+class Logged(Storage):
+    """The storage of an operator that calls `arena.will_change` for derived state too.
+
+    A rollback restores all of its state, so its `emit_restore` must do nothing if `rolls_back`.
+    """
 
 
 @dataclass(frozen=True)
@@ -46,6 +60,8 @@ class Schema:
         self.queues: dict[str, Queue] = {}
         self.alarms: list[str] = []
         block = layout.block
+        self.kept_by_rollback = np.ones(layout.size // WORD, np.bool_)
+        """For each word of a block, whether it is neither derived nor part of something derived."""
         for node, number in layout.numbers.items():
             if (state := getattr(block, f"n{number}", None)) is not None:
                 storage = node.op.storage(plan.readers[node])
@@ -59,7 +75,7 @@ class Schema:
             if node in plan.ticks.held:
                 word = getattr(block, f"h{number}").offset // WORD
                 self.scalars[f"{number}.value"] = Scalar(word, float, node.kind)
-        self.words = _own_words(block) | {
+        self.words = _own_words(layout) | {
             name: scalar.word for name, scalar in self.scalars.items()
         }
         """Where each column is in a block."""
@@ -69,16 +85,18 @@ class Schema:
 
     def _add(self, prefix: str, kind: Any, start: int, storage: Storage) -> None:
         for path, part, offset in _leaves(kind, "", start):
-            if any(f"{path}.".startswith(f"{derived}.") for derived in storage.derived):
-                continue
-            if path in storage.rings:
+            is_derived = any(f"{path}.".startswith(f"{name}.") for name in storage.derived)
+            if path in storage.rings and not is_derived:
                 self.queues[f"{prefix}.{path}"] = Queue(
                     offset, *storage.rings[path], storage.labels.get(path, ())
                 )
-            elif part not in (Ring, Piece):
+            elif part not in (Ring, Piece) and not is_derived:
                 self.scalars[f"{prefix}.{path}"] = Scalar(
                     offset // WORD, part, storage.values.get(path)
                 )
+            elif not isinstance(storage, Logged):
+                size = sizeof(part) if part in (Ring, Piece) else WORD
+                self.kept_by_rollback[offset // WORD : (offset + size) // WORD] = False
 
 
 def _leaves(kind: Any, prefix: str, start: int) -> Iterator[tuple[str, Any, int]]:
@@ -95,14 +113,13 @@ def _leaves(kind: Any, prefix: str, start: int) -> Iterator[tuple[str, Any, int]
             yield path, part, offset
 
 
-def _own_words(block: Any) -> dict[str, int]:
+def _own_words(layout: Layout) -> dict[str, int]:
     """Where the engine's times are in a block. Which it has depends on the options."""
-    parts = block._annotations_
-    places = {"last": "header", "fired": "clocked", "clock": "waiting"}
+    paths = {"last": "header.last", "fired": "clocked.fired", "clock": "waiting.watermark"}
     return {
-        name: (getattr(block, part).offset + getattr(parts[part], name).offset) // WORD
-        for name, part in places.items()
-        if part in parts
+        name: layout.offset_of(path) // WORD
+        for name, path in paths.items()
+        if path.partition(".")[0] in layout.block._annotations_
     }
 
 

@@ -1,0 +1,146 @@
+"""Steps the records and timers of a graph that can raise, each under a savepoint of its own.
+
+A record that raises is rolled back, with the timers of its key that fired for it. A timer that
+raises is rolled back and fired again with the failed node's triggers muted, so that its window
+still closes, but nothing reads the result.
+"""
+
+from tflo.adapters.record_store import keep_in_hand
+from tflo.adapters.records.row_writer import RowMaker, Writer
+from tflo.engine import batch_steps, savepoints, watermarks
+from tflo.engine.savepoints import Recovery, Savepoint
+from tflo.engine.state import NO_TIME, REJECTED, Core, Event, Worker
+from tflo.native import cpython as py
+from tflo.native.exceptions import caught, succeeds
+from tflo.native.jit import native, rarely
+from tflo.native.memory import address_of, external, floats, int32s, ints, unlikely, view
+from tflo.native.structs import WORD, Struct
+from tflo.native.vector import append
+
+TIMER = -1
+"""In place of the index of a rejected record in the batch."""
+_MOST_DROPPED = 100_000
+"""How many timers of a key may be dropped for passing the limit, before the graph gives up."""
+_append = external("PyList_Append", "i:pp")
+
+
+class Guard(Struct):
+    """What `step_items` and `fire_timer` need. `rejections.Rejecter` owns its Python objects."""
+
+    fire_timer: int  # first, where the engine finds it
+    step_items: int
+    recovery: Recovery
+    record_point: int
+    timer_point: int
+    maker: int
+    is_refused: bool  # whether the record that is being pushed has itself been rejected
+    # Python objects:
+    rejections: int  # the list of those that have yet to be reported
+    reject: int
+    keep: int  # null if no operator keeps records
+    hand: int  # the keeper's list
+    kept_type: int
+    is_crowded: bool  # whether the keeper should look for records to let go of
+
+
+@native
+def keep_record(guard: Guard, core: Core, slot: int) -> bool:
+    """Keep the record that is being pushed. False means that an exception is set."""
+    kept = keep_in_hand(guard.hand, guard.kept_type, core.records, slot)
+    if kept >= 0:
+        guard.is_crowded = kept > 0
+        return True
+    answer = py.call_with(guard.keep, py.new_int(slot))
+    guard.is_crowded = answer == py.TRUE()
+    py.drop(answer)
+    return answer != 0
+
+
+@native
+def _decode_events(guard: Guard, core: Core, first: int) -> None:
+    """Make the matches of new events now, since a user's `emit` can raise on them."""
+    maker, worker = view(RowMaker, guard.maker), core.worker
+    for number in range(first, worker.events.count if maker.decoded else 0):
+        words = address_of(view(Event, worker.events.data + number * core.event_size)[1])
+        for index in range(maker.count):
+            writer = view(Writer, maker.writers)[index]
+            place = words + WORD * writer.first_word
+            if writer.decode and floats(place)[0] == 0:  # Else it did not tick, or is decoded.
+                worker.culprit = writer.culprit
+                value = py.call_with(writer.decode, py.new_int(place))
+                failed = not value or _append(maker.decoded, value) != 0
+                py.drop(value)
+                if failed:
+                    py.raise_what_is_set()
+                floats(place)[0] = py.list_size(maker.decoded)
+
+
+@rarely
+def _reject(guard: Guard, core: Core, point: Savepoint, item: int, reported: int) -> bool:
+    """Report the exception that is set, and roll back. False means that one is set again."""
+    error = caught()
+    report = py.call_with_ints(guard.reject, point.slot, item, reported)
+    answer = py.call(report, error) if report else 0
+    py.drop(report)
+    py.drop(error)
+    py.drop(answer)
+    if guard.recovery.revive:  # Compiling it can be interrupted.
+        savepoints.roll_back(core, guard.recovery, point)
+        guard.is_refused = item != TIMER and not core.buffers
+    return answer != 0
+
+
+@rarely
+def _fire(guard: Guard, core: Core, slot: int, ending: bool) -> None:
+    first = core.worker.events.count
+    watermarks.fire_timer(core, core.worker, slot, ending)
+    _decode_events(guard, core, first)
+
+
+def fire_timer(core: Core, worker: Worker, slot: int, ending: bool) -> None:
+    """Fire a key's next timer."""
+    guard = view(Guard, core.guard)
+    point = view(Savepoint, guard.timer_point)
+    savepoints.begin(core, guard.recovery, point, slot)
+    while unlikely(not succeeds(_fire, (guard, core, slot, ending))):
+        muted, worker.muted = worker.muted, 0
+        is_hopeless = muted == -1 or worker.firings > watermarks.MOST_FIRINGS + _MOST_DROPPED
+        if is_hopeless or (point.is_nested and watermarks.is_records_doing(worker)):
+            py.raise_what_is_set()
+        if not _reject(guard, core, point, TIMER, py.list_size(guard.rejections)):
+            py.raise_what_is_set()
+        worker.muted = -1 if muted & worker.culprit else muted | worker.culprit
+        savepoints.begin(core, guard.recovery, point, slot)
+    worker.muted = 0
+    savepoints.end(core, guard.recovery, point)
+
+
+@rarely
+def _step(guard: Guard, core: Core, slot: int, item: int) -> None:
+    first = core.worker.events.count
+    batch_steps.step(core, core.worker, item, item + 1)
+    if core.worker.taken.count and not core.buffers and not keep_record(guard, core, slot):
+        py.raise_what_is_set()
+    _decode_events(guard, core, first)
+
+
+def step_items(guard: Guard, core: Core) -> None:
+    """Step the batch in hand: the record being pushed, or those that the buffer released."""
+    batch, point = core.batch, view(Savepoint, guard.record_point)
+    for item in range(batch.count):
+        slot = int32s(batch.slots)[item] + 0
+        if slot < 0 or (core.buffers and ints(batch.positions)[item] < 0):
+            batch_steps.step(
+                core, core.worker, item, item + 1
+            )  # It is no record that takes a step.
+            continue
+        reported = py.list_size(guard.rejections)
+        savepoints.begin(core, guard.recovery, point, slot)
+        if not unlikely(not succeeds(_step, (guard, core, slot, item))):
+            savepoints.end(core, guard.recovery, point)
+            continue
+        core.worker.firing = NO_TIME
+        if not _reject(guard, core, point, item, reported):
+            py.raise_what_is_set()
+        int32s(batch.slots)[item], batch.rejected = REJECTED, batch.rejected + 1
+        int32s(append(core.worker.expired, 4))[0] = slot  # It may have been the key's only record.

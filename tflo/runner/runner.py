@@ -1,0 +1,120 @@
+"""Feeds a service's messages to a graph, so that no bad message can stop the others."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from tflo.absent import Absent
+from tflo.errors import GraphStateError
+from tflo.graph import Graph
+from tflo.rows import Rejection, Row
+
+_SPARE_RECEIPTS = 1024
+
+
+class LateRecord(Exception):
+    """Stands for the error of a record that the policy has dropped."""
+
+
+class Failure(NamedTuple):
+    """A record that was refused or rejected, or a timer that was skipped."""
+
+    index: int  # type: ignore[assignment]
+    """Which of the call's messages was being fed."""
+    rejection: Rejection
+    is_own: bool
+    """Whether that message is at fault. If not, it set off a timer or released a record that is."""
+    receipt: Any = None
+    """For a record that the buffer released, its message's receipt, if that is known."""
+
+
+class Results(NamedTuple):
+    """What came of some messages."""
+
+    rows: list[Row]
+    ends: list[int]
+    """For each message, how many rows there were after it."""
+    failures: list[Failure]
+
+
+class Runner:
+    """Runs a graph for a reactor or a connector. Making one compiles, so do that in a thread.
+
+    A record that waits under `Buffer` may be rejected long after its message came, even after a
+    restart. The graph holds only some of its fields, so the runner keeps a *receipt* for it: a
+    value from which the service can make the dead letter. Checkpoints hold the receipts.
+    """
+
+    def __init__(
+        self, graph: Graph, fatal: tuple[type[Exception], ...] = (), late: list[Any] | None = None
+    ) -> None:
+        """`fatal` has the errors that are never a message's fault.
+
+        If the graph's `on_late` appends to a list `late`, a late record is a failure with no row.
+        """
+        self._late = late
+        graph.prepare()
+        self.graph, self._machine = graph, graph._machine
+        self._fatal: tuple[type[Exception], ...] = (GraphStateError, *fatal)
+        plan = self._machine.plan
+        self.keeps_records = plan.keeps_records
+        """Whether checkpoints hold whole records, which must then be values that they can hold."""
+        self._keeps_receipts = plan.can_raise and plan.options.buffers
+        self._rows: list[Row] = []
+        self._feed = graph._open_port().feeder(self._rows.append, quiet=True)
+
+    def feed(
+        self,
+        messages: Iterable[Any],
+        receipt: Callable[[int], Any],
+        decode: Callable[[Any], Any] | None = None,
+    ) -> Results:
+        """Feed messages in order. `receipt(n)` is asked for the n-th only if it may be needed.
+
+        Rows that a restored checkpoint had not yet delivered come out first.
+        """
+        machine, rows, feed = self._machine, self._rows, self._feed
+        ends: list[int] = []
+        failures: list[Failure] = []
+        deferred, late, keeps_receipts = machine.rejections, self._late, self._keeps_receipts
+        while machine.pending:
+            rows.append(machine.pending.popleft())
+        for message in messages:
+            try:
+                if keeps_receipts:
+                    machine.receipts[machine.core.records] = receipt(len(ends))
+                feed(decode(message) if decode else message)
+            except Exception as error:
+                if isinstance(error, self._fatal) or self.graph.is_broken:
+                    raise
+                failures.append(Failure(len(ends), Rejection(error), True))
+            if late:
+                first = ends[-1] if ends else 0
+                rows[first:] = [row for row in rows[first:] if not _is_late(row.value)]
+                failures.append(Failure(len(ends), Rejection(LateRecord()), True))
+                late.clear()
+            if deferred:
+                failures += (
+                    Failure(len(ends), one, False, machine.receipts.pop(one.position, None))
+                    for one in deferred
+                )
+                deferred.clear()
+            ends.append(len(rows))
+        if (
+            keeps_receipts
+            and len(machine.receipts) > 2 * machine.core.buffered.count + _SPARE_RECEIPTS
+        ):
+            machine.drop_released_receipts()
+        results = Results(rows.copy(), ends, failures)
+        rows.clear()
+        return results
+
+    def checkpoint(self) -> bytes:
+        """The graph's snapshot, which agrees with all the results that `feed` has given."""
+        return self.graph.snapshot()
+
+
+def _is_late(value: Any) -> bool:
+    parts = (
+        value.values() if type(value) is dict else value if isinstance(value, tuple) else [value]
+    )
+    return any(part is Absent.Late for part in parts)
