@@ -1,7 +1,6 @@
 """Checks that a graph gives the same rows however it is fed."""
 
 import asyncio
-import dataclasses
 import enum
 import functools
 import importlib
@@ -17,6 +16,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from tflo.absent import Absent
+from tflo.adapters.record_store import record_of
 from tflo.errors import FieldError
 from tflo.graph import Build, Graph, describe
 from tflo.options import GraphOptions
@@ -122,7 +122,7 @@ class _Comparison:
         if not proper:
             return
         # A tick's place is filled with a copy of a record, so that positions stay the same.
-        rows = [_fields(proper[0] if isinstance(r, Tick) else r) for r in self._records]
+        rows = [vars(record_of(proper[0] if isinstance(r, Tick) else r)) for r in self._records]
         names = dict.fromkeys(name for row in rows for name in row if isinstance(name, str))
         columns = {name: [row.get(name) for row in rows] for name in names}
         for name, module in _LIBRARIES.items():
@@ -177,15 +177,6 @@ def _collect(rows: AsyncIterator[Row]) -> list[Row]:
 
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(asyncio.run, drain()).result()
-
-
-def _fields(record: Any) -> Mapping[Any, Any]:
-    if isinstance(record, Mapping):
-        return record
-    if dataclasses.is_dataclass(record):
-        return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    names = getattr(record, "_fields", None) or getattr(record, "__dict__", None)
-    return {name: getattr(record, name, None) for name in names or getattr(record, "__slots__", ())}
 
 
 def _frame(module: str, columns: dict[str, list[Any]]) -> tuple[Any, bool]:

@@ -5,8 +5,6 @@ crit-bit tree (Morrison's PATRICIA, 1968) whose branches count the samples below
 balancing, and no input can make it deeper than a float has bits.
 """
 
-import numpy as np
-
 from tflo.execution.labels import canonical
 from tflo.native import ring
 from tflo.native.arena import Arena
@@ -115,8 +113,8 @@ def _locate(tree: CountingTree, code: int) -> tuple[int, int]:
         branch = halves[side]
     if _holds(branch, code):
         return less, branch.count
-    branch_is_less = bool(np.uint64(branch.code) < np.uint64(code))
-    return less + branch.count * branch_is_less, 0
+    # With their sign bits flipped, the codes compare as signed ints.
+    return less + branch.count * ((branch.code ^ _SIGN) < (code ^ _SIGN)), 0
 
 
 @native
