@@ -3,7 +3,6 @@
 import asyncio
 import enum
 import functools
-import signal
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,7 +12,8 @@ from typer import Argument, Option
 
 from tflo.cli.errors import CommandError
 from tflo.cli.loading import import_app, start_logging
-from tflo.cli.supervisor import leave_threads, on_parent_exit, supervise
+from tflo.cli.supervisor import exit_if_calls_remain, stop_event, supervise
+from tflo.service.signals import seconds
 from tflo.viz.svg import printable
 
 if TYPE_CHECKING:
@@ -23,14 +23,14 @@ app = typer.Typer(help="Declare, run and draw a work graph on RabbitMQ.", no_arg
 
 File = Annotated[str, Argument(help="A Python file with a WorkGraph; FILE:NAME picks one.")]
 Url = Annotated[str | None, Option(help="The broker, if not the graph's or TFLO_AMQP_URL.")]
-Name = Annotated[str | None, Option(help="In place of the graph's own.")]
+Name = Annotated[str | None, Option(help="Overrides the graph's setting.")]
 Inputs = Annotated[
     bool | None,
-    Option("--init-input-queue/--no-init-input-queue", help="Whether starts' queues are ours."),
+    Option("--init-input-queue/--no-init-input-queue", help="Declare the queues after starts."),
 ]
 Outputs = Annotated[
     bool | None,
-    Option("--init-output-queue/--no-init-output-queue", help="Whether ends' queues are ours."),
+    Option("--init-output-queue/--no-init-output-queue", help="Declare the queues before ends."),
 ]
 
 
@@ -42,12 +42,12 @@ class Format(enum.StrEnum):
 
 
 def _load(file: str, given: dict[str, Any]) -> "WorkGraph":
-    """The file's graph, with those of the options that are its settings."""
+    """The work graph in a file, with its settings overridden by the command's options."""
     from tflo.connect.amqp import WorkGraph
 
-    path, _, name = (
-        (file, "", "") if Path(file).is_file() or ":" not in file else file.rpartition(":")
-    )
+    path, _, name = file.rpartition(":")
+    if not path or not name.isidentifier() or Path(file).is_file():  # As in C:\app.py.
+        path, name = file, ""
     names = vars(import_app(Path(path)))
     graphs = {g: n for n, g in names.items() if isinstance(g, WorkGraph) and name in ("", n)}
     if not graphs:
@@ -101,8 +101,6 @@ def run(
     init_output_queue: Outputs = None,
 ) -> None:
     """Run nodes. SIGTERM or Ctrl-C lets the calls under way finish, and stops."""
-    from tflo.service.signals import seconds
-
     try:
         seconds(grace, "--grace")
     except ValueError as error:
@@ -119,15 +117,11 @@ def _work(file: str, nodes: list[str], given: dict[str, Any]) -> None:
     graph = _load(file, given)
 
     async def until_signal() -> None:
-        stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        on_parent_exit(stop.set)
         options = {name: given[name] for name in ("grace", "prefetch", "concurrency")}
-        await graph.run(*nodes, stop=stop, **options)
+        await graph.run(*nodes, stop=stop_event(), **options)
 
     asyncio.run(until_signal())
-    leave_threads()
+    exit_if_calls_remain()
 
 
 @app.command()

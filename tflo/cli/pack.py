@@ -1,4 +1,4 @@
-"""`tflo pack`."""
+"""`tflo pack`: makes the archive of a package."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`tflo serve`."""
+"""`tflo serve`: runs reactors behind the HTTP server."""
 
 import asyncio
 from pathlib import Path

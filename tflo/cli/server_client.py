@@ -1,4 +1,4 @@
-"""Finds the server and its token, and calls it."""
+"""Finds the running server and its token, and sends it a request."""
 
 import ipaddress
 import json
@@ -12,7 +12,7 @@ from tflo.reactor.server import access
 from tflo.reactor.server.access import Role
 
 _TIMEOUT = httpx.Timeout(10, read=None)
-"""A fire takes as long as its nodes do."""
+"""Reading has no limit, because a fire takes as long as its nodes do."""
 
 
 def _is_local(url: httpx.URL) -> bool:
@@ -43,7 +43,7 @@ def locate(url: str | None, token: str | None) -> tuple[httpx.URL, str]:
 
 
 def call(url: str | None, token: str | None, method: str, *path: str, body: Any = None) -> Any:
-    """The JSON answer of a route under /v1/health."""
+    """Send a request to a route under /v1/health, and return the JSON of the answer."""
     server, secret = locate(url, token)
     # A proxy from the environment would be another host, so only an explicit token may pass one.
     proxied = token is not None and not _is_local(server)

@@ -1,25 +1,32 @@
-"""Keeps a number of worker processes running, and lets each one end cleanly."""
+"""Keeps a number of worker processes running, and lets each one stop cleanly."""
 
 import asyncio
 import logging
-import multiprocessing
+import multiprocessing.connection
 import os
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
 from tflo.cli.errors import CommandError
 from tflo.cli.loading import start_logging
 from tflo.errors import TfloError
 
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _THREAD_SECONDS = 1.0
 log = logging.getLogger("tflo")
 
 
-def _child(work: Callable[[], None], report: Callable[[str], None]) -> None:
+def _child(work: Callable[[], None], report: Callable[[str], None], lifeline: Connection) -> None:
+    def stop_with_supervisor() -> None:
+        multiprocessing.connection.wait([lifeline])
+        signal.raise_signal(signal.SIGTERM)
+
+    threading.Thread(target=stop_with_supervisor, daemon=True).start()
     start_logging()
     try:
         work()
@@ -28,11 +35,16 @@ def _child(work: Callable[[], None], report: Callable[[str], None]) -> None:
 
 
 def supervise(work: Callable[[], None], count: int) -> None:
-    """Replace each worker that dies, until a signal comes or one finds that it cannot start."""
+    """Replace each worker that dies, until a signal comes or a worker finds that it cannot start.
+
+    A worker stops when its lifeline closes: a pipe whose other end only this process holds. That
+    also works if this process is killed, and on Windows, where `terminate` gives no time to finish.
+    """
     context = multiprocessing.get_context("spawn")
     errors, report = context.Pipe(duplex=False)
+    lifeline, own_end = context.Pipe(duplex=False)
     signals: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in _STOP_SIGNALS:
         signal.signal(number, lambda number, _: signals.append(number))
     workers: list[BaseProcess] = []
     try:
@@ -41,30 +53,33 @@ def supervise(work: Callable[[], None], count: int) -> None:
                 log.warning("A worker ended with status %s, and is replaced.", worker.exitcode)
                 workers.remove(worker)
             while len(workers) < count:
-                workers.append(context.Process(target=_child, args=(work, report.send)))
+                workers.append(context.Process(target=_child, args=(work, report.send, lifeline)))
                 workers[-1].start()
             if errors.poll(0.5):
                 raise CommandError(errors.recv())
     finally:
-        for worker in workers:
-            worker.terminate()
+        own_end.close()
         for worker in workers:
             worker.join()
 
 
-def on_parent_exit(callback: Callable[[], None]) -> None:
-    """In a supervised worker, call back on the event loop if the supervisor is killed."""
-    if parent := multiprocessing.parent_process():
-        loop = asyncio.get_running_loop()
+def stop_event() -> asyncio.Event:
+    """An event of the running loop, which SIGTERM or Ctrl-C sets."""
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
 
-        def once() -> None:
-            loop.remove_reader(parent.sentinel)
-            callback()
+    def on_signal(*_: object) -> None:
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(stop.set)
 
-        loop.add_reader(parent.sentinel, once)
+    for number in _STOP_SIGNALS:
+        try:
+            loop.add_signal_handler(number, stop.set)
+        except NotImplementedError:  # The event loops of Windows lack it.
+            signal.signal(number, on_signal)
+    return stop
 
 
-def leave_threads() -> None:
+def exit_if_calls_remain() -> None:
     """End the process now if a call has outlived its grace, since Python would wait for it."""
     deadline = time.monotonic() + _THREAD_SECONDS
     for thread in threading.enumerate():

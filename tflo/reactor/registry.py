@@ -4,27 +4,19 @@ import contextlib
 import contextvars
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from tflo.reactor.api.accumulators import Accumulator
-    from tflo.reactor.api.specs import ReactorSpec
-    from tflo.reactor.dag.graph_builder import ComputationGraphBuilder
+from typing import Any
 
 
 @dataclass(eq=False)
 class Registry:
-    """Declarations by name. Declaring a name again replaces it."""
+    """Each `ReactorSpec`, `ComputationGraphBuilder` and `Accumulator` subclass, by its name.
 
-    reactors: dict[str, "ReactorSpec"] = field(default_factory=dict)
-    graphs: dict[str, "ComputationGraphBuilder"] = field(default_factory=dict)
-    accumulators: dict[str, type["Accumulator"]] = field(default_factory=dict)
+    Declaring a name again replaces the earlier declaration.
+    """
 
-    def clear(self) -> None:
-        """Forget every declaration."""
-        self.reactors.clear()
-        self.graphs.clear()
-        self.accumulators.clear()
+    reactors: dict[str, Any] = field(default_factory=dict)
+    graphs: dict[str, Any] = field(default_factory=dict)
+    accumulators: dict[str, Any] = field(default_factory=dict)
 
 
 _GLOBAL = Registry()
@@ -39,14 +31,8 @@ def current() -> Registry:
 @contextlib.contextmanager
 def isolated() -> Iterator[Registry]:
     """Make a new, empty registry the current one in this thread or task."""
-    registry = Registry()
-    token = _current.set(registry)
+    token = _current.set(Registry())
     try:
-        yield registry
+        yield current()
     finally:
         _current.reset(token)
-
-
-def clear() -> None:
-    """Forget every declaration in the current registry."""
-    current().clear()

@@ -22,7 +22,7 @@ class BlockingThread:
         self._pool.shutdown(wait=False)
 
     async def finish(self, close: Callable[[], object]) -> None:
-        """Make a last call, which no cancellation prevents."""
+        """Make a last call, which no cancellation prevents, and end the thread."""
         closing = asyncio.wrap_future(self._pool.submit(close))
         self.abandon()
         await asyncio.shield(closing)

@@ -26,8 +26,18 @@ class UnknownNameError(ReactorError, KeyError):
         return Exception.__str__(self)  # A KeyError would show its message in quotes.
 
 
+def check_count(count: object, name: str, most: int | None = None) -> None:
+    """Raise ValueError unless the option `name` is an int from 1 to `most`."""
+    if type(count) is not int or not 1 <= count <= (most or count):
+        bounds = f"from 1 to {most:,}" if most else "of at least 1"
+        raise ValueError(f"{name} must be an int {bounds}, but is {count!r}.")
+
+
 def describe(error: BaseException | str) -> str:
     """An error's type, message and notes on one line, for a dead letter or a log."""
     if isinstance(error, str):
         return error
-    return " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+    try:
+        return " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+    except Exception:  # A user's exception may fail to print itself.
+        return type(error).__name__

@@ -1,7 +1,8 @@
-"""Waiting for changes, and between attempts."""
+"""Tools for asyncio tasks: waiting for a change, cancelling, and backing off between attempts."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 from tflo.durations import nanoseconds
 
@@ -9,7 +10,7 @@ FIRST_DELAY, LONGEST_DELAY = 0.05, 10.0
 
 
 class Signal:
-    """Wakes those who wait for some state to change. It costs nothing while none does."""
+    """Wakes the tasks that wait for some state to change. It costs nothing while none does."""
 
     __slots__ = ("waiters",)
 
@@ -17,17 +18,17 @@ class Signal:
         self.waiters: list[asyncio.Future[None]] = []
 
     def wait(self) -> asyncio.Future[None]:
-        """Done at the next `wake`."""
+        """A future that is done at the next `wake`."""
         self.waiters.append(asyncio.get_running_loop().create_future())
         return self.waiters[-1]
 
     async def until(self, condition: Callable[[], object]) -> None:
-        """Wait until something holds."""
+        """Wait until a condition holds. It is checked again at each `wake`."""
         while not condition():
             await self.wait()
 
     def wake(self) -> None:
-        """Let all who wait look again."""
+        """Wake every task that is waiting."""
         if self.waiters:
             waiters, self.waiters = self.waiters, []
             for waiter in waiters:
@@ -36,10 +37,17 @@ class Signal:
 
 
 def pass_on_cancellation(error: BaseException) -> None:
-    """Raise an error again if it is this task's own cancellation, and not one it awaited."""
-    task = asyncio.current_task()
-    if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+    """Raise an error again if it is this task's own cancellation, not that of an awaited task."""
+    task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
+    if task and task.cancelling():
         raise error
+
+
+async def cancel(tasks: Collection[asyncio.Task[Any]]) -> list[Any]:
+    """Cancel tasks and wait until they have ended. Returns each one's result or exception."""
+    for task in tasks:
+        task.cancel()
+    return await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def seconds(duration: object, name: str) -> float:

@@ -1,1 +1,4 @@
-"""Connections to the SQLite or PostgreSQL database in which services keep their state."""
+"""The SQLite or PostgreSQL database in which reactors, Kafka shards and aggregates keep state.
+
+It needs the extra [store]. Each of those services defines its own tables.
+"""

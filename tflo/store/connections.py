@@ -1,31 +1,30 @@
-"""A connection to a store's database, for whatever keeps tables in it."""
+"""A connection to a store's database, which makes its tables and checks their version."""
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tflo.extras import require
+import sqlalchemy as sa
+
 from tflo.service.errors import StoreError
-
-if TYPE_CHECKING:
-    import sqlalchemy as sa
-else:
-    sa = require("sqlalchemy", "store")
-
 from tflo.store.databases import database_at
 
 
-class Connection:
+def version_table(name: str, tables: sa.MetaData) -> sa.Table:
+    """The table whose one row says which schema version the other `tables` have."""
+    return sa.Table(name, tables, sa.Column("version", sa.Integer, nullable=False))
+
+
+class StoreConnection:
     """One connection, which is made again after a failure. Use it from one thread at a time.
 
     Args:
         url: A SQLAlchemy URL, or the path of a SQLite file.
-        schema: The table with one column, `version`. If it is missing, all tables of its
-            `MetaData` are created.
+        schema: A `version_table`. If the database lacks it, all of its tables are created.
         version: The only version of those tables that the caller reads.
     """
 
-    def __init__(self, url: Any, schema: "sa.Table", version: int) -> None:
+    def __init__(self, url: Any, schema: sa.Table, version: int) -> None:
         self._database = database_at(url)
         self._connection: sa.Connection | None = None
         self._closed = False
@@ -36,7 +35,7 @@ class Connection:
             self.close()
             raise
 
-    def _check_schema(self, connection: "sa.Connection", schema: "sa.Table", version: int) -> None:
+    def _check_schema(self, connection: sa.Connection, schema: sa.Table, version: int) -> None:
         self._database.exclude_others(connection)
         if not sa.inspect(connection).has_table(schema.name):
             schema.metadata.create_all(connection)
@@ -48,15 +47,8 @@ class Connection:
                 f"version {version}. Use the tflo that wrote it, or another store."
             )
 
-    def _upsert(self, table: "sa.Table") -> Any:
-        insert = self._database.insert(table)
-        return insert.on_conflict_do_update(
-            index_elements=list(table.primary_key),
-            set_={c.name: insert.excluded[c.name] for c in table.c if not c.primary_key},
-        )
-
     @contextlib.contextmanager
-    def _transaction(self) -> Iterator["sa.Connection"]:
+    def _transaction(self) -> Iterator[sa.Connection]:
         if self._closed:
             raise StoreError(f"The store {self._database} is closed.")
         try:

@@ -30,28 +30,32 @@ class Database(abc.ABC):
         return self._url.set(query={}).render_as_string(hide_password=True)
 
     def failure(self, error: Exception) -> StoreError:
-        """An error to raise for the driver's, without any password."""
+        """A StoreError for an error of the driver, with any password removed."""
         reason = " ".join(str(getattr(error, "orig", None) or error).split())
         secrets = [v for k, v in self._url.query.items() if "password" in k]
         for secret in filter(None, [self._url.password, *secrets]):
             reason = reason.replace(str(secret), "***")
         return StoreError(f"The store {self} failed: {reason}")
 
-    @abc.abstractmethod
-    def insert(self, table: sa.Table) -> Any:
-        """An insert that can say what to do on a conflict."""
+    def upsert(self, table: sa.Table, **changes: Any) -> Any:
+        """An insert that makes `changes` to a row that exists. By default it replaces the row."""
+        insert = (sqlite if self.engine.name == "sqlite" else postgresql).insert(table)
+        replaced = {c.name: insert.excluded[c.name] for c in table.c if not c.primary_key}
+        return insert.on_conflict_do_update(
+            index_elements=list(table.primary_key), set_=changes or replaced
+        )
 
     @abc.abstractmethod
     def exclude_others(self, connection: sa.Connection) -> None:
-        """Until this transaction ends, make others who call this wait."""
+        """Make other connections that call this wait, until this transaction ends."""
 
     @abc.abstractmethod
-    def lock(self, connection: sa.Connection, reactor: str) -> bool:
-        """Take a reactor's lock if it is free, and say whether it is now held."""
+    def lock(self, connection: sa.Connection, name: str) -> bool:
+        """Take the lock of this name if it is free. Returns whether this store now holds it."""
 
     @abc.abstractmethod
-    def unlock(self, connection: sa.Connection, reactor: str) -> None:
-        """Give up a reactor's lock, if it is held."""
+    def unlock(self, connection: sa.Connection, name: str) -> None:
+        """Release the lock of this name, if this store holds it."""
 
     @abc.abstractmethod
     def on_disconnect(self) -> None:
@@ -63,7 +67,7 @@ def _digest(text: str) -> bytes:
 
 
 class SQLite(Database):
-    """A reactor's lock is an open transaction on an empty database of its own.
+    """A SQLite file. A lock is an open transaction on an empty database of its own.
 
     Unlike the system's file locks, that works alike on every platform and within one process.
     """
@@ -88,19 +92,16 @@ class SQLite(Database):
         connection.execute("PRAGMA synchronous = FULL").close()
         self._file: str = connection.execute("PRAGMA database_list").fetchall()[0][2]
 
-    def insert(self, table: sa.Table) -> Any:
-        return sqlite.insert(table)
-
     def exclude_others(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 
-    def lock(self, connection: sa.Connection, reactor: str) -> bool:
-        if reactor in self._locks or not self._file:  # No other store can reach one in memory.
+    def lock(self, connection: sa.Connection, name: str) -> bool:
+        if name in self._locks or not self._file:  # No other store can reach one in memory.
             return True
         folder = Path(f"{Path(self._file).resolve()}-locks")
         folder.mkdir(exist_ok=True)
         lock = sqlite3.connect(
-            folder / _digest(reactor).hex(), 0, isolation_level=None, check_same_thread=False
+            folder / _digest(name).hex(), 0, isolation_level=None, check_same_thread=False
         )
         try:
             lock.execute("PRAGMA journal_mode = OFF").close()
@@ -110,11 +111,11 @@ class SQLite(Database):
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
                 raise
             return False
-        self._locks[reactor] = lock
+        self._locks[name] = lock
         return True
 
-    def unlock(self, connection: sa.Connection, reactor: str) -> None:
-        if lock := self._locks.pop(reactor, None):
+    def unlock(self, connection: sa.Connection, name: str) -> None:
+        if lock := self._locks.pop(name, None):
             lock.close()
 
     def on_disconnect(self) -> None:
@@ -123,7 +124,7 @@ class SQLite(Database):
 
 
 class PostgreSQL(Database):
-    """A reactor's lock is an advisory lock of the session."""
+    """A PostgreSQL database. A lock is an advisory lock of the session."""
 
     def __init__(self, url: sa.URL) -> None:
         super().__init__(url)
@@ -158,22 +159,19 @@ class PostgreSQL(Database):
     def _call(self, connection: sa.Connection, function: str, key: int) -> Any:
         return connection.scalar(sa.select(getattr(sa.func, function)(sa.cast(key, sa.BigInteger))))
 
-    def insert(self, table: sa.Table) -> Any:
-        return postgresql.insert(table)
-
     def exclude_others(self, connection: sa.Connection) -> None:
         self._call(connection, "pg_advisory_xact_lock", self._key("\0tables"))
 
-    def lock(self, connection: sa.Connection, reactor: str) -> bool:
-        if reactor not in self._locks:
-            key = self._key(reactor)
+    def lock(self, connection: sa.Connection, name: str) -> bool:
+        if name not in self._locks:
+            key = self._key(name)
             if self._call(connection, "pg_try_advisory_lock", key):
-                self._locks[reactor] = key
-        return reactor in self._locks
+                self._locks[name] = key
+        return name in self._locks
 
-    def unlock(self, connection: sa.Connection, reactor: str) -> None:
-        if reactor in self._locks:
-            self._call(connection, "pg_advisory_unlock", self._locks.pop(reactor))
+    def unlock(self, connection: sa.Connection, name: str) -> None:
+        if name in self._locks:
+            self._call(connection, "pg_advisory_unlock", self._locks.pop(name))
 
     def on_disconnect(self) -> None:
         self._locks.clear()

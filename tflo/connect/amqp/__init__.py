@@ -4,6 +4,7 @@ from tflo.extras import require
 
 require("aio_pika", "amqp")
 require("pydantic", "amqp")
+require("sqlalchemy", "amqp")
 
 from tflo.connect.amqp.client import Client  # noqa: E402
 from tflo.connect.amqp.errors import AmqpError, Failure, MessageError, Unroutable  # noqa: E402

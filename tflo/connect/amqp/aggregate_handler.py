@@ -1,4 +1,4 @@
-"""Runs an `aggregate` node."""
+"""Handles the messages of an `aggregate` node."""
 
 import asyncio
 import time
@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from tflo.connect.amqp.broker_link import BrokerLink
-from tflo.connect.amqp.errors import AmqpError, GiveUp, MessageError
+from tflo.connect.amqp.errors import AmqpError, MessageError, PermanentFailure
 from tflo.connect.amqp.handlers import Handler, Stopping, log
-from tflo.connect.amqp.messages import Envelope, digest, to_json
+from tflo.connect.amqp.messages import Envelope, digest, message_body
 from tflo.connect.amqp.run_store import SWEEP, RunStore
 from tflo.service.blocking_thread import BlockingThread
 from tflo.service.errors import StoreError, describe
@@ -20,7 +20,10 @@ T = TypeVar("T")
 
 
 class AggregateHandler(Handler):
-    """The message that completes a run stays with the broker until the result is confirmed."""
+    """Gathers each run's messages in the store, and publishes a result when they are complete.
+
+    The message that completes a run stays with the broker until the result is confirmed.
+    """
 
     _runs: RunStore | None = None
 
@@ -41,7 +44,7 @@ class AggregateHandler(Handler):
         self._in_thread.abandon()
 
     async def _stored(self, method: Callable[..., T], *arguments: Any) -> T:
-        """Wait out a failure of the store, which is not the message's fault."""
+        """Call a method of the store. A failure is waited out, as the message is not at fault."""
         delays = back_off()
         while True:
             try:
@@ -57,7 +60,7 @@ class AggregateHandler(Handler):
 
     async def work(self, link: BrokerLink, envelope: Envelope, message: Any) -> None:
         node, scope = self.node, self._scope(link)
-        key = digest(scope, to_json(node.key(message)) if node.key else envelope.run)
+        key = digest(scope, message_body(node.key(message)) if node.key else envelope.run)
         part = replace(envelope, source=self._source(envelope))
         run = await self._stored(RunStore.add, scope, key, part, node.timeout, self._is_complete)
         if run is None:
@@ -66,7 +69,7 @@ class AggregateHandler(Handler):
         if result is None:
             value = await self.compute([self.read(each.body) for each in parts])
             if value is not None:
-                self.check_output(body := to_json(value))
+                self.check_output(body := message_body(value))
                 result = await self._stored(RunStore.decide, key, body)
         if result is not None:
             name = digest(*sorted(digest(*each.identity) for each in parts))
@@ -75,34 +78,36 @@ class AggregateHandler(Handler):
         await self._stored(RunStore.finish, key, node.remember)
 
     def _source(self, envelope: Envelope) -> str:
-        """Other programs need not name the input, if only one is open to them."""
+        """The input that a message came from. With only one start, publishers need not say."""
         names = [node.name for node in self.node.inputs]
         starts = [node.name for node in self.node.inputs if node.kind == "start"]
         if envelope.source in names or self.node.complete:
             return envelope.source
         if len(starts) == 1:
             return starts[0]
-        raise GiveUp(MessageError(f"Its header tflo-source must be one of {names}."))
+        raise PermanentFailure(MessageError(f"Its header tflo-source must be one of {names}."))
 
     def _ordered(self, parts: list[Envelope]) -> list[Envelope]:
         places = {node.name: place for place, node in enumerate(self.node.inputs)}
         return sorted(parts, key=lambda part: places.get(part.source, len(places)))
 
     def _is_complete(self, parts: list[Envelope]) -> bool:
-        """It runs inside the transaction, which an error undoes."""
+        """Whether a run has all its messages. An error here rolls back the store's transaction."""
         if self.node.complete is None:
             sources = [part.source for part in parts]
             if sources[-1] in sources[:-1]:
-                raise GiveUp(MessageError(f"Its run has another message from {sources[-1]!r}."))
+                raise PermanentFailure(
+                    MessageError(f"Its run has another message from {sources[-1]!r}.")
+                )
             return all(node.name in sources for node in self.node.inputs)
         if len(parts) > MOST_MESSAGES:
-            raise GiveUp(MessageError(f"Its run already has {MOST_MESSAGES:,} messages."))
+            raise PermanentFailure(MessageError(f"Its run already has {MOST_MESSAGES:,} messages."))
         try:
             return self.node.complete([self.read(part.body) for part in self._ordered(parts)])
         except Exception as error:  # It must not pass for a failure of the store.
             raise AmqpError(f"complete raised {describe(error)}") from error
 
-    async def patrol(self, link: BrokerLink) -> None:
+    async def check_timeouts(self, link: BrokerLink) -> None:
         """Forget old runs, and send the messages of those that have timed out to be parked."""
         # After a stoppage, what a run lacks may be waiting in the queue.
         self._quiet_rounds = 0 if await link.count(self.node.queue) else self._quiet_rounds + 1

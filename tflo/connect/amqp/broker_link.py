@@ -26,7 +26,7 @@ _REFUSALS = (
 )
 
 
-def _located(url: Url) -> URL:
+def _checked_url(url: Url) -> URL:
     try:
         text = str((url() if callable(url) else url) or os.environ.get("TFLO_AMQP_URL", ""))
     except Exception as error:  # Its text may hold the password.
@@ -47,12 +47,15 @@ def _located(url: Url) -> URL:
 
 
 class BrokerLink:
-    """It is never mended: after a failure, open another. No error of its own holds a password."""
+    """A connection and its channel. It never reconnects: after a failure, open another.
+
+    The errors that it raises never hold the password.
+    """
 
     channel: Channel
 
     def __init__(self, url: Url) -> None:
-        self._url = _located(url)
+        self._url = _checked_url(url)
         self.vhost = self._url.path[1:] or "/"
         self._connection = aio_pika.Connection(self._url)
         self._consumers: dict[str, str] = {}
@@ -74,7 +77,7 @@ class BrokerLink:
             raise
 
     async def new_channel(self) -> None:
-        """The broker closes a channel on which it has refused something."""
+        """Open a channel. The broker closes one on which it has refused a request."""
         self._owner = await self._connection.channel(on_return_raises=True)
         self.channel = cast(Channel, await self._owner.get_underlay_channel())
 
@@ -100,7 +103,7 @@ class BrokerLink:
 
     @contextlib.contextmanager
     def errors(self) -> Iterator[None]:
-        """Turn what the client raises into our errors."""
+        """Turn what the client raises into an AmqpError."""
         try:
             yield
         except AmqpError:
@@ -113,10 +116,10 @@ class BrokerLink:
         reason = str(error) or type(error).__name__
         for secret in filter(None, (self._url.password, self._url.raw_password)):
             reason = reason.replace(secret, "***")
-        # A queue that is still recovering after a restart is also "not found".
-        if isinstance(error, exceptions.ChannelNotFoundEntity) and "NOT_FOUND - no " in str(error):
+        if isinstance(error, exceptions.ChannelNotFoundEntity):
             return Missing(f"The broker {self} says: {reason}. Has `tflo amqp init` been run?")
-        if isinstance(error, exceptions.InvalidFrameError) and "Connection.OpenOk" in str(error):
+        # The broker refuses a vhost by ending the handshake with a frame that is not expected.
+        if isinstance(error, exceptions.InvalidFrameError) and not hasattr(self, "channel"):
             return AmqpError(f"The broker {self} refused: its vhost is missing, or not the user's.")
         if isinstance(error, _REFUSALS):
             return AmqpError(f"The broker {self} refused: {reason}")
@@ -128,7 +131,7 @@ class BrokerLink:
             raise Disconnected(f"The connection to the broker {self} was lost.")
 
     async def check_consumers(self) -> None:
-        """Raise unless all are served. Those of a deleted queue are not always told."""
+        """Raise unless every consumer is still served. A deleted queue may not tell its own."""
         self.check()
         for tag, queue in self._consumers.items():
             with self.errors():
@@ -186,12 +189,12 @@ class BrokerLink:
         self._consumers[str(reply.consumer_tag)] = queue
 
     async def get(self, queue: str) -> DeliveredMessage | None:
-        """A queue's oldest message, which is still to be acknowledged."""
+        """Take a queue's oldest message, if it has one. The caller must acknowledge it."""
         with self.errors():
             delivery = await self.channel.basic_get(queue)
         return None if delivery.delivery_tag is None else delivery
 
     async def count(self, queue: str) -> int:
-        """How many messages wait in a queue, or Missing."""
+        """How many messages wait in a queue. Raises Missing if there is no such queue."""
         with self.errors():
             return (await self.channel.queue_declare(queue, passive=True)).message_count or 0

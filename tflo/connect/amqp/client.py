@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tflo.connect.amqp.broker_link import BrokerLink
-from tflo.connect.amqp.messages import Envelope, digest, to_json
+from tflo.connect.amqp.messages import Envelope, digest, message_body
 from tflo.connect.amqp.settings import Settings
 from tflo.connect.amqp.work_nodes import Node, Queues
 from tflo.service.errors import UnknownNameError
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 
 def find(nodes: Mapping[str, Node], wanted: str | Node, *, start: bool) -> Node:
-    """A start node, or else one that workers run."""
-    fitting = {n.name: n for n in nodes.values() if (n.kind == "start" if start else n.is_run)}
+    """The start node of this name or, if not `start`, the node of this name that workers run."""
+    fitting = {n.name: n for n in nodes.values() if (n.kind == "start" if start else n.has_workers)}
     name = wanted.name if isinstance(wanted, Node) else wanted
     if name not in fitting:
         what = "start node" if start else "node to run"
@@ -27,7 +27,10 @@ def find(nodes: Mapping[str, Node], wanted: str | Node, *, start: bool) -> Node:
 
 
 class Client:
-    """It connects when first used, and again after a call that failed. Use it in `async with`."""
+    """Sends messages into a work graph. Use it in `async with`.
+
+    It connects when it is first used, and again after a call that failed.
+    """
 
     def __init__(self, nodes: Mapping[str, Node], settings: Settings) -> None:
         self._nodes, self._settings = nodes, settings
@@ -65,7 +68,7 @@ class Client:
         if not isinstance(run, str) or not 0 < len(run.encode()) <= 255:
             raise ValueError("A run's id must be text of 1 to 255 bytes.")
         node = find(self._nodes, start, start=True)
-        target, body = node.outputs[0], to_json(message)
+        target, body = node.outputs[0], message_body(message)
         target.type.read(body, self._settings.max_bytes)
         envelope = Envelope(body, digest(run, node.name, body), run, node.name)
         link = await self._connected()

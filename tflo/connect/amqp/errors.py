@@ -26,8 +26,8 @@ class MessageError(AmqpError, ValueError):
     """A message is too large, is not JSON, does not fit its type, or has no place in its run."""
 
 
-class GiveUp(Exception):
-    """Raised inside a worker, from an error that another attempt would not mend."""
+class PermanentFailure(Exception):
+    """Raised inside a worker, to wrap an error that another attempt would not mend."""
 
     def __init__(self, error: Exception) -> None:
         self.error = error

@@ -11,9 +11,9 @@ from dataclasses import replace
 from typing import Any
 
 from tflo.connect.amqp.broker_link import BrokerLink
-from tflo.connect.amqp.errors import AmqpError, Failure, GiveUp, MessageError, Unroutable
-from tflo.connect.amqp.messages import Envelope, digest, to_json
-from tflo.connect.amqp.settings import Pace, Settings, delay
+from tflo.connect.amqp.errors import AmqpError, Failure, MessageError, PermanentFailure, Unroutable
+from tflo.connect.amqp.messages import Envelope, digest, message_body
+from tflo.connect.amqp.settings import ConsumerOptions, Settings, delay
 from tflo.connect.amqp.work_nodes import Node, Queues
 from tflo.service.errors import describe
 from tflo.service.signals import pass_on_cancellation
@@ -26,53 +26,51 @@ class Stopping(Exception):
 
 
 def _brief(error: BaseException) -> str:
-    try:
-        return describe(error)[:1000].encode(errors="replace").decode()
-    except Exception:
-        return type(error).__name__
+    """An error's description, cut to fit in a header."""
+    return describe(error)[:1000].encode(errors="replace").decode()
 
 
 class Handler:
-    """Runs a `process` node, or a `terminate` that has a function."""
+    """Handles the messages of a `process` node, or of a `terminate` that has a function."""
 
-    def __init__(self, node: Node, settings: Settings, pace: Pace) -> None:
-        self.node, self.settings, self.pace = node, settings, pace
+    def __init__(self, node: Node, settings: Settings, consumer: ConsumerOptions) -> None:
+        self.node, self.settings, self.consumer = node, settings, consumer
         self.queues = Queues.of(node, settings)
         self.is_stopping = False
-        self._retry_delay = delay(pace.retry_interval, "retry_interval")
-        self._slots = asyncio.Semaphore(pace.concurrency)
-        self._threads = ThreadPoolExecutor(pace.concurrency, f"tflo-{node.name}")
+        self._retry_delay = delay(consumer.retry_interval, "retry_interval")
+        self._slots = asyncio.Semaphore(consumer.concurrency)
+        self._threads = ThreadPoolExecutor(consumer.concurrency, f"tflo-{node.name}")
 
     async def open(self) -> None:
-        """Get ready, before any message comes."""
+        """Get ready, before the first message comes."""
 
     async def close(self) -> None:
-        """Let go of everything."""
+        """Release the threads, without waiting for the calls under way."""
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    async def patrol(self, link: BrokerLink) -> None:
-        """Do what is due by the clock. It is called about once a second."""
+    async def check_timeouts(self, link: BrokerLink) -> None:
+        """Act on whatever has timed out. The worker calls this about once a second."""
 
     async def take(self, link: BrokerLink, envelope: Envelope) -> None:
-        """Return once the message's outputs, its retry or its parked copy are confirmed."""
+        """Handle a message. Returns once its outputs, retry or parked copy are confirmed."""
         message = None
         try:
             try:
                 message = self.read(envelope.body)
             except MessageError as error:
-                raise GiveUp(error) from None
+                raise PermanentFailure(error) from None
             if envelope.verdict:
-                raise GiveUp(AmqpError(envelope.verdict))
+                raise PermanentFailure(AmqpError(envelope.verdict))
             await self.work(link, envelope, message)
         except Stopping:
             raise
-        except GiveUp as final:
+        except PermanentFailure as final:
             await self._give_up(link, envelope, message, final.error)
         except (Exception, asyncio.CancelledError) as error:
             pass_on_cancellation(error)
             link.check()  # An outage is not the message's fault.
             envelope = replace(envelope, attempts=envelope.attempts + 1, losses=0)
-            if envelope.attempts >= self.pace.max_attempts:
+            if envelope.attempts >= self.consumer.max_attempts:
                 await self._give_up(link, envelope, message, error)
                 return
             log.warning("%s will be tried again: %s", self._name(envelope), _brief(error))
@@ -80,7 +78,7 @@ class Handler:
                 self.settings.retry_exchange, self.queues.retry, envelope, self._retry_delay
             )
 
-    async def take_back(self, link: BrokerLink, envelope: Envelope, was_alone: bool) -> None:
+    async def take_redelivered(self, link: BrokerLink, envelope: Envelope, was_alone: bool) -> None:
         """Count the loss of a message's last worker, before the message can kill this one too.
 
         Only a message that was running alone is to blame, and so uses up an attempt.
@@ -96,22 +94,22 @@ class Handler:
             return
         else:
             envelope.attempts += 1
-            if envelope.attempts >= self.pace.max_attempts:
+            if envelope.attempts >= self.consumer.max_attempts:
                 envelope.verdict = "Its worker died, or lost the broker, while running it."
         await link.publish(self.settings.work_exchange, self.queues.suspect, envelope)
 
     async def work(self, link: BrokerLink, envelope: Envelope, message: Any) -> None:
-        """Make one attempt."""
+        """Make one attempt at a message, and publish its result."""
         result = await self.compute(message)
         if result is not None and self.node.outputs:
-            await self.pass_on(link, envelope, to_json(result))
+            await self.pass_on(link, envelope, message_body(result))
 
     def read(self, body: bytes) -> Any:
-        """A message of this node's type."""
+        """Decode a message, and check it against this node's type."""
         return self.node.type.read(body, self.settings.max_bytes)
 
     async def compute(self, argument: Any) -> Any:
-        """Call the node's function, when there is room."""
+        """Call the node's function, as soon as its concurrency allows."""
         return await self._call(self.node.function, argument)
 
     async def _call(self, function: Any, argument: Any) -> Any:
@@ -135,7 +133,7 @@ class Handler:
             raise RuntimeError("The function raised StopIteration.") from error
 
     def check_output(self, body: bytes) -> None:
-        """A result that the next node could not read is this node's failure."""
+        """Raise if the next node could not read a result, so that it fails at this node."""
         self.node.outputs[0].type.read(body, self.settings.max_bytes)
 
     async def pass_on(self, link: BrokerLink, cause: Envelope, body: bytes) -> None:
@@ -175,7 +173,7 @@ class Handler:
 
 
 class FanOutHandler(Handler):
-    """Copies the body, byte for byte."""
+    """Handles a `fan_out` node: copies each message's body, byte for byte, to every reader."""
 
     async def work(self, link: BrokerLink, envelope: Envelope, message: Any) -> None:
         sends = (self.send(link, envelope, envelope.body, node) for node in self.node.outputs)
@@ -185,15 +183,17 @@ class FanOutHandler(Handler):
 
 
 class PollHandler(Handler):
-    """Between polls, a message and the time of its first poll are only in the broker."""
+    """Handles a `poll` node. Between polls, only the broker holds a message and its start time."""
 
     async def work(self, link: BrokerLink, envelope: Envelope, message: Any) -> None:
         envelope.since = envelope.since or int(time.time() * 1000)
         result = await self.compute(message)
         if result is not None:
-            await self.pass_on(link, envelope, to_json(result))
+            await self.pass_on(link, envelope, message_body(result))
         elif time.time() - envelope.since / 1000 >= self.node.timeout:
-            raise GiveUp(TimeoutError(f"Polling gave nothing in {self.node.timeout:g} s."))
+            raise PermanentFailure(
+                TimeoutError(f"Polling gave nothing in {self.node.timeout:g} s.")
+            )
         else:
             again = replace(envelope, attempts=0, losses=0)
             await link.publish(

@@ -16,7 +16,7 @@ from tflo.connect.amqp.errors import MessageError
 from tflo.rows import Record
 from tflo.service.errors import TopologyError
 
-_NOTES = {"source": str, "attempts": int, "losses": int, "since": int, "verdict": str}
+_HEADER_FIELDS = {"source": str, "attempts": int, "losses": int, "since": int, "verdict": str}
 """The fields of an envelope that travel as headers, each named `tflo-` and its name."""
 _ROUTING = ("tflo-", "x-death", "x-first-death", "x-last-death", "x-delivery-", "x-acquired-")
 _HEADER_BYTES = 1 << 15
@@ -24,7 +24,7 @@ _HEADER_BYTES = 1 << 15
 
 
 def digest(*parts: str | bytes) -> str:
-    """An id that depends only on the parts."""
+    """An id that depends only on the parts. Stored runs depend on it, so it cannot change."""
     return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
 
 
@@ -40,8 +40,12 @@ def _plainer(value: Any) -> Any:
     raise TypeError(f"JSON has no {type(value).__qualname__}")
 
 
-def to_json(value: Any) -> bytes:
-    """Strict JSON, or MessageError."""
+def message_body(value: Any) -> bytes:
+    """A message as JSON, or MessageError.
+
+    pydantic checks each body against its queue's type, so pydantic also writes it: an enum as its
+    value, for example. NaN is refused, since null would not come back as the same message.
+    """
     try:
         body = pydantic_core.to_json(value, fallback=_plainer)
     except (ValueError, TypeError) as error:
@@ -87,7 +91,7 @@ class MessageType:
 
 @dataclass(slots=True)
 class Envelope:
-    """A body, and what is known about it."""
+    """A message's body, with the ids and counts that travel in its properties."""
 
     body: bytes
     id: str
@@ -95,19 +99,19 @@ class Envelope:
     source: str = ""
     """The node that sent it."""
     attempts: int = 0
-    """How many have failed."""
+    """How many attempts have failed."""
     losses: int = 0
-    """How often a worker has gone away while holding it, in company with others."""
+    """How often a worker has died while holding this message among others."""
     since: int = 0
     """When it was first polled, in milliseconds since the epoch."""
     verdict: str = ""
     """If set, the reason to park it without another attempt."""
     headers: dict[str, Any] = field(default_factory=dict)
-    """Its publisher's own."""
+    """The headers that its publisher set."""
 
     @property
     def identity(self) -> tuple[str, str]:
-        """What its copies share. Publishers choose their ids without knowing of each other."""
+        """What the copies of a message share. Ids alone may clash between publishers."""
         return self.source, self.id
 
     @classmethod
@@ -120,19 +124,19 @@ class Envelope:
         for key, value in headers.items():
             if not key.startswith(_ROUTING) and key not in ("CC", "BCC"):
                 envelope.headers[key] = value
-            elif type(value) is _NOTES.get(note := key.removeprefix("tflo-")):
+            elif type(value) is _HEADER_FIELDS.get(note := key.removeprefix("tflo-")):
                 setattr(envelope, note, _bounded(value))
         return envelope
 
     def properties(self, delay: float | None = None) -> Basic.Properties:
-        """Those of a persistent message, which expires after `delay` seconds."""
+        """The AMQP properties of this message. It is persistent, and expires after `delay`."""
         headers, room = {}, _HEADER_BYTES
         for key, value in self.headers.items():
             # The client reads some values that it cannot write.
             with contextlib.suppress(TypeError, ValueError, OverflowError):
                 if (size := len(encode.field_table({key: value}))) <= room:
                     headers[key], room = value, room - size
-        for note in _NOTES:
+        for note in _HEADER_FIELDS:
             if value := getattr(self, note):
                 headers[f"tflo-{note}"] = value
         return Basic.Properties(

@@ -8,8 +8,9 @@ from aiormq.abc import DeliveredMessage
 
 from tflo.connect.amqp.broker_link import BrokerLink
 from tflo.connect.amqp.messages import digest
-from tflo.connect.amqp.settings import Url, check_count
+from tflo.connect.amqp.settings import Url
 from tflo.reactor.api.backends import Message
+from tflo.service.errors import check_count
 
 _BATCH = 64
 _MARK = 8
@@ -21,11 +22,11 @@ def _marks(position: Any) -> set[bytes]:
 
 
 class QueueStream:
-    """Messages are acknowledged once the reactor has made them durable.
+    """Reads a queue. Messages are acknowledged once the reactor has made them durable.
 
-    A queue has no offsets. A position is a unique name, and a mark for each message of its
-    batch so far, by which those that were saved but not acknowledged are known when the broker
-    delivers them again.
+    A queue has no offsets. So a position is a unique name, and a short hash (a mark) of each
+    message of its batch so far. If the broker redelivers a message that was saved but not
+    acknowledged, its mark shows that it is a copy.
     """
 
     def __init__(self, topic: str, group: str, url: Url = None, prefetch: int = 256) -> None:
@@ -39,17 +40,17 @@ class QueueStream:
         return ["", b"".join(set.intersection(*map(_marks, positions)))]
 
     def latest(self, *positions: Any) -> Any:
-        """No two deliveries have one position, so every reader gets each."""
+        """The last position. Each delivery has a new one, so every reader gets every delivery."""
         return positions[-1]
 
     async def open(self, position: Any) -> None:
-        """The queue must exist."""
+        """Start to consume the queue, which must exist."""
         self._saved, self._session = _marks(position), uuid.uuid4().hex[:16]
         await self._link.open()
         await self._link.consume(self._queue, self._prefetch, self._arrived.put)
 
     async def read(self) -> list[Message]:
-        """What has arrived, which is nothing if it had all been saved before."""
+        """The messages that have arrived, without the copies of those that were saved before."""
         batch: list[DeliveredMessage] = []
         while not batch:
             try:

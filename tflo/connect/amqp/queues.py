@@ -1,5 +1,7 @@
 """Declares a graph's exchanges and queues, and checks that they are there."""
 
+import asyncio
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,12 +12,15 @@ from tflo.connect.amqp.work_nodes import Node, Queues, is_foreign
 
 # RabbitMQ 4 drops a message after 20 deliveries unless it is given another limit.
 _DURABLE: dict[str, Any] = {"x-queue-type": "quorum", "x-delivery-limit": 2**31 - 1}
+_RECOVERY_SECONDS = 10.0
+"""After a restart, the broker says "not found" of a queue that it is still recovering."""
 
 
 def _delaying(queue: str, settings: Settings) -> dict[str, Any]:
-    """Each message brings its own delay, so no queue changes when an interval does.
+    """The arguments of a queue that holds messages for a while and then sends them to `queue`.
 
-    Only a quorum queue with these arguments keeps a dead letter until its target has confirmed it.
+    Each message brings its own delay, so no queue changes when an interval does. Only a quorum
+    queue with these arguments keeps a dead letter until its target has confirmed it.
     """
     return _DURABLE | {
         "x-dead-letter-exchange": settings.work_exchange,
@@ -26,7 +31,7 @@ def _delaying(queue: str, settings: Settings) -> dict[str, Any]:
 
 
 async def declare(link: BrokerLink, nodes: Iterable[Node], settings: Settings) -> list[str]:
-    """Make what is missing, and give the names of the queues that are ours."""
+    """Declare what is missing, and return the names of the queues that tflo owns."""
     work, retry = settings.work_exchange, settings.retry_exchange
     declared = []
     with link.errors():
@@ -55,14 +60,22 @@ async def _exists(link: BrokerLink, queue: str) -> bool:
     return True
 
 
-async def verify(link: BrokerLink, nodes: Iterable[Node], settings: Settings) -> None:
-    """Raise Missing unless the nodes have their queues, so that none fails for want of one."""
+async def verify(
+    link: BrokerLink, nodes: Iterable[Node], settings: Settings, patient: bool
+) -> None:
+    """Raise Missing unless the nodes' queues exist. If `patient`, wait for them to recover."""
+    deadline = time.monotonic() + (_RECOVERY_SECONDS if patient else 0)
     with link.errors():
         for exchange in (settings.work_exchange, settings.retry_exchange):
             await link.channel.exchange_declare(exchange, passive=True)
         for node in nodes:
             for queue in filter(None, Queues.of(node, settings)):
-                await link.count(queue)
+                while time.monotonic() < deadline:
+                    if await _exists(link, queue):
+                        break
+                    await asyncio.sleep(0.25)
+                else:
+                    await link.count(queue)
             if is_foreign(node, settings):
-                # It may be newer than `init`, and retries need a way in.
+                # The queue may have been made after `init`, and retries need the binding.
                 await link.channel.queue_bind(node.queue, settings.work_exchange, node.queue)

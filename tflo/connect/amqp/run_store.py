@@ -7,17 +7,13 @@ are handed back to the broker. Each change locks the run's row first.
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from tflo.connect.amqp.errors import GiveUp, MessageError
+import sqlalchemy as sa
+
+from tflo.connect.amqp.errors import MessageError, PermanentFailure
 from tflo.connect.amqp.messages import Envelope
-from tflo.extras import require
-from tflo.store.connections import Connection
-
-if TYPE_CHECKING:
-    import sqlalchemy as sa
-else:
-    sa = require("sqlalchemy", "amqp")
+from tflo.store.connections import StoreConnection, version_table
 
 OPEN, SEALED, DONE, EXPIRED = "open", "sealed", "done", "expired"
 SWEEP = 200
@@ -26,7 +22,7 @@ _LEASE = 30
 """The seconds after which another worker takes over the handing back of an expired run."""
 
 _tables = sa.MetaData()
-_schema = sa.Table("tflo_amqp_schema", _tables, sa.Column("version", sa.Integer, nullable=False))
+_schema = version_table("tflo_amqp_schema", _tables)
 _runs = sa.Table(
     "tflo_amqp_runs",
     _tables,
@@ -54,8 +50,8 @@ class Sealed(NamedTuple):
     result: bytes | None
 
 
-class RunStore(Connection):
-    """A run's `key` is unique among all nodes."""
+class RunStore(StoreConnection):
+    """The aggregates' tables in one database. A run's `key` is unique among all nodes."""
 
     def __init__(self, url: Any) -> None:
         super().__init__(url, _schema, 1)
@@ -68,13 +64,10 @@ class RunStore(Connection):
         timeout: float,
         is_complete: Callable[[list[Envelope]], bool],
     ) -> Sealed | None:
-        """Save a message. The one that completes the run, and each copy of it, gets the run."""
+        """Save a message. Returns the run for the message that completes it, and for its copies."""
         row = {"key": key, "node": node, "state": OPEN, "due": time.time() + timeout}
-        lock = self._database.insert(_runs).on_conflict_do_update(
-            index_elements=["key"], set_={"node": node}
-        )
         with self._transaction() as connection:
-            connection.execute(lock, row)
+            connection.execute(self._database.upsert(_runs, node=node), row)  # Locks the row.
             run = connection.execute(_runs.select().where(_runs.c.key == key)).one()
             parts = _parts_of(connection, key)
             known = [each.identity for each in parts]
@@ -83,7 +76,7 @@ class RunStore(Connection):
                 return Sealed(parts, run.result) if is_last else None
             if run.state != OPEN:
                 ending = "timed out" if run.state == EXPIRED else "was complete"
-                raise GiveUp(MessageError(f"It came after its run {ending}."))
+                raise PermanentFailure(MessageError(f"It came after its run {ending}."))
             ids = {name: getattr(part, name).encode() for name in ("id", "run", "source")}
             connection.execute(
                 _parts.insert(), {"key": key, "position": len(parts), "body": part.body, **ids}
@@ -94,7 +87,7 @@ class RunStore(Connection):
             return Sealed([*parts, part], None)
 
     def decide(self, key: str, result: bytes) -> bytes | None:
-        """The first result offered for a run, or None if the run is no longer waiting for one."""
+        """Offer a result. Returns the first that was offered, or None if the run has ended."""
         with self._transaction() as connection:
             first = sa.func.coalesce(_runs.c.result, sa.literal(result, sa.LargeBinary))
             if not _change(connection, key, SEALED, result=first):
@@ -103,14 +96,14 @@ class RunStore(Connection):
             return bytes(connection.execute(query).scalar_one())
 
     def finish(self, key: str, remember: float) -> None:
-        """The result has been confirmed."""
+        """Mark a run as done, once the broker has confirmed its result."""
         with self._transaction() as connection:
             due = time.time() + remember
             if _change(connection, key, SEALED, state=DONE, result=None, due=due):
                 connection.execute(_parts.update().where(_parts.c.key == key).values(body=b""))
 
     def sweep(self, node: str, expire: bool) -> tuple[int, list[str]]:
-        """Forget old runs. Give how many were due, and those that the caller must hand back."""
+        """Delete old runs. Returns how many were due, and the keys of those that timed out."""
         now = time.time()
         is_due = (_runs.c.node == node) & (_runs.c.due <= now)
         if not expire:
@@ -130,27 +123,27 @@ class RunStore(Connection):
             return len(due), late
 
     def parts(self, key: str) -> list[Envelope]:
-        """A run's messages."""
+        """The messages that a run has gathered."""
         with self._transaction() as connection:
             return _parts_of(connection, key)
 
     def forget(self, key: str) -> None:
-        """The broker has an expired run's messages again."""
+        """Delete an expired run, once the broker has its messages again."""
         with self._transaction() as connection:
             _delete(connection, [key], EXPIRED)
 
 
-def _change(connection: "sa.Connection", key: str, before: str, /, **values: Any) -> bool:
+def _change(connection: sa.Connection, key: str, before: str, /, **values: Any) -> bool:
     update = _runs.update().where(_runs.c.key == key, _runs.c.state == before).values(**values)
     return bool(connection.execute(update).rowcount)
 
 
-def _delete(connection: "sa.Connection", keys: list[str], state: str) -> None:
+def _delete(connection: sa.Connection, keys: list[str], state: str) -> None:
     delete = _runs.delete().where(_runs.c.key.in_(keys), _runs.c.state == state)
     gone = connection.scalars(delete.returning(_runs.c.key)).all()
     connection.execute(_parts.delete().where(_parts.c.key.in_(gone)))
 
 
-def _parts_of(connection: "sa.Connection", key: str) -> list[Envelope]:
+def _parts_of(connection: sa.Connection, key: str) -> list[Envelope]:
     rows = connection.execute(_parts.select().where(_parts.c.key == key).order_by("position"))
     return [Envelope(r.body, r.id.decode(), r.run.decode(), r.source.decode()) for r in rows]

@@ -6,17 +6,11 @@ from typing import Any, TypedDict
 
 from tflo.connect.amqp.errors import Failure
 from tflo.durations import Duration
-from tflo.service.errors import TopologyError
+from tflo.service.errors import TopologyError, check_count
 from tflo.service.signals import seconds
 
 Url = str | Callable[[], str] | None
 _LONGEST_DELAY = 30 * 86_400
-
-
-def check_count(count: object, name: str, most: int) -> None:
-    """Raise ValueError unless it is an int from 1 to `most`."""
-    if type(count) is not int or not 1 <= count <= most:
-        raise ValueError(f"{name} must be an int from 1 to {most:,}, but is {count!r}.")
 
 
 def check_name(name: object, what: str) -> None:
@@ -41,14 +35,14 @@ def delay(duration: Duration, name: str) -> float:
 
 
 class NodeOptions(TypedDict, total=False):
-    """What any node but a start may be given."""
+    """The options that every node but a start takes."""
 
     name: str
-    """By default, that of its function."""
+    """The node's name. By default, the name of its function."""
     queue: str
     """The queue that it reads. By default, its name."""
     type: Any
-    """That of the queue's messages. By default, as the function's parameter is annotated."""
+    """The type of the queue's messages. By default, the annotation of the function's parameter."""
     retry_interval: Duration
     max_attempts: int
     prefetch: int
@@ -56,8 +50,8 @@ class NodeOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Pace:
-    """How a node takes its messages."""
+class ConsumerOptions:
+    """How many messages a node takes at once, and how it retries them."""
 
     retry_interval: Duration
     max_attempts: int
@@ -74,7 +68,7 @@ class Pace:
 
 @dataclass(frozen=True)
 class Settings:
-    """What holds for a whole graph. `WorkGraph` describes each field."""
+    """The settings of a whole work graph. `WorkGraph` describes each field."""
 
     url: Url = field(repr=False)
     store: Any = field(repr=False)

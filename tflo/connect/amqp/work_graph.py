@@ -1,4 +1,4 @@
-"""Describes a work graph, and is the way to declare, run, feed and draw it."""
+"""`WorkGraph`: describes a graph of queues and functions, and declares, runs and draws it."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,14 @@ from tflo.connect.amqp.errors import Failure
 from tflo.connect.amqp.handlers import FanOutHandler, Handler, PollHandler
 from tflo.connect.amqp.messages import MessageType
 from tflo.connect.amqp.queues import declare
-from tflo.connect.amqp.settings import NodeOptions, Pace, Settings, Url, check_name, delay
+from tflo.connect.amqp.settings import (
+    ConsumerOptions,
+    NodeOptions,
+    Settings,
+    Url,
+    check_name,
+    delay,
+)
 from tflo.connect.amqp.work_nodes import Node, Queues
 from tflo.connect.amqp.worker import Worker
 from tflo.durations import Duration
@@ -54,7 +61,7 @@ class WorkGraph:
         init_input_queue: Whether `init` declares the queues that leave start nodes.
         init_output_queue: Whether it declares those that lead to terminate nodes.
         max_bytes: The size of the largest message.
-        retry_interval: This and the rest are defaults for the nodes.
+        retry_interval: How long a failed message waits. This and the rest are nodes' defaults.
         max_attempts: How often a message may fail before it is parked.
         prefetch: How many messages a worker holds for a node: by default 16, or twice
             `concurrency` if that is more.
@@ -94,10 +101,10 @@ class WorkGraph:
             max_bytes,
         )
         self.nodes: dict[str, Node] = {}
-        self._pace = Pace(retry_interval, max_attempts, prefetch, concurrency)
+        self._node_defaults = ConsumerOptions(retry_interval, max_attempts, prefetch, concurrency)
 
     def start(self, name: str) -> Node:
-        """A way in. What is sent to it goes to the queue of the node that reads it."""
+        """Add a way in. What is sent to it goes to the queue of the node that reads it."""
         return self._add("start", [], None, {"name": name})
 
     def process(self, source: Node, function: Function, **options: Unpack[NodeOptions]) -> Node:
@@ -156,7 +163,7 @@ class WorkGraph:
     def terminate(
         self, source: Node, function: Function | None = None, **options: Unpack[NodeOptions]
     ) -> Node:
-        """An end. Its messages stay in its queue for another program, unless it has a function."""
+        """Add an end. Without a function, its messages stay in its queue for another program."""
         return self._add("terminate", [source], function, options)
 
     def _add(
@@ -169,9 +176,8 @@ class WorkGraph:
     ) -> Node:
         if unknown := options.keys() - NodeOptions.__annotations__:
             raise TypeError(f"{kind}() has no option {min(unknown)!r}.")
-        if (function is not None or kind in ("process", "poll", "aggregate")) and not callable(
-            function
-        ):
+        has_function = function is not None or kind in ("process", "poll", "aggregate")
+        if has_function and not callable(function):
             raise TopologyError(f"A {kind} node needs a function, but was given {function!r}.")
         given: dict[str, Any] = dict(options)
         name = given.pop("name", getattr(function, "__name__", None))
@@ -186,9 +192,9 @@ class WorkGraph:
         if sources:
             check_name(queue, f"The queue of {name!r}")
         annotation = given.pop("type") if "type" in given else _annotation(function, kind, name)
-        carried, pace = MessageType(annotation, queue), replace(self._pace, **given)
+        carried, consumer = MessageType(annotation, queue), replace(self._node_defaults, **given)
         node = self.nodes[name] = Node(
-            kind, name, tuple(sources), queue, carried, pace, function, **more
+            kind, name, tuple(sources), queue, carried, consumer, function, **more
         )
         for source in sources:
             source.outputs.append(node)
@@ -238,14 +244,16 @@ class WorkGraph:
         Calls under way then have `grace` to finish. `prefetch` and `concurrency` replace the
         nodes' own.
         """
-        everything = [node for node in self._checked() if node.is_run]
+        everything = [node for node in self._checked() if node.has_workers]
         chosen = dict.fromkeys(find(self.nodes, node, start=False) for node in nodes) or everything
         if not chosen:
             raise TopologyError("The graph has no node to run.")
         given = {"prefetch": prefetch, "concurrency": concurrency}
         changes: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
         handlers = [
-            _HANDLERS.get(node.kind, Handler)(node, self.settings, replace(node.pace, **changes))
+            _HANDLERS.get(node.kind, Handler)(
+                node, self.settings, replace(node.consumer, **changes)
+            )
             for node in chosen
         ]
         patience = seconds(grace, "grace")
@@ -254,7 +262,7 @@ class WorkGraph:
         await Worker(handlers, self.settings).run(stop or asyncio.Event(), patience)
 
     def client(self) -> Client:
-        """What sends messages into the graph."""
+        """A client that sends messages into the graph."""
         self._checked()
         return Client(self.nodes, self.settings)
 
@@ -270,7 +278,7 @@ class WorkGraph:
 
 
 def _annotation(function: Function | None, kind: str, name: str) -> Any:
-    """The type of the messages that a function says that it takes."""
+    """The type of message that a function takes, going by its parameter's annotation."""
     signature = None
     with contextlib.suppress(ValueError):  # Some built-in functions have none.
         signature = inspect.signature(function) if function else None

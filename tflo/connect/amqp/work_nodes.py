@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tflo.connect.amqp.messages import MessageType
-from tflo.connect.amqp.settings import Pace, Settings
+from tflo.connect.amqp.settings import ConsumerOptions, Settings
 
 
 @dataclass(eq=False, repr=False)
 class Node:
-    """A handle to pass as another node's input."""
+    """A node of a work graph. Pass it as the source of another node."""
 
     kind: str
     name: str
@@ -18,7 +18,7 @@ class Node:
     queue: str
     """The queue that it reads. A start has none."""
     type: MessageType
-    pace: Pace
+    consumer: ConsumerOptions
     function: Callable[..., Any] | None = None
     outputs: list["Node"] = field(default_factory=list)
     # Only a poll or an aggregate has these. Durations are in seconds.
@@ -29,7 +29,7 @@ class Node:
     complete: Callable[[list[Any]], bool] | None = None
 
     @property
-    def is_run(self) -> bool:
+    def has_workers(self) -> bool:
         """Whether workers read its queue."""
         return self.function is not None or self.kind == "fan_out"
 
@@ -38,7 +38,7 @@ class Node:
 
 
 class Queues(NamedTuple):
-    """The names of a node's queues. Those that it lacks are empty."""
+    """The names of a node's queues. A name is empty if the node has no such queue."""
 
     work: str
     retry: str = ""
@@ -50,9 +50,9 @@ class Queues(NamedTuple):
 
     @classmethod
     def of(cls, node: Node, settings: Settings) -> "Queues":
-        """Name them."""
+        """The names of this node's queues."""
         work = node.queue
-        if not node.is_run:
+        if not node.has_workers:
             return cls(work)
         retry = f"{settings.retry_queue_prefix}{work}{settings.retry_queue_suffix}"
         waiting = f"{work}.waiting" if node.kind == "poll" else ""
@@ -60,7 +60,7 @@ class Queues(NamedTuple):
 
 
 def is_foreign(node: Node, settings: Settings) -> bool:
-    """Whether it is for another program to declare the node's queue."""
+    """Whether another program, and not `init`, declares the node's queue."""
     is_input = any(source.kind == "start" for source in node.inputs)
     return (is_input and not settings.init_input_queue) or (
         node.kind == "terminate" and not settings.init_output_queue

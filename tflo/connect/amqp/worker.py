@@ -1,4 +1,4 @@
-"""Runs some of a graph's nodes in this process, over one connection that it keeps making."""
+"""Runs some of a work graph's nodes in this process, and reconnects when the broker is lost."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from tflo.connect.amqp.handlers import Handler, Stopping, log
 from tflo.connect.amqp.messages import Envelope
 from tflo.connect.amqp.queues import verify
 from tflo.connect.amqp.settings import Settings
-from tflo.service.signals import Signal, back_off
+from tflo.service.signals import Signal, back_off, cancel
 
 _PATROL_SECONDS = 1.0
 
@@ -21,9 +21,9 @@ _PATROL_SECONDS = 1.0
 class Session:
     """The work done over one connection.
 
-    When a worker dies, the broker hands back all that it held, and nothing tells which message was
-    the cause. So one that comes back twice goes to its node's suspect queue, and from there is
-    run with nothing else going on in the process.
+    When a worker dies, the broker redelivers all of its messages, and nothing tells which one was
+    the cause. So a message that is redelivered twice goes to its node's suspect queue. From there
+    it is run while nothing else runs in the process.
     """
 
     def __init__(self, link: BrokerLink, handlers: Sequence[Handler]) -> None:
@@ -34,17 +34,19 @@ class Session:
         self._is_stopping = False
 
     async def run(self) -> None:
-        """Return once `stop` has taken effect, or raise."""
+        """Handle messages until `stop` has taken effect, or raise if the connection fails."""
         link = self._link
         link.channel.closing.add_done_callback(lambda _: self._wake())
         for handler in self._handlers:
-            prefetch = handler.pace.prefetch or max(16, 2 * handler.pace.concurrency)
-            await link.consume(handler.node.queue, prefetch, functools.partial(self._on, handler))
+            prefetch = handler.consumer.prefetch or max(16, 2 * handler.consumer.concurrency)
+            await link.consume(
+                handler.node.queue, prefetch, functools.partial(self._on_delivery, handler)
+            )
         while not self._is_stopping:
             self._check()
             await link.check_consumers()
             for handler in self._handlers:
-                await handler.patrol(link)
+                await handler.check_timeouts(link)
                 if await link.count(handler.queues.suspect):
                     await self._try_suspects(handler)
             with contextlib.suppress(TimeoutError):
@@ -71,7 +73,7 @@ class Session:
             self._check()
             await self._changed.wait()
 
-    async def _on(self, handler: Handler, delivery: DeliveredMessage) -> None:
+    async def _on_delivery(self, handler: Handler, delivery: DeliveredMessage) -> None:
         while self._is_reserved:
             await self._changed.wait()
         if self._is_stopping:
@@ -80,7 +82,7 @@ class Session:
         try:
             await self._handle(handler, delivery, is_alone=False)
         except Exception as error:
-            # Its retry or its parked copy was not taken. Closing gives it back to the broker.
+            # The broker did not take its retry or parked copy. Closing returns the message.
             self._error = self._error or error
             self._wake()
         finally:
@@ -92,7 +94,7 @@ class Session:
         envelope = Envelope.of(delivery)
         try:
             if delivery.redelivered:
-                await handler.take_back(self._link, envelope, is_alone)
+                await handler.take_redelivered(self._link, envelope, is_alone)
             else:
                 await handler.take(self._link, envelope)
         except Stopping:
@@ -105,6 +107,7 @@ class Session:
         await self._link.ack(delivery)
 
     async def _try_suspects(self, handler: Handler) -> None:
+        """Run the messages of a node's suspect queue, one at a time and alone."""
         self._is_reserved = True
         try:
             await self._until_idle()
@@ -118,7 +121,7 @@ class Session:
 
 
 class Worker:
-    """Only what is wrong at the first connection is an error. Later, it keeps trying."""
+    """Runs one session after another. Only a refusal of the first connection ends it."""
 
     def __init__(self, handlers: Sequence[Handler], settings: Settings) -> None:
         self._handlers, self._settings = handlers, settings
@@ -144,9 +147,7 @@ class Worker:
                 if working.done():
                     working.result()
             finally:
-                working.cancel()
-                stopping.cancel()
-                await asyncio.gather(working, stopping, return_exceptions=True)
+                await cancel([working, stopping])
 
     async def _work(self) -> None:
         nodes = [handler.node for handler in self._handlers]
@@ -155,7 +156,7 @@ class Worker:
             began = loop.time()
             try:
                 async with BrokerLink(self._settings.url) as link:
-                    await verify(link, nodes, self._settings)
+                    await verify(link, nodes, self._settings, patient=not has_worked)
                     log.info("Running %s on %s.", ", ".join(node.name for node in nodes), link)
                     has_worked, self._session = True, Session(link, self._handlers)
                     await self._session.run()

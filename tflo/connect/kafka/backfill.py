@@ -15,7 +15,7 @@ Compile = Callable[..., "Graph"]
 
 
 class BackfillSplit:
-    """A backfill's snapshots, and the partition that each of their keys is taken to be in."""
+    """A backfill's snapshots, and the partition that the partitioner gives each of their keys."""
 
     def __init__(
         self, snapshots: Snapshots, compile_graph: Compile, partitioner: Partitioner, count: int
@@ -28,7 +28,7 @@ class BackfillSplit:
         compile_graph(router=self).restore(snapshots)
 
     def owns(self, key: Any) -> bool:
-        """As the router of a graph that keeps nothing, note each key's partition."""
+        """Record a key's partition. A graph that is restored with this router keeps no key."""
         home = self.homes[key] = self._place(key, self._count)
         if home not in range(self._count):
             raise PartitionerError(f"The partitioner gave {home!r}, of {self._count} partitions.")
@@ -36,25 +36,26 @@ class BackfillSplit:
 
     def graph(self, partition: int, saved: bytes | None) -> "Graph":
         """A partition's graph, with its saved state or else its share of the backfill's."""
-        share = _Share(self, partition)
+        share = _PartitionRouter(self, partition)
         graph = self._compile(router=share)
         graph.restore(saved or self._snapshots)
         share.is_live = True
         return graph
 
 
-class _Share:
-    """Owns a partition's keys. A key that the backfill lacks may be in any partition."""
+class _PartitionRouter:
+    """The router of one partition's graph. A key that the backfill lacks may come anywhere."""
 
-    def __init__(self, seed: BackfillSplit, partition: int) -> None:
-        self._seed, self._partition, self.is_live = seed, partition, False
+    def __init__(self, backfill: BackfillSplit, partition: int) -> None:
+        self._backfill, self._partition, self.is_live = backfill, partition, False
 
     def owns(self, key: Any) -> bool:
-        home = self._seed.homes.get(key, self._partition)
+        home = self._backfill.homes.get(key, self._partition)
         if home != self._partition and self.is_live:
             raise PartitionerError(
                 f"The key {reprlib.repr(key)} came in partition {self._partition}, but its state "
-                f"from the backfill is in partition {home}, by {self._seed.split}. Set partitioner "
-                'to the producer\'s: "murmur2" for Java, "crc32" for librdkafka, or a function.'
+                f"from the backfill is in partition {home}, by {self._backfill.split}. Set "
+                'partitioner to the producer\'s: "murmur2" for Java, "crc32" for librdkafka, or a '
+                "function."
             )
         return home == self._partition

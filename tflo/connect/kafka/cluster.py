@@ -19,7 +19,7 @@ _TOPIC = re.compile(r"[a-zA-Z0-9._-]{1,249}")
 
 
 class Cluster:
-    """How to reach a topic."""
+    """The brokers, topic and settings from which consumers and producers are made."""
 
     def __init__(self, topic: str, servers: str | None, config: Config | None) -> None:
         self.library = require("confluent_kafka", "kafka")
@@ -40,7 +40,7 @@ class Cluster:
             )
         self.config["bootstrap.servers"] = servers
         self.last_error = ""
-        """What a client last complained of. It reconnects by itself."""
+        """The last error that a client reported. Clients reconnect by themselves."""
 
     def consumer(self, group: str, defaults: Config, fixed: Config) -> Any:
         """A consumer that never commits by itself."""
@@ -54,13 +54,13 @@ class Cluster:
         return self._client(self.library.Producer, defaults, {})
 
     def _client(self, kind: Any, defaults: Config, fixed: Config) -> Any:
-        settings = {"logger": log, **defaults, **self.config, **fixed, "error_cb": self._note}
+        settings = {"logger": log, **defaults, **self.config, **fixed, "error_cb": self._on_error}
         try:
             return kind(settings)
         except (self.library.KafkaException, TypeError, ValueError) as error:
             raise KafkaError(f"The client refuses its config: {self.reason(error)}") from None
 
-    def _note(self, error: Any) -> None:
+    def _on_error(self, error: Any) -> None:
         if error.code() != self.library.KafkaError._ALL_BROKERS_DOWN or not self.last_error:
             self.last_error = self.reason(error)
         if callback := self.config.get("error_cb"):
@@ -78,14 +78,14 @@ class Cluster:
 
 
 def close_soon(consumer: Any) -> None:
-    """Close a consumer. In an outage it holds a commit for a whole session, and is left to that."""
+    """Close a consumer, waiting only briefly. In an outage, closing blocks for a whole session."""
     closing = threading.Thread(target=consumer.close, name="tflo-kafka-close", daemon=True)
     closing.start()
     closing.join(_CLOSING_SECONDS)
 
 
 def checked_group(group: str) -> str:
-    """A consumer group's name."""
+    """The name of a consumer group, or ValueError if it cannot be one."""
     if not isinstance(group, str) or not group or not group.isprintable():
         raise ValueError(f"group must be the name of a consumer group, but is {group!r}.")
     return group

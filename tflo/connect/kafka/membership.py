@@ -1,7 +1,7 @@
-"""A place in a consumer group.
+"""This process's membership of a consumer group.
 
-This consumer fetches nothing. With the messages in another, none that was fetched before a
-rebalance can be mistaken for one after it.
+The member's consumer fetches nothing. Another consumer reads the messages, so one that was fetched
+before a rebalance cannot be mistaken for one from after it.
 """
 
 import contextlib
@@ -11,7 +11,7 @@ from typing import Any
 from tflo.connect.kafka.cluster import Cluster, close_soon, log
 from tflo.connect.kafka.errors import KafkaError
 
-_NOT_PASSING = (
+_PERMANENT_ERRORS = (
     "GROUP_AUTHORIZATION_FAILED",
     "INVALID_SESSION_TIMEOUT",
     "INCONSISTENT_GROUP_PROTOCOL",
@@ -28,36 +28,38 @@ class Membership:
         is_classic = cluster.config.get("group.protocol", "classic") == "classic"
         defaults = {"partition.assignment.strategy": "cooperative-sticky"} if is_classic else {}
         self._consumer = cluster.consumer(group, defaults, {"auto.offset.reset": "latest"})
-        self._fresh: list[Any] = []
+        self._unpaused: list[Any] = []
         self.partitions: set[int] = set()
         self.has_joined = False
-        self._consumer.subscribe([cluster.topic], on_assign=self._gain, on_revoke=self._lose)
+        self._consumer.subscribe(
+            [cluster.topic], on_assign=self._on_assign, on_revoke=self._on_revoke
+        )
 
-    def _gain(self, _: object, places: list[Any]) -> None:
-        self.partitions |= {place.partition for place in places}
-        self.has_joined, self._fresh = True, self._fresh + places
+    def _on_assign(self, _: object, topic_partitions: list[Any]) -> None:
+        self.partitions |= {place.partition for place in topic_partitions}
+        self.has_joined, self._unpaused = True, self._unpaused + topic_partitions
 
-    def _lose(self, _: object, places: list[Any]) -> None:
-        for place in places:
+    def _on_revoke(self, _: object, topic_partitions: list[Any]) -> None:
+        for place in topic_partitions:
             self.partitions.discard(place.partition)
             self._release(place.partition)
 
     def poll(self) -> None:
         """Act on any rebalance."""
         message = self._consumer.poll(0)
-        if self._fresh:
-            self._consumer.pause(self._fresh)
-            self._fresh = []
+        if self._unpaused:
+            self._consumer.pause(self._unpaused)
+            self._unpaused = []
         if message is not None and (error := message.error()):
             problem = f"The consumer group failed: {self._cluster.reason(error)}"
-            if error.fatal() or error.name() in _NOT_PASSING:
+            if error.fatal() or error.name() in _PERMANENT_ERRORS:
                 raise KafkaError(problem)
             log.warning("%s", problem)
 
-    def commit(self, places: list[Any]) -> None:
-        """Show monitoring tools how far the group is. Nothing here reads these offsets."""
+    def commit(self, topic_partitions: list[Any]) -> None:
+        """Commit offsets for monitoring tools. tflo itself goes by the offsets in the store."""
         with contextlib.suppress(self._cluster.library.KafkaException):
-            self._consumer.commit(offsets=places, asynchronous=True)
+            self._consumer.commit(offsets=topic_partitions, asynchronous=True)
 
     def close(self) -> None:
         """Release every partition, and leave the group."""

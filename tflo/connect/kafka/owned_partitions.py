@@ -3,7 +3,7 @@
 import contextlib
 import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tflo.connect.kafka.backfill import BackfillSplit
 from tflo.connect.kafka.cluster import log
@@ -12,10 +12,8 @@ from tflo.connect.kafka.membership import Membership
 from tflo.connect.kafka.message_batches import Batch, DeadLetter, Feed
 from tflo.connect.kafka.partition_reader import MessageColumns, PartitionReader, check_partitions
 from tflo.connect.kafka.partition_store import Checkpoint, PartitionStore
+from tflo.connect.kafka.router_settings import RouterSettings
 from tflo.service.errors import OwnershipError, StoreError
-
-if TYPE_CHECKING:
-    from tflo.connect.kafka.router import Job
 
 _MOST_LETTER_BYTES = 1 << 22
 _STORE_PAUSE = 0.5
@@ -24,6 +22,8 @@ _SAMPLED, _REMEMBERED = 8, 4096
 
 @dataclass
 class _Shard:
+    """The graph of one partition, and how far it has got since its last checkpoint."""
+
     feed: Feed
     epoch: int
     first_offset: int
@@ -32,41 +32,41 @@ class _Shard:
     letters: list[DeadLetter] = field(default_factory=list)
     is_saved: bool = False
     is_confirmed: bool = True
-    """Whether every row that its graph has given is confirmed. Only then may it be saved."""
+    """Whether the sink has confirmed all of the graph's rows. Only then may it be saved."""
 
 
 class OwnedPartitions:
-    """Every call blocks; use it from one thread at a time."""
+    """Does a router's work in steps. Every call blocks, so use it from one thread at a time."""
 
-    def __init__(self, job: "Job") -> None:
-        self._job = job
+    def __init__(self, settings: RouterSettings) -> None:
+        self._settings = settings
         self._shards: dict[int, _Shard] = {}
-        self._seed: BackfillSplit | None = None
+        self._backfill: BackfillSplit | None = None
         self._seen_in: dict[Any, int] | None = {}
         self._save_at, self._letter_bytes, self._is_fenced = 0.0, 0, False
         self._store_problem: str | None = None
         self.partitions: frozenset[int] = frozenset()
-        job.compile().snapshot()  # A graph that cannot be saved must not disturb the group.
+        settings.compile().snapshot()  # A graph that cannot be saved must not disturb the group.
         with contextlib.ExitStack() as stack:
-            self._store = PartitionStore(job.store, job.group, job.cluster.topic)
+            self._store = PartitionStore(settings.store, settings.group, settings.cluster.topic)
             stack.callback(self._store.close)
-            self.reader = PartitionReader(job.cluster, job.group, job.skip_removed)
+            self.reader = PartitionReader(settings.cluster, settings.group, settings.skip_removed)
             stack.callback(self.reader.close)
-            self._members = Membership(job.cluster, job.group, self._release)
+            self._membership = Membership(settings.cluster, settings.group, self._release)
             self._open = stack.pop_all()
 
     @property
     def problem(self) -> str | None:
-        """What is failing, if anything is."""
+        """Why the store or the brokers are failing, or None."""
         return self._store_problem or self.reader.problem
 
     @property
     def is_settled(self) -> bool:
-        """Whether it is in the group, and has restored all that it was given."""
-        return self._members.has_joined and self.partitions == self._members.partitions
+        """Whether this process is in the group, and has restored every partition it was given."""
+        return self._membership.has_joined and self.partitions == self._membership.partitions
 
     def step(self, confirmed: list[Batch]) -> list[Batch]:
-        """Take note of the batches of the last step, and give the next."""
+        """Confirm the batches of the last step, save if that is due, and return the next ones."""
         self.confirm(confirmed)
         try:
             if time.monotonic() >= self._save_at or self._letter_bytes > _MOST_LETTER_BYTES:
@@ -79,13 +79,13 @@ class OwnedPartitions:
             if not self._store_problem:
                 log.warning("%s", error)
             self._store_problem = str(error)
-            self._members.poll()
+            self._membership.poll()
             time.sleep(_STORE_PAUSE)
             return []
         return [self._take(*pair) for pair in self.reader.read().items()]
 
     def confirm(self, batches: list[Batch]) -> None:
-        """Empty a list of batches that the sink has taken."""
+        """Record that the sink has taken these batches, and empty the list."""
         while batches:
             batch = batches.pop()
             shard, letters = self._shards[batch.partition], batch.dead_letters
@@ -100,11 +100,11 @@ class OwnedPartitions:
         shard.is_confirmed = shard.is_saved = False
         batch = shard.feed.take(partition, run)
         shard.next_offset = run.offsets[-1] + 1
-        self._sample(batch)
+        self._check_keys(batch)
         return batch
 
-    def _sample(self, batch: Batch) -> None:
-        """Notice a producer that does not keep each key in one partition."""
+    def _check_keys(self, batch: Batch) -> None:
+        """Sample the keys, to notice a producer that does not keep each key in one partition."""
         if self._seen_in is None:
             return
         if len(self._seen_in) > _REMEMBERED:
@@ -121,29 +121,33 @@ class OwnedPartitions:
                 return
 
     def _follow_group(self) -> None:
-        self._members.poll()
-        if self._is_fenced and self._members.partitions - self.partitions:
-            # Only a new assignment can tell which of the two that claimed it is its owner.
-            self._members.close()
-            self._members = Membership(self._job.cluster, self._job.group, self._release)
+        self._membership.poll()
+        if self._is_fenced and self._membership.partitions - self.partitions:
+            # Two processes claimed a partition. Only a new assignment can tell which owns it.
+            self._membership.close()
+            self._membership = Membership(
+                self._settings.cluster, self._settings.group, self._release
+            )
         self._is_fenced = False
-        if (new := self._members.partitions - self.partitions) and not self.reader.problem:
+        if (new := self._membership.partitions - self.partitions) and not self.reader.problem:
             self._claim(sorted(new))
 
     def _claim(self, partitions: list[int]) -> None:
-        job, reader = self._job, self.reader
+        settings, reader = self._settings, self.reader
         reader.probe()
-        check_partitions(job.offsets, reader.count)
-        if job.start is not None and self._seed is None:
-            self._seed = BackfillSplit(job.start, job.compile, job.partitioner, reader.count)
+        check_partitions(settings.offsets, reader.count)
+        if settings.start is not None and self._backfill is None:
+            self._backfill = BackfillSplit(
+                settings.start, settings.compile, settings.partitioner, reader.count
+            )
         claims = {partition: self._claimed(partition) for partition in partitions}
         saved = {p: c.next_offset for p, (_, c) in claims.items() if c.next_offset is not None}
-        reader.add(partitions, job.offsets | saved)
+        reader.add(partitions, settings.offsets | saved)
         for partition, (epoch, checkpoint) in claims.items():
             offset = reader.offsets[partition]
             first = offset if checkpoint.first_offset is None else checkpoint.first_offset
             feed = self._restore(partition, checkpoint.snapshot)
-            split = self._seed.split if self._seed else checkpoint.split
+            split = self._backfill.split if self._backfill else checkpoint.split
             shard = self._shards[partition] = _Shard(feed, epoch, first, offset, split)
             shard.is_saved = offset == checkpoint.next_offset and checkpoint.snapshot is not None
         self.partitions = frozenset(self._shards)
@@ -152,33 +156,38 @@ class OwnedPartitions:
         self._save_all()
 
     def _claimed(self, partition: int) -> tuple[int, Checkpoint]:
+        """Claim a partition in the store, and check its checkpoint against the backfill."""
         epoch, saved = self._store.claim(partition)
-        if self._seed and saved.first_offset == saved.next_offset:
-            # It has got nowhere yet, so a start that was wrong can still be put right.
-            offset = self._job.offsets.get(partition, saved.next_offset)
+        if self._backfill and saved.first_offset == saved.next_offset:
+            # No message has been read yet, so a wrong `start` can still be corrected.
+            offset = self._settings.offsets.get(partition, saved.next_offset)
             return epoch, Checkpoint(offset, offset, None, None)
-        if self._seed and saved.split != self._seed.split:
+        if self._backfill and saved.split != self._backfill.split:
             origin = f"a backfill split by {saved.split}" if saved.split else "no backfill"
             raise PartitionerError(
                 f"Partition {partition} has gone on from {origin}, not from one split by "
-                f"{self._seed.split}. Leave out start to go on, or use a new group."
+                f"{self._backfill.split}. Leave out start to go on, or use a new group."
             )
         return epoch, saved
 
     def _restore(self, partition: int, snapshot: bytes | None) -> Feed:
-        graph = self._seed.graph(partition, snapshot) if self._seed else self._job.compile()
-        if snapshot and not self._seed:
+        graph = (
+            self._backfill.graph(partition, snapshot)
+            if self._backfill
+            else self._settings.compile()
+        )
+        if snapshot and not self._backfill:
             graph.restore(snapshot)
-        return Feed(graph, self._job.cluster.topic, self._job.decoder)
+        return Feed(graph, self._settings.cluster.topic, self._settings.decoder)
 
     def _save_all(self) -> None:
         for partition in list(self._shards):
             self._save(partition)
-        self._save_at, self._letter_bytes = time.monotonic() + self._job.interval, 0
-        # Unchanged ones too: a commit may have been refused, and a former owner makes none.
+        self._save_at, self._letter_bytes = time.monotonic() + self._settings.interval, 0
+        # Commit unchanged offsets too, since the group may have refused an earlier commit.
         saved = {p: shard.next_offset for p, shard in self._shards.items() if shard.is_saved}
         if saved and not self.reader.problem:
-            self._members.commit(self.reader.places(saved))
+            self._membership.commit(self.reader.topic_partitions(saved))
 
     def _save(self, partition: int) -> None:
         shard = self._shards[partition]
@@ -201,7 +210,7 @@ class OwnedPartitions:
             try:
                 self._save(partition)
             except StoreError as error:
-                log.warning("The next owner of partition %d repeats some: %s", partition, error)
+                log.warning("The next owner of partition %d will repeat rows: %s", partition, error)
             self._drop(partition)
 
     def _drop(self, partition: int) -> None:
@@ -217,4 +226,4 @@ class OwnedPartitions:
             finally:
                 self._shards.clear()
                 self.partitions = frozenset()
-                self._members.close()
+                self._membership.close()

@@ -38,7 +38,7 @@ class MessageColumns(NamedTuple):
 
 
 def checked_offsets(offsets: Mapping[int, int] | None) -> Offsets:
-    """A copy of a user's offsets."""
+    """A copy of the offsets that a user gave, or ValueError."""
     if not isinstance(offsets, Mapping | None) or not all(
         hasattr(n, "__index__") and n >= 0 for pair in (offsets or {}).items() for n in pair
     ):
@@ -47,7 +47,7 @@ def checked_offsets(offsets: Mapping[int, int] | None) -> Offsets:
 
 
 class PartitionReader:
-    """A consumer that joins no group. Every call blocks; use it from one thread at a time."""
+    """A consumer that joins no group. Every call blocks, so use it from one thread at a time."""
 
     def __init__(self, cluster: Cluster, group: str, skip_removed: bool) -> None:
         self._cluster, self._library, self._skips = cluster, cluster.library, skip_removed
@@ -58,17 +58,18 @@ class PartitionReader:
         """How many partitions the topic has, or 0 until that is known."""
         self.problem: str | None = None
 
-    def places(self, offsets: Mapping[int, int]) -> list[Any]:
-        """Offsets as the client takes them."""
+    def topic_partitions(self, offsets: Mapping[int, int]) -> list[Any]:
+        """Offsets as the client's `TopicPartition` objects."""
         return [self._library.TopicPartition(self._cluster.topic, *p) for p in offsets.items()]
 
     @contextlib.contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _as_outage(self) -> Iterator[None]:
+        """Turn an error of the client into OutageError."""
         try:
             yield
         except self._library.KafkaException as error:
             if not self.offsets:
-                self._consumer.consume(_CHUNK, 0)  # No message can come, but the cause does.
+                self._consumer.consume(_CHUNK, 0)  # It lets the client report the cause.
             raise self._outage(error) from None
 
     def _outage(self, error: Any) -> OutageError:
@@ -76,28 +77,29 @@ class PartitionReader:
         reasons = "; ".join(filter(None, [cluster.reason(error), cluster.last_error]))
         return OutageError(f"The topic {cluster.topic!r} cannot be read: {reasons}")
 
-    def _offsets_in(self, places: list[Any]) -> Offsets:
-        for place in places:
+    def _offsets_in(self, answers: list[Any]) -> Offsets:
+        for place in answers:
             if place.error:
                 raise self._outage(place.error)
-        return {place.partition: place.offset for place in places}
+        return {place.partition: place.offset for place in answers}
 
     def _ends(self, partitions: Collection[int], end: int) -> Offsets:
-        with self._asking():
-            places = self.places(dict.fromkeys(partitions, end))
-            return self._offsets_in(self._consumer.offsets_for_times(places, _TIMEOUT))
+        """The first or the end offset of each partition, as `end` asks."""
+        with self._as_outage():
+            asked = self.topic_partitions(dict.fromkeys(partitions, end))
+            return self._offsets_in(self._consumer.offsets_for_times(asked, _TIMEOUT))
 
     def committed(self, partitions: Collection[int]) -> Offsets:
         """The offsets that the group has committed."""
-        with self._asking():
-            places = self.places(dict.fromkeys(partitions, self._library.OFFSET_INVALID))
-            found = self._offsets_in(self._consumer.committed(places, _TIMEOUT))
+        with self._as_outage():
+            asked = self.topic_partitions(dict.fromkeys(partitions, self._library.OFFSET_INVALID))
+            found = self._offsets_in(self._consumer.committed(asked, _TIMEOUT))
         return {partition: offset for partition, offset in found.items() if offset >= 0}
 
     def commit(self, offsets: Offsets) -> None:
-        """Tell the group how far it is, without waiting for an answer."""
-        with self._asking():
-            self._consumer.commit(offsets=self.places(offsets), asynchronous=True)
+        """Commit offsets to the group, without waiting for an answer."""
+        with self._as_outage():
+            self._consumer.commit(offsets=self.topic_partitions(offsets), asynchronous=True)
 
     def add(self, partitions: Collection[int], offsets: Mapping[int, int]) -> None:
         """Read these partitions too. One with no offset starts as `auto.offset.reset` says."""
@@ -106,11 +108,12 @@ class PartitionReader:
         at_end = self._cluster.config.get("auto.offset.reset") in ("latest", "largest", "end")
         starts = {p: offsets.get(p, (ends if at_end else firsts)[p]) for p in partitions}
         starts = {p: self._checked(p, starts[p], firsts[p], ends[p]) for p in partitions}
-        with self._asking():
-            self._consumer.incremental_assign(self.places(starts))
+        with self._as_outage():
+            self._consumer.incremental_assign(self.topic_partitions(starts))
         self.offsets |= starts
 
     def _checked(self, partition: int, offset: int, first: int, end: int) -> int:
+        """The offset to read from, or OffsetError if the partition does not hold `offset`."""
         where = f"partition {partition} of {self._cluster.topic!r}"
         if offset > end:
             raise OffsetError(
@@ -129,13 +132,13 @@ class PartitionReader:
     def remove(self, partition: int) -> None:
         """Stop reading a partition, and drop what has been fetched of it."""
         if partition in self.offsets:
-            self._consumer.incremental_unassign(self.places({partition: 0}))
+            self._consumer.incremental_unassign(self.topic_partitions({partition: 0}))
             del self.offsets[partition]
 
     def probe(self) -> None:
         """Count the partitions, or raise OutageError unless their leaders answer."""
         topic = self._cluster.topic
-        with self._asking():
+        with self._as_outage():
             found = self._consumer.list_topics(topic, _TIMEOUT).topics[topic]
         if found.error:
             raise self._outage(found.error)
@@ -146,7 +149,7 @@ class PartitionReader:
         self._probe_at = time.monotonic() + _PROBE_EVERY
 
     def fail(self, error: OutageError) -> None:
-        """Have a problem until a probe succeeds."""
+        """Record an outage. It is the reader's `problem` until a probe succeeds."""
         if not self.problem:
             log.warning("%s", error)
         self.problem, self._probe_at = str(error), time.monotonic() + _RETRY_AFTER
@@ -180,7 +183,7 @@ class PartitionReader:
         return runs
 
     def _rewind(self, error: Any) -> None:
-        """After an error the client may have stopped a partition, or passed over some messages."""
+        """Assign the partitions again, since an error may have stopped one or skipped messages."""
         if error.fatal():
             raise KafkaError(f"The consumer has failed: {self._cluster.reason(error)}")
         if error.code() == self._library.KafkaError._AUTO_OFFSET_RESET:
@@ -190,9 +193,9 @@ class PartitionReader:
                 for p, offset in self.offsets.items():
                     self.offsets[p] = self._checked(p, offset, firsts[p], ends[p])
         self.fail(self._outage(error))
-        self._consumer.incremental_unassign(self.places(self.offsets))
+        self._consumer.incremental_unassign(self.topic_partitions(self.offsets))
         time.sleep(PAUSE)
-        self._consumer.incremental_assign(self.places(self.offsets))
+        self._consumer.incremental_assign(self.topic_partitions(self.offsets))
 
     def add_rest(self, offsets: Mapping[int, int]) -> None:
         """Read every partition that the topic is known to have."""

@@ -5,15 +5,14 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
-import tflo
-from tflo.connect.kafka.backfill import Compile, Snapshots
+from tflo.connect.kafka.backfill import Snapshots
 from tflo.connect.kafka.cluster import Cluster, Config, checked_group
 from tflo.connect.kafka.message_batches import Batch, DeadLetter, Decoder, from_json
-from tflo.connect.kafka.partition_reader import Offsets, checked_offsets
+from tflo.connect.kafka.partition_reader import checked_offsets
 from tflo.connect.kafka.partitioners import Partitioner, function_of
+from tflo.connect.kafka.router_settings import RouterSettings
 from tflo.connect.kafka.source import checked_decoder
 from tflo.durations import Duration
 from tflo.extras import require
@@ -24,25 +23,9 @@ from tflo.service.signals import seconds
 
 if TYPE_CHECKING:
     from tflo.connect.kafka.owned_partitions import OwnedPartitions
-    from tflo.graph import Build
+    from tflo.graph import Build, Graph
 
 Sink = Callable[[Batch], object]
-
-
-@dataclass(frozen=True, repr=False)
-class Job:
-    """A router's arguments, checked."""
-
-    cluster: Cluster
-    group: str
-    store: Any
-    compile: Compile
-    decoder: Decoder
-    interval: float
-    start: Snapshots | None
-    offsets: Offsets
-    partitioner: Partitioner
-    skip_removed: bool
 
 
 class KafkaShardRouter:
@@ -86,7 +69,7 @@ class KafkaShardRouter:
         if "router" in options:
             raise TypeError("The consumer group shares out the keys, so there is no option router.")
         self._place = function_of(partitioner)
-        self._job = Job(
+        self._settings = RouterSettings(
             cluster,
             checked_group(group),
             store,
@@ -98,28 +81,28 @@ class KafkaShardRouter:
             partitioner,
             skip_removed,
         )
-        self._shards: OwnedPartitions | None = None
+        self._owned: OwnedPartitions | None = None
         self._sink: Sink | None = None
-        self._in_hand: Batch | None = None
+        self._batch_in_sink: Batch | None = None
         self._is_stopping = False
 
     @property
     def partitions(self) -> frozenset[int]:
         """The partitions that this process owns now."""
-        return self._shards.partitions if self._shards else frozenset()
+        return self._owned.partitions if self._owned else frozenset()
 
     def owns(self, key: Any) -> bool:
         """Whether `partitioner` puts the key in one of this process's partitions."""
-        shards = self._shards
-        if shards is None or not shards.partitions:
+        owned = self._owned
+        if owned is None or not owned.partitions:
             return False
-        return self._place(key, shards.reader.count) in shards.partitions
+        return self._place(key, owned.reader.count) in owned.partitions
 
     @property
     def problem(self) -> str | None:
-        """Why it is `Degraded`."""
-        shards, batch = self._shards, self._in_hand
-        return (batch._problem if batch else None) or (shards.problem if shards else None)
+        """Why the router is `Degraded`, or None."""
+        owned, batch = self._owned, self._batch_in_sink
+        return (batch._problem if batch else None) or (owned.problem if owned else None)
 
     @property
     def health(self) -> Health:
@@ -128,7 +111,7 @@ class KafkaShardRouter:
             return Health.Stopped
         if self.problem:
             return Health.Degraded
-        return Health.Live if self._shards and self._shards.is_settled else Health.Starting
+        return Health.Live if self._owned and self._owned.is_settled else Health.Starting
 
     async def run(self, sink: Sink) -> None:
         """Give each batch to `sink`, until `stop` is called or the task is cancelled.
@@ -141,7 +124,7 @@ class KafkaShardRouter:
         if self._sink is not None:
             raise RuntimeError("This router is already running.")
         # A sink that blocks has a thread of its own, so that closing need not wait behind it.
-        self._sink, worker, sinking = (
+        self._sink, thread, sink_thread = (
             sink,
             BlockingThread("tflo-kafka"),
             BlockingThread("tflo-kafka"),
@@ -149,18 +132,18 @@ class KafkaShardRouter:
         is_async = any(map(inspect.iscoroutinefunction, (sink, type(sink).__call__)))
         confirmed: list[Batch] = []
         try:
-            shards = await worker(self._open)
+            owned = await thread(self._open)
             while not self._is_stopping:
-                for batch in await worker(shards.step, confirmed):
-                    self._in_hand = batch
-                    outcome = sink(batch) if is_async else await sinking(sink, batch)
+                for batch in await thread(owned.step, confirmed):
+                    self._batch_in_sink = batch
+                    outcome = sink(batch) if is_async else await sink_thread(sink, batch)
                     if inspect.isawaitable(outcome):
                         await outcome
                     confirmed.append(batch)
         finally:
-            self._in_hand = None
-            sinking.abandon()
-            await worker.finish(functools.partial(self._close, confirmed))
+            self._batch_in_sink = None
+            sink_thread.abandon()
+            await thread.finish(functools.partial(self._close, confirmed))
 
     def stop(self) -> None:
         """Let `run` finish the batches in hand, save, leave the group and return."""
@@ -169,16 +152,16 @@ class KafkaShardRouter:
     def _open(self) -> "OwnedPartitions":
         from tflo.connect.kafka.owned_partitions import OwnedPartitions
 
-        self._shards = OwnedPartitions(self._job)
-        return self._shards
+        self._owned = OwnedPartitions(self._settings)
+        return self._owned
 
     def _close(self, confirmed: list[Batch]) -> None:
         try:
-            if self._shards:
-                self._shards.confirm(confirmed)
-                self._shards.close()
+            if self._owned:
+                self._owned.confirm(confirmed)
+                self._owned.close()
         finally:
-            self._shards, self._sink, self._is_stopping = None, None, False
+            self._owned, self._sink, self._is_stopping = None, None, False
 
     async def dead_letters(self, after: str = "", limit: int = 1000) -> list[DeadLetter]:
         """The group's saved dead letters, sorted by id. For more, pass the last id as `after`."""
@@ -187,10 +170,13 @@ class KafkaShardRouter:
     def _dead_letters(self, after: str, limit: int) -> list[DeadLetter]:
         from tflo.connect.kafka.partition_store import PartitionStore
 
-        job = self._job
-        with contextlib.closing(PartitionStore(job.store, job.group, job.cluster.topic)) as store:
+        settings = self._settings
+        store = PartitionStore(settings.store, settings.group, settings.cluster.topic)
+        with contextlib.closing(store):
             return store.dead_letters(after, limit)
 
 
-def _compile(build: "Build", options: Any, **more: Any) -> "tflo.Graph":
-    return tflo.compile(build, **options, **more)
+def _compile(build: "Build", options: Any, **more: Any) -> "Graph":
+    from tflo.graph import compile as compile_graph
+
+    return compile_graph(build, **options, **more)

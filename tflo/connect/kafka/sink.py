@@ -14,8 +14,8 @@ from tflo.routers import key_bytes
 from tflo.rows import Row
 from tflo.serialization import json_writer
 
-_PATIENCE = 2.0
-"""After so many seconds with no confirmation, the sink has a problem."""
+_OVERDUE_SECONDS = 2.0
+"""After this long without a confirmation, the sink reports a problem."""
 # Retry for ever and in order, and put each key where `HashShard` expects it.
 _DEFAULTS = {"enable.idempotence": True, "message.timeout.ms": 0, "partitioner": "murmur2_random"}
 
@@ -51,25 +51,25 @@ class KafkaSink:
     ) -> None:
         self._cluster, self._encode = Cluster(topic, servers, config), encoder
         self._producer: Any = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self.problem: str | None = None
         """Why confirmations are overdue, while they are."""
 
     async def __call__(self, batch: Batch) -> None:
-        async with self._turn:
+        async with self._lock:
             if self._producer is None:
                 self._producer = await asyncio.to_thread(self._cluster.producer, _DEFAULTS)
-            sending = _Sending(self._cluster, self._producer, self._encode, batch)
-            overdue = time.monotonic() + _PATIENCE
+            delivery = _Delivery(self._cluster, self._producer, self._encode, batch)
+            overdue = time.monotonic() + _OVERDUE_SECONDS
             try:
-                while not await asyncio.to_thread(sending.go_on):
+                while not await asyncio.to_thread(delivery.step):
                     if time.monotonic() > overdue:
-                        self._complain()
+                        self._report_delay()
                         batch._problem = self.problem
             finally:
                 self.problem, batch._problem, self._cluster.last_error = None, None, ""
 
-    def _complain(self) -> None:
+    def _report_delay(self) -> None:
         cluster, is_new = self._cluster, not self.problem
         self.problem = f"Outputs to {cluster.topic!r} are not confirmed yet. {cluster.last_error}"
         if is_new:
@@ -92,8 +92,8 @@ class KafkaSink:
         await self.close()
 
 
-class _Sending:
-    """One batch on its way. Each step is short, so that the wait can be cancelled."""
+class _Delivery:
+    """Sends one batch, in steps that are short so that the wait can be cancelled."""
 
     def __init__(
         self, cluster: Cluster, producer: Any, encode: Callable[[Any], bytes], batch: Batch
@@ -103,8 +103,8 @@ class _Sending:
         self._held: list[tuple[str, Row]] = []
         self._failure: Any = None
 
-    def go_on(self) -> bool:
-        """Whether every row is confirmed by now."""
+    def step(self) -> bool:
+        """Send more rows, and wait briefly. Returns whether every row is now confirmed."""
         is_sent = self._send()
         unconfirmed = self._producer.flush(PAUSE)
         if self._failure is not None:
@@ -113,7 +113,7 @@ class _Sending:
         return is_sent and not unconfirmed
 
     def _send(self) -> bool:
-        """Whether the client has taken every row. One that finds its queue full is held."""
+        """Hand rows to the client until its queue is full. Returns whether it took them all."""
         cluster, encode, confirm = self._cluster, self._encode, self._confirm
         produce, topic = self._producer.produce, cluster.topic
         unsent = self._unsent or iter(self._batch)

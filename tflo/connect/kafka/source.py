@@ -48,12 +48,12 @@ class KafkaSource:
 
     @property
     def offsets(self) -> Offsets:
-        """Where to go on from after what the graph has taken: the cursor for its snapshot."""
+        """The next offset of each partition. Save it as the cursor of the graph's snapshot."""
         return dict(self._offsets)
 
     @property
     def problem(self) -> str | None:
-        """Why it is `Degraded`."""
+        """Why the source is `Degraded`, or None."""
         return self._reader.problem if self._reader else None
 
     @property
@@ -72,15 +72,15 @@ class KafkaSource:
         """
         if self._reader:
             raise RuntimeError("This source is already being read.")
-        worker, topic = BlockingThread("tflo-kafka"), self._cluster.topic
+        thread, topic = BlockingThread("tflo-kafka"), self._cluster.topic
         try:
-            await worker(self._open)
-            feed = await worker(Feed, graph, topic, self._decoder)
+            await thread(self._open)
+            feed = await thread(Feed, graph, topic, self._decoder)
             while True:
-                for partition, run in (await worker(self._read)).items():
-                    yield await worker(self._take, feed, partition, run)
+                for partition, run in (await thread(self._read)).items():
+                    yield await thread(self._take, feed, partition, run)
         finally:
-            await worker.finish(self._close)
+            await thread.finish(self._close)
 
     def _open(self) -> None:
         group = self._cluster.config.get("group.id", "tflo")
@@ -107,7 +107,7 @@ class KafkaSource:
 
 
 def checked_decoder(decoder: Decoder) -> Decoder:
-    """A decoder that cannot be called would make a dead letter of every message."""
+    """The decoder, if it can be called. Otherwise every message would become a dead letter."""
     if not callable(decoder):
         raise TypeError(f"decoder must be a function of a message's bytes, but is {decoder!r}.")
     return decoder

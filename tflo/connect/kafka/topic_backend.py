@@ -28,7 +28,7 @@ class KafkaBackend:
         skip_removed: bool = False,
     ) -> None:
         self._cluster, self._group = Cluster(topic, servers, config), checked_group(group)
-        self._skips, self._worker = skip_removed, BlockingThread("tflo-kafka")
+        self._skips, self._thread = skip_removed, BlockingThread("tflo-kafka")
         self._reader: PartitionReader | None = None
 
     def _is_ours(self, position: Any) -> bool:
@@ -48,8 +48,8 @@ class KafkaBackend:
         return self._merged(max, positions)
 
     async def open(self, position: Any) -> None:
-        """Raises while the brokers do not answer, or if retention has removed the position."""
-        await self._worker(self._open, position)
+        """Connect. It raises while the brokers are down, or if retention removed the position."""
+        await self._thread(self._open, position)
 
     def _open(self, position: Any) -> None:
         reader = self._reader = PartitionReader(self._cluster, self._group, self._skips)
@@ -62,7 +62,7 @@ class KafkaBackend:
 
     async def read(self) -> list[Message]:
         """The next messages."""
-        while not (messages := await self._worker(self._read)):
+        while not (messages := await self._thread(self._read)):
             pass
         return messages
 
@@ -83,11 +83,11 @@ class KafkaBackend:
     async def commit(self, position: Any) -> None:
         """Commit the offsets to the group."""
         assert self._reader
-        await self._worker(self._reader.commit, dict(enumerate(position[1:])))
+        await self._thread(self._reader.commit, dict(enumerate(position[1:])))
 
     async def close(self) -> None:
         """Disconnect."""
-        await self._worker.finish(self._close)
+        await self._thread.finish(self._close)
 
     def _close(self) -> None:
         if self._reader:

@@ -1,4 +1,4 @@
-"""Accumulators turn a source's events into boundaries."""
+"""Accumulators turn a source's events into boundaries: the values that a reactor fires on."""
 
 import asyncio
 import inspect
@@ -15,34 +15,35 @@ from tflo.service.signals import seconds
 
 @dataclass(frozen=True)
 class AccumulatorContext:
-    """What `Accumulator.init` gets."""
+    """The argument of `Accumulator.init`."""
 
     name: str
     reactor: str
     checkpoint: Any
-    """What `checkpoint` gave last, or None at a first start."""
+    """The last result of `Accumulator.checkpoint`, or None at the first start."""
 
 
 class Rejected(NamedTuple):
-    """Among an accumulator's boundaries: an event that is to become a dead letter."""
+    """An event that is to become a dead letter. An accumulator returns it among its boundaries."""
 
     event: Any
     error: BaseException | str
 
 
 class Deferred:
-    """A boundary that is made only if a fire takes it."""
+    """A boundary that is computed only if a fire takes it."""
 
     def __init__(self, make: Callable[[], Any]) -> None:
         self.make = make
 
 
 class Accumulator:
-    """Subclass it with a `name`, which registers it. Each reactor gets an instance of its own.
+    """Turns events into boundaries. A subclass with a `name` is registered under that name.
 
-    After a restart the events since the last checkpoint are processed again, so `process` must
-    give the same boundaries for the same events. To pull events from somewhere, define an async
-    generator `events`. It is started again, with back-off, when it fails.
+    Each reactor gets an instance of its own. After a restart the events since the last checkpoint
+    are processed again, so `process` must give the same boundaries for the same events. To pull
+    events from somewhere, define an async generator `events`. It is started again, with back-off,
+    when it fails.
     """
 
     name: ClassVar[str]
@@ -55,10 +56,10 @@ class Accumulator:
             registry.current().accumulators[cls.name] = cls
 
     async def prepare(self, checkpoint: Any) -> None:
-        """Do what can fail for good, such as compiling. An error here stops the start."""
+        """Do the setup that a retry cannot mend, such as compiling. An error stops the start."""
 
     async def init(self, context: AccumulatorContext) -> None:
-        """Get ready, and take up the last checkpoint. It is tried again if it raises."""
+        """Connect, and restore the last checkpoint. It is tried again if it raises."""
 
     def process(self, event: Any) -> Any:
         """The boundary for an event, or None for none."""
@@ -69,13 +70,13 @@ class Accumulator:
         return None
 
     def boundaries(self, event: Any) -> Iterable[Any]:
-        """All that an event gives. If this raises, the event becomes a dead letter."""
+        """All the boundaries for an event. If this raises, the event becomes a dead letter."""
         boundary = self.process(event)
         return () if boundary is None else (boundary,)
 
 
 class Passthrough(Accumulator):
-    """Stands for a source that has no declaration."""
+    """The accumulator of a source that has no declaration. Each event is a boundary."""
 
     kind = "passthrough"
 
@@ -94,7 +95,7 @@ class PollingAccumulator(Accumulator):
         raise NotImplementedError
 
     async def events(self) -> AsyncIterator[Any]:
-        """What each poll gives. None only says that the source is well."""
+        """The result of each poll. None is no event, and only shows that the source works."""
         loop, period = asyncio.get_running_loop(), seconds(self.interval, "interval")
         while True:
             started = loop.time()
@@ -122,7 +123,7 @@ class BatchAccumulator(Accumulator):
         return self.flush() if full else ()
 
     def flush(self) -> list[Any]:
-        """The boundary of what has been gathered, after the events that cannot be part of it."""
+        """End the batch. Returns the events that make `process_batch` raise, then the boundary."""
         events, self.buffer = self.buffer, []
         try:
             return self._boundary_of(events)

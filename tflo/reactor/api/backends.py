@@ -2,10 +2,10 @@
 
 import asyncio
 import hashlib
-import importlib
 import io
 import json
 import os
+import pkgutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
@@ -24,11 +24,14 @@ class Message(NamedTuple):
     payload: Any
     """Bytes and text are decoded. Anything else is the event itself."""
     position: Any
-    """Where to go on from after it: any msgpack value."""
+    """Where reading goes on after this message. It can be any msgpack value."""
 
 
 class StreamBackend(Protocol):
-    """If a method raises, the backend is closed, and a new one is opened after a back-off."""
+    """A stream that can be read from a saved position.
+
+    If a method raises, the backend is closed, and a new one is opened after a back-off.
+    """
 
     async def open(self, position: Any) -> None:
         """Connect, to read on from a message's position, or from the start for None."""
@@ -37,7 +40,7 @@ class StreamBackend(Protocol):
         """The next messages. It waits until there is at least one."""
 
     async def commit(self, position: Any) -> None:
-        """Everything up to a position has been made durable."""
+        """Acknowledge the messages up to a position, which the reactors have made durable."""
 
     async def close(self) -> None:
         """Disconnect."""
@@ -65,7 +68,7 @@ class JsonLines:
         self._offset, self._head = 0, b""
 
     async def open(self, position: Any) -> None:
-        """The file need not exist yet."""
+        """Start from a position. The file need not exist yet."""
         self._offset, self._head = position or (0, b"")
 
     async def read(self) -> list[Message]:
@@ -127,19 +130,11 @@ def _digest(start: bytes, offset: int) -> bytes:
     return hashlib.sha256(start[:offset]).digest()[:8]
 
 
-def _connector(module: str, name: str) -> Callable[..., StreamBackend]:
-    # It is found by name, because connectors are a layer above this one.
-    def make(**options: Any) -> StreamBackend:
-        backend: StreamBackend = getattr(importlib.import_module(module), name)(**options)
-        return backend
-
-    return make
-
-
-_BACKENDS: dict[str, Callable[..., StreamBackend]] = {
+# The connectors are a layer above this one, so they are found by name when they are used.
+_BACKENDS: dict[str, Callable[..., StreamBackend] | str] = {
     "jsonl": JsonLines,
-    "kafka": _connector("tflo.connect.kafka.topic_backend", "KafkaBackend"),
-    "amqp": _connector("tflo.connect.amqp.queue_backend", "QueueStream"),
+    "kafka": "tflo.connect.kafka.topic_backend:KafkaBackend",
+    "amqp": "tflo.connect.amqp.queue_backend:QueueStream",
 }
 
 
@@ -149,7 +144,7 @@ def register_backend(name: str, factory: Callable[..., StreamBackend]) -> None:
 
 
 class StreamAccumulator(Accumulator):
-    """Its events come from a backend. Its position is saved along with what they led to."""
+    """Reads its events from a backend. The position is saved with the state that they led to."""
 
     kind = "stream"
     type: ClassVar[str]
@@ -157,13 +152,16 @@ class StreamAccumulator(Accumulator):
     state: Any = None
 
     def backend(self) -> StreamBackend:
-        """A backend that is not open yet."""
+        """A new backend, which is not open yet."""
         if self.type not in _BACKENDS:
             raise ValueError(
                 f"The accumulator {self.name!r} needs a stream of the type {self.type!r}, but "
                 f"there are only {sorted(_BACKENDS)}. Add one with register_backend."
             )
-        return _BACKENDS[self.type](**self.options)
+        known = _BACKENDS[self.type]
+        factory: Callable[..., StreamBackend]
+        factory = pkgutil.resolve_name(known) if isinstance(known, str) else known
+        return factory(**self.options)
 
     def decode(self, payload: bytes | str) -> Any:
         """A message's event. If this raises, the message becomes a dead letter."""

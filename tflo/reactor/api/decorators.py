@@ -1,4 +1,4 @@
-"""Declaring accumulators by decorator. Each registers one under the function's name."""
+"""Decorators that register a function as an accumulator, under the function's name."""
 
 import inspect
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from tflo.reactor.api.accumulators import (
     StateAccumulator,
 )
 from tflo.reactor.api.backends import StreamAccumulator
+from tflo.service.errors import check_count
 from tflo.service.signals import seconds
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,6 +21,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 def _declaring(
     base: type[Accumulator], name: str | None, members: Callable[[Any], dict[str, Any]]
 ) -> Callable[[F], F]:
+    """A decorator that registers a subclass of `base`, with the attributes `members(function)`."""
+
     def declare(function: F) -> F:
         type(function.__name__, (base,), {"name": name or function.__name__, **members(function)})
         return function
@@ -27,7 +30,7 @@ def _declaring(
     return declare
 
 
-def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
+def _checked_sync(function: Callable[..., Any]) -> Callable[..., Any]:
     if inspect.iscoroutinefunction(function):
         raise TypeError(
             f"{function.__name__} processes events, so it cannot be async. Wait for things in a "
@@ -43,7 +46,9 @@ def passthrough_accumulator(*, name: str | None = None) -> Callable[[F], F]: ...
 def passthrough_accumulator(function: Any = None, /, *, name: str | None = None) -> Any:
     """The function maps an event to a boundary, or to None for none."""
     declare = _declaring(
-        Accumulator, name, lambda f: {"kind": "passthrough", "process": staticmethod(_plain(f))}
+        Accumulator,
+        name,
+        lambda f: {"kind": "passthrough", "process": staticmethod(_checked_sync(f))},
     )
     return declare if function is None else declare(function)
 
@@ -68,13 +73,13 @@ def batch_accumulator(
     """
     if flush_interval is not None:
         seconds(flush_interval, "flush_interval")
-    if max_buffer_size is not None and (type(max_buffer_size) is not int or max_buffer_size < 1):
-        raise ValueError(
-            f"max_buffer_size must be an int of at least 1, but is {max_buffer_size!r}."
-        )
+    if max_buffer_size is not None:
+        check_count(max_buffer_size, "max_buffer_size")
     limits = {"flush_interval": flush_interval, "max_buffer_size": max_buffer_size}
     return _declaring(
-        BatchAccumulator, name, lambda f: {**limits, "process_batch": staticmethod(_plain(f))}
+        BatchAccumulator,
+        name,
+        lambda f: {**limits, "process_batch": staticmethod(_checked_sync(f))},
     )
 
 
@@ -113,7 +118,7 @@ def stream_accumulator(
         own: dict[str, Any] = {
             "type": type,
             "options": settings,
-            "process": staticmethod(_plain(function)),
+            "process": staticmethod(_checked_sync(function)),
         }
         if state:
             own["new_state"] = staticmethod(state)

@@ -18,16 +18,16 @@ def _indented(lines: Iterable[str]) -> Iterator[str]:
 
 
 class FunctionWriter:
-    """Makes the functions that run one graph."""
+    """Generates and compiles the Python function that runs one computation graph."""
 
     def __init__(self, topology: Topology, nodes: Mapping[str, NodeFunction]) -> None:
         self._topology, self._vertices = topology, topology.vertices
         self._number = {name: index for index, name in enumerate(self._vertices)}
         read = dict.fromkeys(s for vertex in self._vertices.values() for s in vertex.inputs)
         self._sources = {source: index for index, source in enumerate(read)}
-        self._waiting = {name for name, node in nodes.items() if node.waits}
-        self.is_async = bool(self._waiting)
-        self._certain: set[str] = set()
+        self._awaited = {name for name, node in nodes.items() if node.waits}
+        self.is_async = bool(self._awaited)
+        self._always_run: set[str] = set()
         self._globals: dict[str, Any] = {
             "__name__": __name__,
             "Cancelled": asyncio.CancelledError,
@@ -41,7 +41,7 @@ class FunctionWriter:
             self._globals[f"f{index}"], self._globals[f"n{index}"] = nodes[name].runner, name
             self._globals[f"routes{index}"] = {tag: k for k, tag in enumerate(vertex.routes)}
             if not vertex.upstream or any(not self._sent(up, name) for up in vertex.upstream):
-                self._certain.add(name)
+                self._always_run.add(name)
 
     def function(self, *, bare: bool = False) -> Callable[[Mapping[str, Any]], Any]:
         """A function from inputs to the terminals' values by name.
@@ -49,7 +49,7 @@ class FunctionWriter:
         With `bare`, for a graph whose every run ends at one terminal, it gives just that value.
         """
         body = [f"i{index} = inputs.get(s{index})" for index in self._sources.values()]
-        if self._topology.can_run_abreast(self._waiting):
+        if self._topology.can_run_concurrently(self._awaited):
             body += self._as_tasks()
         else:
             body += [line for vertex in self._vertices.values() for line in self._step(vertex)]
@@ -61,15 +61,15 @@ class FunctionWriter:
         return namespace["call"]  # type: ignore[no-any-return]
 
     def _sent(self, sender: str, receiver: str) -> str:
-        """The condition on which one node has sent to another, or nothing if it always has."""
+        """Code that tests whether one node has sent to another. It is empty if it always has."""
         index, routes = self._number[sender], self._vertices[sender].routes
         taken = [k for k, targets in enumerate(routes.values()) if receiver in targets]
         if len(taken) == len(routes):
-            return "" if sender in self._certain else f"g{index}"
+            return "" if sender in self._always_run else f"g{index}"
         return f"r{index} == {taken[0]}" if len(taken) == 1 else f"r{index} in {set(taken)}"
 
     def _step(self, vertex: Vertex) -> Iterator[str]:
-        if vertex.name in self._certain:
+        if vertex.name in self._always_run:
             yield from self._call(vertex)
             return
         index = self._number[vertex.name]
@@ -80,7 +80,7 @@ class FunctionWriter:
             yield f"else: r{index} = -1"
 
     def _call(self, vertex: Vertex) -> Iterator[str]:
-        index, waits = self._number[vertex.name], vertex.name in self._waiting
+        index, waits = self._number[vertex.name], vertex.name in self._awaited
         arguments = [f"i{self._sources[source]}" for source in vertex.inputs]
         for sender in vertex.upstream:
             sent = len(vertex.upstream) > 1 and self._sent(sender, vertex.name)
@@ -97,7 +97,7 @@ class FunctionWriter:
             yield f"else: {general}"
 
     def _as_tasks(self) -> Iterator[str]:
-        """One task a node, so that each starts as soon as its own upstreams end.
+        """Code that runs each node as a task, which starts as soon as its upstream nodes end.
 
         A failure stops only the nodes below it, so what runs does not depend on timing.
         """
@@ -115,7 +115,7 @@ class FunctionWriter:
             yield "outputs = {}"
         for name in self._topology.terminals:
             index = self._number[name]
-            condition = "" if name in self._certain else f"if g{index}: "
+            condition = "" if name in self._always_run else f"if g{index}: "
             yield condition + (f"return v{index}" if bare else f"outputs[n{index}] = v{index}")
         if not bare:
             yield "return outputs"

@@ -40,7 +40,7 @@ class ComputationGraphBuilder:
     42
 
     Args:
-        name: What it is registered as. It replaces an earlier graph of that name.
+        name: The name to register it under. It replaces an earlier graph of that name.
         reactor: The class that `@reactor` marked, its spec or its name.
         graph: For each node, the sources that it reads (`inputs`), and either the nodes that
             follow it (`next`) or those that follow each tag (`routes`).
@@ -88,12 +88,12 @@ class ComputationGraphBuilder:
             self._check_functions(topology)
         except TopologyError as error:
             raise TopologyError(f"The graph {self.name!r} is not valid. {error}") from None
-        compiler = FunctionWriter(topology, self._nodes)
-        self.call = compiler.function()
-        several = topology.can_run_abreast(topology.terminals)
-        execute = self.call if several else compiler.function(bare=True)
-        self._execute = functools.partial(_wait_for, execute) if compiler.is_async else execute
-        self.spec, self.topology, self.is_async = spec, topology.as_dict(), compiler.is_async
+        writer = FunctionWriter(topology, self._nodes)
+        self.call = writer.function()
+        several = topology.can_run_concurrently(topology.terminals)
+        execute = self.call if several else writer.function(bare=True)
+        self._execute = functools.partial(_wait_for, execute) if writer.is_async else execute
+        self.spec, self.topology, self.is_async = spec, topology.as_dict(), writer.is_async
         graphs = registry.current().graphs
         graphs.pop(self.name, None)  # The newest is last, so its reactor's spec is the one in use.
         graphs[self.name] = self
@@ -139,7 +139,7 @@ def _spec_of(reactor: object) -> ReactorSpec:
         known = registry.current().reactors
         if reactor not in known:
             raise TopologyError(f"There is no reactor {reactor!r}. There are {list(known)}.")
-        return known[reactor]
+        reactor = known[reactor]
     spec = getattr(reactor, "spec", reactor)
     if not isinstance(spec, ReactorSpec):
         raise TopologyError(

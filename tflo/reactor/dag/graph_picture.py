@@ -1,4 +1,4 @@
-"""A computation graph as a picture."""
+"""Draws a computation graph as SVG."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ from tflo.viz.svg import BLUE, GREEN, GREY, printable
 
 
 def svg(name: str, topology: Topology, nodes: Mapping[str, NodeFunction], spec: ReactorSpec) -> str:
-    """Accumulators are white and terminals green. An arrow has the tags that route along it."""
+    """The picture. Accumulators are white, terminals are green, and arrows show their tags."""
     # A node may have an accumulator's name.
     boxes: dict[object, Box] = {
         (source,): Box(source, "accumulator", colours=GREY) for source in spec.accumulators

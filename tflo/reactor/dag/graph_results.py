@@ -1,10 +1,11 @@
-"""What goes into a computation graph, and what comes out."""
+"""The inputs and the result of one run of a computation graph."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from tflo.reactor.errors import GraphError, MissingInputError
+from tflo.reactor.persistence.encoding import encode
 
 
 class InputCache(dict[str, Any]):
@@ -34,8 +35,6 @@ class InputCache(dict[str, Any]):
 
     def get_raw(self, source: str) -> bytes | None:
         """The source's boundary, encoded as a store keeps it."""
-        from tflo.reactor.persistence.encoding import encode
-
         return encode(self[source]) if source in self else None
 
     def snapshot(self) -> Self:

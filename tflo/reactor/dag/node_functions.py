@@ -11,6 +11,7 @@ from typing import Any
 from tflo.reactor.dag.topology import Vertex
 from tflo.reactor.errors import ExecutionError, NodeExecutionError
 from tflo.service.errors import TopologyError
+from tflo.service.signals import pass_on_cancellation
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class NodeFunction:
 
     @property
     def runner(self) -> Callable[..., Any]:
-        """What a compiled graph calls."""
+        """The callable that a compiled graph uses for this node."""
         if self.blocking:
             return self._in_thread
         return self._wrapped if self.waits and not _is_async(self.function) else self.function
@@ -43,7 +44,7 @@ class NodeFunction:
         return run_in_new_loop(value) if inspect.iscoroutine(value) else value
 
     async def _wrapped(self, *arguments: Any) -> Any:
-        """A plain decorator around an async function may or may not pass its coroutine on."""
+        """Call a decorated async function. The decorator may or may not return a coroutine."""
         value = self.function(*arguments)
         return await value if inspect.isawaitable(value) else value
 
@@ -81,10 +82,7 @@ def run_in_new_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
 
 def failure(name: str, error: BaseException) -> NodeExecutionError:
     """The error for a node that raised. The running task's own cancellation is passed on."""
-    if isinstance(error, asyncio.CancelledError):
-        task = asyncio.current_task()
-        if task and task.cancelling():
-            raise error
+    pass_on_cancellation(error)
     try:
         detail = f": {error}".removesuffix(": ")
     except Exception:

@@ -1,4 +1,4 @@
-"""Reads and checks the `graph` of a computation graph, and says what can run together."""
+"""Reads and checks the wiring of a computation graph, and finds which nodes can run together."""
 
 import heapq
 import itertools
@@ -24,7 +24,7 @@ class Vertex:
 
     @property
     def targets(self) -> list[str]:
-        """Every node that it may send to."""
+        """Every node that this node may send to."""
         return list(dict.fromkeys(itertools.chain(self.next, *self.routes.values())))
 
 
@@ -51,7 +51,7 @@ class Topology:
             graph[name] = {key: part for key, part in zip(_FIELDS, parts, strict=True) if part}
         return graph
 
-    def can_run_abreast(self, names: Collection[str]) -> bool:
+    def can_run_concurrently(self, names: Collection[str]) -> bool:
         """Whether one run can reach two of these nodes, of which neither is below the other.
 
         Two walkers leave a fork and may never meet. The one that is earlier in running order
@@ -138,7 +138,7 @@ def _names(given: object, what: str) -> tuple[str, ...]:
 
 
 def _running_order(vertices: Mapping[str, Vertex]) -> list[str]:
-    """Of the nodes whose upstreams have run, the first that is listed comes next."""
+    """A topological order. Of the nodes that are ready, the first that is listed comes next."""
     names = list(vertices)
     place = {name: index for index, name in enumerate(names)}
     awaited = {name: len(vertex.upstream) for name, vertex in vertices.items()}
@@ -159,7 +159,7 @@ def _running_order(vertices: Mapping[str, Vertex]) -> list[str]:
 
 
 def _cycle(vertices: Mapping[str, Vertex], stuck: list[str]) -> list[str]:
-    """Each stuck node has a stuck upstream, so walking up must come round."""
+    """A cycle among the stuck nodes. Each has a stuck upstream, so walking up must find one."""
     path, name = [], stuck[0]
     while name not in path:
         path.append(name)

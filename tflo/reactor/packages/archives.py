@@ -2,13 +2,14 @@
 
 import io
 import os
+import shutil
 import stat
-import uuid
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
+from tflo import atomic_write
 from tflo.reactor.errors import PackageError
 from tflo.reactor.packages import manifests
 from tflo.reactor.packages.manifests import Manifest
@@ -19,7 +20,7 @@ MOST_DEPTH = 32
 MOST_BYTES = 2**27
 """The limit on an archive's own size, and on the sum of its files' sizes."""
 
-_CHUNK = 2**16
+_UNIX = 3
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeError)
 
 
@@ -44,23 +45,21 @@ def pack(directory: str | os.PathLike[str], output: str | os.PathLike[str] | Non
             if name.endswith(".py"):
                 _check_syntax(name, data)
             entry = zipfile.ZipInfo(name)
+            entry.create_system = _UNIX  # The default depends on the platform.
             entry.external_attr = (stat.S_IFREG | 0o644) << 16
             archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
     target = Path(output or ".")
     if target.suffix != SUFFIX or target.is_dir():
         target /= manifest.name + SUFFIX
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        partial.write_bytes(buffer.getvalue())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with atomic_write.draft_of(target, atomic_write.USUAL) as draft:
+        draft.write_bytes(buffer.getvalue())
+        atomic_write.publish({target: draft})
     return target
 
 
 def _files(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.iterdir()):
+    for path in sorted(folder.iterdir(), key=lambda path: path.name):
         if path.name.startswith(".") or path.name == "__pycache__":
             continue
         if path.is_symlink():
@@ -154,7 +153,6 @@ class Archive:
                 path = folder.joinpath(*PurePosixPath(entry.filename).parts)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with self._zip.open(entry) as member, path.open("xb") as file:
-                    while chunk := member.read(_CHUNK):
-                        file.write(chunk)
+                    shutil.copyfileobj(member, file)
         except (*_DAMAGE, OSError) as error:
             raise PackageError(f"The archive cannot be unpacked: {error}") from None

@@ -74,7 +74,7 @@ def _builtins(root: str, files: Sequence[str]) -> dict[str, Any]:
 
 
 class Package:
-    """One version of a package, imported. It displaces the modules of the version before it."""
+    """One imported version of a package. Its modules replace those of the version before it."""
 
     def __init__(self, archive: Archive) -> None:
         self.manifest = archive.manifest
@@ -95,7 +95,7 @@ class Package:
 
     @property
     def reactors(self) -> set[str]:
-        """The names of the reactors that it runs."""
+        """The names of the reactors that the package runs."""
         return {graph.spec.name for graph in self.registry.graphs.values()}
 
     def _take_modules(self) -> dict[str, ModuleType]:
@@ -141,11 +141,11 @@ class Package:
                 graph.spec = spec
 
     def confirm(self) -> None:
-        """Let go of the modules that it displaced, now that it runs."""
+        """Drop the modules of the previous version, now that this one runs."""
         self._displaced = {}
 
     def withdraw(self) -> None:
-        """Remove its modules and files, and put back any modules that it still displaces."""
+        """Remove this version's modules and files. Before `confirm`, restore the previous ones."""
         if sys.modules.get(self._root, self._module) is self._module:
             self._take_modules()
             sys.modules.update(self._displaced)

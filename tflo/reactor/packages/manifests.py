@@ -14,7 +14,7 @@ MOST_BYTES = 2**16
 _TABLES = ("package", "metadata")
 _KEPT = ("graph_name", "name", "version", "description", "entry", "reaction_mode", "input_strategy")
 _IGNORED = ("language", "interface", "interface_version", "extension")
-"""What Cloacina's manifests hold besides, and has no effect here."""
+"""Other fields of Cloacina's manifests. They are accepted and have no effect."""
 _CHOICES = {"reaction_mode": MODES, "input_strategy": STRATEGIES, "language": ("python",)}
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 

@@ -1,4 +1,4 @@
-"""Keeps a runtime in step with a folder of packages. `pack` makes one."""
+"""Loads, upgrades and unloads a runtime's packages, to match the archives in a folder."""
 
 import asyncio
 import contextlib
@@ -9,16 +9,12 @@ import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tflo.reactor.errors import PackageError
 from tflo.reactor.packages.archives import SUFFIX, Archive
 from tflo.reactor.packages.importer import Package
+from tflo.reactor.runtime.runtime import Runtime
 from tflo.service.errors import ReactorError
-
-if TYPE_CHECKING:
-    from tflo.reactor.runtime.runtime import Runtime
-
 
 log = logging.getLogger("tflo.reactor.packages")
 
@@ -40,7 +36,7 @@ class _File:
 class Watcher:
     """Each `scan` loads, upgrades and unloads packages to match the folder."""
 
-    def __init__(self, runtime: "Runtime", folder: str | os.PathLike[str]) -> None:
+    def __init__(self, runtime: Runtime, folder: str | os.PathLike[str]) -> None:
         self._runtime, self._folder = runtime, Path(folder)
         self._files: dict[Path, _File] = {}
         self._running: dict[str, tuple[_File, Package]] = {}
@@ -49,7 +45,7 @@ class Watcher:
     async def scan(self) -> None:
         """Look at the folder once. What goes wrong is logged, and leaves what runs running."""
         try:
-            self._files = await asyncio.to_thread(self._look)
+            self._files = await asyncio.to_thread(self._list_files)
         except OSError as error:
             if self._is_readable:
                 log.error("The folder of packages cannot be read: %s", error)
@@ -60,17 +56,17 @@ class Watcher:
         for file in sorted(self._files.values(), key=lambda f: (f.stamp[0], f.path), reverse=True):
             if file.package is not None:
                 versions.setdefault(file.package, []).append(file)
-        # Those that have gone leave first, since a newcomer may want their reactors' names.
+        # Unload removed packages first, since a new one may use their reactors' names.
         for name in self._running.keys() - versions.keys():
             await self._unload_if_gone(name)
         for name in sorted(versions):
             for file in versions[name]:
-                if await self._take_up(name, file):
+                if await self._switch_to(name, file):
                     break
             else:
                 await self._unload_if_gone(name)
 
-    def _look(self) -> dict[Path, _File]:
+    def _list_files(self) -> dict[Path, _File]:
         files = {}
         for path in self._folder.iterdir():
             if path.suffix != SUFFIX or path.name.startswith("."):
@@ -82,8 +78,8 @@ class Watcher:
                     files[path] = known if known and known.stamp == stamp else _read(path, stamp)
         return files
 
-    async def _take_up(self, name: str, file: _File) -> bool:
-        """Make this file the running version, if it can be."""
+    async def _switch_to(self, name: str, file: _File) -> bool:
+        """Make this file the running version of its package. Returns whether it now is."""
         before, old = self._running.get(name, (None, None))
         if before and old and before.digest == file.digest:
             self._running[name] = file, old
@@ -147,7 +143,7 @@ def _import(file: _File) -> Package:
     return Package(archive)
 
 
-async def watch(runtime: "Runtime", folder: str | os.PathLike[str], interval: float = 0.5) -> None:
+async def watch(runtime: Runtime, folder: str | os.PathLike[str], interval: float = 0.5) -> None:
     """Load, upgrade and unload the folder's ".tflo" files as they come and go, until cancelled.
 
     It looks every `interval` seconds. Cancelling it leaves the packages running.

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from tflo.extras import require
 from tflo.reactor.persistence import encoding
 from tflo.reactor.state.fires import Fire
 from tflo.reactor.state.ledger import Entry, log
@@ -21,7 +22,7 @@ _ATTEMPTS_WHILE_CLOSING = 4
 
 
 class StoreThread:
-    """A store, and the one thread that uses it."""
+    """A store, and the one thread that uses it. The store connects on first use."""
 
     def __init__(self, url: Any) -> None:
         self._url = url
@@ -29,30 +30,35 @@ class StoreThread:
 
     @functools.cached_property
     def _store(self) -> "ReactorStore":
+        require("sqlalchemy", "store")
         from tflo.reactor.persistence.reactor_store import ReactorStore
 
         return ReactorStore(self._url)
 
     async def call(self, work: Callable[["ReactorStore"], T]) -> T:
-        """Do something with the store, after all that was asked before."""
+        """Call a function with the store, in its thread, after all earlier calls."""
         return await self._thread(lambda: work(self._store))
 
     async def close(self) -> None:
-        """Let go of the database."""
+        """Disconnect from the database, and end the thread."""
         if "_store" in vars(self):
             await self.call(lambda store: store.close())
         self._thread.abandon()
 
 
 class Journal:
-    """Entries are numbered from 0 for the reactor's whole life, and so are its fires."""
+    """Commits one reactor's changes in the background, and retries while the store fails.
+
+    Entries are numbered from 0 for the reactor's whole life, and so are its fires.
+    """
 
     def __init__(self, store: StoreThread, reactor: str, on_change: Callable[[], None]) -> None:
         self._store, self._reactor, self._on_change = store, reactor, on_change
         self.length = self.durable = self.durable_fires = 0
+        """How many entries there are, how many are committed, and how many fires are."""
         self.error: str | None = None
         self.lost: StoreError | None = None
-        """Set once nothing more can be committed."""
+        """Why nothing more can be committed, once that is so."""
         self.committed = Signal()
         self.forget_fires_before = 0
         self._entries: list[bytes] = []
@@ -61,7 +67,7 @@ class Journal:
         self._work, self._busy, self._closing = Signal(), False, False
 
     async def open(self) -> tuple[Any, int, list[Entry]]:
-        """Claim the reactor. The result is its checkpoint, where that is, and the entries since."""
+        """Claim the reactor. Returns its checkpoint, how many entries that covers, and the rest."""
 
         def read(store: "ReactorStore") -> tuple[Any, int, list[Entry]]:
             saved, entries = store.claim(self._reactor), []
@@ -86,16 +92,16 @@ class Journal:
         self._work.wake()
 
     def log(self, fire: Fire) -> None:
-        """Add a fire to the log, in the commit that says it is done."""
+        """Add a fire to the fire log, in the same commit as the entry that says it is done."""
         self._fires.append(fire)
 
     def save(self, at: int, state: bytes) -> None:
-        """Add a checkpoint of the state after so many entries to the next commit."""
+        """Add a checkpoint, of the state after `at` entries, to the next commit."""
         self._checkpoint = at, state
         self._work.wake()
 
     async def reach(self, length: int) -> None:
-        """Wait until so many entries are durable."""
+        """Wait until the first `length` entries are durable."""
         while self.durable < length:
             if self.lost:
                 raise self.lost
@@ -110,7 +116,7 @@ class Journal:
         while not self.lost:
             await self._work.until(lambda: self._entries or self._checkpoint)
             self._busy = True
-            await asyncio.sleep(0)  # Those who are about to send get into this commit.
+            await asyncio.sleep(0)  # Let senders that are ready to run join this commit.
             entries, fires, checkpoint = self._entries, self._fires, self._checkpoint
             self._entries, self._fires, self._checkpoint = [], [], None
             end, first_fire = self.durable + len(entries), self.durable_fires
@@ -145,20 +151,20 @@ class Journal:
                 return
 
     async def fires_from(self, position: int) -> tuple[int, list[Fire]]:
-        """Some durable fires from a position, or the first that is left, and where they start."""
+        """Read some fires from `position` on, or from the oldest. Also returns their start."""
 
         def read(store: "ReactorStore") -> tuple[int, list[Fire]]:
             chunks = store.fires(self._reactor, position)
-            first = max(position, chunks[0][0]) if chunks else self.durable_fires
+            if not chunks:
+                return self.durable_fires, []
+            start, first = chunks[0][0], max(position, chunks[0][0])
             entries = [entry for _, data in chunks for entry in encoding.decode(data)]
-            return first, list(
-                map(Fire.from_log, entries[first - chunks[0][0] :] if chunks else ())
-            )
+            return first, list(map(Fire.from_log, entries[first - start :]))
 
         return await self._store.call(read)
 
     def hurry(self) -> None:
-        """From now on, give up soon if the store cannot be reached."""
+        """Prepare for a shutdown: from now on, give up soon if the store cannot be reached."""
         self._closing = True
 
     async def close(self, wait: bool) -> None:

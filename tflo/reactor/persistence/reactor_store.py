@@ -1,35 +1,33 @@
 """Reactors' checkpoints, journals and fire logs, in SQLite or PostgreSQL.
 
-A lock says whether a reactor's owner is alive. What keeps two from writing is the epoch: each claim
-raises it, and each commit begins by locking the reactor's row at the epoch that it claimed.
+A lock shows whether a reactor's owner is alive. The epoch fence is what keeps a former owner from
+writing.
 """
 
 import contextlib
 import time
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from tflo.extras import require
+import sqlalchemy as sa
+
 from tflo.service.errors import OwnershipError, StoreError
-from tflo.store.connections import Connection
-
-if TYPE_CHECKING:
-    import sqlalchemy as sa
-else:
-    sa = require("sqlalchemy", "store")
+from tflo.store.connections import StoreConnection, version_table
+from tflo.store.fence import EpochFence
 
 SCHEMA_VERSION = 1
-_PATIENCE = 0.5
-"""How many seconds a database is given to notice that an owner has died."""
+_OWNER_DEATH_SECONDS = 0.5
+"""How long a database is given to notice that an owner has died."""
 
 Chunk = tuple[int, int, bytes]
+"""The entries or fires of one commit: the first one's number, the next after the last, and data."""
 _tables = sa.MetaData()
 
 
-def _reactor() -> "sa.Column[str]":
+def _reactor() -> sa.Column[str]:
     return sa.Column("reactor", sa.Text, primary_key=True)
 
 
-def _chunks(name: str) -> "sa.Table":
+def _chunks(name: str) -> sa.Table:
     return sa.Table(
         name,
         _tables,
@@ -40,7 +38,7 @@ def _chunks(name: str) -> "sa.Table":
     )
 
 
-_schema = sa.Table("tflo_schema", _tables, sa.Column("version", sa.Integer, nullable=False))
+_schema = version_table("tflo_schema", _tables)
 _owners = sa.Table(
     "tflo_owners", _tables, _reactor(), sa.Column("epoch", sa.BigInteger, nullable=False)
 )
@@ -54,11 +52,6 @@ _checkpoints = sa.Table(
 _journal, _fires = _chunks("tflo_journal"), _chunks("tflo_fires")
 
 _NAME, _NUMBER = sa.bindparam("name", type_=sa.Text), sa.bindparam("number", type_=sa.BigInteger)
-_FENCE = (
-    _owners.update()
-    .where(_owners.c.reactor == _NAME, _owners.c.epoch == _NUMBER)
-    .values(epoch=_owners.c.epoch)
-)
 _TRIM_JOURNAL, _TRIM_FIRES = (
     table.delete().where(table.c.reactor == _NAME, table.c.stop <= _NUMBER)
     for table in (_journal, _fires)
@@ -74,22 +67,29 @@ class Saved(NamedTuple):
     """Each chunk's first number and its data, in order."""
 
 
-class ReactorStore(Connection):
-    """One connection to a database. Use it from one thread at a time.
+def _read(connection: sa.Connection, reactor: str) -> Saved:
+    last = connection.execute(_checkpoints.select().filter_by(reactor=reactor)).first()
+    rows = connection.execute(_journal.select().filter_by(reactor=reactor).order_by("stop"))
+    chunks = [(row.start, row.data) for row in rows]
+    return Saved(last.data, last.stop, chunks) if last else Saved(None, 0, chunks)
 
-    Args:
-        url: A SQLAlchemy URL, or the path of a SQLite file.
+
+class ReactorStore(StoreConnection):
+    """The reactors' tables in one database. Use it from one thread at a time.
+
+    `url` is a SQLAlchemy URL, or the path of a SQLite file.
     """
 
     def __init__(self, url: Any) -> None:
         self._epochs: dict[str, int] = {}
         self._forgotten: dict[str, int] = {}
         super().__init__(url, _schema, SCHEMA_VERSION)
-        self._put = {table: self._upsert(table) for table in (_journal, _fires, _checkpoints)}
+        self._fence = EpochFence(self._database, _owners)
+        self._put = {t: self._database.upsert(t) for t in (_journal, _fires, _checkpoints)}
 
     def claim(self, reactor: str) -> Saved:
         """Become a reactor's owner, or raise OwnershipError if it has one that is alive."""
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _OWNER_DEATH_SECONDS
         while reactor in self._epochs or not self._lock(reactor):
             if reactor in self._epochs or time.monotonic() > deadline:
                 raise OwnershipError(
@@ -99,7 +99,8 @@ class ReactorStore(Connection):
             time.sleep(0.02)
         try:
             with self._transaction() as connection:
-                epoch, saved = self._take_over(connection, reactor)
+                epoch = self._fence.claim(connection, {"reactor": reactor}).epoch
+                saved = _read(connection, reactor)
         except BaseException:
             self.release(reactor)
             raise
@@ -109,20 +110,6 @@ class ReactorStore(Connection):
     def _lock(self, reactor: str) -> bool:
         with self._transaction() as connection:
             return self._database.lock(connection, reactor)
-
-    def _take_over(self, connection: "sa.Connection", reactor: str) -> tuple[int, Saved]:
-        def of(table: "sa.Table", *names: str) -> Any:
-            return sa.select(*(table.c[name] for name in names)).where(table.c.reactor == reactor)
-
-        connection.execute(
-            self._database.insert(_owners)
-            .values(reactor=reactor, epoch=1)
-            .on_conflict_do_update(index_elements=["reactor"], set_={"epoch": _owners.c.epoch + 1})
-        )
-        epoch: int = connection.execute(of(_owners, "epoch")).scalar_one()
-        data, at = connection.execute(of(_checkpoints, "data", "stop")).first() or (None, 0)
-        chunks = connection.execute(of(_journal, "start", "data").order_by(_journal.c.stop))
-        return epoch, Saved(data, at, [(row.start, row.data) for row in chunks])
 
     def commit(
         self,
@@ -135,11 +122,11 @@ class ReactorStore(Connection):
     ) -> None:
         """Write in one durable transaction. After a StoreError, the same call may be made again.
 
-        A chunk is `(first, end, data)`. A checkpoint replaces the journal up to its number.
+        A checkpoint is the number of entries that it covers, and its data. Those entries are
+        deleted.
         """
         with self._transaction() as connection:
-            fence = {"name": reactor, "number": self._epochs.get(reactor, 0)}
-            if not connection.execute(_FENCE, fence).rowcount:
+            if not self._fence.hold(connection, {"reactor": reactor}, self._epochs.get(reactor, 0)):
                 raise OwnershipError(
                     f"This runtime does not own the reactor {reactor!r} in the store "
                     f"{self._database} any more."
@@ -163,7 +150,7 @@ class ReactorStore(Connection):
         self._forgotten[reactor] = forget_fires_before
 
     def fires(self, reactor: str, position: int, chunks: int = 8) -> list[tuple[int, bytes]]:
-        """The first number and the data of the first chunks of fires that end after a position."""
+        """The first few chunks of fires that end after a position, each with its first number."""
         query = (
             sa.select(_fires.c.start, _fires.c.data)
             .where(_fires.c.reactor == reactor, _fires.c.stop > position)
@@ -174,7 +161,7 @@ class ReactorStore(Connection):
             return [(row.start, row.data) for row in connection.execute(query)]
 
     def release(self, reactor: str) -> None:
-        """Let another runtime claim a reactor. It does nothing if this one has no claim."""
+        """Let another runtime claim a reactor. It does nothing if this store has no claim."""
         self._epochs.pop(reactor, None)
         if self._connection is not None:
             with contextlib.suppress(StoreError), self._transaction() as connection:

@@ -1,4 +1,4 @@
-"""Back-pressure: senders whose source is full wait in line, so that their order is kept."""
+"""Back-pressure: senders whose source is full wait in a queue, so that their order is kept."""
 
 import asyncio
 from collections import deque
@@ -8,14 +8,14 @@ from tflo.reactor.state.ledger import Entry
 
 
 class WaitingSenders:
-    """Lets entries through to `submit`, at once or when their source has room."""
+    """Passes entries on to `submit`, at once or when their source has room."""
 
     def __init__(self, is_full: Callable[[str], bool], submit: Callable[[Entry], None]) -> None:
         self._is_full, self._submit = is_full, submit
         self.waiting: dict[str, deque[tuple[Entry, asyncio.Future[None]]]] = {}
 
     def offer(self, source: str, entry: Entry) -> asyncio.Future[None] | None:
-        """None if the entry went through. If not, what to await. Cancelling that withdraws it."""
+        """Submit an entry, or return a future that waits for room. Cancelling withdraws it."""
         if source not in self.waiting and not self._is_full(source):
             self._submit(entry)
             return None
@@ -24,7 +24,7 @@ class WaitingSenders:
         return turn
 
     def advance(self) -> None:
-        """Let through those for which there is room now."""
+        """Submit the waiting entries for which there is room now."""
         for source, line in tuple(self.waiting.items()):
             while line and not self._is_full(source):
                 entry, turn = line.popleft()
@@ -40,7 +40,7 @@ class WaitingSenders:
                 del self.waiting[source]
 
     def refuse(self, error: Exception) -> None:
-        """Tell all who wait that they never will get through."""
+        """Raise an error in every sender that is waiting."""
         for line in self.waiting.values():
             for _, turn in line:
                 if not turn.done():

@@ -1,17 +1,16 @@
-"""Copies a running reactor's state, and decides when to save it."""
+"""Decides when a reactor's state is checkpointed, and writes it."""
 
 import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tflo.reactor.persistence import encoding
+from tflo.reactor.persistence.encoding import encode
+from tflo.reactor.persistence.journal import Journal
+from tflo.reactor.runtime.reactor_core import ReactorCore
 from tflo.reactor.state.ledger import log
 from tflo.service.errors import describe
-
-if TYPE_CHECKING:
-    from tflo.reactor.runtime.live_reactor import Reactor
 
 _CHECKPOINT_SECONDS = 1.0
 _CHECKPOINT_SHARE = 0.04
@@ -19,13 +18,14 @@ _CHECKPOINT_SHARE = 0.04
 
 
 class Checkpointer:
-    """Those of one reactor."""
+    """Copies the state of one reactor in a thread, while the reactor goes on taking entries."""
 
-    def __init__(self, reactor: "Reactor") -> None:
+    def __init__(self, reactor: ReactorCore) -> None:
         self._reactor = reactor
         self.lock = asyncio.Lock()
         """Held while the state is being copied."""
-        self._at = 0
+        self._covered = 0
+        """How many entries of the journal the last copy includes."""
 
     async def capture(self, convert: Callable[[Any], Any] = lambda state: state) -> Any:
         """All state, converted in a thread. Entries that come meanwhile are applied afterwards."""
@@ -33,7 +33,7 @@ class Checkpointer:
         async with self.lock:
             state = {"ledger": reactor.ledger.saved(), "fired": reactor.fires.length}
             reactor.deferred = deque()
-            self._at = reactor.journal.length if reactor.journal else 0
+            self._covered = reactor.journal.length if reactor.journal else 0
 
             def whole() -> Any:
                 own = {n: [a.kind, a.checkpoint()] for n, a in reactor.ledger.accumulators.items()}
@@ -44,40 +44,31 @@ class Checkpointer:
                 return await asyncio.shield(saving)
             finally:
                 await asyncio.wait([saving])
-                reactor.catch_up()
+                reactor.apply_deferred()
 
-    async def save(self) -> None:
-        """Give the journal a checkpoint."""
-        reactor = self._reactor
-        assert reactor.journal is not None
+    async def save(self, journal: Journal) -> None:
+        """Add a checkpoint to the journal's next commit."""
         try:
-            state = await self.capture(encoding.encode)
+            state = await self.capture(encode)
         except Exception as error:  # The journal still has everything, so nothing is lost.
-            log.error("The reactor %r cannot be checkpointed: %s", reactor.spec.name, error)
-            reactor.error = describe(error)
+            log.error("The reactor %r cannot be checkpointed: %s", self._reactor.spec.name, error)
+            self._reactor.error = describe(error)
         else:
-            reactor.journal.save(self._at, state)
-            reactor.error = None
+            journal.save(self._covered, state)
+            self._reactor.error = None
 
-    async def run(self) -> None:
-        """Save now and then, for ever."""
-        reactor = self._reactor
-        assert reactor.journal is not None
+    async def run(self, journal: Journal) -> None:
+        """Save a checkpoint whenever one is due, until cancelled."""
         took = 0.0
         while True:
             await asyncio.sleep(max(_CHECKPOINT_SECONDS, took / _CHECKPOINT_SHARE))
-            if reactor.journal.length > self._at:
-                self.retain()
+            if journal.length > self._covered:
+                self.expire_fires(journal)
                 started = time.perf_counter()
-                await self.save()
+                await self.save(journal)
                 took = time.perf_counter() - started
 
-    def retain(self) -> None:
-        """Tell the journal which fires nobody needs any more."""
-        reactor = self._reactor
-        if reactor.journal:
-            kept = [
-                reactor.fires.length - reactor.fires.retention,
-                *reactor.ledger.subscribers.values(),
-            ]
-            reactor.journal.forget_fires_before = max(min(kept), 0)
+    def expire_fires(self, journal: Journal) -> None:
+        """Let the journal delete the fires beyond the retention that every subscriber has had."""
+        fires, positions = self._reactor.fires, self._reactor.ledger.subscribers.values()
+        journal.forget_fires_before = max(min([fires.length - fires.retention, *positions]), 0)

@@ -4,91 +4,86 @@ import asyncio
 import contextvars
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tflo.reactor.dag.graph_builder import ComputationGraphBuilder
 from tflo.reactor.errors import ExecutionError, GraphError
 from tflo.reactor.runtime.fire_log import acting_for
-from tflo.reactor.state.criteria import made
+from tflo.reactor.runtime.reactor_core import ReactorCore
+from tflo.reactor.state.criteria import resolved
 from tflo.reactor.state.fires import Fire
 from tflo.reactor.state.ledger import DONE, FLUSH, FORM, log
 from tflo.service.errors import describe
 from tflo.service.signals import back_off, pass_on_cancellation
 
-if TYPE_CHECKING:
-    from tflo.reactor.runtime.live_reactor import Reactor
-
 in_fire = contextvars.ContextVar("in_fire", default=False)
-"""True within a node. Its sends never wait for room, which only its own return could make."""
+"""True inside a node. A node's `send` must not wait for room, since only its return makes any."""
 _SLICE = 0.002
 """How many seconds of fires run before the event loop gets a turn."""
 _MOST_FORMED = 512
 
 
 class Executor:
-    """The task of one reactor."""
+    """The task that takes a reactor's due fires, runs them, and records their results."""
 
-    def __init__(self, reactor: "Reactor", graphs: Sequence[ComputationGraphBuilder]) -> None:
+    def __init__(self, reactor: ReactorCore, graphs: Sequence[ComputationGraphBuilder]) -> None:
         self._reactor = reactor
         self._graphs = [(graph.name, graph.call, graph.is_async) for graph in graphs]
         kinds = {accumulator.kind for accumulator in reactor.ledger.accumulators.values()}
-        self._defers = "state" in kinds
-        self._at_once = 1
-        self.answers: dict[int, asyncio.Future[Any]] = {}
+        self._has_lazy_inputs = "state" in kinds
+        self._forms_at_once = 1
         self.failed = 0
-
-    def has_work(self) -> bool:
-        """Whether a fire is due, though it may still wait for a commit or a subscriber."""
-        reactor, ledger = self._reactor, self._reactor.ledger
-        automatic = (
-            reactor.is_open and not reactor.paused and (ledger.formed or ledger.criteria.ready)
-        )
-        return bool(ledger.manual or automatic)
+        """How many fires have failed, after any retries."""
 
     def _next(self) -> Fire | None:
+        """The fire to run now, or None. Manual fires come first, and run even while paused."""
         reactor, ledger = self._reactor, self._reactor.ledger
         queue = ledger.manual
         if not queue:
-            if reactor.paused or not reactor.is_open or (ledger.subscribers and reactor.is_ahead()):
+            if reactor.paused or not reactor.is_open:
+                return None
+            if ledger.subscribers and reactor.is_ahead_of_subscribers():
                 return None
             queue = ledger.formed
             if not queue and ledger.criteria.ready and reactor.deferred is None:
-                reactor.submit([FORM, self._at_once])
+                reactor.submit([FORM, self._forms_at_once])
         if not queue or (reactor.journal and queue[0].needs > reactor.journal.durable):
             return None
         return queue[0]
 
     async def run(self) -> None:
-        """Run fires as they become due, for ever."""
+        """Run fires as they become due, until cancelled."""
         in_fire.set(True)
         acting_for.set(self._reactor)
         reactor = self._reactor
         while True:
             count, took = await self._run_slice()
             if count and reactor.journal:
-                # Each forming waits for a commit, so form as many as run in a moment.
-                self._at_once = min(int(2 * _SLICE * count / (took + 1e-9)) + 1, _MOST_FORMED)
+                # Forming fires waits for a commit, so form as many as two slices can run.
+                in_two_slices = int(2 * _SLICE * count / (took + 1e-9)) + 1
+                self._forms_at_once = min(in_two_slices, _MOST_FORMED)
             more = asyncio.sleep(0) if count else reactor.work.wait()
             reactor.wake()  # It may let senders in, who then wake this task.
             await more
 
     async def _run_slice(self) -> tuple[int, float]:
-        """Run what is due for a moment. The result is how many fires ran, and for how long."""
+        """Run fires for one time slice. Returns how many ran, and how many seconds they took."""
         reactor, clock, graphs = self._reactor, time.perf_counter, self._graphs
         ledger, fires, journal = reactor.ledger, reactor.fires, reactor.journal
         formed, before, epoch = ledger.formed, fires.length, time.time() - clock()
         began = ended = clock()
         while ended - began < _SLICE:
-            is_plain = (
+            # In the usual case in memory, `_next` would only return the first formed fire.
+            is_simple = (
                 formed
                 and reactor.is_open
                 and not (journal or reactor.paused or ledger.manual or ledger.subscribers)
             )
-            fire = formed[0] if is_plain else self._next()
+            fire = formed[0] if is_simple else self._next()
             if fire is None:
                 break
-            if self._defers:
-                fire.inputs = made(fire.inputs)
+            if self._has_lazy_inputs:
+                fire.inputs = resolved(fire.inputs)
             fire.attempts, failed = 1, False
             fire.outcomes = outcomes = {}
             for name, call, is_async in graphs:
@@ -104,15 +99,17 @@ class Executor:
             fires.length += 1
             if journal:
                 journal.log(fire)
-                reactor.settle([DONE, fire.id, failure])
+                reactor.submit_at_once([DONE, fire.id, failure])
+            elif is_simple and not failure:
+                formed.popleft()
             else:
                 ledger.done(fire.id, failure)
-            if self.answers or ledger.batches:
+            if reactor.answers or ledger.batches:
                 self._follow_up(fire)
         return fires.length - before, ended - began
 
     async def _retry(self, fire: Fire) -> list[Any] | None:
-        """Run the graphs that failed again. Give the error and the graphs, if any still do."""
+        """Run the failed graphs again. If some still fail, return the error and their names."""
         spec, outcomes = self._reactor.spec, fire.outcomes
         for delay in back_off(spec.retry_delay):
             failing = [g for g in self._graphs if isinstance(outcomes.get(g[0]), GraphError)]
@@ -135,8 +132,9 @@ class Executor:
         return [message, [name for name, _, _ in failing]]
 
     def _follow_up(self, fire: Fire) -> None:
+        """Answer the caller of a manual fire, and end the batches, as each fire does."""
         reactor = self._reactor
-        if (answer := self.answers.pop(fire.id, None)) and not answer.done():
+        if (answer := reactor.answers.pop(fire.id, None)) and not answer.done():
             answer.set_result(fire)
         for name, batch in reactor.ledger.batches.items():
             if batch.buffer:
@@ -144,7 +142,7 @@ class Executor:
 
 
 def _graph_error(error: BaseException) -> GraphError:
-    """What a graph raised, unless that is this task's own cancellation."""
+    """A graph's exception as a GraphError. This task's own cancellation is raised again."""
     pass_on_cancellation(error)
     if isinstance(error, GraphError):
         return error

@@ -1,4 +1,4 @@
-"""A reactor's recent fires, and those who follow them."""
+"""A reactor's recent fires, and the listeners and subscribers that read them."""
 
 import asyncio
 import contextvars
@@ -20,7 +20,7 @@ _AT_ONCE = 256
 
 
 class FireLog:
-    """Fires by position. Older ones than `recent` holds are in the store, if there is one."""
+    """A reactor's fires, numbered from 0. Those older than `recent` are in the store, if any."""
 
     def __init__(self, retention: int) -> None:
         self.recent: deque[Fire] = deque(maxlen=retention)
@@ -32,17 +32,17 @@ class FireLog:
 
     @property
     def settled(self) -> int:
-        """How many fires a crash could not take back."""
+        """How many fires are durable, so that a crash could not undo them."""
         return self.journal.durable_fires if self.journal else self.length
 
     def in_memory(self, position: int, end: int) -> tuple[int, list[Fire]]:
-        """Those from a position to `end` that are recent, and where they start."""
+        """The recent fires from `position` up to `end`, and the position of the first of them."""
         first = max(position, self.length - len(self.recent))
         newest = itertools.islice(reversed(self.recent), self.length - end, self.length - first)
         return first, list(newest)[::-1]
 
     async def read(self, position: int) -> tuple[int, list[Fire]]:
-        """Some settled fires from a position, or the first that is kept, and where they start."""
+        """Some durable fires from `position` on, or from the oldest, and the first's position."""
         if self.journal and position < self.length - len(self.recent):
             return await self.journal.fires_from(position)
         return self.in_memory(position, self.settled)
@@ -83,7 +83,7 @@ class Listener:
         return self._taken.popleft()
 
     async def aclose(self) -> None:
-        """It holds nothing, so there is nothing to do."""
+        """Do nothing. It lets a listener be used wherever an async generator is closed."""
 
 
 class Subscription:

@@ -1,4 +1,4 @@
-"""Makes, feeds and stops the reactors that were loaded together."""
+"""Makes and stops the reactors that were loaded together, and the sources that they share."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -19,10 +19,10 @@ class ReactorGroup:
     ) -> None:
         self.graphs, self.declared = graphs, dict(declared)
         self.reactors: list[Reactor] = []
-        self.feeders: list[SourceReader] = []
+        self.source_readers: list[SourceReader] = []
 
     async def make(self, retention: int) -> None:
-        """Make the reactors, and check them."""
+        """Make a new reactor for each spec among the graphs, and check that it can start."""
         specs = {graph.spec.name: graph.spec for graph in self.graphs}
         used: set[str] = set()
         self.reactors = []
@@ -47,25 +47,27 @@ class ReactorGroup:
         used.add(source)
         return declared
 
-    def feed(self, sources: Mapping[str, Source], pulls: Pulls) -> None:
-        """Start the sources that are pulled from."""
+    def start_sources(self, sources: Mapping[str, Source], pulls: Pulls) -> None:
+        """Start one reader for each source that is pulled from."""
         readers: dict[str, list[Reactor]] = {}
         for reactor in self.reactors:
             for name, accumulator in reactor.ledger.accumulators.items():
                 if name in sources or is_pulled(accumulator):
                     readers.setdefault(name, []).append(reactor)
-        self.feeders = [SourceReader(n, own, sources.get(n), pulls) for n, own in readers.items()]
+        self.source_readers = [
+            SourceReader(n, own, sources.get(n), pulls) for n, own in readers.items()
+        ]
 
-    async def stop_feeding(self, pulls: Pulls | None = None) -> None:
-        """Stop the sources. `pulls` gets the reads that the next feeders are to finish."""
-        feeders, self.feeders = self.feeders, []
-        await asyncio.gather(*(feeder.stop(pulls) for feeder in feeders))
+    async def stop_sources(self, pulls: Pulls | None = None) -> None:
+        """Stop the sources. `pulls` gets the reads under way, for the next version to finish."""
+        source_readers, self.source_readers = self.source_readers, []
+        await asyncio.gather(*(feeder.stop(pulls) for feeder in source_readers))
 
     async def stop(self, *, save: bool, keep: bool = False) -> dict[str, Any]:
-        """Stop the sources, and then the reactors. With `keep`, give each one's state."""
+        """Stop the sources, and then the reactors. With `keep`, return each reactor's state."""
         states = {}
         try:
-            await self.stop_feeding()
+            await self.stop_sources()
         finally:
             for reactor in self.reactors:
                 states[reactor.spec.name] = await reactor.stop(save=save, keep=keep)

@@ -1,4 +1,4 @@
-"""What a user holds of a running reactor."""
+"""The handle by which a user watches and controls a running reactor."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -7,15 +7,16 @@ from typing import Any
 from tflo.reactor.api.specs import ReactorSpec
 from tflo.reactor.runtime.fire_log import Listener
 from tflo.reactor.runtime.live_reactor import Reactor
-from tflo.reactor.state.criteria import made
+from tflo.reactor.state.criteria import resolved
 from tflo.reactor.state.fires import DeadLetters, Fire
 from tflo.reactor.state.ledger import DISCARD, MANUAL, REPLAY, SEEN, Entry
-from tflo.service.errors import ReactorError, UnknownNameError
+from tflo.rows import detached
+from tflo.service.errors import UnknownNameError
 from tflo.service.health import Health
 
 
 class ReactorHandle:
-    """Watches and steers one reactor, from the runtime's event loop. It outlasts an upgrade."""
+    """Watches and controls one reactor. Use it on the runtime's loop. It outlasts upgrades."""
 
     def __init__(self, reactor: Reactor) -> None:
         self.running = reactor
@@ -32,7 +33,7 @@ class ReactorHandle:
 
     @property
     def health(self) -> Health:
-        """What its sources and store are really doing."""
+        """The reactor's health, which follows what its sources and its store are doing."""
         return self.running.health
 
     def pause(self) -> None:
@@ -46,14 +47,14 @@ class ReactorHandle:
         self.running.work.wake()
 
     def is_paused(self) -> bool:
-        """Whether it is paused."""
+        """Whether the reactor is paused."""
         return self.running.paused
 
-    def _ask(self, entry: Entry) -> "asyncio.Future[Any]":
+    def _ask(self, entry: Entry) -> asyncio.Future[Any]:
         if self.health is Health.Stopped:
-            raise ReactorError(f"The reactor {self.name!r} has stopped.")
+            raise self.running.stopped_error()
         answer = asyncio.get_running_loop().create_future()
-        self.running.submit(entry, answer)
+        self.running.submit(detached(entry), answer)
         return answer
 
     async def force_fire(self, key: Any = None) -> Fire:
@@ -74,7 +75,7 @@ class ReactorHandle:
         return fire
 
     def _key(self, key: Any, inputs: Mapping[str, Any]) -> Any:
-        """The given key or, failing that, the one that the inputs share."""
+        """The key of a manual fire: the given one, or else the one that the inputs share."""
         if self.spec.key is None:
             return None
         try:
@@ -93,8 +94,8 @@ class ReactorHandle:
         )
         criteria = self.running.ledger.criteria
         if self.spec.key is None:
-            return made(criteria.cached(None))
-        return {key: made(slot.cache) for key, slot in criteria.slots.items()}
+            return resolved(criteria.cached(None))
+        return {key: resolved(slot.cache) for key, slot in criteria.slots.items()}
 
     def status(self) -> dict[str, Any]:
         """A summary that can be written as JSON."""
@@ -121,7 +122,8 @@ class ReactorHandle:
     def fires(self) -> Listener:
         """The fires from now until the reactor stops, for `async for`.
 
-        One that falls behind by more than the retention misses some. `subscribe` misses none.
+        A listener that falls behind by more than the retention misses fires. A subscriber (see
+        `subscribe`) misses none.
         """
         return Listener(self.running.fires)
 
@@ -133,21 +135,22 @@ class ReactorHandle:
         """The failed fires and the refused events, until they are replayed or discarded."""
         return DeadLetters(self.running.ledger.dead.values())
 
-    def _letter(self, number: int) -> int:
+    def _checked_letter(self, number: int) -> int:
         if number not in self.running.ledger.dead:
             raise UnknownNameError(f"The reactor {self.name!r} has no dead letter {number!r}.")
         return number
 
-    def replay(self, id: int) -> "asyncio.Future[Fire | None]":  # noqa: A002
-        """Run a failed fire's failed graphs again, under its id, or take an event again.
+    def replay(self, id: int) -> asyncio.Future[Fire | None]:  # noqa: A002
+        """Run a dead-lettered fire's failed graphs again, or take a dead-lettered event again.
 
-        It happens whether or not the result is awaited. If it fails, it is a dead letter again.
+        The fire keeps its id. The replay happens whether or not the result is awaited, and a second
+        failure makes a dead letter again.
         """
-        return self._ask([REPLAY, self._letter(id)])
+        return self._ask([REPLAY, self._checked_letter(id)])
 
     def discard(self, id: int) -> None:  # noqa: A002
         """Drop a dead letter for good."""
-        self._ask([DISCARD, self._letter(id)])
+        self._ask([DISCARD, self._checked_letter(id)])
 
     def subscribe(self, name: str, function: Callable[[Fire], Any]) -> None:
         """Call a function, sync or async, with every fire in order, at least once.
@@ -161,5 +164,5 @@ class ReactorHandle:
         """End a subscription, and stop keeping fires for it."""
         if subscription := self.running.subscriptions.pop(name, None):
             subscription.task.cancel()
-        self.running.settle([SEEN, name, None])
+        self.running.submit_at_once([SEEN, name, None])
         self.running.work.wake()

@@ -18,21 +18,25 @@ from tflo.reactor.runtime.fire_log import acting_for
 from tflo.reactor.runtime.groups import ReactorGroup
 from tflo.reactor.runtime.handles import ReactorHandle
 from tflo.reactor.runtime.live_reactor import Reactor
-from tflo.reactor.runtime.source_readers import Pulls, Source, checked_sources, end_pulls
+from tflo.reactor.runtime.reactor_core import WAITING
+from tflo.reactor.runtime.source_readers import Pulls, Source, checked_sources
 from tflo.reactor.state.ledger import EVENT, REJECT, Entry
-from tflo.service.errors import ReactorError, UnknownNameError
+from tflo.rows import detached
+from tflo.service.errors import ReactorError, UnknownNameError, check_count
 from tflo.service.health import Health
-from tflo.service.signals import Signal
+from tflo.service.signals import Signal, cancel
 
 _WARMING_SECONDS = 0.25
 """How long a start waits for sources, so that those which are quick are live when it returns."""
 
 
 class Runtime:
-    """Use it as `async with Runtime(...) as runtime`. Leaving drains, and never flushes a window.
+    """Runs reactors. Use it as `async with Runtime(...) as runtime`.
+
+    Leaving the block runs the fires that are due. It never flushes a window.
 
     Args:
-        graphs: Those to run. With none, all that are registered.
+        graphs: The graphs to run. With none, it runs every graph that has been declared.
         store: A database URL or a SQLite file. With none, state is only in memory.
         sources: For a source's name, an async iterable of events. Give a function that makes one,
             and it is started again when it fails.
@@ -53,9 +57,9 @@ class Runtime:
         paused: bool = False,
         reset_changed: bool = False,
     ) -> None:
-        if type(retention) is not int or retention < 1:
-            raise ValueError(f"retention must be an int of at least 1, but is {retention!r}.")
+        check_count(retention, "retention")
         self._first: Sequence[Any] | None = graphs
+        """The graphs to load at the start, or None to load nothing."""
         self._url, self._sources = store, checked_sources(sources or {})
         self._given = {accumulator.name: accumulator for accumulator in accumulators}
         self._retention, self._paused, self._reset_changed = retention, paused, reset_changed
@@ -63,6 +67,7 @@ class Runtime:
         self._store: StoreThread | None = None
         self._groups: list[ReactorGroup] = []
         self._readers: dict[str, list[Reactor]] = {}
+        """For each source, the reactors that read it."""
         self._draining: list[Reactor] = []
         self._pulls: Pulls = {}
         self._running = self._accepting = False
@@ -72,7 +77,7 @@ class Runtime:
 
     @classmethod
     def empty(cls, **options: Any) -> Self:
-        """A runtime that starts with no reactor, for `load`."""
+        """A runtime that starts with no reactors. Add them with `load`."""
         runtime = cls(**options)
         runtime._first = None
         return runtime
@@ -104,20 +109,25 @@ class Runtime:
             stack.callback(self._readers.clear)
             if self._store:
                 stack.push_async_callback(self._store.close)
-            stack.push_async_callback(end_pulls, self._pulls)
+            stack.push_async_callback(self._end_pulls)
             groups, self._groups = self._groups, []
             for group in groups:
                 stack.push_async_callback(group.stop, save=gently)
             if gently:
                 await self._drain(groups)
 
+    async def _end_pulls(self) -> None:
+        """Cancel the reads that no later version has taken over."""
+        pulls, self._pulls = self._pulls, {}
+        await cancel(pulls.values())
+
     async def _drain(self, groups: list[ReactorGroup], pulls: Pulls | None = None) -> None:
-        """Stop some groups' sources, and finish their work. Meanwhile only that work may send."""
+        """Stop some groups' sources, and finish their work. Only that work may send meanwhile."""
         self._draining = [reactor for group in groups for reactor in group.reactors]
         self._changed.wake()
         try:
             for group in groups:
-                await group.stop_feeding(pulls)
+                await group.stop_sources(pulls)
             await drain(self._draining)
         finally:
             self._draining = []
@@ -172,6 +182,7 @@ class Runtime:
                     await reactor.changed.until(lambda r=reactor: r.is_open)  # type: ignore[misc]
 
     async def _swap(self, old: list[ReactorGroup], new: ReactorGroup, reset_changed: bool) -> None:
+        """Replace groups with a new one. If it cannot start, the old ones start again."""
         states: dict[str, Any] = {}
         await self._drain(old, self._pulls)
         for group in old:
@@ -197,16 +208,17 @@ class Runtime:
         except BaseException:
             await group.stop(save=False)
             raise
-        group.feed(self._sources, self._pulls)
+        group.start_sources(self._sources, self._pulls)
         self._groups.append(group)
         for reactor in group.reactors:
             handle = self.reactors.setdefault(reactor.spec.name, ReactorHandle(reactor))
             before, handle.running = handle.running, reactor
             reactor.paused = self._paused if before is reactor else before.paused
-            if before is not reactor and not self._store:
-                reactor.fires.recent += before.fires.recent
-            for name, subscription in before.subscriptions.items() if before is not reactor else ():
-                reactor.subscribe(name, subscription.function)
+            if before is not reactor:
+                if not self._store:
+                    reactor.fires.recent += before.fires.recent
+                for name, subscription in before.subscriptions.items():
+                    reactor.subscribe(name, subscription.function)
             # The reactor may have opened before its sources said that they wait.
             reactor.is_open &= not reactor.problems
             reactor.work.wake()
@@ -215,7 +227,7 @@ class Runtime:
         groups = [g for g in self._groups if any(r.spec.name in names for r in g.reactors)]
         if others := {r.spec.name for group in groups for r in group.reactors} - set(names):
             raise ReactorError(
-                f"The reactors {sorted(others)} were loaded with these, and must go too."
+                f"The reactors {sorted(others)} were loaded with these. Name them too."
             )
         return groups
 
@@ -250,28 +262,30 @@ class Runtime:
     async def send(self, source: str, event: Any, id: Any = None) -> None:  # noqa: A002
         """Give an event to a source. It waits while the queue is full, then until it is durable.
 
-        An event whose `id` is among a reactor's last 100,000 is ignored, so it is safe to resend.
+        The event is copied, so the caller may change or reuse it afterwards. An event whose `id`
+        is among a reactor's last 100,000 is ignored, so it is safe to send one again.
         """
-        readers = self._readers.get(source)
+        event, readers = detached(event), self._readers.get(source)
         alone = readers[0] if self._accepting and readers and len(readers) == 1 else None
         if not (alone and id is None and alone.take(source, event)):
             entry = _entry(source, event, id)
             if not alone or alone.is_stopped or in_fire.get():
                 return await self._submit(source, entry)
-            if turn := alone.line.offer(source, entry):
+            if turn := alone.senders.offer(source, entry):
                 await turn
             if alone.journal:
                 return await alone.journal.reach(alone.journal.length)
         self._sent += 1
-        if not self._sent & 1023:
+        if self._sent % 1024 == 0:
             await asyncio.sleep(0)  # A sender that never has to wait would starve the loop.
         return None
 
     async def reject(self, source: str, payload: Any, reason: str) -> None:
-        """Keep something that came for a source, and is no event, as a dead letter."""
-        await self._submit(source, [REJECT, source, payload, reason])
+        """Keep something that came for a source, but is not a valid event, as a dead letter."""
+        await self._submit(source, [REJECT, source, detached(payload), reason])
 
     async def _submit(self, source: str, entry: Entry) -> None:
+        """The general way in: for several readers, from inside a node, or during an upgrade."""
         sender = acting_for.get()
         await self._changed.until(
             lambda: self._accepting or not self._running or sender in self._draining
@@ -284,10 +298,8 @@ class Runtime:
             raise self._unknown(source)
         for reactor in readers:
             if reactor.health is Health.Stopped:
-                raise ReactorError(
-                    f"The reactor {reactor.spec.name!r} has stopped: {reactor.error}"
-                )
-        turns = [r.submit(entry) if at_once else r.line.offer(source, entry) for r in readers]  # type: ignore[func-returns-value]
+                raise reactor.stopped_error()
+        turns = [r.submit(entry) if at_once else r.senders.offer(source, entry) for r in readers]  # type: ignore[func-returns-value]
         await (asyncio.gather(*filter(None, turns)) if any(turns) else asyncio.sleep(0))
         lengths = [
             (reactor.journal, reactor.journal.length) for reactor in readers if reactor.journal
@@ -296,7 +308,10 @@ class Runtime:
             await journal.reach(length)
 
     async def idle(self) -> None:
-        """Wait until everything sent has been acted on, or waits for its criterion or a resume."""
+        """Wait until there is nothing left to run.
+
+        Events that are waiting for another source, or for `resume()`, do not count.
+        """
         while True:
             await asyncio.sleep(0)
             async with self._changing:
@@ -324,7 +339,7 @@ class Runtime:
         for reactor in self._all():
             for name, accumulator in reactor.ledger.accumulators.items():
                 problem = reactor.problems.get((name, False)) or reactor.problems.get((name, True))
-                error = None if problem == "waiting" else problem
+                error = None if problem == WAITING else problem
                 summaries.append(
                     {
                         "name": name,
@@ -340,7 +355,7 @@ class Runtime:
 
 
 def _renewed(state: Any) -> Any:
-    """A state whose objects are of the classes as they are defined now, if it can be copied so."""
+    """A copy of a state whose objects have the classes of the new version, if it can be encoded."""
     try:
         return encoding.decode(encoding.encode(state))
     except GraphError:

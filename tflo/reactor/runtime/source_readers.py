@@ -1,66 +1,64 @@
-"""Sources that are pulled from. Each runs once, for all the reactors that read it."""
+"""Reads the sources that are pulled from. Each runs once, for all the reactors that use it."""
 
 import asyncio
 import contextlib
 import inspect
 import itertools
 from collections.abc import AsyncIterable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tflo.reactor.api.accumulators import PollingAccumulator, Rejected
 from tflo.reactor.api.backends import Message, Partitioned, StreamAccumulator
 from tflo.reactor.errors import SerializationError
+from tflo.reactor.runtime.reactor_core import WAITING, ReactorCore
 from tflo.reactor.state.ledger import EVENT, REJECT, Entry, log
+from tflo.rows import detached
 from tflo.service.errors import describe
-from tflo.service.signals import back_off, pass_on_cancellation
-
-if TYPE_CHECKING:
-    from tflo.reactor.runtime.live_reactor import Reactor
+from tflo.service.signals import back_off, cancel, pass_on_cancellation
 
 Source = AsyncIterable[Any] | Callable[[], AsyncIterable[Any]]
-Pulls = dict[str, "asyncio.Task[Any]"]
-"""For a source, the read that was under way when its reactors were replaced. It gives the event."""
+Pulls = dict[str, asyncio.Task[Any]]
+"""For each source, the read that was under way at an upgrade. Its result is the next event."""
 _PROBATION = 0.05
 """A source that starts and is quiet for so many seconds counts as connected."""
 
 
 class SourceReader:
-    """Runs one source, and starts it again when it fails."""
+    """Runs one source, and starts it again with back-off when it fails."""
 
     def __init__(
-        self, name: str, reactors: Sequence["Reactor"], source: Source | None, pulls: Pulls
+        self, name: str, reactors: Sequence[ReactorCore], source: Source | None, pulls: Pulls
     ) -> None:
         self._name, self._reactors, self._source = name, reactors, source
         self._accumulator = reactors[0].ledger.accumulators[name]
-        self._delays, self._well = back_off(), False
-        self._earlier = pulls.pop(name, None)
+        self._delays, self._is_connected = back_off(), False
+        self._inherited_read = pulls.pop(name, None)
         self._is_reading = self._is_leaving = False
         for reactor in reactors:
-            reactor.report(name, "waiting", pulled=True)
+            reactor.report(name, WAITING, pulled=True)
         self.task = asyncio.create_task(self._run())
 
     async def stop(self, pulls: Pulls | None) -> None:
-        """Cancelling a read would end a generator for good, so with `pulls` it is left there."""
+        """Stop reading. Cancelling a generator's read would end it, so `pulls` takes that over."""
         if pulls is not None and self._is_reading and inspect.isasyncgen(self._source):
             self._is_leaving, pulls[self._name] = True, self.task
             return
-        self.task.cancel()
-        await asyncio.gather(self.task, return_exceptions=True)
-        if self._earlier and pulls is not None:
-            pulls[self._name] = self._earlier
-        elif self._earlier:
-            await end_pulls({self._name: self._earlier})
+        await cancel([self.task])
+        if self._inherited_read and pulls is not None:
+            pulls[self._name] = self._inherited_read
+        elif self._inherited_read:
+            await cancel([self._inherited_read])
 
     def _report(self, error: BaseException | None = None) -> None:
-        if error is not None or not self._well:
-            self._well = error is None
+        if error is not None or not self._is_connected:
+            self._is_connected = error is None
             for reactor in self._reactors:
                 reactor.report(self._name, describe(error) if error else None, pulled=True)
 
     async def _run(self) -> Any:
         for reactor in self._reactors:
             await reactor.changed.until(lambda r=reactor: r.has_started)  # type: ignore[misc]
-        while not self._is_unread():
+        while not self._all_stopped():
             try:
                 if isinstance(self._accumulator, StreamAccumulator) and self._source is None:
                     return await self._follow(self._accumulator)
@@ -76,16 +74,16 @@ class SourceReader:
             await asyncio.sleep(next(self._delays))
         return None
 
-    def _is_unread(self) -> bool:
+    def _all_stopped(self) -> bool:
         return self._reactors[0].is_stopped and all(r.is_stopped for r in self._reactors)
 
-    async def _deliver(self, entry: Entry, reactors: Sequence["Reactor"]) -> None:
-        """Wait for room at each reactor. At a shutdown, what has left the source goes in anyway."""
+    async def _deliver(self, entry: Entry, reactors: Sequence[ReactorCore]) -> None:
+        """Give an entry to each reactor when it has room, or at once if the reader is stopped."""
         given, turn = 0, None
         try:
             for reactor in reactors:
                 try:
-                    turn = None if reactor.is_stopped else reactor.line.offer(self._name, entry)
+                    turn = None if reactor.is_stopped else reactor.senders.offer(self._name, entry)
                     if turn:
                         await turn
                 except SerializationError as error:
@@ -99,6 +97,7 @@ class SourceReader:
             raise
 
     async def _iterate(self) -> Any:
+        """Deliver the events of an async iterable."""
         source: Any = self._source or self._accumulator.events  # type: ignore[attr-defined]
         first_try = not any(reactor.has_failed(self._name) for reactor in self._reactors)
         if inspect.isasyncgen(source) and source.ag_frame is None and not first_try:
@@ -107,12 +106,14 @@ class SourceReader:
         events = aiter(source if isinstance(source, AsyncIterable) else source())
         polls = isinstance(self._accumulator, PollingAccumulator) and self._source is None
         loop, counter = asyncio.get_running_loop(), itertools.count(1)
-        probation = loop.call_later(0 if first_try else _PROBATION, bool if polls else self._report)
+        # A poll reports for itself, with None if it has no event.
+        on_silence = (lambda: None) if polls else self._report
+        probation = loop.call_later(0 if first_try else _PROBATION, on_silence)
         try:
-            while not self._is_unread():
+            while not self._all_stopped():
                 self._is_reading = True
                 try:
-                    pull, self._earlier = self._earlier, None
+                    pull, self._inherited_read = self._inherited_read, None
                     event = await (pull or anext(events))
                 except StopAsyncIteration:
                     break
@@ -123,8 +124,8 @@ class SourceReader:
                 self._report()
                 self._delays = back_off()
                 if event is not None:
-                    await self._deliver([EVENT, self._name, event], self._reactors)
-                if not next(counter) & 255:
+                    await self._deliver([EVENT, self._name, detached(event)], self._reactors)
+                if next(counter) % 256 == 0:
                     await asyncio.sleep(0)  # The source itself may never wait.
             return self._report()
         finally:
@@ -134,6 +135,7 @@ class SourceReader:
 
     async def _follow(self, accumulator: StreamAccumulator) -> None:
         # Reactors commit on their own, so a crash may have left them at different messages.
+        """Deliver a stream's messages, and commit each batch once it is durable."""
         places = [reactor.position_of(self._name) or [0, None] for reactor in self._reactors]
         count, position = min(places, key=lambda place: place[0])
         backend = accumulator.backend()
@@ -144,7 +146,10 @@ class SourceReader:
             await backend.open(position)
             self._report()
             while True:
-                for message in await backend.read():
+                messages = list(await backend.read())
+                if messages:  # The last position is still held while the backend reads on.
+                    messages[-1] = Message(messages[-1].payload, detached(messages[-1].position))
+                for message in messages:
                     count, position = count + 1, message.position
                     entry = self._entry(accumulator, message, [count, position])
                     if parts and len(places) > 1:
@@ -154,7 +159,7 @@ class SourceReader:
                         await self._deliver(entry, [r for r, p in pairs if p[0] < count])
                 for reactor in self._reactors:
                     await reactor.durable()
-                if self._is_unread():  # No reactor took them, and a queue would forget them.
+                if self._all_stopped():  # A commit would drop messages that no reactor took.
                     return
                 await backend.commit(position)
                 self._delays = back_off()
@@ -166,7 +171,7 @@ class SourceReader:
     async def _deliver_unseen(
         self, entry: Entry, parts: Partitioned, places: list[list[Any]]
     ) -> None:
-        """A count cannot say who has had a message, so each reactor keeps a position of its own."""
+        """Deliver a message of a partitioned stream to the reactors whose positions lack it."""
         for index, reactor in enumerate(self._reactors):
             count, before = places[index]
             if (after := parts.latest(before, entry[4][1])) != before:
@@ -176,25 +181,17 @@ class SourceReader:
     def _entry(self, accumulator: StreamAccumulator, message: Message, place: list[Any]) -> Entry:
         event = message.payload
         if isinstance(event, Rejected):
-            return [REJECT, self._name, *event, place]
+            return [REJECT, self._name, detached(event.event), event.error, place]
         try:
-            event = accumulator.decode(event) if isinstance(event, bytes | str) else event
+            event = accumulator.decode(event) if isinstance(event, bytes | str) else detached(event)
         except Exception as error:
             payload = event.encode(errors="replace") if isinstance(event, str) else event
             return [REJECT, self._name, payload, f"It cannot be decoded. {describe(error)}", place]
         return [EVENT, self._name, event, None, place]
 
 
-async def end_pulls(pulls: Pulls) -> None:
-    """Cancel the reads that no feeder has taken over."""
-    tasks = [pulls.pop(name) for name in list(pulls)]
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
-
-
 def checked_sources(sources: Mapping[str, Source]) -> dict[str, Source]:
-    """A copy of a runtime's sources, refusing those that could only fail again and again."""
+    """A copy of a runtime's sources. One that is not async raises TypeError."""
     for name, source in sources.items():
         is_sync = inspect.isgeneratorfunction(source) or not callable(source)
         if is_sync and not isinstance(source, AsyncIterable):

@@ -1,15 +1,16 @@
 """The tokens and the server's address, in a folder that only the user can read."""
 
+import contextlib
 import enum
 import hmac
 import os
 import re
 import secrets
 import sys
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tflo.atomic_write import PRIVATE, draft_of, sync, write_whole
 from tflo.service.errors import ReactorError
 
 
@@ -48,26 +49,19 @@ def find_token(role: Role) -> str | None:
     return checked(path.read_text(encoding="latin-1").strip(), path)
 
 
-def _write(name: str, text: str, *, replace: bool) -> None:
-    """The file is private from the start, and appears whole or not at all."""
-    folder = home()
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=folder, prefix=".")
-    try:
-        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-            file.write(text + "\n")
-            file.flush()
-            os.fsync(descriptor)
-        (os.replace if replace else os.link)(draft, folder / name)
-    except FileExistsError:
-        pass  # Another server was first, and both use what it wrote.
-    finally:
-        Path(draft).unlink(missing_ok=True)
+def _in_home(name: str) -> Path:
+    home().mkdir(mode=0o700, parents=True, exist_ok=True)
+    return home() / name
 
 
 def _token(role: Role) -> str:
     if find_token(role) is None:
-        _write(role.value[1], secrets.token_hex(32), replace=False)
+        path = _in_home(role.value[1])
+        # If another server creates the file first, both use that server's token.
+        with contextlib.suppress(FileExistsError), draft_of(path, PRIVATE) as draft:
+            draft.write_text(secrets.token_hex(32) + "\n", encoding="ascii")
+            sync(draft)
+            os.link(draft, path)
     if (token := find_token(role)) is None:
         raise ReactorError(f"{home() / role.value[1]} is a link that leads nowhere. Delete it.")
     return token
@@ -106,7 +100,7 @@ def find_address() -> str | None:
 
 def publish_address(url: str) -> None:
     """Tell local commands where the server is."""
-    _write("address", url, replace=True)
+    write_whole(_in_home("address"), f"{url}\n".encode())
 
 
 def withdraw_address(url: str) -> None:

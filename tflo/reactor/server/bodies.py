@@ -67,7 +67,7 @@ def parse(data: bytes, limit: int) -> Any:
 
 
 async def read(request: Request, limit: int) -> Any:
-    """A request's JSON. No more of an oversized body is held than shows it to be so."""
+    """A request's JSON. Reading stops as soon as the body is over the limit."""
     _check_size(int(request.headers.get("content-length", 0)), limit)
     body = bytearray()
     try:
@@ -80,7 +80,7 @@ async def read(request: Request, limit: int) -> Any:
 
 
 def fields(value: Any, required: str, *optional: str) -> dict[str, Any]:
-    """The value, if it is an object with one field for certain and no unknown ones."""
+    """The value, if it is an object that has the required field and no unknown ones."""
     if not isinstance(value, dict) or required not in value:
         raise invalid(f"Expected a JSON object with a field {required!r}.")
     known = [required, *optional]

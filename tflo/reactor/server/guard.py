@@ -10,7 +10,7 @@ from tflo.reactor.server.access import Role, Tokens
 from tflo.reactor.server.refusals import Refusal, forbidden
 
 _PAGES = ("/docs", "/openapi.json")
-"""A browser repeats a password whichever site makes the request, so only these take one."""
+"""Only these take a password, since a browser sends it again whichever site makes the request."""
 
 
 def _token(scope: Scope) -> bytes:
@@ -25,7 +25,10 @@ def _token(scope: Scope) -> bytes:
 
 
 class Guard:
-    """Lets the read token only get. A WebSocket finds the role in its scope, and checks it."""
+    """Middleware that refuses a request without a valid token, and a change by the read token.
+
+    A WebSocket's route finds the token's role in its scope, and checks that itself.
+    """
 
     def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
         self._app, self._tokens = app, tokens

@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import ipaddress
 import logging
+import os
 import signal
 import socket
 from collections.abc import Awaitable, Callable, Iterator
@@ -17,6 +18,7 @@ from tflo.reactor.runtime.runtime import Runtime
 from tflo.reactor.server import access, bodies
 from tflo.reactor.server.application import create_app
 from tflo.service.errors import ReactorError
+from tflo.service.signals import cancel
 
 log = logging.getLogger("tflo.server")
 _GRACE_SECONDS = 5
@@ -28,7 +30,7 @@ class _Server(uvicorn.Server):
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Uvicorn would raise the signal again, and so end the process before it has drained."""
+        """Capture none. Uvicorn would raise a signal again, and end the process undrained."""
         yield
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -42,7 +44,8 @@ def _bind(host: str, port: int) -> socket.socket:
         *kind, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         with contextlib.ExitStack() as stack:
             listener = stack.enter_context(socket.socket(*kind))
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            if os.name == "posix":  # On Windows the option lets two servers share the port.
+                listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             listener.bind(address)
             stack.pop_all()
     except OSError as error:
@@ -62,7 +65,7 @@ def _url(listener: socket.socket) -> str:
 
 @contextlib.contextmanager
 def _signals(server: _Server) -> Iterator[None]:
-    """The first asks the server to stop. After it, another ends the process at once."""
+    """Let the first SIGTERM or Ctrl-C stop the server, and the second end the process at once."""
     before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
 
     def stop(*_: object) -> None:
@@ -118,8 +121,6 @@ async def serve(
             try:
                 await server.serve([listener])
             finally:
-                for task in watching:
-                    task.cancel()
-                await asyncio.gather(*watching, return_exceptions=True)
+                await cancel(watching)
                 access.withdraw_address(server.url)
             log.info("Draining. Another signal stops at once.")

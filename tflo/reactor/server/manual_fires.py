@@ -1,4 +1,4 @@
-"""Manual fires, as both the route and the WebSocket ask for them."""
+"""Checks and runs a manual fire, for both the HTTP route and the WebSocket."""
 
 from typing import Any
 

@@ -45,14 +45,16 @@ class _RuntimeCollector(Collector):
     def _accumulators(self) -> Iterator[Metric]:
         labels = ["reactor", "accumulator"]
         events = CounterMetricFamily("tflo_accumulator_events", "Events taken.", labels=labels)
-        made = CounterMetricFamily("tflo_accumulator_boundaries", "Boundaries made.", labels=labels)
+        boundaries = CounterMetricFamily(
+            "tflo_accumulator_boundaries", "Boundaries made.", labels=labels
+        )
         live = GaugeMetricFamily("tflo_accumulator_live", "1 while it is live.", labels=labels)
         for summary in self._runtime.accumulators():
             names = [summary["reactor"], summary["name"]]
             events.add_metric(names, summary["events"])
-            made.add_metric(names, summary["boundaries"])
+            boundaries.add_metric(names, summary["boundaries"])
             live.add_metric(names, float(summary["health"] == "Live"))
-        yield from (events, made, live)
+        yield from (events, boundaries, live)
 
 
 def registry_for(runtime: Runtime) -> CollectorRegistry:

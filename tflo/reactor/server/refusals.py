@@ -8,7 +8,7 @@ from tflo.service.errors import ReactorError, UnknownNameError
 
 
 class Refusal(Exception):
-    """A status, a word for programs to tell the cause by, and a sentence for people."""
+    """An HTTP status, a word by which programs tell the cause, and a sentence for people."""
 
     def __init__(self, status: int, cause: str, detail: str) -> None:
         super().__init__(detail)
@@ -23,17 +23,17 @@ REFUSABLE = (Refusal, ReactorError, SerializationError)
 
 
 def invalid(detail: str) -> Refusal:
-    """For JSON that does not say what it should."""
+    """The refusal of well-formed JSON whose fields are missing, unknown or of the wrong type."""
     return Refusal(HTTPStatus.UNPROCESSABLE_ENTITY, "invalid", detail)
 
 
 def forbidden() -> Refusal:
-    """For a change that was asked for with the read token."""
+    """The refusal of a change that was asked for with the read token."""
     return Refusal(HTTPStatus.FORBIDDEN, "forbidden", "This needs the write token.")
 
 
 def refusal_for(error: Exception) -> Refusal:
-    """How to report one of `REFUSABLE`."""
+    """The refusal that reports an error of one of the types in `REFUSABLE`."""
     if isinstance(error, Refusal):
         return error
     if isinstance(error, UnknownNameError):

@@ -17,6 +17,7 @@ from tflo.reactor.server.access import Role
 from tflo.reactor.server.refusals import REFUSABLE, forbidden, invalid, refusal_for
 from tflo.serialization.json_writer import to_json
 from tflo.service.errors import UnknownNameError
+from tflo.service.signals import cancel
 
 MAX_UNANSWERED = 1024
 """A client that is this far ahead of its acknowledgements is not read from."""
@@ -50,9 +51,7 @@ async def _until_one_ends(*work: Coroutine[Any, Any, None]) -> None:
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for task in tasks:
-            task.cancel()
-        outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+        outcomes = await cancel(tasks)
     for outcome in outcomes:
         if isinstance(outcome, Exception) and not isinstance(outcome, WebSocketDisconnect):
             raise outcome

@@ -1,4 +1,4 @@
-"""The cache and the criterion: which boundaries make which fires. Nothing here waits."""
+"""Keeps each key's cache, and decides which boundaries make which fires."""
 
 import contextlib
 from collections import deque
@@ -12,16 +12,18 @@ from tflo.rows import Row
 Inputs = dict[str, Any]
 
 
-class Slot:
-    """The state of one key."""
+class KeyState:
+    """The cache and the waiting boundaries of one key."""
 
-    __slots__ = ("cache", "dirty", "promised", "queues")
+    __slots__ = ("cache", "dirty", "queues", "ready_count")
 
     def __init__(self) -> None:
         self.cache: Inputs = {}
         self.dirty: set[str] = set()
+        """The sources whose cached boundary no fire has taken yet."""
         self.queues: dict[str, deque[Any]] = {}
-        self.promised = 0
+        """For each source, the boundaries that each need a fire of their own."""
+        self.ready_count = 0
         """How often the key is in `Criteria.ready`."""
 
 
@@ -32,13 +34,17 @@ def _field(boundary: Any, name: str) -> Any:
         raise LookupError(f"The reactor is keyed by {name!r}, which the boundary lacks.") from None
 
 
-def made(inputs: Inputs) -> Inputs:
-    """Some inputs, with those that were deferred made now."""
+def resolved(inputs: Inputs) -> Inputs:
+    """A copy of a fire's inputs, with each `Deferred` boundary computed."""
     return {s: value.make() if type(value) is Deferred else value for s, value in inputs.items()}
 
 
 class Criteria:
-    """`emit(key, inputs)` is called for each fire, which under `latest` waits for `form`."""
+    """Applies a reactor's mode and strategy, and calls `emit(key, inputs)` for each fire.
+
+    Under `sequential` a fire is emitted at once. Under `latest` it is only marked as ready, and
+    `form` emits it, so that newer boundaries can still replace older ones.
+    """
 
     def __init__(
         self, spec: ReactorSpec, exclusive: Collection[str], emit: Callable[[Any, Inputs], object]
@@ -47,11 +53,11 @@ class Criteria:
         self._firing = frozenset(spec.criteria)
         self._exclusive = self._firing.intersection(exclusive)
         self._sequential, self._all = spec.strategy == "sequential", spec.mode == "when_all"
-        self.slots: dict[Any, Slot] = {}
+        self.slots: dict[Any, KeyState] = {}
         self.ready: deque[Any] = deque()
         """A key for each fire that can be formed."""
         self.crowded: dict[str, deque[Any]] = {}
-        """For a source, a queue of it that has been full."""
+        """For each source that may have to wait, one of its queues that has been full."""
 
     def key_of(self, boundary: Any) -> Any:
         """The key of a boundary, in a keyed reactor."""
@@ -77,7 +83,7 @@ class Criteria:
         key = None
         if self._spec.key is not None:
             key = self.key_of(boundary.make() if type(boundary) is Deferred else boundary)
-        slot = self.slots.get(key) or self.slots.setdefault(key, Slot())
+        slot = self.slots.get(key) or self.slots.setdefault(key, KeyState())
         if source not in self._firing:
             slot.cache[source] = boundary
         elif not self._sequential:
@@ -86,8 +92,8 @@ class Criteria:
             else:
                 slot.cache[source] = boundary
                 slot.dirty.add(source)
-            if self._possible(slot) > slot.promised:
-                slot.promised += 1
+            if self._possible(slot) > slot.ready_count:
+                slot.ready_count += 1
                 self.ready.append(key)
         elif self._all:
             self._enqueue(slot, source, boundary)
@@ -101,13 +107,13 @@ class Criteria:
             slot.cache[source] = boundary
             self._emit(key, slot.cache.copy())
 
-    def _enqueue(self, slot: Slot, source: str, boundary: Any) -> None:
+    def _enqueue(self, slot: KeyState, source: str, boundary: Any) -> None:
         queue = slot.queues.get(source) or slot.queues.setdefault(source, deque())
         queue.append(boundary)
         if len(queue) >= self._spec.capacity:
             self.crowded[source] = queue
 
-    def _possible(self, slot: Slot) -> int:
+    def _possible(self, slot: KeyState) -> int:
         """How many fires a key's boundaries are enough for."""
         if self._all:
             return min(
@@ -115,7 +121,7 @@ class Criteria:
             )
         return max(map(len, slot.queues.values())) if slot.queues else min(len(slot.dirty), 1)
 
-    def _fire(self, key: Any, slot: Slot) -> None:
+    def _fire(self, key: Any, slot: KeyState) -> None:
         inputs = slot.cache.copy()
         for source, queue in tuple(slot.queues.items()):
             inputs[source] = queue.popleft()
@@ -129,10 +135,10 @@ class Criteria:
         self._emit(key, inputs)
 
     def form(self, count: int) -> None:
-        """Make up to so many of the fires that are ready."""
+        """Emit up to `count` of the fires that are ready."""
         for _ in range(min(count, len(self.ready))):
             key = self.ready.popleft()
-            self.slots[key].promised -= 1
+            self.slots[key].ready_count -= 1
             self._fire(key, self.slots[key])
 
     def cached(self, key: Any) -> Inputs:
@@ -142,10 +148,10 @@ class Criteria:
     def replace(self, key: Any, inputs: Inputs) -> None:
         """Make some inputs a key's cache."""
         kept = {source: value for source, value in inputs.items() if source not in self._exclusive}
-        self.slots.setdefault(key, Slot()).cache = kept
+        self.slots.setdefault(key, KeyState()).cache = kept
 
     def is_full(self, source: str) -> bool:
-        """Whether a source must wait."""
+        """Whether a source's senders must wait for fires to run."""
         if source in self.crowded and len(self.crowded[source]) < self._spec.capacity:
             del self.crowded[source]
         return source in self.crowded or len(self.ready) >= self._spec.capacity
@@ -155,7 +161,7 @@ class Criteria:
         slots = [
             [
                 key,
-                made(slot.cache),
+                resolved(slot.cache),
                 sorted(slot.dirty),
                 {s: _listed(q) for s, q in slot.queues.items()},
             ]
@@ -164,19 +170,19 @@ class Criteria:
         return {"slots": slots, "ready": list(self.ready)}
 
     def restore(self, saved: dict[str, Any]) -> None:
-        """Take up the state of a reactor that was declared alike."""
+        """Restore the state of a reactor that was declared in the same way."""
         for key, cache, dirty, queues in saved["slots"]:
-            slot = self.slots[key] = Slot()
+            slot = self.slots[key] = KeyState()
             slot.cache, slot.dirty = cache, set(dirty)
             for source, queue in queues.items():
                 for boundary in queue:
                     self._enqueue(slot, source, boundary)
         for key in saved["ready"]:
-            self.slots[key].promised += 1
+            self.slots[key].ready_count += 1
             self.ready.append(key)
 
     def adapt(self, saved: dict[str, Any]) -> list[tuple[str, Any]]:
-        """Take up the cache of a reactor declared otherwise. Give what it had not fired."""
+        """Restore the cache of a reactor declared differently. Returns its unfired boundaries."""
         waiting = []
         for _, cache, dirty, queues in saved["slots"]:
             waiting += [(source, cache[source]) for source in dirty if source in cache]
@@ -186,7 +192,7 @@ class Criteria:
             for source in (set(cache) & set(self._spec.accumulators)) - self._exclusive:
                 with contextlib.suppress(Exception):  # It has fired, and has no place any more.
                     key = None if self._spec.key is None else self.key_of(cache[source])
-                    self.slots.setdefault(key, Slot()).cache[source] = cache[source]
+                    self.slots.setdefault(key, KeyState()).cache[source] = cache[source]
         return waiting
 
 

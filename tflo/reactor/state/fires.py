@@ -19,7 +19,7 @@ class Fire:
         self.key = key
         self.inputs = inputs
         self.needs = needs
-        """How many entries of the journal must be durable before it runs."""
+        """How many entries of the journal must be durable before the fire runs."""
         self.only: list[str] | None = None
         """For a replay, the graphs that had failed."""
         self.outcomes: dict[str, Any]
@@ -49,7 +49,7 @@ class Fire:
         return f"Fire({', '.join(parts)})"
 
     def logged(self) -> list[Any]:
-        """What the fire log holds."""
+        """The fire as the store's fire log holds it."""
         outcomes = self.outcomes
         if self.failed:
             outcomes = {
@@ -89,7 +89,7 @@ class DeadLetter:
     error: str
     key: Any = None
     graphs: list[str] | None = None
-    """Those that failed."""
+    """The names of the graphs that failed."""
     is_boundary: bool = False
     """Whether the accumulator had taken the event, and `payload` is what it made of it."""
 

@@ -13,11 +13,12 @@ from typing import Any
 
 from tflo.reactor.api.accumulators import Accumulator, BatchAccumulator, Rejected
 from tflo.reactor.api.specs import ReactorSpec
-from tflo.reactor.state.criteria import Criteria, Inputs, made
+from tflo.reactor.state.criteria import Criteria, Inputs, resolved
 from tflo.reactor.state.fires import DeadLetter, Fire
 from tflo.service.errors import describe
 
-# An entry is a list that starts with one of these. The rest are the arguments of its method.
+# An entry is a list: one of these kinds, then the arguments of the ledger's method for that kind.
+# The numbers are part of the store's format.
 EVENT, REJECT, FLUSH, FORM, MANUAL, DONE, REPLAY, DISCARD, SEEN = range(9)
 Entry = list[Any]
 REMEMBERED_IDS = 100_000
@@ -34,21 +35,20 @@ class Ledger:
         self.batches = {n: a for n, a in accumulators.items() if isinstance(a, BatchAccumulator)}
         self.formed: deque[Fire] = deque()
         self.manual: deque[Fire] = deque()
+        """The fires that wait to run: those that the criteria formed, and those asked for."""
         self.dead: dict[int, DeadLetter] = {}
-        self._buried: Counter[str] = Counter()
+        self._dead_letter_counts: Counter[str] = Counter()
         self.ids: OrderedDict[Any, None] = OrderedDict()
         self.positions: dict[str, list[Any]] = {}
         """For a stream, how many of its messages have been taken, and the last one's position."""
         self.subscribers: dict[str, int] = {}
-        self.events, self.boundaries = (
-            dict.fromkeys(accumulators, 0),
-            dict.fromkeys(accumulators, 0),
-        )
+        self.events = dict.fromkeys(accumulators, 0)
+        self.boundaries = dict.fromkeys(accumulators, 0)
         self.next_id = 1
         self.applied = 0
         """How many entries have been applied."""
         self.trusted_below: int | None = None
-        """While entries of a reactor that was declared otherwise are replayed: its first new id."""
+        """While an earlier declaration's journal is replayed, the first id that may differ."""
         self._methods: list[Any] = [
             self.event, self._reject, self._flush, self.criteria.form, self._manual,
             self.done, self._replay, self._discard, self.see,
@@ -65,20 +65,23 @@ class Ledger:
         self.formed.append(Fire(self.next_id, key, inputs, self.applied))
         self.next_id += 1
 
-    def _bury(self, source: str, payload: Any, error: BaseException | str, **more: Any) -> None:
+    def _dead_letter(
+        self, source: str, payload: Any, error: BaseException | str, **more: Any
+    ) -> None:
         self.dead[self.next_id] = DeadLetter(
             self.next_id, "event", source, payload, describe(error), **more
         )
-        self._buried[source] += 1
-        if str(self._buried[source]).rstrip("0") == "1":  # A flood must not flood the log too.
+        self._dead_letter_counts[source] += 1
+        count = self._dead_letter_counts[source]
+        if str(count).rstrip("0") == "1":  # Log only the 1st, 10th, 100th and so on.
             log.warning(
                 "An event of %r became dead letter %d of the reactor %r (%d since the start). %s",
-                source, self.next_id, self.spec.name, self._buried[source], describe(error),
+                source, self.next_id, self.spec.name, count, describe(error),
             )  # fmt: skip
         self.next_id += 1
 
     def event(self, source: str, event: Any, identity: Any = None, place: Any = None) -> None:
-        """Take an event, unless its id has been seen."""
+        """Take an event, unless its id has been seen. `place` is a stream's count and position."""
         if place is not None:
             self.positions[source] = place
         if identity is not None:
@@ -91,7 +94,7 @@ class Ledger:
             self.events[source] += 1
             boundaries = self.accumulators[source].boundaries(event)
         except Exception as error:
-            self._bury(
+            self._dead_letter(
                 source, event, error if source in self.accumulators else "The source is gone."
             )
         else:
@@ -99,7 +102,7 @@ class Ledger:
                 self._add(source, boundaries)
 
     def batch(self, source: str, events: list[Any]) -> None:
-        """As `event` for each, for a window accumulator. No journal may have to repeat it."""
+        """Take several events of a window accumulator at once. It is not used with a journal."""
         accumulator: Any = self.accumulators[source]
         while events:
             count, boundaries = accumulator.take_batch(events)
@@ -112,25 +115,27 @@ class Ledger:
     def _add(self, source: str, boundaries: Iterable[Any]) -> None:
         for boundary in boundaries:
             if type(boundary) is Rejected:
-                self._bury(source, *boundary)
+                self._dead_letter(source, *boundary)
                 continue
             try:
                 self.criteria.add(source, boundary)
                 self.boundaries[source] += 1
             except Exception as error:
-                self._bury(source, made({source: boundary})[source], error, is_boundary=True)
+                self._dead_letter(
+                    source, resolved({source: boundary})[source], error, is_boundary=True
+                )
 
-    def _add_again(self, source: str, boundary: Any) -> None:
+    def _add_saved(self, source: str, boundary: Any) -> None:
         if source in self.accumulators:
             self._add(source, [boundary])
         else:
-            self._bury(source, boundary, "The source is gone.", is_boundary=True)
+            self._dead_letter(source, boundary, "The source is gone.", is_boundary=True)
 
     def _reject(self, source: str, payload: Any, reason: str, place: Any = None) -> None:
         if place is not None:
             self.positions[source] = place
         self.events[source] = self.events.get(source, 0) + 1
-        self._bury(source, payload, reason)
+        self._dead_letter(source, payload, reason)
 
     def _flush(self, source: str) -> None:
         if source in self.batches:
@@ -144,7 +149,7 @@ class Ledger:
         return self.manual[-1]
 
     def done(self, number: int, failure: list[Any] | None = None) -> None:
-        """A fire has run. `failure` is its error and the graphs that failed."""
+        """Record that a fire has run. `failure` is its error and the graphs that failed."""
         if self.trusted_below is not None and number >= self.trusted_below:
             return  # The id may mean another fire now, and running one twice is the lesser harm.
         queue = self.manual if self.manual and self.manual[0].id == number else self.formed
@@ -153,7 +158,7 @@ class Ledger:
             if failure:
                 error, graphs = failure
                 self.dead[number] = DeadLetter(
-                    number, "fire", None, made(fire.inputs), error, fire.key, graphs
+                    number, "fire", None, resolved(fire.inputs), error, fire.key, graphs
                 )
 
     def _replay(self, number: int) -> Fire | None:
@@ -165,7 +170,7 @@ class Ledger:
             self.manual[-1].only = letter.graphs
             return self.manual[-1]
         if letter.is_boundary:
-            self._add_again(letter.source, letter.payload)
+            self._add_saved(letter.source, letter.payload)
         elif isinstance(letter.payload, bytes):
             self._replay_message(letter.source, letter.payload)
         else:
@@ -176,7 +181,7 @@ class Ledger:
         try:
             event = getattr(self.accumulators.get(source), "decode", json.loads)(payload)
         except Exception as error:
-            self._bury(source, payload, error)
+            self._dead_letter(source, payload, error)
         else:
             self.event(source, event)
 
@@ -184,16 +189,17 @@ class Ledger:
         self.dead.pop(number, None)
 
     def see(self, name: Any, position: int | None) -> None:
-        """Note how far a subscriber has got. None ends the subscription."""
+        """Record how far a subscriber has got. None ends the subscription."""
         if position is None:
             self.subscribers.pop(name, None)
         else:
             self.subscribers[name] = position
 
     def saved(self) -> dict[str, Any]:
-        """A copy of all but the accumulators' own state."""
+        """A copy of the state for a checkpoint, without the accumulators' own."""
         fires = [
-            [[f.id, f.key, made(f.inputs), f.only] for f in q] for q in (self.formed, self.manual)
+            [[f.id, f.key, resolved(f.inputs), f.only] for f in q]
+            for q in (self.formed, self.manual)
         ]
         return {
             "signature": self._signature,
@@ -212,7 +218,7 @@ class Ledger:
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
-        """Take up what `saved` gave, of this reactor or of an earlier declaration of it."""
+        """Restore what `saved` returned, for this reactor or for an earlier declaration of it."""
         for queue, fires in zip((self.formed, self.manual), saved["fires"], strict=True):
             for number, key, inputs, only in fires:
                 queue.append(Fire(number, key, inputs, 0))
@@ -228,9 +234,9 @@ class Ledger:
         else:
             self.trusted_below = self.next_id
             for source, boundary in self.criteria.adapt(saved["criteria"]):
-                self._add_again(source, boundary)
+                self._add_saved(source, boundary)
         for name, events in saved["batches"].items():
             if name in self.batches:
                 self.batches[name].buffer = list(events)
             for event in () if name in self.batches else events:
-                self._bury(name, event, "The source no longer gathers batches.")
+                self._dead_letter(name, event, "The source no longer gathers batches.")

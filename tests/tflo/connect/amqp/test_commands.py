@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 import traceback
 from xml.etree import ElementTree
 
@@ -10,7 +11,8 @@ import pytest
 from tests import processes
 from tests.tflo.connect.amqp.broker import PASSWORD
 from tests.tflo.connect.amqp.rig import asynchronous, bodies, command, until
-from tflo.connect.amqp import AmqpError, WorkGraph
+from tflo.cli.supervisor import stop_event
+from tflo.connect.amqp import AmqpError, WorkGraph, queues
 from tflo.service.errors import TopologyError
 
 APP = """
@@ -164,3 +166,41 @@ def test_a_wrong_option_is_named(option):
     graph = WorkGraph()
     with pytest.raises((ValueError, TypeError), match=next(iter(option))):
         graph.process(graph.start("in"), len, **option)
+
+
+@asynchronous
+async def test_a_signal_stops_a_worker_whose_loop_takes_no_handlers_as_on_windows(monkeypatch):
+    def refuse(*_):
+        raise NotImplementedError
+
+    monkeypatch.setattr(asyncio.get_running_loop(), "add_signal_handler", refuse)
+    before = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        stop = stop_event()
+        signal.raise_signal(signal.SIGTERM)
+        await stop.wait()
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@pytest.mark.parametrize("recovers", [True, False])
+@asynchronous
+async def test_a_starting_worker_waits_a_while_for_a_queue_that_is_not_found(
+    rig, monkeypatch, recovers
+):
+    monkeypatch.setattr(queues, "_RECOVERY_SECONDS", 60 if recovers else 0.3)
+    graph, stop = rig.line(str), asyncio.Event()
+    await rig.init(graph)
+    async with rig.channel() as channel:
+        await channel.queue_delete(rig("a.parked"))
+    worker = asyncio.create_task(graph.run(stop=stop))
+    if recovers:
+        assert not (await asyncio.wait([worker], timeout=0.5))[0]
+        await rig.init(graph)
+        await rig.has_consumers("a", 1)
+        stop.set()
+        await worker
+    else:
+        with pytest.raises(AmqpError, match="amqp init"):
+            await worker

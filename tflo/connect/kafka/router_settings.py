@@ -1,0 +1,26 @@
+"""The arguments of a `KafkaShardRouter`, after they have been checked."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tflo.connect.kafka.backfill import Compile, Snapshots
+from tflo.connect.kafka.cluster import Cluster
+from tflo.connect.kafka.message_batches import Decoder
+from tflo.connect.kafka.partition_reader import Offsets
+from tflo.connect.kafka.partitioners import Partitioner
+
+
+@dataclass(frozen=True, repr=False)
+class RouterSettings:
+    """`KafkaShardRouter` describes each field. `interval` is its `checkpoint_every` in seconds."""
+
+    cluster: Cluster
+    group: str
+    store: Any
+    compile: Compile
+    decoder: Decoder
+    interval: float
+    start: Snapshots | None
+    offsets: Offsets
+    partitioner: Partitioner
+    skip_removed: bool

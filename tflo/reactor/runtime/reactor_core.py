@@ -1,0 +1,227 @@
+"""What the tasks of a running reactor share: its state, and the ways to change that state."""
+
+import asyncio
+import functools
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tflo.reactor.api.accumulators import Accumulator
+from tflo.reactor.api.specs import ReactorSpec
+from tflo.reactor.persistence.encoding import encode
+from tflo.reactor.persistence.journal import Journal
+from tflo.reactor.runtime.back_pressure import WaitingSenders
+from tflo.reactor.runtime.bursts import Burst
+from tflo.reactor.runtime.fire_log import FireLog, Subscription
+from tflo.reactor.state.fires import Fire
+from tflo.reactor.state.ledger import EVENT, REJECT, SEEN, Entry, Ledger
+from tflo.service.errors import ReactorError, describe
+from tflo.service.health import Health
+from tflo.service.signals import Signal
+
+Answer = asyncio.Future[Any] | None
+"""Where to put the fire that an entry makes, once that fire has run."""
+WAITING = "waiting"
+"""The problem of an accumulator or source that has not started yet, and has not failed either."""
+_MOST_UNSAVED = 100_000
+
+
+class ReactorCore:
+    """Takes entries, writes them to the journal and applies them to the ledger.
+
+    An entry is applied at once, without waiting for the disk. A fire runs only when the entries
+    that resolved it have been committed. Entries must not share anything that a sender may change.
+    """
+
+    def __init__(
+        self, spec: ReactorSpec, accumulators: Mapping[str, Accumulator], retention: int
+    ) -> None:
+        self.spec, self.fires = spec, FireLog(retention)
+        self._ledger = Ledger(spec, accumulators)
+        self._burst = Burst(self._ledger, self._wake_all)
+        self.journal: Journal | None = None
+        self.deferred: deque[tuple[Entry, Answer]] | None = deque()
+        """The entries that wait while accumulators start or are being saved. Otherwise None."""
+        self.senders = WaitingSenders(self._is_full, self.submit)
+        self.answers: dict[int, asyncio.Future[Any]] = {}
+        """For each manual fire that has not run yet, by its id, the future of its caller."""
+        self.subscriptions: dict[str, Subscription] = {}
+        self.work, self.changed = Signal(), Signal()
+        """The executor waits for `work`, and everything else for `changed`."""
+        self.paused = self.is_loaded = self.has_started = self.is_stopped = False
+        self.is_open = False
+        """Whether fires may run. They may once every source has connected."""
+        self.problems = {(name, False): WAITING for name in accumulators}
+        """What is wrong with each accumulator (False) and with the source that it pulls (True)."""
+        self.error: str | None = None
+
+    @property
+    def ledger(self) -> Ledger:
+        """The state, up to date with every event that has been taken."""
+        if self._burst.source is not None:
+            self._burst.end()
+        return self._ledger
+
+    @property
+    def health(self) -> Health:
+        """How the reactor is doing now."""
+        if self.is_stopped or (self.journal and self.journal.lost):
+            return Health.Stopped
+        if not self.is_open:
+            return Health.Warming if self.is_loaded else Health.Starting
+        failing = self.problems or self.error or (self.journal and self.journal.error)
+        return Health.Degraded if failing else Health.Live
+
+    def report(self, source: str, problem: str | None, pulled: bool = False) -> None:
+        """Set or clear the problem of an accumulator or, if `pulled`, of the source it reads."""
+        if problem is None:
+            self.problems.pop((source, pulled), None)
+        else:
+            self.problems[source, pulled] = problem
+        self.is_open |= self.has_started and not self.problems
+        self._wake_all()
+
+    def has_failed(self, source: str) -> bool:
+        """Whether a pulled source has failed since it last worked."""
+        return self.problems.get((source, True), WAITING) != WAITING
+
+    def wake(self) -> None:
+        """Let waiting senders, listeners and `idle` check again whether they can go on."""
+        if self.senders.waiting:
+            self.senders.advance()
+        self.changed.wake()
+        self.fires.grown.wake()
+
+    def _wake_all(self) -> None:
+        """Like `wake`, for a change that may also give the executor something to run."""
+        if self.journal and self.journal.lost and not self.is_stopped:
+            self._halt(self.journal.lost)
+        self.work.wake()
+        self.wake()
+
+    def _halt(self, error: BaseException) -> None:
+        self.error, self.is_stopped = describe(error), True
+        self._burst.end()
+        self.senders.refuse(self.stopped_error())
+
+    def stopped_error(self) -> ReactorError:
+        """The error for a caller who needs the reactor after it has stopped."""
+        reason = f": {self.error}" if self.error else "."
+        return ReactorError(f"The reactor {self.spec.name!r} has stopped{reason}")
+
+    def _is_full(self, source: str) -> bool:
+        if self.journal and self.journal.length - self.journal.durable >= _MOST_UNSAVED:
+            return True
+        waiting = len(self.ledger.formed) + len(self.deferred or ())
+        return waiting >= self.spec.capacity or self.ledger.criteria.is_full(source)
+
+    def submit(self, entry: Entry, answer: Answer = None) -> None:
+        """Write an entry to the journal, and apply it as soon as the accumulators are free."""
+        if self.journal:
+            self.journal.append(encode(entry))
+        if self.deferred is not None:
+            self.deferred.append((entry, answer))
+        elif answer is None:
+            self.ledger.apply(entry)
+        else:
+            self._apply(entry, answer)
+        if self.work.waiters:
+            self.work.wake()
+
+    def take(self, source: str, event: Any) -> bool:
+        """The fast way in for an event. Returns False if the caller must submit an entry instead.
+
+        It works when there is no journal and the queues certainly have room.
+        """
+        burst = self._burst
+        if burst.source is not None:
+            if source == burst.source and burst.add(event):
+                return True
+            burst.end()
+        if self.journal or self.deferred is not None or self.senders.waiting or self.is_stopped:
+            return False
+        ledger, capacity = self._ledger, self.spec.capacity
+        criteria = ledger.criteria
+        if len(ledger.formed) >= capacity or len(criteria.ready) >= capacity or criteria.crowded:
+            return False
+        ledger.event(source, event)
+        if source in burst.sources:
+            burst.begin(source, capacity - len(ledger.formed) - len(criteria.ready))
+        if self.work.waiters:
+            self.work.wake()
+        return True
+
+    def submit_at_once(self, entry: Entry) -> None:
+        """Like `submit`, for an entry that needs no accumulator and so is never deferred."""
+        if self.journal:
+            self.journal.append(encode(entry))
+        self.ledger.apply(entry)
+
+    def _apply(self, entry: Entry, answer: Answer) -> None:
+        fire = self.ledger.apply(entry)
+        if answer is not None and isinstance(fire, Fire):
+            self.answers[fire.id] = answer
+        elif answer is not None and not answer.done():
+            answer.set_result(None)
+
+    def apply_deferred(self) -> None:
+        """Apply the entries that were deferred, and defer no more."""
+        deferred, self.deferred = self.deferred, None
+        formed = len(self.ledger.formed)
+        for entry, answer in deferred or ():
+            self._apply(entry, answer)
+        if self.journal and deferred:
+            # Later entries have overtaken these, so their fires wait for the whole journal.
+            for fire in [*list(self.ledger.formed)[formed:], *self.ledger.manual]:
+                fire.needs = self.journal.length
+        self._wake_all()
+
+    async def durable(self) -> None:
+        """Wait until every entry that has been submitted would survive a crash."""
+        if self.journal:
+            await self.journal.reach(self.journal.length)
+
+    def position_of(self, source: str) -> Any:
+        """How many of a stream's messages have been taken and the last one's position, or None."""
+        for entry, _ in reversed(self.deferred or ()):
+            match entry:
+                case kind, name, _, _, place if kind in (EVENT, REJECT) and name == source:
+                    return place
+        return self.ledger.positions.get(source)
+
+    def subscribe(self, name: str, function: Callable[[Fire], Any]) -> None:
+        """Start a subscription. It replaces any of that name, and goes on from its position."""
+        position = self.ledger.subscribers.get(name, 0)
+        if old := self.subscriptions.pop(name, None):
+            old.task.cancel()
+            position = old.position
+        self.submit_at_once([SEEN, name, position])
+        progress = functools.partial(self._on_progress, name)
+        self.subscriptions[name] = Subscription(self.fires, function, position, progress, self)
+
+    def _on_progress(self, name: str, position: int) -> None:
+        if self.ledger.subscribers.get(name, position) < position:
+            self.submit_at_once([SEEN, name, position])
+        self._wake_all()
+
+    def is_ahead_of_subscribers(self) -> bool:
+        """Whether another fire would push out of memory one that a subscriber has yet to get."""
+        if self.journal or not self.subscriptions:
+            return False
+        slowest = min(subscription.position for subscription in self.subscriptions.values())
+        return self.fires.length - slowest >= self.fires.retention
+
+    def is_idle(self) -> bool:
+        """Whether nothing is left to run, besides what waits for another source or a resume."""
+        if self.health is Health.Stopped:
+            return True
+        ledger, subscriptions = self.ledger, self.subscriptions.values()
+        due = not self.paused and (ledger.formed or ledger.criteria.ready)
+        held_up = self.is_ahead_of_subscribers() and any(s.error for s in subscriptions)
+        return not (
+            self.deferred
+            or (due and not self.is_open)
+            or ((due or ledger.manual) and not held_up)
+            or (self.journal and not self.journal.is_idle)
+            or not all(s.is_idle for s in subscriptions)
+        )
