@@ -22,7 +22,7 @@ CORE := $(addprefix tests/tflo/,adapters compiler engine execution fingerprint n
 # With those, these touch every library that needs no broker or server.
 EXTRAS := tests/test_reference.py tests/tflo/test_command_help.py tests/tflo/test_imports.py \
 	tests/tflo/files/test_types.py tests/tflo/viz/test_plots.py tests/tflo_ops/test_policies.py \
-	$(patsubst %,tests/tflo/reactor/test_%.py,firing graphs values)
+	$(patsubst %,tests/tflo/reactor/%.py,dag/test_graphs persistence/test_values runtime/test_firing)
 
 .PHONY: demo test test-core test-versions test-newest test-oldest bench lint format
 
