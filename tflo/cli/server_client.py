@@ -9,7 +9,7 @@ import httpx
 
 from tflo.cli.errors import CommandError
 from tflo.reactor.server import access
-from tflo.reactor.server.access import Role
+from tflo.reactor.server.access import TokenRole
 
 _TIMEOUT = httpx.Timeout(10, read=None)
 """Reading has no limit, because a fire takes as long as its nodes do."""
@@ -37,7 +37,7 @@ def locate(url: str | None, token: str | None) -> tuple[httpx.URL, str]:
         return server, access.checked(token, "--token")
     if address != own and not _is_local(server):
         raise CommandError(f"The local token is not sent to {server.host}. Give --token.")
-    if not (found := access.find_token(Role.Write) or access.find_token(Role.Read)):
+    if not (found := access.find_token(TokenRole.Write) or access.find_token(TokenRole.Read)):
         raise CommandError(f"There is no token in {access.home()}. Set TFLO_TOKEN or give --token.")
     return server, found
 

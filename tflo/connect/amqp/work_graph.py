@@ -28,7 +28,7 @@ from tflo.connect.amqp.settings import (
     delay,
 )
 from tflo.connect.amqp.work_nodes import Node, Queues
-from tflo.connect.amqp.worker import Worker
+from tflo.connect.amqp.worker import QueueWorker
 from tflo.durations import Duration
 from tflo.service.errors import TopologyError
 from tflo.service.signals import seconds
@@ -259,7 +259,7 @@ class WorkGraph:
         patience = seconds(grace, "grace")
         if self.settings.main_init and inspect.isawaitable(begun := self.settings.main_init()):
             await begun
-        await Worker(handlers, self.settings).run(stop or asyncio.Event(), patience)
+        await QueueWorker(handlers, self.settings).run(stop or asyncio.Event(), patience)
 
     def client(self) -> Client:
         """A client that sends messages into the graph."""

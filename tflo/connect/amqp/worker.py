@@ -120,7 +120,7 @@ class Session:
             self._changed.wake()
 
 
-class Worker:
+class QueueWorker:
     """Runs one session after another. Only a refusal of the first connection ends it."""
 
     def __init__(self, handlers: Sequence[Handler], settings: Settings) -> None:

@@ -18,7 +18,7 @@ _PERMANENT_ERRORS = (
 )
 
 
-class Membership:
+class GroupMember:
     """Follows the group's assignment. `release` is called before a partition goes to another."""
 
     def __init__(self, cluster: Cluster, group: str, release: Callable[[int], None]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from tflo.connect.kafka.backfill import BackfillSplit
 from tflo.connect.kafka.cluster import log
 from tflo.connect.kafka.errors import OutageError, PartitionerError
-from tflo.connect.kafka.membership import Membership
+from tflo.connect.kafka.membership import GroupMember
 from tflo.connect.kafka.message_batches import Batch, DeadLetter, Feed
 from tflo.connect.kafka.partition_reader import MessageColumns, PartitionReader, check_partitions
 from tflo.connect.kafka.partition_store import Checkpoint, PartitionStore
@@ -52,7 +52,7 @@ class OwnedPartitions:
             stack.callback(self._store.close)
             self.reader = PartitionReader(settings.cluster, settings.group, settings.skip_removed)
             stack.callback(self.reader.close)
-            self._membership = Membership(settings.cluster, settings.group, self._release)
+            self._membership = GroupMember(settings.cluster, settings.group, self._release)
             self._open = stack.pop_all()
 
     @property
@@ -125,7 +125,7 @@ class OwnedPartitions:
         if self._is_fenced and self._membership.partitions - self.partitions:
             # Two processes claimed a partition. Only a new assignment can tell which owns it.
             self._membership.close()
-            self._membership = Membership(
+            self._membership = GroupMember(
                 self._settings.cluster, self._settings.group, self._release
             )
         self._is_fenced = False

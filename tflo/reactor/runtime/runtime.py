@@ -68,6 +68,7 @@ class Runtime:
         self._groups: list[ReactorGroup] = []
         self._readers: dict[str, list[Reactor]] = {}
         """For each source, the reactors that read it."""
+        self._only_reader: dict[str, Reactor] = {}
         self._draining: list[Reactor] = []
         self._pulls: Pulls = {}
         self._running = self._accepting = False
@@ -107,6 +108,7 @@ class Runtime:
             self._running = self._accepting = False
             self._changed.wake()
             stack.callback(self._readers.clear)
+            self._only_reader = {}
             if self._store:
                 stack.push_async_callback(self._store.close)
             stack.push_async_callback(self._end_pulls)
@@ -238,6 +240,7 @@ class Runtime:
         for reactor in running:
             for source in reactor.spec.accumulators:
                 self._readers.setdefault(source, []).append(reactor)
+        self._only_reader = {s: found[0] for s, found in self._readers.items() if len(found) == 1}
 
     async def unload(self, names: Collection[str]) -> None:
         """Drain and stop some reactors. A store keeps their state."""
@@ -265,8 +268,8 @@ class Runtime:
         The event is copied, so the caller may change or reuse it afterwards. An event whose `id`
         is among a reactor's last 100,000 is ignored, so it is safe to send one again.
         """
-        event, readers = detached(event), self._readers.get(source)
-        alone = readers[0] if self._accepting and readers and len(readers) == 1 else None
+        event = detached(event)
+        alone = self._only_reader.get(source) if self._accepting else None
         if not (alone and id is None and alone.take(source, event)):
             entry = _entry(source, event, id)
             if not alone or alone.is_stopped or in_fire.get():

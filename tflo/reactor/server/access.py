@@ -14,7 +14,7 @@ from tflo.atomic_write import PRIVATE, draft_of, sync, write_whole
 from tflo.service.errors import ReactorError
 
 
-class Role(enum.Enum):
+class TokenRole(enum.Enum):
     """What a token allows. The values are the token's variable and its file."""
 
     Read = ("TFLO_READ_TOKEN", "read-token")
@@ -36,7 +36,7 @@ def checked(token: str, origin: object) -> str:
     return token
 
 
-def find_token(role: Role) -> str | None:
+def find_token(role: TokenRole) -> str | None:
     """The token in the environment or, failing that, in its file."""
     variable, name = role.value
     if given := os.environ.get(variable):
@@ -54,7 +54,7 @@ def _in_home(name: str) -> Path:
     return home() / name
 
 
-def _token(role: Role) -> str:
+def _token(role: TokenRole) -> str:
     if find_token(role) is None:
         path = _in_home(role.value[1])
         # If another server creates the file first, both use that server's token.
@@ -81,13 +81,13 @@ class Tokens:
     @classmethod
     def load(cls) -> "Tokens":
         """The user's tokens. One that does not exist yet is created."""
-        return cls(_token(Role.Write), _token(Role.Read))
+        return cls(_token(TokenRole.Write), _token(TokenRole.Read))
 
-    def role_of(self, token: bytes) -> Role | None:
+    def role_of(self, token: bytes) -> TokenRole | None:
         """What a token allows. The time this takes does not tell how nearly it matched."""
         writes = hmac.compare_digest(token, self.write.encode())
         reads = hmac.compare_digest(token, self.read.encode())
-        return Role.Write if writes else Role.Read if reads else None
+        return TokenRole.Write if writes else TokenRole.Read if reads else None
 
 
 def find_address() -> str | None:

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from tflo.reactor.runtime.runtime import Runtime
 from tflo.reactor.server import bodies, docs_page, metrics, routes, sockets
 from tflo.reactor.server.access import Tokens
-from tflo.reactor.server.guard import Guard
+from tflo.reactor.server.guard import TokenGuard
 from tflo.reactor.server.refusals import REFUSABLE, Refusal, invalid, refusal_for
 from tflo.reactor.server.routes import Json
 
@@ -41,7 +41,7 @@ async def _refuse(_: Request, error: Exception) -> Response:
 def create_app(runtime: Runtime, tokens: Tokens, max_bytes: int = bodies.MAX_BYTES) -> FastAPI:
     """The application for a runtime, which must be running on the loop that serves it."""
     app = FastAPI(title="tflo", version="1", description=_DESCRIPTION, openapi_url=None)
-    app.add_middleware(Guard, tokens=tokens)
+    app.add_middleware(TokenGuard, tokens=tokens)
     for kind in (*REFUSABLE, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
     app.include_router(routes.router(runtime, max_bytes))

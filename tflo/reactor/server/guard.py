@@ -6,7 +6,7 @@ from http import HTTPStatus
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tflo.reactor.server.access import Role, Tokens
+from tflo.reactor.server.access import TokenRole, Tokens
 from tflo.reactor.server.refusals import Refusal, forbidden
 
 _PAGES = ("/docs", "/openapi.json")
@@ -24,7 +24,7 @@ def _token(scope: Scope) -> bytes:
     return value.strip() if scheme.lower() == b"bearer" else b""
 
 
-class Guard:
+class TokenGuard:
     """Middleware that refuses a request without a valid token, and a change by the read token.
 
     A WebSocket's route finds the token's role in its scope, and checks that itself.
@@ -45,6 +45,6 @@ class Guard:
             scheme = "Basic" if scope["path"] in _PAGES else "Bearer"
             challenge = {"WWW-Authenticate": f'{scheme} realm="tflo"'}
             answer = JSONResponse(refusal.view(), refusal.status, challenge)
-        elif role is Role.Read and scope.get("method", "GET") not in ("GET", "HEAD"):
+        elif role is TokenRole.Read and scope.get("method", "GET") not in ("GET", "HEAD"):
             answer = JSONResponse(forbidden().view(), HTTPStatus.FORBIDDEN)
         await answer(scope, receive, send)

@@ -13,7 +13,7 @@ from tflo.reactor.runtime.fire_log import Listener
 from tflo.reactor.runtime.handles import ReactorHandle
 from tflo.reactor.runtime.runtime import Runtime
 from tflo.reactor.server import bodies, manual_fires, views
-from tflo.reactor.server.access import Role
+from tflo.reactor.server.access import TokenRole
 from tflo.reactor.server.refusals import REFUSABLE, forbidden, invalid, refusal_for
 from tflo.serialization.json_writer import to_json
 from tflo.service.errors import UnknownNameError
@@ -62,13 +62,13 @@ async def _acknowledge(socket: WebSocket, pending: _Pending) -> None:
         await _send(socket, await asyncio.shield(await pending.get()))
 
 
-async def _obey(handle: ReactorHandle, request: _Frame, role: Role) -> Any:
+async def _obey(handle: ReactorHandle, request: _Frame, role: TokenRole) -> Any:
     command = request["command"]
     if command not in _COMMANDS:
         raise invalid(f"The command must be one of {list(_COMMANDS)}.")
     if command == "get_state":
         return await views.state(handle)
-    if role is not Role.Write:
+    if role is not TokenRole.Write:
         raise forbidden()
     if command in ("pause", "resume"):
         (handle.pause if command == "pause" else handle.resume)()
@@ -131,7 +131,7 @@ def router(runtime: Runtime, max_bytes: int) -> APIRouter:
 
     @api.websocket("/accumulator/{name:path}")
     async def accumulator(socket: WebSocket, name: str, envelope: bool = False) -> None:
-        if socket.scope["tflo.role"] is not Role.Write:
+        if socket.scope["tflo.role"] is not TokenRole.Write:
             raise forbidden()
         if name not in (names := sorted({each["name"] for each in runtime.accumulators()})):
             raise UnknownNameError(f"There is no accumulator {name!r}. There are {names}.")
