@@ -2,6 +2,12 @@
 
 from typing import Any
 
+INEXACT = (
+    "a float64 cannot hold that whole number exactly. Read an id with t.field, or allow the "
+    "rounding with t.prop(name, round=True)"
+)
+"""Why a whole number is refused."""
+
 
 class TfloError(Exception):
     """The base of tflo's own errors.

@@ -94,7 +94,7 @@ class Graph:
     def __reduce__(self) -> tuple[Any, ...]:
         plan = self._machine.plan
         options = {name: getattr(plan.options, name) for name in GraphOptions.__annotations__}
-        state = self._snapshot(self._outline()), self._known_lines()
+        state = self._snapshot(self._outline()), self._source_lines()
         return _unpickled, (pickling.portable((plan.build, options)), *state)
 
     def _outline(self) -> list[str]:
@@ -103,9 +103,9 @@ class Graph:
         plan.options = dataclasses.replace(plan.options, version="")
         return fingerprints.Description(plan).lines()
 
-    def _known_lines(self) -> list[str] | None:
+    def _source_lines(self) -> list[str] | None:
         with contextlib.suppress(SnapshotError):
-            return self._lines
+            return fingerprints.without_data(self._description.lines_to_restore())
         return None
 
     def _open_port(self) -> RecordPort:
@@ -211,7 +211,7 @@ class Graph:
         snapshots = list(snapshot) if several else [snapshot]
         if not snapshots:
             raise ValueError("restore needs at least one snapshot.")
-        cursors = self._restore(snapshots, self._lines)
+        cursors = self._restore(snapshots, self._description.lines_to_restore())
         return cursors if several else cursors[0]
 
     def _restore(self, snapshots: Sequence[object], lines: list[str]) -> list[Any]:
@@ -235,7 +235,7 @@ def _unpickled(
     definition: tuple[Build, GraphOptions], snapshot: bytes, lines: list[str] | None
 ) -> Graph:
     graph = Graph(describe(*definition))
-    if lines and (ours := graph._known_lines()) not in (None, lines):
+    if lines and (ours := graph._source_lines()) not in (None, lines):
         difference = fingerprints.difference(lines, ours or [])
         raise FingerprintMismatch(f"The graph has changed since it was pickled: {difference}.")
     graph._restore([snapshot], graph._outline())

@@ -1,9 +1,9 @@
 """A pattern as a node of the engine. Its generated code only works out a mask of conditions."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from ctypes import sizeof
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tflo.compiler.site import Site
 from tflo.engine.state import Core, Worker
@@ -17,13 +17,14 @@ from tflo.native.memory import address_of, call, ints, spill, view
 from tflo.native.structs import WORD, Struct
 from tflo.options import Options
 from tflo.plan.fields import identity_of_callable
+from tflo.plan.inputs import label_sources
 from tflo.plan.node import LABEL, TIME, WHOLE, Expression, Kind, Node, Op, Storage
 from tflo.plan.plan import Plan
 from tflo.snapshots import fingerprints
 from tflo_cep import matcher
 from tflo_cep.attempts import ATTEMPT_SIZE
 from tflo_cep.binding import Binding, Bound
-from tflo_cep.conditions import Conditions
+from tflo_cep.conditions import Conditions, Given
 from tflo_cep.reading import MatchReader
 from tflo_cep.tables import NONE, Attempt, Link, Matching, Visit
 
@@ -151,6 +152,18 @@ class Matcher(Op):
         parts = [pattern.name, steps, pattern.limit, pattern.skip, priors, formulas, emit]
         return f"pattern{json.dumps(parts)}"
 
+    def comparisons(self, node: Node) -> Iterator[tuple[list[Node], Collection[Any]]]:
+        conditions = self.conditions
+        for tests in conditions.memberships.values():
+            yield from (([test.field], test.labels) for test in tests.values())
+        for inner in self.formulas.nodes if self.formulas else ():
+            for compared, constants in inner.op.comparisons(inner):
+                leaves = (leaf.op for one in compared for leaf in label_sources(one))
+                yield (
+                    [conditions.values[op.index] for op in leaves if isinstance(op, Given)],
+                    constants,
+                )
+
     def bind(self, machine: Machine) -> Binding:
         return Binding(self, machine)
 
@@ -206,7 +219,7 @@ class Matcher(Op):
             given = (
                 f"spill(({''.join(f'{site.variable(v)}, ' for v in values)}))" if values else "0"
             )
-            on_timer = f"{site.use(_timer_position)}(worker, block.clocked.position)"
+            on_timer = f"{site.use(_timer_position)}(worker, block.key_clock.position)"
             position = "position" if site.on_record else on_timer
             self._take_match(site, self._call(site, matcher.step, position, mask, given))
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tflo.options import Getter
+from tflo.plan.arguments import flag
 from tflo.plan.fields import Field, Timestamp
 from tflo.plan.inputs import Input
 from tflo.plan.node import CONDITION, LABEL, NUMBER, Node
@@ -29,9 +30,10 @@ class Builder:
             raise ValueError("A graph has one timestamp, but t.timestamp was given two.")
         self.declared_timestamp = timestamp
 
-    def prop(self, field: Getter, *, version: str | None = None) -> Expr:
-        """A number, as a float64."""
-        return Expr(Node(Input(Field.of(field, "prop", version), NUMBER), (), NUMBER))
+    def prop(self, field: Getter, *, round: bool = False, version: str | None = None) -> Expr:  # noqa: A002
+        """A number, as a float64. A whole one that would be rounded is an error, unless `round`."""
+        source = Input(Field.of(field, "prop", version), NUMBER, flag(round, "round"))
+        return Expr(Node(source, (), NUMBER))
 
     def field(self, field: Getter, *, version: str | None = None) -> Expr:
         """A label: a str, int or bool. It has `==`, `!=` and `is_in`, and can be an output."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from tflo.plan.inputs import Input
 from tflo.plan.node import Expression, Node
 from tflo.plan.plan import Plan, distinct
-from tflo.plan.triggers import Ticks
+from tflo.plan.triggers import Triggers
 from tflo.viz.diagrams import Box, diagram
 from tflo.viz.svg import BLUE, GREEN, GREY, printable
 from tflo_ops.formulas import FormulaWriter, as_written, formula, is_infix, operands
@@ -84,7 +84,7 @@ def _boxes(outputs: Mapping[str, Node]) -> dict[Node, Box]:
     for node in reversed(first.values()):
         if node in shown:
             shown.update(text_and_sources(node)[1])
-    boxes, numbers, ticks = {}, itertools.count(1), Ticks(planned)
+    boxes, numbers, ticks = {}, itertools.count(1), Triggers(planned)
     for key, node in first.items():
         if node not in shown:
             continue

@@ -81,6 +81,9 @@ def label_in(label: float, members: int) -> bool:
     return False
 
 
+same_label.compares_labels = label_in.compares_labels = True
+
+
 @operator
 def label_truth(label: float) -> Truth:
     """A label as a condition. False and True have the dictionary codes 0 and 1."""
@@ -197,6 +200,8 @@ def of_kind(kind: Kind, other: object, name: str) -> Argument:
 def equals(x: Expression, other: object) -> Node:
     """`x == other`, for numbers or for labels."""
     kernel = same_label if x.node.kind is LABEL else equal
+    if kernel is equal and isinstance(other, int) and abs(other) < 1e308 and float(other) != other:
+        raise ValueError(f"A float64 cannot hold {other} exactly. Compare ids with t.field.")
     return kernel.node(x.node, of_kind(x.node.kind, other, "=="))
 
 

@@ -52,6 +52,9 @@ def changes(state: State, x: float, is_label: bool) -> float | None:
     return x if before != state.last else None
 
 
+changes.compares_labels = True
+
+
 @operator(state={"last": NO_TIME})
 def throttle(state: State, ts: int, x: float, pause: int) -> float | None:
     if state.last != NO_TIME and age(ts, state.last) < pause:

@@ -69,7 +69,7 @@ def test_labels_that_have_left_are_freed_and_those_held_are_not(by_frame):
     for start in range(0, len(flood), 5_000):
         part = flood[start : start + 5_000]
         graph.run(pl.DataFrame(part)) if by_frame else list(tflo.stream(part).through(graph))
-    assert graph._machine.core.labels.symbols.count < 30_000
+    assert graph._machine.core.labels.entries.count < 30_000
     gap, again = (graph.push({"k": -1, "ts": 6, "label": x})[0].value for x in (None, "held 4"))
     assert gap["filled"] == again["prev"] == "held 4"
     assert (again["lag"], again["first"], again["distinct"]) == ("held 2", "held 0", 5)

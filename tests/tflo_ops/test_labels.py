@@ -73,8 +73,8 @@ def test_categorical_labels_compare_by_value_in_every_call(frame):
         assert columns_of(graph.run(frame(labels))) == expected_columns(labels, "a", "b", None)
 
 
-def test_text_does_not_equal_the_number_it_spells():
-    outs = tflo.stream([{"site": "7"}, {"site": 7}]).tflo(comparing(7, 8))
+def test_text_does_not_equal_the_number_that_it_would_parse_as():
+    outs = tflo.stream([{"site": "07"}, {"site": 7}]).tflo(comparing(7, 8))
     assert [out["eq"] for out in outs] == [False, True]
 
 

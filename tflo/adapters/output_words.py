@@ -7,7 +7,7 @@ import numpy as np
 
 from tflo.absent import Absent
 from tflo.adapters import times
-from tflo.engine.python_values import numbers_of
+from tflo.engine.python_values import codes_of
 from tflo.engine.values import NO_TICK, encode
 from tflo.execution.machine import Machine
 from tflo.native.arrays import Ints
@@ -57,7 +57,7 @@ def words_of(machine: Machine, kind: Kind, value: Any) -> list[int]:
         parts = zip(kind.fields, value, strict=True)
         number, rest = 0.0, [words_of(machine, part, field)[0] for (_, part), field in parts]
     elif kind is LABEL:
-        number = numbers_of(machine.core.labels, [value], tuples=False)[0]
+        number = codes_of(machine.core.labels, [value], tuples=False)[0]
     else:
         number = kind.choices.index(value) if kind.choices else value + 0.0
     if kind is LABEL and number < 0:

@@ -74,7 +74,7 @@ def _loop(draft: Draft) -> tuple[str, list[str]]:
             )
         if plan.options.buffers:
             draft.line("if position < 0: continue")
-        draft.line(f"block.clocked.position, worker.order = position, steps + {number}")
+        draft.line(f"block.key_clock.position, worker.order = position, steps + {number}")
     draft.line("block.header.last = ts")
     _nodes(draft)
     _value_outputs(draft)
@@ -82,7 +82,7 @@ def _loop(draft: Draft) -> tuple[str, list[str]]:
     if plan.clock:
         draft.line(due)
         draft.line(f"if ttl and due == NEVER: due = {draft.use(later)}(ts, ttl + 1)")
-        with draft.when("unlikely(due <= ts or due < block.clocked.queued)"):
+        with draft.when("unlikely(due <= ts or due < block.key_clock.queued)"):
             draft.line(
                 f"{draft.use(watermarks.catch_up)}(core, worker, slot, i, {watermarks.AFTER}, ts)"
             )
@@ -120,12 +120,14 @@ def _fire(draft: Draft) -> tuple[str, list[str]]:
     """Steps one key for its timers of one time and kind, or for a flush."""
     draft.line(f"block = {_block_of(draft, 'slot')}")
     # A timer can be set in the past, but the time that windows see never goes back.
-    draft.line("ts = block.clocked.fired = max(worker.ts, block.clocked.fired, block.header.last)")
+    draft.line(
+        "ts = block.key_clock.fired = max(worker.ts, block.key_clock.fired, block.header.last)"
+    )
     # A node whose timer and step could both tick it has its timer fire in a pass of its own.
     draft.line("alone = -1")
-    ticks = draft.plan.ticks
+    triggers = draft.plan.triggers
     for node in draft.plan.nodes:
-        steps = ticks.possible(ticks.steps_on[node], Pass.TIMER)
+        steps = triggers.possible(triggers.steps_on[node], Pass.TIMER)
         if steps and node.op.timers and node.op.makes_events and node.op.ticks_on_step:
             site = Site(draft, node)
             with draft.when(f"{draft.use(timers.is_firing)}({site.alarm}, worker, {REACH})"):
@@ -143,7 +145,7 @@ def _revive(draft: Draft) -> tuple[str, list[str]]:
         node.op.emit_restore(site)
     select = [f"block = {_block_of(draft, 'slot')}", "ts = block.header.last"]
     if draft.plan.clock:
-        select.append("ts = max(ts, block.clocked.fired)")
+        select.append("ts = max(ts, block.key_clock.fired)")
     return "start: int, stop: int, rolls_back: bool", [
         "for slot in range(start, stop):",
         *_indent(select + draft.body),
@@ -165,12 +167,12 @@ def _lend_worker(site: Site) -> None:
 
 
 def _nodes(draft: Draft) -> None:
-    ticks = draft.plan.ticks
+    triggers = draft.plan.triggers
     for node in draft.plan.nodes:
         site, op = Site(draft, node), node.op
-        steps, cell = draft.any_ticks(ticks.steps_on[node]), f"block.h{site.number}"
+        steps, cell = draft.any_ticks(triggers.steps_on[node]), f"block.h{site.number}"
         fires = draft.kind is Pass.TIMER and op.timers is not None
-        last = cell if node in ticks.held else "0.0"
+        last = cell if node in triggers.held else "0.0"
         if steps != "True" or op.makes_events:
             draft.line(f"{site.result} = {last}")
         if op.makes_events:
@@ -189,16 +191,16 @@ def _nodes(draft: Draft) -> None:
         if fires and op.makes_events and (readers := _culprits_after(draft, node)):
             with draft.when(f"unlikely(worker.muted & {readers} != 0)"):
                 draft.line(f"{site.result}, t{site.number} = {last}, False")
-        if node in ticks.held and site.ticked(node) != "False":
+        if node in triggers.held and site.ticked(node) != "False":
             with draft.when(site.ticked(node)):
                 draft.line(f"{cell} = {site.result}")
 
 
 def _culprits_after(draft: Draft, owner: Node) -> int:
     """The bits of the nodes that can raise when this node's timer sets them off."""
-    ticks, bits = draft.plan.ticks, 0
+    triggers, bits = draft.plan.triggers, 0
     for node, bit in draft.layout.culprits.items():
-        bits |= bit if node is owner or owner in ticks.timer_owners[node] else 0
+        bits |= bit if node is owner or owner in triggers.timer_owners[node] else 0
     return bits
 
 
@@ -213,7 +215,7 @@ def _timer(draft: Draft, site: Site, kinds: list[int]) -> None:
     is_open = op.is_open(site) if 0 in kinds else None
     if is_open:
         # What feeds a node closes first, and may take several passes to.
-        feeders = (n.op.is_open(Site(draft, n)) for n in draft.plan.ticks.upstream[site.node])
+        feeders = (n.op.is_open(Site(draft, n)) for n in draft.plan.triggers.upstream[site.node])
         is_open += "".join(f" and not ({code})" for code in feeders if code)
         condition = f"({is_open} if ending else {condition})"
     if op.makes_events:
@@ -232,7 +234,7 @@ def _words(draft: Draft, node: Node) -> list[str]:
 def _value_outputs(draft: Draft) -> None:
     plan = draft.plan
     for node, first in zip(plan.outputs, draft.layout.first_words, strict=True):
-        if not plan.ticks.is_event(node):
+        if not plan.triggers.is_event(node):
             words = _words(draft, node)
             for column, word in enumerate(words, first):
                 draft.line(f"store(at{column} + 8 * i, {word})")
@@ -241,14 +243,16 @@ def _value_outputs(draft: Draft) -> None:
 
 
 def _event_outputs(draft: Draft) -> None:
-    plan, ticks = draft.plan, draft.plan.ticks
+    plan, triggers = draft.plan, draft.plan.triggers
     outputs = zip(plan.outputs, draft.layout.first_words, strict=True)
-    events = [(node, first) for node, first in outputs if ticks.is_event(node)]
-    sources = tuple(dict.fromkeys(source for node, _ in events for source in ticks.ticks_on[node]))
+    events = [(node, first) for node, first in outputs if triggers.is_event(node)]
+    sources = tuple(
+        dict.fromkeys(source for node, _ in events for source in triggers.ticks_on[node])
+    )
     if draft.any_ticks(sources) == "False":
         return
     with draft.when(draft.any_ticks(sources)):
-        whose = "worker.ts, block.clocked.position"
+        whose = "worker.ts, block.key_clock.position"
         if draft.kind is Pass.RECORD:
             whose = "ts, position"
             draft.line(
@@ -257,7 +261,7 @@ def _event_outputs(draft: Draft) -> None:
         draft.line(f"row = {draft.use(watermarks.add_event)}(core, worker, slot, {whose})")
         for node, first in events:
             draft.line(f"store(row + {WORD * first}, {draft.use(no_tick)}())")
-            if (ticked := draft.any_ticks(ticks.ticks_on[node])) != "False":
+            if (ticked := draft.any_ticks(triggers.ticks_on[node])) != "False":
                 with draft.when(ticked):
                     for index, word in enumerate(_words(draft, node), first):
                         draft.line(f"store(row + {WORD * index}, {word})")

@@ -3,7 +3,7 @@
 from ctypes import sizeof
 from typing import Any
 
-from tflo.engine.state import Clocked, Event, Header, Waiting
+from tflo.engine.state import Event, Header, KeyClock, Waiting
 from tflo.engine.values import NOT_YET
 from tflo.native.structs import WORD, define
 from tflo.native.vector import LINE
@@ -20,12 +20,12 @@ class Layout:
         """The bit by which a worker names each node that can raise."""
         fields: dict[str, Any] = {"header": Header}
         if plan.clock:
-            fields["clocked"] = Clocked
+            fields["key_clock"] = KeyClock
         if plan.options.buffers:
             fields["waiting"] = Waiting
         self.state_offset = sum(map(sizeof, fields.values()))
         for node, number in self.numbers.items():
-            held = float if node in plan.ticks.held else None
+            held = float if node in plan.triggers.held else None
             parts = {"n": node.op.state(plan.readers[node]), "t": node.op.timers, "h": held}
             fields |= {f"{letter}{number}": part for letter, part in parts.items() if part}
         self.size = sum(WORD if part is float else sizeof(part) for part in fields.values())
@@ -39,7 +39,7 @@ class Layout:
         """For each output its first column if it is a value, or its first word in an event."""
         counts = [0, 0]
         for node in plan.outputs:
-            is_event = plan.ticks.is_event(node)
+            is_event = plan.triggers.is_event(node)
             self.first_words.append(counts[is_event])
             counts[is_event] += 1 + len(node.kind.fields)
         self.columns = counts[False]

@@ -40,7 +40,7 @@ class Draft:
 
     def any_ticks(self, sources: tuple[Node | None, ...]) -> str:
         """The code for whether any of some sources has ticked in this step."""
-        possible = self.plan.ticks.possible(sources, self.kind)
+        possible = self.plan.triggers.possible(sources, self.kind)
         if None in possible:
             return "True"
         return " or ".join(f"t{self.layout.numbers[s]}" for s in possible if s) or "False"
@@ -75,7 +75,7 @@ class Site:
 
     def ticked(self, node: Node) -> str:
         """The code for whether a node has ticked in this step."""
-        return self._draft.any_ticks(self._draft.plan.ticks.ticks_on[node])
+        return self._draft.any_ticks(self._draft.plan.triggers.ticks_on[node])
 
     def readers_of(self, node: Node) -> list[Node]:
         """The nodes that have `node` as an argument."""

@@ -7,9 +7,9 @@ from tflo.engine.state import (
     NO_KEY,
     NO_TIME,
     Core,
-    clocked,
     earlier,
     header,
+    key_clock,
     later,
     waiting,
 )
@@ -61,7 +61,7 @@ def _keys_with_state(core: Core) -> int:
 def _reached(core: Core, slot: int) -> int:
     """The time of a key's latest step, for a record or a timer."""
     last = header(core, slot).last
-    return max(last, clocked(core, slot).fired) if core.clock else last
+    return max(last, key_clock(core, slot).fired) if core.clock else last
 
 
 @native

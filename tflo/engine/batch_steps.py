@@ -40,7 +40,7 @@ def release(core: Core, status: int) -> None:
 def add_blocks(core: Core) -> None:
     """Give each new key a block."""
     blocks = core.blocks
-    needed = core.keys.symbols.count if core.keyed else 1
+    needed = core.keys.entries.count if core.keyed else 1
     while unlikely(blocks.count < needed):
         reserve(blocks, needed * core.block_size)
         copy(block(core, blocks.count), core.fresh_block, core.block_size)

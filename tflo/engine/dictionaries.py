@@ -28,12 +28,13 @@ from tflo.native.structs import WORD, Struct
 from tflo.native.vector import Vector, append, reserve
 
 INT, STR, BYTES, BOOL, BIG_INT, TUPLE = range(1, 7)
-NO_SYMBOL = -1
+NO_CODE = -1
 UNKNOWN = -2
 PART_HEADER = 9
 """A tuple is its parts in a row: each a byte for the kind, a word for the size, and the bytes."""
 
 _SHORT = 15
+_ZERO, _MINUS = b"0-"
 _LOW = (1 << 32) - 1
 _SIZE_MASK = (1 << 56) - 1
 _GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
@@ -41,7 +42,7 @@ _MOST = (1 << 30) - 1
 _compare = external("memcmp", "i:ppl")
 
 
-class Symbol(Struct):
+class Entry(Struct):
     low: int
     high: int  # 0 while the number is free, and negative for a long symbol
 
@@ -50,12 +51,16 @@ class Dictionary(Struct):
     """Open addressing. A bucket is 0, or the hash above the symbol's number plus one."""
 
     buckets: Vector
-    symbols: Vector
+    entries: Vector
     fresh: Vector  # the numbers given out since the owner last looked
     scratch: Vector  # where a tuple is put together
     arena: Arena
-    free: int = NO_SYMBOL  # a free number, whose `low` is the next one
+    free: int = NO_CODE  # a free number, whose `low` is the next one
     count: int
+    is_frozen: bool  # whether to look up without adding
+    # Bit 2n is set once a value's n-th part has been an int, and bit 2n + 1 once it has been text
+    # that starts like one.
+    spellings: int
     seed_low: int
     seed_high: int
 
@@ -122,7 +127,7 @@ def _search(table: Dictionary, kind: int, address: int, size: int) -> tuple[int,
         bucket = ints(table.buckets.data)[index]
         if bucket >> 32 == code:
             number: int = (bucket & _LOW) - 1
-            known = view(Symbol, table.symbols.data)[number]
+            known = view(Entry, table.entries.data)[number]
             if known.high == high and (
                 known.low == low if short else _compare(known.low, address, size) == 0
             ):
@@ -173,6 +178,8 @@ def _rehash(table: Dictionary) -> None:
 
 @rarely
 def _add(table: Dictionary, low: int, high: int, code: int) -> int:
+    if table.is_frozen:
+        return NO_CODE
     if table.count == _MOST:
         raise MemoryError("a graph holds at most 2**30 keys or labels")
     # A small table is kept sparse, since a collision costs more there than the space.
@@ -186,39 +193,65 @@ def _add(table: Dictionary, low: int, high: int, code: int) -> int:
         copy(text, low, high & _SIZE_MASK)
         low = text
     number = table.free
-    if number == NO_SYMBOL:
-        number = table.symbols.count
-        symbol = view(Symbol, append(table.symbols, 2 * WORD))
+    if number == NO_CODE:
+        number = table.entries.count
+        entry = view(Entry, append(table.entries, 2 * WORD))
     else:
-        symbol = view(Symbol, table.symbols.data)[number]
-        table.free = symbol.low
-    symbol.low, symbol.high = low, high
+        entry = view(Entry, table.entries.data)[number]
+        table.free = entry.low
+    entry.low, entry.high = low, high
     _place(table.buckets, code << 32 | number + 1)
     table.count += 1
     int32s(append(table.fresh, 4))[0] = number
+    _note_spellings(table, number)
     return number
+
+
+@native
+def _spelling(kind: int, address: int, size: int) -> int:
+    if kind == STR and size:
+        first: int = octets(address)[0]
+        return 2 * (_ZERO <= first <= _ZERO + 9 or first == _MINUS)
+    return 1 * (kind in (INT, BIG_INT))
+
+
+@native
+def _note_spellings(table: Dictionary, number: int) -> None:
+    kind, start, size = content(table, number)
+    table.spellings |= _spelling(kind, start, size)
+    at, shift = start, 0
+    while kind == TUPLE and at < start + size:
+        length = load(at + 1, 0)
+        table.spellings |= _spelling(octets(at)[0] + 0, at + PART_HEADER, length) << shift
+        at, shift = at + PART_HEADER + length, (shift + 2) % 62
+
+
+@native
+def has_look_alikes(table: Dictionary) -> bool:
+    """Whether the dictionary may have both an int and the text that spells it."""
+    return table.spellings & table.spellings >> 1 & 0x1555_5555_5555_5555 != 0
 
 
 @native
 def content(table: Dictionary, number: int) -> tuple[int, int, int]:
     """The kind, address and size of a symbol. The kind is 0 if the number is free."""
-    symbol = view(Symbol, table.symbols.data)[number]
-    if symbol.high < 0:
-        return symbol.high >> 60 & 7, symbol.low, symbol.high & _SIZE_MASK
-    return symbol.high >> 60, address_of(symbol), symbol.high >> 56 & _SHORT
+    entry = view(Entry, table.entries.data)[number]
+    if entry.high < 0:
+        return entry.high >> 60 & 7, entry.low, entry.high & _SIZE_MASK
+    return entry.high >> 60, address_of(entry), entry.high >> 56 & _SHORT
 
 
 @rarely
 def remove(table: Dictionary, number: int) -> None:
     """Forget a symbol, if it is there, and reuse its number."""
-    symbol = view(Symbol, table.symbols.data)[number]
-    if symbol.high == 0:
+    entry = view(Entry, table.entries.data)[number]
+    if entry.high == 0:
         return
-    if symbol.high < 0:
-        code = _long_hash(table, symbol.low, symbol.high & _SIZE_MASK)
-        release(table.arena, symbol.low, symbol.high & _SIZE_MASK)
+    if entry.high < 0:
+        code = _long_hash(table, entry.low, entry.high & _SIZE_MASK)
+        release(table.arena, entry.low, entry.high & _SIZE_MASK)
     else:
-        code = _hash(table, symbol.low, symbol.high)
+        code = _hash(table, entry.low, entry.high)
     buckets, mask = ints(table.buckets.data), table.buckets.count - 1
     hole = code & mask
     while buckets[hole] & _LOW != number + 1:
@@ -230,7 +263,7 @@ def remove(table: Dictionary, number: int) -> None:
             buckets[hole], hole = buckets[index], index
         index = index + 1 & mask
     buckets[hole] = 0
-    symbol.low, symbol.high = table.free, 0
+    entry.low, entry.high = table.free, 0
     table.free = number
     table.count -= 1
 

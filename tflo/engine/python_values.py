@@ -1,17 +1,20 @@
 """Python's keys and labels as symbols, and back."""
 
+import math
 from decimal import Decimal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tflo.engine import dictionaries
-from tflo.engine.dictionaries import NO_SYMBOL, PART_HEADER, Dictionary
+from tflo.engine.dictionaries import NO_CODE, PART_HEADER, Dictionary
 from tflo.native import cpython as py
 from tflo.native.arrays import rows_at
 from tflo.native.jit import entry, native, rarely
 from tflo.native.memory import int32s, ints, load, octets, stack_word
 
+EXACT_UP_TO = 2**53
+"""A float64 holds every whole number up to this one, and only some beyond it."""
 UNUSUAL = -2
 """What `intern_object` gives for an object that `plain` must look at first."""
 
@@ -34,7 +37,7 @@ def _intern_scalar(table: Dictionary, value: int, part: bool) -> int:
         ints(address)[0] = value == py.TRUE()
         kind, size = dictionaries.BOOL, 1
     else:
-        return NO_SYMBOL if value == py.NONE() else UNUSUAL
+        return NO_CODE if value == py.NONE() else UNUSUAL
     if not address:
         py.clear_error()
         return UNUSUAL
@@ -49,7 +52,7 @@ def _intern_scalar(table: Dictionary, value: int, part: bool) -> int:
 
 @native
 def intern_object(table: Dictionary, value: int, tuples: bool) -> int:
-    """The number of an object of exactly a key's or label's type. None is `NO_SYMBOL`."""
+    """The number of an object of exactly a key's or label's type. None is `NO_CODE`."""
     if not tuples or py.type_of(value) != py.TUPLE():
         return _intern_scalar(table, value, False)
     table.scratch.count = worst = 0
@@ -122,7 +125,7 @@ def _one_object(table: Dictionary, number: int) -> object:
     return py.result(new_object(table, number))
 
 
-def numbers_of(table: Dictionary, values: list[object], tuples: bool) -> NDArray[np.int32]:
+def codes_of(table: Dictionary, values: list[object], tuples: bool) -> NDArray[np.int32]:
     """`intern_object` of each value."""
     numbers = np.empty(len(values), np.int32)
     _intern_list(table, values, numbers.ctypes.data, tuples)
@@ -143,12 +146,26 @@ def object_of(table: Dictionary, number: int) -> object:
 
 def ints_of(table: Dictionary, numbers: NDArray[np.integer]) -> NDArray[np.int64] | None:
     """What some numbers stand for, if those are all ints that fit in 64 bits."""
-    words = rows_at(table.symbols.data, table.symbols.count, 16)
+    words = rows_at(table.entries.data, table.entries.count, 16)
     return (
         words[:, 0][numbers]
         if (words[:, 1][numbers] == (dictionaries.INT << 4 | 8) << 56).all()
         else None
     )
+
+
+@entry
+def _find_object(table: Dictionary, value: object) -> int:
+    table.is_frozen = True
+    code = intern_object(table, py.reference(value), True)
+    table.is_frozen = False
+    return code
+
+
+def code_of(table: Dictionary, value: object) -> int:
+    """The code of a plain value, or a negative number if the dictionary does not have it."""
+    code: int = _find_object(table, value)
+    return code
 
 
 def plain(value: object, tuples: bool = False) -> object:
@@ -163,6 +180,8 @@ def plain(value: object, tuples: bool = False) -> object:
         return str.__str__(value)
     if isinstance(value, bool):
         return value
+    if isinstance(value, float) and EXACT_UP_TO <= abs(value) < math.inf:
+        raise ValueError("so large a float may be a rounded id. Keep the column as ints or as text")
     if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
         return int(value)  # pandas turns a column of ints into floats when one is missing
     if isinstance(value, Decimal) and value.is_finite() and value == int(value):

@@ -36,7 +36,7 @@ class Header(Struct):
     checked: int = NO_TIME  # the same, counting the records that are admitted and yet to step
 
 
-class Clocked(Struct):
+class KeyClock(Struct):
     """Follows the header in a graph that has a clock."""
 
     queued: int = NEVER  # no later than the key's next timer or expiry
@@ -45,7 +45,7 @@ class Clocked(Struct):
 
 
 class Waiting(Struct):
-    """Follows `Clocked` under `Buffer`. All but `count` serve clock="key"."""
+    """Follows `KeyClock` under `Buffer`. All but `count` serve clock="key"."""
 
     count: int
     watermark: int = NO_TIME
@@ -184,8 +184,8 @@ class Core(Struct):
     period: int  # the shortest time between the rows of an operator that needs no records
 
 
-_CLOCKED = sizeof(Header)
-_WAITING = _CLOCKED + sizeof(Clocked)
+_KEY_CLOCK = sizeof(Header)
+_WAITING = _KEY_CLOCK + sizeof(KeyClock)
 
 
 @native
@@ -202,9 +202,9 @@ def header(core: Core, slot: int) -> Header:
 
 
 @native
-def clocked(core: Core, slot: int) -> Clocked:
+def key_clock(core: Core, slot: int) -> KeyClock:
     """A key's part in the clock."""
-    part: Clocked = view(Clocked, block(core, slot) + _CLOCKED)
+    part: KeyClock = view(KeyClock, block(core, slot) + _KEY_CLOCK)
     return part
 
 

@@ -5,7 +5,7 @@ does that. When a batch ends, a queue finds the other keys that are due. Each ev
 sorting by it gives the order in which one watermark would have fired them all.
 """
 
-from tflo.engine.state import NEVER, NO_TIME, Core, Event, Worker, block, clocked, header, later
+from tflo.engine.state import NEVER, NO_TIME, Core, Event, Worker, block, header, key_clock, later
 from tflo.engine.timers import REACH, Alarm
 from tflo.errors import LimitError
 from tflo.native import heap
@@ -62,7 +62,7 @@ def _earliest(core: Core, slot: int) -> tuple[int, int]:
 def requeue(core: Core, slot: int) -> None:
     """Give a key its true place in the queue."""
     at, places = int32s(core.places.data)[slot] + 0, core.places.data
-    clocked(core, slot).queued = due = _earliest(core, slot)[0]
+    key_clock(core, slot).queued = due = _earliest(core, slot)[0]
     if at == NOWHERE:
         if due != NEVER:
             heap.push(core.queue, core.worker.arena, (due, 0, slot), places)
@@ -110,7 +110,7 @@ def _expire(core: Core, worker: Worker, slot: int) -> None:
     for index in range(ints(core.pieces)[0]):
         resize_piece(view(Piece, start + ints(core.pieces)[1 + index]), worker.arena, 0)
     copy(start + offset, core.fresh_block + offset, core.block_size - offset)
-    header(core, slot).last = clocked(core, slot).fired = NO_TIME
+    header(core, slot).last = key_clock(core, slot).fired = NO_TIME
     int32s(append(worker.expired, 4))[0] = slot
 
 
@@ -120,7 +120,7 @@ def _fire(core: Core, worker: Worker, slot: int, watermark: int, by_time: bool) 
     (due, order), worker.firings, furthest = _earliest(core, slot), 0, (NO_TIME, 0)
     while due <= watermark:
         if order == _EXPIRY:
-            worker.ts, worker.order = due - 1, clocked(core, slot).position
+            worker.ts, worker.order = due - 1, key_clock(core, slot).position
             if by_time:
                 worker.place, worker.rank_time, worker.rank_order = BY_TIME, due, worker.order
             _close(core, worker, slot)  # Nothing that it holds back may be lost with it.
@@ -142,7 +142,7 @@ def _fire(core: Core, worker: Worker, slot: int, watermark: int, by_time: bool) 
 def catch_up(core: Core, worker: Worker, slot: int, item: int, side: int, ts: int) -> None:
     """Fire a key's timers that are due before or after an item, and note if it needs queueing."""
     place_events(core, worker, 3 * item + side, ts)
-    key = clocked(core, slot)
+    key = key_clock(core, slot)
     if _fire(core, worker, slot, ts, side == BEFORE and core.clock == Clock.SHARED) < key.queued:
         key.queued = NO_TIME  # so that it is noted once
         int32s(append(worker.woken, 4))[0] = slot
@@ -182,7 +182,7 @@ def close_all(core: Core) -> None:
     worker = core.worker
     worker.place = 3 * core.batch.count + BEFORE
     for slot in range(core.blocks.count):
-        key, (due, order) = clocked(core, slot), _earliest(core, slot)
+        key, (due, order) = key_clock(core, slot), _earliest(core, slot)
         worker.order = order & REACH - 1 if due != NEVER and order != _EXPIRY else key.position
         worker.ts, worker.rank_time, worker.rank_order = core.batch.watermark, NEVER, worker.order
         if core.clock == Clock.WITHIN_STEP and not core.jumps_by_key:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tflo.compiler.layout import Layout
 from tflo.engine import dictionaries
 from tflo.engine.dictionaries import Dictionary
-from tflo.engine.python_values import numbers_of
+from tflo.engine.python_values import codes_of
 from tflo.engine.state import Core
 from tflo.execution import references
 from tflo.native.arrays import Floats, address, rows_at
@@ -43,7 +43,7 @@ def _is_crowded(core: Core) -> bool:
 
 @entry
 def _forget_others(table: Dictionary, needed: int) -> None:
-    for number in range(table.symbols.count):
+    for number in range(table.entries.count):
         if not octets(needed)[number]:
             dictionaries.remove(table, number)
     table.fresh.count = 0
@@ -60,7 +60,7 @@ class LabelTable:
             self._add(_FIRST)
 
     def _add(self, values: Iterable[object]) -> NDArray[np.int32]:
-        numbers = numbers_of(self._core.labels, list(values), tuples=False)
+        numbers = codes_of(self._core.labels, list(values), tuples=False)
         self._constants = max(self._constants, int(numbers.max(initial=0)) + 1)
         return numbers
 
@@ -77,7 +77,9 @@ class LabelTable:
         """Each column of labels that the state holds. The last is that of all rings."""
         core, layout = self._core, self._layout
         blocks = rows_at(core.blocks.data, core.blocks.count, layout.size).view(np.float64)
-        held = [f"h{layout.numbers[node]}" for node in self._plan.ticks.held if node.kind is LABEL]
+        held = [
+            f"h{layout.numbers[node]}" for node in self._plan.triggers.held if node.kind is LABEL
+        ]
         for node, number in layout.numbers.items():
             values = node.op.storage(self._plan.readers[node]).values
             held += [f"n{number}.{path}" for path, kind in values.items() if kind is LABEL]
@@ -92,7 +94,7 @@ class LabelTable:
     def collect(self) -> None:
         """If many labels have been added, forget those that nothing refers to."""
         if self._constants and _is_crowded(self._core):
-            needed = np.zeros(self._core.labels.symbols.count, np.bool_)
+            needed = np.zeros(self._core.labels.entries.count, np.bool_)
             needed[: self._constants] = True
             columns = self._in_state()
             self._core.label_references = len(columns[-1])

@@ -72,7 +72,7 @@ class Schema:
                 offset = getattr(block, f"t{number}").offset
                 self._add(f"{number}.timers", kind, offset, _ALARM if kind is Alarm else _TIMERS)
                 self.alarms += [f"{number}.timers"] * (kind is Alarm)
-            if node in plan.ticks.held:
+            if node in plan.triggers.held:
                 word = getattr(block, f"h{number}").offset // WORD
                 self.scalars[f"{number}.value"] = Scalar(word, float, node.kind)
         self.words = _own_words(layout) | {
@@ -115,7 +115,7 @@ def _leaves(kind: Any, prefix: str, start: int) -> Iterator[tuple[str, Any, int]
 
 def _own_words(layout: Layout) -> dict[str, int]:
     """Where the engine's times are in a block. Which it has depends on the options."""
-    paths = {"last": "header.last", "fired": "clocked.fired", "clock": "waiting.watermark"}
+    paths = {"last": "header.last", "fired": "key_clock.fired", "clock": "waiting.watermark"}
     return {
         name: layout.offset_of(path) // WORD
         for name, path in paths.items()

@@ -1,12 +1,15 @@
 """Converts a file's columns to the types that the graph expects."""
 
 import functools
+import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tflo.errors import INEXACT
 from tflo.files.cells import Cells, cast, has, refuse, require, tidied
 from tflo.files.date_parser import DateParser
 from tflo.files.errors import CellError, FileError, brief
@@ -102,7 +105,11 @@ class Converter:
             return _trimmed(cells)
         if kind is bool or (role and has(cells[:100], "(?i)^(true|false)$")):
             return _bools(tidied(cells), "but others in the column are true or false.")
-        return self._parse_numbers(name, cells, whole=kind is int)
+        numbers = self._parse_numbers(name, cells, whole=kind is int)
+        if name in self._schema.graph.exact and (pc.max(pc.abs(numbers)).as_py() or 0) >= 2**53:
+            texts = tidied(cells).to_pylist()
+            refuse(pa.array(map(_is_rounded, texts, numbers.to_pylist())), f"but {INEXACT}.")
+        return numbers
 
     def _parse_numbers(self, name: str, cells: Cells, whole: bool) -> Cells:
         scan, wary = functools.partial(self._source.scan, name), self._source.may_group_by_points
@@ -151,6 +158,14 @@ class Converter:
             if cast(cells, pa.int64()) is None:
                 refuse(pa.array([abs(int(n or 0)) >= 2**63 for n in cells.to_pylist()]), why)
         return cells.cast(_ARROW[kind])
+
+
+def _is_rounded(text: str | None, number: float | None) -> bool:
+    """Whether a cell has the digits of a whole number, grouped or not, that its float is not."""
+    digits = re.sub(r"\W", "", re.sub(r"[.,]0{1,2}$", "", text or ""))
+    if number is None or not digits.isdigit() or not 2**53 <= abs(number) < math.inf:
+        return False
+    return float(digits) == abs(number) != int(digits)
 
 
 def _bools(cells: Cells, reason: str) -> Cells:

@@ -24,6 +24,8 @@ TIMEDELTA_OFFSET = _HEADER + 8
 
 # The methods of numba.core that tflo overrides or calls, and the private names that each must use.
 _NUMBA_METHODS = {
+    "base:BaseContext.call_internal_no_propagate": (),
+    "callconv:CPUCallConv.raise_error": (),
     "codegen:JITCodeLibrary.add_ir_module": (),
     "codegen:JITCodeLibrary.finalize": ("_optimize_final_module", "_finalize_final_module"),
     "codegen:JITCodeLibrary._finalize_final_module": ("_final_module", "_finalized"),

@@ -6,9 +6,8 @@ from tflo.native.jit import native, rarely
 from tflo.native.memory import copy, external, unlikely
 from tflo.native.structs import Struct
 
-_realloc = external("realloc", "p:pl")
-free = external("free", "v:p")
-_madvise = external("madvise", "i:pli")
+_realloc = external("PyMem_RawRealloc", "p:pl")
+free = external("PyMem_RawFree", "v:p")
 
 LINE = 64
 """The bytes in a cache line."""
@@ -16,6 +15,7 @@ PAGE = 1 << 12
 HUGE_PAGE = 1 << 21
 _LINUX = sys.platform == "linux"
 _MADV_HUGEPAGE, _MADV_POPULATE_WRITE = 14, 23
+_madvise = external("madvise", "i:pli") if _LINUX else native(lambda address, size, advice: 0)
 
 
 class Vector(Struct):

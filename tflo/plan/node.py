@@ -1,7 +1,7 @@
 """The nodes of a graph, and what an operator must provide."""
 
 import enum
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
@@ -107,6 +107,8 @@ class Op:
     """Whether the operator retains whole records, which it lists in `Worker.taken`."""
     calls_python = False
     """Whether the operator calls users' Python functions, so that more threads would not help."""
+    compares_labels = False
+    """Whether the operator tests its label arguments for equality, or one with its own past."""
     timestamp: Timestamp | None = None
     """The timestamp field, if the operator was given one of its own, as a pattern can be."""
 
@@ -144,6 +146,13 @@ class Op:
     def storage(self, readers: Sequence["Node"]) -> Storage:
         """Which parts of the operator's state a snapshot holds."""
         return Storage()
+
+    def comparisons(self, node: "Node") -> Iterator[tuple[list["Node"], Collection[Any]]]:
+        """For each test of labels for equality, the nodes and the constants that it compares."""
+        if self.compares_labels:
+            constants = [arg.value for arg in node.args if isinstance(arg, Label)]
+            constants += (v for arg in node.args if isinstance(arg, Labels) for v in arg.values)
+            yield node.inputs, constants
 
     def reach(self, node: "Node") -> int:
         """For how many nanoseconds a sample affects the result. A ttl must be at least as long."""

@@ -9,7 +9,7 @@ from tflo.options import Options
 from tflo.plan.fields import Timestamp, key_fields_of
 from tflo.plan.inputs import Input
 from tflo.plan.node import INTERNAL, Expression, Node, Span
-from tflo.plan.triggers import Clock, Ticks
+from tflo.plan.triggers import Clock, Triggers
 
 MOST_NODES = 2000
 
@@ -59,7 +59,7 @@ class Plan:
         for node in self.nodes:
             for source in node.inputs:
                 self.readers[source].append(node)
-        self.ticks = Ticks(self.nodes)
+        self.triggers = Triggers(self.nodes)
         self.has_timers = any(node.op.timers for node in self.nodes)
         self.clock = Clock.WITHIN_STEP if self.has_timers else Clock.NONE
         if options.buffers or options.ttl_ns or any(node.op.needs_clock for node in self.nodes):
@@ -70,7 +70,7 @@ class Plan:
         self.workers = 1 if any(node.op.calls_python for node in self.nodes) else options.workers
         self.period = min(filter(None, (node.op.period(node) for node in self.nodes)), default=0)
         self.row_for_row = not (
-            options.buffers or options.owns or any(map(self.ticks.is_event, self.outputs))
+            options.buffers or options.owns or any(map(self.triggers.is_event, self.outputs))
         )
         """Whether each record gives one row, at once, and nothing else gives any."""
         self.uses_time = (

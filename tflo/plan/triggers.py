@@ -44,7 +44,7 @@ def is_event(node: Node) -> bool:
     return False
 
 
-class Ticks:
+class Triggers:
     """Worked out for nodes that are in order, inputs first."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:

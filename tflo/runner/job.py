@@ -54,7 +54,7 @@ class Job:
             lines, fingerprint = Description(versioned).lines(), f"none. {error}"
         outputs = [
             f"  {name} = #{plan.nodes.index(node)} ({node.kind.name}, "
-            f"{'an event' if plan.ticks.is_event(node) else 'on every record'})"
+            f"{'an event' if plan.triggers.is_event(node) else 'on every record'})"
             for name, node in zip(plan.shape.names, plan.outputs, strict=True)
         ]
         options = [

@@ -16,7 +16,7 @@ import numpy as np
 from tflo.adapters import times
 from tflo.adapters.frames import dictionary_encoding, frame_step
 from tflo.adapters.frames.libraries import table_of
-from tflo.engine.python_values import numbers_of, objects_of
+from tflo.engine.python_values import codes_of, objects_of
 from tflo.engine.state import FOREIGN_LATE, LATE, NO_KEY, NO_TIME, Core
 from tflo.execution.batches import OpenBatch, Stamps, open_batch
 from tflo.execution.machine import Machine
@@ -141,7 +141,7 @@ class PartitionedRun:
             core.watermark = _watermark_at(core, before.latest)
         with open_batch(machine) as batch:
             if keys := list(before.keys):  # Admission counts only the keys that it has admitted.
-                slots = numbers_of(core.keys, keys, tuples=True) if core.keyed else None
+                slots = codes_of(core.keys, keys, tuples=True) if core.keyed else None
                 core.keys.fresh.count, latest = 0, np.full(len(keys), before.latest, np.int64)
                 batch.admit(len(keys), slots, Stamps(latest), ending=False)
             table = table_of(rows, before.records)

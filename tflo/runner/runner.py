@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from tflo.absent import Absent
-from tflo.errors import GraphStateError
+from tflo.engine.state import READY
 from tflo.graph import Graph
 from tflo.rows import Rejection, Row
 
@@ -54,7 +54,7 @@ class Runner:
         self._late = late
         graph.prepare()
         self.graph, self._machine = graph, graph._machine
-        self._fatal: tuple[type[Exception], ...] = (GraphStateError, *fatal)
+        self._fatal = fatal
         plan = self._machine.plan
         self.keeps_records = plan.keeps_records
         """Whether checkpoints hold whole records, which must then be values that they can hold."""
@@ -84,7 +84,7 @@ class Runner:
                     machine.receipts[machine.core.records] = receipt(len(ends))
                 feed(decode(message) if decode else message)
             except Exception as error:
-                if isinstance(error, self._fatal) or self.graph.is_broken:
+                if isinstance(error, self._fatal) or machine.core.status != READY:
                     raise
                 failures.append(Failure(len(ends), Rejection(error), True))
             if late:

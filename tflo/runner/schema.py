@@ -2,17 +2,14 @@
 
 import enum
 import reprlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tflo.adapters import times
 from tflo.plan.fields import Field
-from tflo.plan.inputs import field_of
-from tflo.plan.node import LABEL, Label, Labels, Node, Span
+from tflo.plan.inputs import compared_labels, field_of
+from tflo.plan.node import LABEL, NUMBER, Label, Node, Span
 from tflo.plan.plan import Plan
 from tflo_cep.operator import Matcher
-from tflo_ops import pointwise
 
 
 class Role(enum.Enum):
@@ -59,6 +56,9 @@ class Schema:
         """The fields that the graph reads by name."""
         self._numbers = {_name(field) for field, role in uses if role is Role.NUMBER}
 
+        self.exact = {_name(i.field) for i in plan.inputs if i.kind is NUMBER and not i.rounds}
+        """The numbers that must not be rounded if they are whole."""
+
         keeps_records = plan.keeps_records or bool(plan.options.on_late)
         self.passes_records = keeps_records or any(callable(field.source) for field, _ in uses)
         """Whether a user's function or a policy is given whole records."""
@@ -74,14 +74,9 @@ class Schema:
             for name, role in self.roles.items()
             if role is Role.LABEL and name in self._numbers
         }
-        constants: dict[str | None, set[Any]] = defaultdict(set)
-        for node, values in _comparisons(self._plan):
-            constants[field_of(node)].update(values)
-        for node in self._plan.nodes:
-            if node.op == pointwise.same_label and len(node.inputs) == 2:
-                left, right = map(field_of, node.inputs)
-                constants[left] = constants[right] = constants[left] | constants[right]
-        for name, values in constants.items():
+        compared = compared_labels(self._plan.nodes)
+        for source, (own, fields) in compared.items():
+            name, values = _name(source.field), own.union(*(compared[f].constants for f in fields))
             if name is not None and any(str(value) not in values for value in values):
                 types = set(map(type, values))
                 reason = f"the graph compares it with {reprlib.repr(sorted(values, key=repr))}"
@@ -107,20 +102,3 @@ def _spans(node: Node) -> list[int]:
     if isinstance(node.op, Matcher):
         return [node.op.pattern.limit, *(step.within for step in node.op.pattern.steps)]
     return [arg.nanoseconds for arg in node.args if isinstance(arg, Span)]
-
-
-def _comparisons(plan: Plan) -> Iterator[tuple[Node, Iterable[Any]]]:
-    """Each label node that is compared with constants, and those constants."""
-    for node in plan.nodes:
-        if isinstance(node.op, Matcher):
-            for tests in node.op.conditions.memberships.values():
-                yield from ((test.field, test.labels) for test in tests.values())
-            labels = [value for value in node.op.conditions.values if value.kind is LABEL]
-            for _, values in _comparisons(node.op.formulas) if node.op.formulas else ():
-                if not all(isinstance(value, str) for value in values):
-                    yield from ((label, values) for label in labels)
-        elif node.op in (pointwise.same_label, pointwise.label_in):
-            for argument in node.args:
-                if isinstance(argument, Label | Labels):
-                    values = argument.values if isinstance(argument, Labels) else [argument.value]
-                    yield node.inputs[0], values

@@ -11,7 +11,7 @@ class _Cloudpickled:
     """Stands for a value in a pickle, and turns back into that value when it is loaded."""
 
     def __init__(self, value: object) -> None:
-        import cloudpickle  # type: ignore[import-untyped]
+        import cloudpickle
 
         self._data = cloudpickle.dumps(value)
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from tflo.adapters.frames import dictionary_encoding
+from tflo.adapters.look_alikes import label_checker
 from tflo.adapters.record_store import handles, keeper_of
-from tflo.engine.python_values import numbers_of
+from tflo.engine.python_values import codes_of
 from tflo.engine.state import FLUSHED, FOREIGN, READY, SLOT_BITS
 from tflo.engine.timers import REACH
 from tflo.errors import FingerprintMismatch, SnapshotError
@@ -40,6 +41,7 @@ class Restored:
         machine.rejections += (one for part in parts for one in part.rejections if owns(one.key))
         if len(parts) == 1:  # The positions of several shards can be equal.
             machine.receipts = parts[0].receipts
+        self._labels = [label for part in parts for label in part.labels]
         self._foreign: set[tuple[int, ...]] = set()
         self.records: dict[int, Record] = {}
         self._own: list[Ints] = []
@@ -59,6 +61,7 @@ class Restored:
         """Make all of this the state of a machine of the same plan."""
         machine.exchange(self.machine)
         machine.outcome = self.status
+        label_checker(machine).restart(self._labels)
         if machine.plan.keeps_records:
             keeper_of(machine).replace(self.records)
             keeper_of(machine).origins = keeper_of(self.machine).origins
@@ -108,7 +111,7 @@ class Restored:
             kept = np.fromiter(map(owns, keys), np.bool_, len(keys))
             keys = list(itertools.compress(keys, kept))
         slots = self._slots(keys)
-        labels = numbers_of(core.labels, part.labels, tuples=False) if part.labels else np.empty(0)
+        labels = codes_of(core.labels, part.labels, tuples=False) if part.labels else np.empty(0)
         require(labels >= 0, "a label")
         words, columns = schema.words, dict(part.columns)
         for name, scalar in schema.scalars.items():
@@ -144,7 +147,7 @@ class Restored:
         if not isinstance(keys, list):
             slots = dictionary_encoding.of_ints(core.keys, keys, 1).astype(np.int64)
         elif core.keyed:
-            slots = numbers_of(core.keys, keys, tuples=True).astype(np.int64)
+            slots = codes_of(core.keys, keys, tuples=True).astype(np.int64)
             require(slots >= 0, "a key")
         else:
             slots = np.zeros(len(keys), np.int64)

@@ -221,7 +221,7 @@ class ResultColumns:
             column = Column(texts, Field(name))
         known = owned(dictionaries.Dictionary, column)
         dictionaries.seed(known)
-        codes = column.symbols(known, 1, tuples=True).astype(np.int64)
+        codes = column.codes(known, 1, tuples=True).astype(np.int64)
         return CodedColumn(
             codes, objects_of(known, np.arange(codes.max(initial=-1) + 1, dtype=np.int64))
         )

@@ -48,6 +48,10 @@ class Statistic(Op):
     takes_labels: bool = False
     """Whether the statistic also takes labels and the members of enums."""
 
+    @property
+    def compares_labels(self) -> bool:  # type: ignore[override]
+        return bool(self.modes)
+
     def use(self, node: Node) -> Use | None:
         """The aggregate, with its parameters, that the window must keep for this node."""
         if self.aggregate is None:

@@ -52,7 +52,9 @@ def test_every_numeric_type_as_value_key_and_time(library, dtype):
 def test_the_extremes_of_an_integer_type_keep_their_sign(library, dtype):
     extremes = [np.iinfo(dtype).min, np.iinfo(dtype).max]
     column = np.array(extremes, dtype)
-    assert sums(frame_with(library, k=column, x=column)) == [float(x) for x in extremes]
+    graph = tflo.compile(lambda t: {"y": t.prop("x", round=True).cumsum()}, key="k")
+    result = columns_of(graph.run(frame_with(library, k=column, x=column)))
+    assert result["y"] == [float(x) for x in extremes]
 
 
 @pytest.mark.parametrize("dtype", NUMBERS)

@@ -39,7 +39,7 @@ def random_case(seed):
     if seed % 3 and rng.random() < 0.6:
         options["max_jump"] = "100ms"
     if rng.random() < 0.3:
-        options["ttl"] = "40ms"
+        options |= {"ttl": "40ms", "clock": "stream"}
     if rng.random() < 0.2:
         options["router"] = HashShard(0, 2)
     frame = stream(seed, keys=int(rng.integers(2, 20)), disorder=16 if seed % 3 else 0)

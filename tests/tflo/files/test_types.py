@@ -164,3 +164,20 @@ def test_a_cell_that_looks_like_a_position_does_not_move_the_line(run):
     assert "position 2" not in message
     text = job('t.prop(lambda e: float(e.sensor) if e.ts > "2026-03-02" else 0)')
     assert "in.csv, line 3: ValueError" in run(content, job=text).failure
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("in.csv", "x\n1.5\n9007199254740993\n"),
+        ("in.csv", 'x\n1.5\n"9,007,199,254,740,993"\n'),
+        ("in.jsonl", '\n{"x": 1.5}\n{"x": 9007199254740993}'),
+        ("in.jsonl", '\n{"x": 1}\n{"x": 9007199254740993}'),
+    ],
+)
+def test_a_whole_number_is_not_rounded_unless_the_job_allows_it(run, name, content):
+    message = run(content, name=name, job=job('t.prop("x")')).failure
+    assert "line 3" in message
+    assert "round=True" in message
+    assert run(content, name=name, job=job('t.prop("x", round=True)')).status == 0
+    assert run(content.replace("993", "992"), name=name, job=job('t.prop("x")')).status == 0

@@ -25,10 +25,11 @@ def assert_goes_on(build, **options):
     return resumed
 
 
-@pytest.mark.parametrize("build", [build for build in BUILDS if build is not functions.unhashable])
+@pytest.mark.parametrize("build", BUILDS)
 def test_it_goes_on_as_one_whole_run_does(build):
     resumed = assert_goes_on(build)
-    tflo.compile(build, key="k").restore(resumed.snapshot())
+    if build is not functions.unhashable:
+        tflo.compile(build, key="k").restore(resumed.snapshot())
 
 
 @pytest.mark.parametrize("build", BUILDS)

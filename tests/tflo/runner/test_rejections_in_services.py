@@ -45,3 +45,16 @@ def test_a_record_that_a_backfill_buffered_is_a_dead_letter_with_the_fields_that
     (failure,) = Runner(graph).feed([reading(50)], str).failures
     assert (failure.is_own, failure.receipt) == (False, None)
     assert (failure.rejection.position, failure.rejection.fields) == (0, reading(1, 0.0))
+
+
+@live
+async def test_a_graph_that_is_broken_stops_its_reactor_and_blames_no_event(monkeypatch):
+    graphs, prepare = [], tflo.Graph.prepare
+    monkeypatch.setattr(tflo.Graph, "prepare", lambda graph: graphs.append(graph) or prepare(graph))
+    window_accumulator("w", inverses, key="key")
+    async with Runtime(recorder("w")[0]) as runtime:
+        handle = runtime.reactor("r")
+        with pytest.raises(ZeroDivisionError):  # It stands in for running out of memory.
+            graphs[-1].run({"key": ["a"], "ts": [0], "x": [0.0]})
+        await runtime.send("w", reading(1))
+        assert (handle.health.name, handle.dead_letters()) == ("Stopped", [])

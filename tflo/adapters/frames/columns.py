@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 
 from tflo.adapters import record_errors, times
 from tflo.adapters.frames import dictionary_encoding
+from tflo.adapters.look_alikes import BITS
 from tflo.adapters.plain_numbers import plain_number
 from tflo.engine import admission, python_values
-from tflo.engine.dictionaries import NO_SYMBOL, Dictionary
+from tflo.engine.dictionaries import NO_CODE, Dictionary
+from tflo.engine.python_values import EXACT_UP_TO
 from tflo.engine.state import NO_TIME
+from tflo.errors import INEXACT
 from tflo.execution.batches import Stamps
 from tflo.native.arrays import Floats, Ints, Slots, address
 from tflo.native.jit import parallel_entry
@@ -37,6 +40,20 @@ def _convert_times(
         if ints(out)[index] == times.UNUSABLE:
             return index
     return -1
+
+
+@parallel_entry
+def _convert_ints(values: int, count: int, out: int) -> bool:
+    """Write ints as floats. The result is whether any is so large that it may have been rounded."""
+    large = 0
+    for index in range(count):
+        floats(out)[index] = ints(values)[index]
+        large |= ints(values)[index] + EXACT_UP_TO >> 54
+    return large != 0
+
+
+def _is_rounded(value: Any) -> bool:
+    return bool(value == int(value) != int(float(value)))
 
 
 class Column:
@@ -82,6 +99,13 @@ class Column:
         """The type of the labels that such a column holds, even if it has none."""
         array, _ = self._array or (None, None)
         return str if array is None else bool if array.dtype.kind == "b" else int
+
+    def look_alike_bits(self) -> int:
+        """The bits in `look_alikes.BITS` of the types of label that the column can hold."""
+        is_typed = isinstance(self.data, nw.Series) and not self.data.implementation.is_pandas()
+        if is_typed and self.data.dtype in (nw.String, nw.Enum):
+            return BITS[str]
+        return BITS[int] if self._array else BITS[int] | BITS[str]
 
     def numpy_type(self) -> np.dtype[Any] | None:
         """What the column is as an array of numbers or datetimes, if it is one."""
@@ -163,20 +187,29 @@ class Column:
             return data.to_numpy(), nulls
         return None
 
-    def numbers(self) -> Floats:
-        """The column as floats, with NaN for null."""
+    def numbers(self, rounds: bool = True) -> Floats:
+        """The column as floats, with NaN for null. `rounds` is as for `plain_number`."""
         array, nulls = self._array or (None, None)
-        if isinstance(self.data, nw.Series) and self.data.dtype.is_decimal():
-            # By way of text, since Arrow's own cast is not correctly rounded.
+        is_decimal = isinstance(self.data, nw.Series) and self.data.dtype.is_decimal()
+        if is_decimal:  # By way of text, since Arrow's own cast is not correctly rounded.
             array = self.data.cast(nw.String).cast(nw.Float64).to_numpy()
         if array is None or array.dtype.kind not in "biuf":
             values = self.values()
             if not set(map(type, values)) <= {float, type(None)}:
-                values = self._plain(plain_number, values)
+                values = self._plain(lambda value: plain_number(value, rounds), values)
             return np.array(values, np.float64)
+        may_round = is_decimal or (array.dtype.kind != "f" and array.itemsize == 8)
+        if array.dtype == np.int64:
+            whole, array = _dense(array, np.int64), np.empty(len(array))
+            may_round = _convert_ints(address(whole), len(whole), address(array))
         with np.errstate(over="ignore"):
             array = _dense(array, np.float64)
-        return array if nulls is None else np.where(nulls, np.nan, array)
+        array = array if nulls is None else np.where(nulls, np.nan, array)
+        if may_round and not rounds and len(large := np.flatnonzero(abs(array) >= EXACT_UP_TO)):
+            values = self.values()
+            if inexact := next(([n] for n in large.tolist() if _is_rounded(values[n])), None):
+                raise self._bad(inexact[0], INEXACT)
+        return array
 
     def times(self, scale: int) -> Stamps:
         """The column as times, given the nanoseconds in a unit of its numbers."""
@@ -221,19 +254,19 @@ class Column:
             out[rows] = self._times_of_numbers(numbers.astype(kind), scale, rows)
         return out
 
-    def symbols(self, table: Dictionary, threads: int, tuples: bool = False) -> Slots:
-        """Each value's number in `table`, or `NO_SYMBOL` for null."""
+    def codes(self, table: Dictionary, threads: int, tuples: bool = False) -> Slots:
+        """Each value's number in `table`, or `NO_CODE` for null."""
         numbers = self._encoded(table, threads)
         if numbers is None:
             values = self.values().copy()
-            numbers = python_values.numbers_of(table, values, tuples)
+            numbers = python_values.codes_of(table, values, tuples)
             for index in np.flatnonzero(numbers == python_values.UNUSUAL).tolist():
                 try:
                     values[index] = python_values.plain(values[index], tuples)
                 except (TypeError, ValueError) as reason:
                     raise self._bad(index, reason) from None
             if len(numbers) and numbers.min() == python_values.UNUSUAL:
-                numbers = python_values.numbers_of(table, values, tuples)
+                numbers = python_values.codes_of(table, values, tuples)
         return numbers
 
     def _encoded(self, table: Dictionary, threads: int) -> Slots | None:
@@ -243,13 +276,13 @@ class Column:
             if array.dtype.kind == "f":
                 nulls = np.isnan(array) if nulls is None else nulls | np.isnan(array)
                 array = np.where(nulls, 0, array).astype(np.float64)
-                if not np.all((np.abs(array) < 2**63) & (array == np.rint(array))):
+                if not np.all((np.abs(array) < EXACT_UP_TO) & (array == np.rint(array))):
                     return None
             elif array.dtype.kind not in "iu" or (array.dtype == np.uint64 and (array >> 63).any()):
                 return None
             numbers = dictionary_encoding.of_ints(table, array, threads)
             if nulls is not None:
-                numbers[nulls] = NO_SYMBOL
+                numbers[nulls] = NO_CODE
             return numbers
         if not isinstance(self.data, nw.Series):
             return None
@@ -260,7 +293,7 @@ class Column:
             is_text = self.data.dtype in (nw.String, nw.Binary, nw.Categorical, nw.Enum)
             return dictionary_encoding.of_arrow(table, native, threads) if is_text else None
         if native.dtype.name == "category" and len(native.cat.categories) <= len(native):
-            numbers = python_values.numbers_of(table, native.cat.categories.tolist(), tuples=False)
+            numbers = python_values.codes_of(table, native.cat.categories.tolist(), tuples=False)
             usual = not (numbers == python_values.UNUSUAL).any()
             return (
                 dictionary_encoding.of_codes(numbers, native.cat.codes.to_numpy())

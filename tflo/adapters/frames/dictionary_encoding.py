@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tflo.engine import dictionaries
-from tflo.engine.dictionaries import NO_SYMBOL, UNKNOWN, Dictionary
+from tflo.engine.dictionaries import NO_CODE, UNKNOWN, Dictionary
 from tflo.execution.threads import slices, split
 from tflo.native.arrays import Floats, Slots, address, addresses
 from tflo.native.jit import native, parallel_entry
@@ -15,7 +15,7 @@ from tflo.native.memory import floats, int32s, ints, local_copy, octets, unlikel
 from tflo.native.structs import Struct
 
 _SAMPLE = 1 << 14
-_CACHED_SYMBOLS = 1 << 13
+_CACHED_ENTRIES = 1 << 13
 # Arrow's format strings: the kind of symbol, and the bytes for each row in the second buffer.
 _VIEW = 16
 _TEXT_FORMATS = {
@@ -59,7 +59,7 @@ def _bytes(column: _Layout, index: int) -> tuple[int, int]:
 
 @native
 def _look_ahead(table: Dictionary, column: _Layout, index: int, stop: int) -> None:
-    if table.count > _CACHED_SYMBOLS:
+    if table.count > _CACHED_ENTRIES:
         text, size = _bytes(column, min(index + 12, stop - 1))
         dictionaries.expect(table, column.kind, text, size)
 
@@ -70,7 +70,7 @@ def _find_rows(table: Dictionary, column: _Layout, start: int, stop: int) -> int
     for index in range(start, stop):
         _look_ahead(table, column, index, stop)
         text, size = _bytes(column, index)
-        number = dictionaries.find(table, column.kind, text, size) if text else NO_SYMBOL
+        number = dictionaries.find(table, column.kind, text, size) if text else NO_CODE
         int32s(column.out)[index] = number
         unknown += number == UNKNOWN
     return unknown
@@ -92,7 +92,7 @@ def _add_unknown(table: Dictionary, column: _Layout, start: int, stop: int) -> N
         if unlikely(int32s(column.out)[index] == UNKNOWN):
             _look_ahead(table, column, index, stop)
             text, size = _bytes(column, index)
-            number = dictionaries.intern(table, column.kind, text, size) if text else NO_SYMBOL
+            number = dictionaries.intern(table, column.kind, text, size) if text else NO_CODE
             int32s(column.out)[index] = number
 
 
@@ -129,7 +129,7 @@ def _encode_tuples(
             if number >= 0:
                 kind, text, size = dictionaries.content(parts, number)
                 dictionaries.add_part(table, kind, text, size)
-        int32s(out)[row] = NO_SYMBOL if least < 0 else dictionaries.intern_parts(table)
+        int32s(out)[row] = NO_CODE if least < 0 else dictionaries.intern_parts(table)
 
 
 def of_ints(table: Dictionary, values: np.ndarray[Any, Any], threads: int) -> Slots:
@@ -148,7 +148,7 @@ def of_tuples(table: Dictionary, parts: Dictionary, columns: Sequence[Slots]) ->
 
 def of_codes(numbers: Slots, codes: np.ndarray[Any, Any]) -> Slots:
     """The numbers of a categorical column, given those of its categories. A code of -1 is null."""
-    return np.append(numbers, np.int32(NO_SYMBOL)).take(codes)
+    return np.append(numbers, np.int32(NO_CODE)).take(codes)
 
 
 @parallel_entry
@@ -172,7 +172,7 @@ def as_values(numbers: Slots, threads: int) -> Floats:
 
 @parallel_entry
 def _digest(table: Dictionary, out: int) -> None:
-    for number in range(table.symbols.count):
+    for number in range(table.entries.count):
         code, text, size = dictionaries.content(table, number)
         for index in range(size):
             code = (code ^ octets(text)[index]) * 16777619 & 0x7FFFFFFF  # after FNV-1a
@@ -181,7 +181,7 @@ def _digest(table: Dictionary, out: int) -> None:
 
 def digests(table: Dictionary) -> Slots:
     """A hash for each number of a table. Unlike the table's own, it is the same in every table."""
-    out = np.empty(table.symbols.count, np.int32)
+    out = np.empty(table.entries.count, np.int32)
     _digest(table, address(out))
     return out
 

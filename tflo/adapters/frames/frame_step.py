@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tflo.adapters import record_errors, times
+from tflo.adapters import look_alikes, record_errors, times
 from tflo.adapters.frames import dictionary_encoding
 from tflo.adapters.frames.columns import Column
 from tflo.adapters.frames.libraries import table_of
@@ -14,12 +14,14 @@ from tflo.adapters.frames.result_frame import Result, check_titles
 from tflo.adapters.frames.tables import Table
 from tflo.adapters.record_store import keeper_of
 from tflo.engine import admission, dictionaries
-from tflo.engine.python_values import object_of, objects_of
+from tflo.engine.dictionaries import Dictionary
+from tflo.engine.python_values import code_of, object_of, objects_of
 from tflo.engine.state import FOREIGN, LATE, NO_TIME
 from tflo.execution.batches import OpenBatch, Stamps, open_batch
 from tflo.execution.machine import Machine
 from tflo.native.arena import owned
-from tflo.native.arrays import Floats, Slots, address
+from tflo.native.arrays import Floats, Slots, address, array_at
+from tflo.native.jit import entry
 from tflo.plan.node import LABEL
 
 
@@ -60,10 +62,10 @@ def read(machine: Machine, table: Table, *, values: bool = True) -> Reading:
     keys = [table.column(field) for field in plan.key_fields]
     time = table.column(plan.timestamp.field) if plan.timestamp else None
     inputs = [
-        _labels(machine, table.column(source.field))
+        _labels(machine, table, index)
         if source.kind is LABEL
-        else table.column(source.field).numbers()
-        for source in (plan.inputs if values else ())
+        else table.column(source.field).numbers(source.rounds)
+        for index, source in enumerate(plan.inputs if values else ())
     ]
     stamps = time.times(times.scale_of(plan)) if time else None
     return Reading(table, table.length, keys, time, inputs, stamps, _slots(machine, table, keys))
@@ -115,9 +117,47 @@ def _keeping(machine: Machine, batch: OpenBatch, table: Table) -> Iterator[None]
         keeper.open(None)
 
 
-def _labels(machine: Machine, column: Column) -> Floats:
-    threads = machine.plan.options.workers
-    return dictionary_encoding.as_values(column.symbols(machine.core.labels, threads), threads)
+def _labels(machine: Machine, table: Table, index: int) -> Floats:
+    source, known, threads = (
+        machine.plan.inputs[index],
+        machine.core.labels,
+        machine.plan.options.workers,
+    )
+    column, checker = table.column(source.field), look_alikes.label_checker(machine)
+    codes = column.codes(known, threads)
+    if checker.doubtful[index] & column.look_alike_bits():
+        distinct = dictionary_encoding.distinct(codes)[0]
+        for code, label in zip(distinct.tolist(), objects_of(known, distinct), strict=True):
+            try:
+                checker.check(source, label)
+            except ValueError as reason:
+                position = table.position_of(int(np.argmax(codes == code)))
+                raise record_errors.bad_value(source.field, position, label, reason) from None
+    return dictionary_encoding.as_values(codes, threads)
+
+
+@entry
+def _has_look_alikes(keys: Dictionary) -> bool:
+    return dictionaries.has_look_alikes(keys)
+
+
+def _check_keys(machine: Machine, table: Table, slots: Slots) -> None:
+    """Raise for the first row whose key is new, and looks like a key from before that row."""
+    known = machine.core.keys
+    new = set(array_at(known.fresh.data, known.fresh.count, np.int32).tolist())
+    rows = np.sort(np.unique(slots, return_index=True)[1])
+    for row, slot in zip(rows.tolist(), slots[rows].tolist(), strict=True):
+        if slot in new:
+            new.remove(slot)
+            key = object_of(known, slot)
+            for twin in look_alikes.look_alike_keys(known, key):
+                if code_of(known, twin) not in new:
+                    field, reason = (
+                        look_alikes.key_field_of(machine.plan),
+                        look_alikes.key_reason(twin),
+                    )
+                    error = record_errors.bad_value(field, table.position_of(row), key, reason)
+                    raise record_errors.locate(error, key=key)
 
 
 def _slots(machine: Machine, table: Table, keys: list[Column]) -> Slots | None:
@@ -128,10 +168,12 @@ def _slots(machine: Machine, table: Table, keys: list[Column]) -> Slots | None:
         parts = owned(dictionaries.Dictionary, table)
         dictionaries.seed(parts)
         slots = dictionary_encoding.of_tuples(
-            known, parts, [key.symbols(parts, options.workers) for key in keys]
+            known, parts, [key.codes(parts, options.workers) for key in keys]
         )
     else:
-        slots = keys[0].symbols(known, options.workers, tuples=True)
+        slots = keys[0].codes(known, options.workers, tuples=True)
+    if _has_look_alikes(known):
+        _check_keys(machine, table, slots)
     if not options.owns:
         return slots
     distinct, codes = dictionary_encoding.distinct(slots)

@@ -100,7 +100,7 @@ class Result:
             for row in self._pending
         ]
         known = np.array(earlier, np.int64).reshape(len(earlier), width)
-        if machine.plan.ticks.is_event(node):
+        if machine.plan.triggers.is_event(node):
             words = self._events[_HEAD + first : _HEAD + first + width]
             if earlier:
                 words = [np.concatenate(parts) for parts in zip(known.T, words, strict=True)]
@@ -123,7 +123,7 @@ class Result:
             self.machine.layout.first_words[index]
         )
         made = [] if fields else [self.column(node, node.kind, own, rows, gaps)]
-        complete = plan.ticks.is_event(node) and len(plan.outputs) == 1
+        complete = plan.triggers.is_event(node) and len(plan.outputs) == 1
         absent = np.flatnonzero(np.isnan(tags)) if fields else None
         for words, (_, kind) in zip(fields, node.kind.fields, strict=True):
             words[absent] = NO_TIME if kind.is_int else _NO_TICK

@@ -7,27 +7,29 @@ import math
 
 import numpy as np
 
-from tflo.adapters import times
+from tflo.adapters import look_alikes, times
 from tflo.engine.dictionaries import Dictionary
-from tflo.engine.python_values import UNUSUAL, intern_object
+from tflo.engine.python_values import EXACT_UP_TO, UNUSUAL, intern_object
 from tflo.engine.state import NO_TIME
 from tflo.native import cpython as py
+from tflo.native.compatibility import TIMEDELTA_OFFSET
 from tflo.native.jit import native, rarely
-from tflo.native.memory import int32s, unlikely
+from tflo.native.memory import int32s, ints, unlikely
 from tflo.native.structs import Struct
 
 MAPPING, ATTRIBUTES = range(2)
 FAILED = -5
 """In place of a symbol's number, when an exception is set."""
-_DELTA_FIELDS = object.__basicsize__ + 8  # days, seconds and microseconds, after the hash
 
 
 class Reader(Struct):
-    """How to read one field. All but the last two are Python objects."""
+    """How to read one field. The first four are Python objects."""
 
     name: int  # null if a function gives the value
     function: int  # or, for a name, what to call on a record that seems to lack it
     make_plain: int
+    check_label: int
+    doubtful: int  # the address of the `look_alikes` bits of the labels that must be checked
     is_label: bool
     value: float
 
@@ -51,7 +53,7 @@ def fetch(reader: Reader, record: int, access: int) -> int:
     """A new reference to a field's value, or null."""
     if reader.name:
         if py.type_of(record) == py.DICT():
-            value: int = py.hold(py.dict_item(record, reader.name))
+            value: int = py.new_dict_item(record, reader.name)
         elif access == MAPPING:
             value = py.item(record, reader.name)
         else:
@@ -70,8 +72,9 @@ def read_number(reader: Reader, value: int) -> bool:
     kind = py.type_of(value)
     if unlikely(kind != py.FLOAT() and kind != py.NONE()):
         if kind == py.INT():
-            reader.value, fits = py.as_int(value)
-            if fits:
+            whole, fits = py.as_int(value)
+            if fits and -EXACT_UP_TO <= whole <= EXACT_UP_TO:
+                reader.value = whole
                 py.drop(value)
                 return True
         value = py.call_with(reader.make_plain, value)
@@ -83,13 +86,24 @@ def read_number(reader: Reader, value: int) -> bool:
 
 
 @native
-def read_symbol(reader: Reader, table: Dictionary, value: int, tuples: bool) -> tuple[int, int]:
+def read_code(reader: Reader, table: Dictionary, value: int, tuples: bool) -> tuple[int, int]:
     """The number of a key or label, and the plain object, whose reference replaces `value`'s."""
     number = intern_object(table, value, tuples)
     if unlikely(number == UNUSUAL):
         value = py.call_with(reader.make_plain, value)
         number = intern_object(table, value, tuples) if value else FAILED
     return number, value
+
+
+@native
+def read_label(reader: Reader, table: Dictionary, value: int) -> bool:
+    """Set `reader.value` to a label's code. The reference to `value` is stolen."""
+    code, value = read_code(reader, table, value, False)
+    reader.value = code if code >= 0 else math.nan
+    if code >= 0 and unlikely(ints(reader.doubtful)[0] & look_alikes.bit_of(table, code) != 0):
+        value = py.call_with(reader.check_label, value)
+    py.drop(value)
+    return value != 0
 
 
 @rarely
@@ -100,7 +114,7 @@ def _from_datetime(time: TimeReader, value: int) -> int:
     if not since:
         py.clear_error()
         return times.UNUSABLE
-    parts = int32s(since + _DELTA_FIELDS)
+    parts = int32s(since + TIMEDELTA_OFFSET)
     microseconds = (np.int64(parts[0]) * 86400 + parts[1]) * 1_000_000 + parts[2]
     py.drop(since)
     return times.from_int(microseconds, 1000, times.LATEST // 1000)

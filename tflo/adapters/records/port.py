@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 from tflo.adapters import output_words, record_errors, times
+from tflo.adapters.look_alikes import check_key, key_field_of, label_checker
 from tflo.adapters.plain_numbers import plain_number
 from tflo.adapters.record_store import keeper_of
 from tflo.adapters.records import record_step
@@ -21,7 +22,9 @@ from tflo.engine.values import REASONS
 from tflo.errors import FieldError
 from tflo.execution.machine import Machine
 from tflo.native.arena import owned
+from tflo.native.arrays import address
 from tflo.plan.fields import Field
+from tflo.plan.inputs import Input
 from tflo.plan.node import LABEL, SPAN, TIME, Kind
 from tflo.rows import END, Record, Row, Tick
 
@@ -81,21 +84,29 @@ class RecordPort:
             reader.function = self._method(RecordPort._look_again, field.source)
         else:
             reader.function = self._keep(_guarded(field, field.source, self._machine.core))
-        reader.is_label = convert is plain
+        return reader
+
+    def _input_reader(self, index: int, source: Input) -> Reader:
+        if source.kind is not LABEL:
+            return self._reader(source.field, functools.partial(plain_number, rounds=source.rounds))
+        reader, checker = self._reader(source.field, plain), label_checker(self._machine)
+        check = functools.partial(checker.check, source)
+        reader.check_label = self._method(RecordPort._convert, source.field, check)
+        reader.is_label, reader.doubtful = True, address(checker.doubtful[index:])
         return reader
 
     def _connect_inputs(self) -> None:
         plan, port = self._machine.plan, self._port
-        readers = [
-            self._reader(column.field, plain if column.kind is LABEL else plain_number)
-            for column in plan.inputs
-        ]
+        readers = [self._input_reader(index, source) for index, source in enumerate(plan.inputs)]
         keys = [self._reader(f, functools.partial(plain, tuples=True)) for f in plan.key_fields]
         if keys:
             port.key = keys[0]
         if plan.key_is_list:
-            port.key = self._reader(Field(", ".join(plan.key_titles)), _plain_parts)
+            port.key = self._reader(key_field_of(plan), _plain_parts)
             port.key_names = self._keep(tuple(plan.key_titles))
+        if keys:
+            check = functools.partial(check_key, self._machine.core.keys)
+            port.check_key = self._method(RecordPort._convert, key_field_of(plan), check)
         array = self._array(Reader, readers + keys)
         port.readers = ctypes.addressof(array)
         values = [ctypes.addressof(reader) + Reader.value.offset for reader in array]  # type: ignore[attr-defined]
@@ -118,7 +129,7 @@ class RecordPort:
         ):
             writer = self._writer(node.kind)
             writer.name, writer.first_word = self._keep(name), first
-            writer.is_event = plan.ticks.is_event(node)
+            writer.is_event = plan.triggers.is_event(node)
             writer.culprit = machine.layout.culprits.get(node, -1)
             writers.append(writer)
         maker.writers, maker.count = ctypes.addressof(self._array(Writer, writers)), len(writers)

@@ -1,20 +1,20 @@
 """Compiled code that takes one Python record, tick or flush through a graph."""
 
-import math
-
 from tflo.adapters.records import row_writer
 from tflo.adapters.records.field_reader import (
     FAILED,
     Reader,
     TimeReader,
     fetch,
+    read_code,
+    read_label,
     read_number,
-    read_symbol,
     read_time,
 )
 from tflo.adapters.records.guarded_step import Guard, keep_record
 from tflo.adapters.records.row_writer import RowMaker
 from tflo.engine import admission, batch_steps, output_order, reorder_buffer
+from tflo.engine.dictionaries import has_look_alikes
 from tflo.engine.state import BROKEN, FLUSHED, FOREIGN, NO_TIME, READY, Core
 from tflo.execution import labels
 from tflo.native import cpython as py
@@ -52,6 +52,7 @@ class Port(Struct):
     learn_type: int
     refuse_use: int
     refuse_order: int
+    check_key: int
     owns: int
     on_late: int
     collect: int
@@ -87,8 +88,11 @@ def _read_key(port: Port, core: Core, record: int) -> bool:
     )
     if not key:
         return False
-    port.slot, port.maker.key = read_symbol(port.key, core.keys, key, True)
+    port.slot, port.maker.key = read_code(port.key, core.keys, key, True)
     if port.slot == FAILED:
+        return False
+    is_doubtful = core.keys.fresh.count and has_look_alikes(core.keys) and port.slot >= 0
+    if unlikely(bool(is_doubtful)) and not _call(port.check_key, port.maker.key):
         return False
     if unlikely(port.slot < 0):
         py.drop(port.maker.key)
@@ -111,12 +115,10 @@ def _read_inputs(port: Port, core: Core, record: int) -> bool:
         if not value:
             return False
         if reader.is_label:
-            number, value = read_symbol(reader, core.labels, value, False)
-            py.drop(value)
-            if number == FAILED:
-                return False
-            reader.value = number if number >= 0 else math.nan
-        elif not read_number(reader, value):
+            is_read = read_label(reader, core.labels, value)
+        else:
+            is_read = read_number(reader, value)
+        if not is_read:
             return False
     return True
 

@@ -6,7 +6,8 @@ import pickle
 import uuid
 from typing import Any
 
-from tflo.runner import pickling
+import cloudpickle
+
 from tflo.runner.job import Job
 from tflo.runner.partitions import PartitionedRun
 
@@ -24,7 +25,7 @@ class PortableRun(PartitionedRun):
 
     @functools.cached_property
     def _pickled(self) -> bytes:
-        return pickling.dumps(vars(self))
+        return bytes(cloudpickle.dumps(vars(self)))
 
     def __dask_tokenize__(self) -> str:
         return self._token

@@ -23,6 +23,10 @@ class AccumulatorContext:
     """The last result of `Accumulator.checkpoint`, or None at the first start."""
 
 
+class StateLostError(Exception):
+    """An accumulator has failed through no fault of an event, and its state is incomplete."""
+
+
 class Rejected(NamedTuple):
     """An event that is to become a dead letter. An accumulator returns it among its boundaries."""
 

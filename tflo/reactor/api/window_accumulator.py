@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 from tflo.errors import SnapshotError
 from tflo.options import GraphOptions
-from tflo.reactor.api.accumulators import Accumulator, Rejected
+from tflo.reactor.api.accumulators import Accumulator, Rejected, StateLostError
 from tflo.rows import Tick
 from tflo.serialization import codec
+from tflo.service.errors import describe
 
 if TYPE_CHECKING:
     from tflo.graph import Build
@@ -49,19 +50,22 @@ class WindowAccumulator(Accumulator):
             raise self._unsaveable
 
     def boundaries(self, event: Any) -> Iterable[Any]:
-        return self.take_batch([event])[1]
+        return self.take_batch([event])
 
-    def take_batch(self, events: list[Any]) -> tuple[int, list[Any]]:
+    def take_batch(self, events: list[Any]) -> list[Any]:
         """Feed some events. Give their boundaries, with a `Rejected` for each dead letter."""
-        results = self._runner.feed(events, lambda index: codec.encode_loosely(events[index]))
+        try:
+            results = self._runner.feed(events, lambda index: codec.encode_loosely(events[index]))
+        except Exception as error:  # The runner raises only if the graph is broken.
+            raise StateLostError(f"The graph of {self.name!r} failed: {describe(error)}") from error
         if not results.failures:
-            return len(events), results.rows
+            return results.rows
         found: list[Any] = []
         done = 0
         for failure in results.failures:
             found += results.rows[done : (done := results.ends[failure.index])]
             found.append(self._rejected(failure, events[failure.index]))
-        return len(events), found + results.rows[done:]
+        return found + results.rows[done:]
 
     def _rejected(self, failure: "Failure", event: Any) -> Rejected:
         from tflo.runner.runner import LateRecord

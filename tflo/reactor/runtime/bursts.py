@@ -35,7 +35,7 @@ class Burst:
         """Take an event of `source`, if that is possible."""
         if type(event) is not dict or len(self._events) == self._room:
             return False
-        self._events.append(event.copy())  # The sender may use its dict again.
+        self._events.append(event)
         return True
 
     def _next_turn(self) -> None:

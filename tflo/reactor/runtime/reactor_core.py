@@ -38,6 +38,7 @@ class ReactorCore:
     ) -> None:
         self.spec, self.fires = spec, FireLog(retention)
         self._ledger = Ledger(spec, accumulators)
+        self._ledger.on_lost = self._halt
         self._burst = Burst(self._ledger, self._wake_all)
         self.journal: Journal | None = None
         self.deferred: deque[tuple[Entry, Answer]] | None = deque()

@@ -8,10 +8,10 @@ import dataclasses
 import json
 import logging
 from collections import Counter, OrderedDict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from tflo.reactor.api.accumulators import Accumulator, BatchAccumulator, Rejected
+from tflo.reactor.api.accumulators import Accumulator, BatchAccumulator, Rejected, StateLostError
 from tflo.reactor.api.specs import ReactorSpec
 from tflo.reactor.state.criteria import Criteria, Inputs, resolved
 from tflo.reactor.state.fires import DeadLetter, Fire
@@ -45,6 +45,8 @@ class Ledger:
         self.events = dict.fromkeys(accumulators, 0)
         self.boundaries = dict.fromkeys(accumulators, 0)
         self.next_id = 1
+        self.on_lost: Callable[[Exception], None]
+        """Stops the reactor, when an accumulator can take no more events."""
         self.applied = 0
         """How many entries have been applied."""
         self.trusted_below: int | None = None
@@ -93,6 +95,8 @@ class Ledger:
         try:
             self.events[source] += 1
             boundaries = self.accumulators[source].boundaries(event)
+        except StateLostError as error:
+            self.on_lost(error)
         except Exception as error:
             self._dead_letter(
                 source, event, error if source in self.accumulators else "The source is gone."
@@ -104,13 +108,11 @@ class Ledger:
     def batch(self, source: str, events: list[Any]) -> None:
         """Take several events of a window accumulator at once. It is not used with a journal."""
         accumulator: Any = self.accumulators[source]
-        while events:
-            count, boundaries = accumulator.take_batch(events)
-            self.events[source] += count
-            self._add(source, boundaries)
-            if count < len(events):
-                self.event(source, events[count])
-            events = events[count + 1 :]
+        self.events[source] += len(events)
+        try:
+            self._add(source, accumulator.take_batch(events))
+        except StateLostError as error:
+            self.on_lost(error)
 
     def _add(self, source: str, boundaries: Iterable[Any]) -> None:
         for boundary in boundaries:

@@ -1,0 +1,122 @@
+"""Refuses a key or label that looks like another but can never equal it, such as "7" and 7.
+
+That happens when a backfill has ints and the live stream has text, or the reverse. The checks are
+in Python, and run only once both kinds of value have been seen.
+"""
+
+import itertools
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tflo.engine import dictionaries
+from tflo.engine.dictionaries import Dictionary
+from tflo.engine.python_values import code_of
+from tflo.execution.machine import Machine
+from tflo.native.jit import native
+from tflo.plan.fields import Field
+from tflo.plan.inputs import Input, compared_labels
+from tflo.plan.plan import Plan
+
+BITS = {int: 1, str: 2}
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,99}")
+_ADVICE = "Give the field one type throughout, with int() or str()"
+
+
+@native
+def bit_of(table: Dictionary, code: int) -> int:
+    """The bit in `BITS` of a label's type, or 0."""
+    kind = dictionaries.content(table, code)[0]
+    return (kind in (dictionaries.INT, dictionaries.BIG_INT)) + 2 * (kind == dictionaries.STR)
+
+
+def _look_alike(value: object) -> object:
+    """The text that spells an int, the int that a text spells, or else None."""
+    if type(value) is int:
+        return str(value) if abs(value) < 10**100 else None
+    return int(value) if type(value) is str and _WHOLE.fullmatch(value) else None
+
+
+def key_field_of(plan: Plan) -> Field:
+    """The key, as an error names it."""
+    return Field(", ".join(plan.key_titles)) if plan.key_is_list else plan.key_fields[0]
+
+
+def look_alike_keys(keys: Dictionary, key: object) -> list[Any]:
+    """The keys in a dictionary that look like this one."""
+    parts = key if isinstance(key, tuple) else (key,)
+    spellings = []
+    for index, part in enumerate(parts):
+        twin = _look_alike(part) if keys.spellings >> 2 * index % 62 & 3 == 3 else None
+        spellings.append([part] if twin is None else [part, twin])
+    twins = itertools.islice(itertools.product(*spellings), 1, 1024)
+    whole = twins if isinstance(key, tuple) else (twin for (twin,) in twins)
+    return [twin for twin in whole if code_of(keys, twin) >= 0]
+
+
+def key_reason(twin: object) -> str:
+    """Why a key is refused."""
+    return f"the graph has the key {twin!r}, which looks the same and is another key. {_ADVICE}"
+
+
+def check_key(keys: Dictionary, key: object) -> None:
+    """Raise a ValueError if a new key looks like another."""
+    for twin in look_alike_keys(keys, key):
+        raise ValueError(key_reason(twin))
+
+
+class LabelChecker:
+    """Checks the labels of each field against the constants and fields that it is compared with."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._labels, self._inputs = machine.core.labels, machine.plan.inputs
+        self._compared = compared_labels(machine.plan.nodes)
+        self.doubtful = np.zeros(len(self._inputs), np.int64)
+        """For each input, the bits of the types of label that must be given to `check`."""
+        self.restart([])
+
+    def restart(self, labels: Iterable[object]) -> None:
+        """Forget what has been seen, but for the labels of a restored state."""
+        types = set(map(type, labels)) & set(BITS)
+        # If the state has both types, nothing tells which field had which.
+        self._seen = {source: set(types if len(types) == 1 else ()) for source in self._compared}
+        self._update()
+
+    def _met(self, source: Input) -> set[type]:
+        return set().union(*(self._seen[other] for other in self._compared[source].fields))
+
+    def _update(self) -> None:
+        for source, (constants, fields) in self._compared.items():
+            twins = {_look_alike(constant) for constant in constants} - constants
+            doubtful = set(map(type, twins))
+            if fields:
+                doubtful |= {
+                    t for t in BITS if t not in self._seen[source] or self._met(source) - {t}
+                }
+            self.doubtful[self._inputs.index(source)] = sum(BITS.get(t, 0) for t in doubtful)
+
+    def check(self, source: Input, label: object) -> None:
+        """Raise a ValueError if a label looks like one that it is compared with."""
+        twin, constants = _look_alike(label), self._compared[source].constants
+        if twin is not None and label not in constants:
+            is_constant = any(type(one) is type(twin) and one == twin for one in constants)
+            if is_constant or (
+                type(twin) in self._met(source) and code_of(self._labels, twin) >= 0
+            ):
+                raise ValueError(
+                    f"the graph compares it with {twin!r}, which looks the same and never equals "
+                    f"it. {_ADVICE}"
+                )
+        if type(label) in BITS and type(label) not in self._seen[source]:
+            self._seen[source].add(type(label))
+            self._update()
+
+
+def label_checker(machine: Machine) -> LabelChecker:
+    """A machine's one checker."""
+    if LabelChecker not in machine.companions:
+        machine.companions[LabelChecker] = LabelChecker(machine)
+    checker: LabelChecker = machine.companions[LabelChecker]
+    return checker
