@@ -4,7 +4,7 @@ import ctypes
 import functools
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -23,13 +23,11 @@ from tflo.native.vector import Vector
 from tflo.plan.triggers import Pass
 from tflo.rows import Record
 from tflo_cep import tables
-from tflo_cep.conditions import Membership
-from tflo_cep.steps import Step
+from tflo_cep.conditions import Conditions, Membership
+from tflo_cep.reading import MatchReader
+from tflo_cep.steps import Definition, Step
 from tflo_cep.tables import Rule, Shape
 from tflo_ops.udf import annotate
-
-if TYPE_CHECKING:
-    from tflo_cep.operator import Matcher
 
 _LINKS = {
     "when": tables.THEN,
@@ -87,11 +85,18 @@ def _mask(steps: Any) -> int:
 class Binding:
     """One pattern in one machine."""
 
-    def __init__(self, op: "Matcher", machine: Machine) -> None:
-        pattern, conditions = op.pattern, op.conditions
-        self._op, self._machine = op, weakref.proxy(machine)
+    def __init__(
+        self,
+        machine: Machine,
+        pattern: Definition,
+        conditions: Conditions,
+        reader: MatchReader,
+        reports: bool,
+        logs: bool,
+    ) -> None:
+        self._pattern, self._conditions, self._machine = pattern, conditions, weakref.proxy(machine)
         self._seen = keeper_of(machine).seen
-        self._match = op.reader.matcher(machine)
+        self._match = reader.matcher(machine)
         self._tests = tuple(map(conditions.closures.get, range(len(pattern.steps))))
         self._kept: list[object] = []
         self._bound = Bound(always=conditions.always | tables.ANY_RECORD)
@@ -108,13 +113,13 @@ class Binding:
         )
         shape.starts = _mask(range(first_needed + 1))
         shape.within, shape.skip = pattern.limit, SKIPS.index(pattern.skip)
-        shape.limit, shape.link_size = pattern.most_attempts, op.link_size
-        shape.reports = any(node.op is op for node in machine.plan.outputs)
+        shape.limit, shape.link_size = pattern.most_attempts, conditions.link_size
+        shape.reports = reports
         shape.arena = ctypes.addressof(machine.core.worker.arena)
         shape.prior_count = len(conditions.priors)
         shape.priors = machine.keep(np.array([step for _, step in conditions.priors], np.int64))
         shape.nothing = machine.keep(np.full(shape.prior_count, encode(Absent.Missing)))
-        self.log = owned(Vector, self) if op.logs else None
+        self.log = owned(Vector, self) if logs else None
         shape.log = 0 if self.log is None else ctypes.addressof(self.log)
         self._bind_conditions(machine, shape)
 
@@ -122,7 +127,7 @@ class Binding:
         return ctypes.addressof(self._bound)
 
     def _bind_conditions(self, machine: Machine, shape: Shape) -> None:
-        conditions, plan = self._op.conditions, self._op.formulas
+        conditions, plan = self._conditions, self._conditions.formula_plan
         shape.closures = _mask(conditions.closures)
         shape.attempt_closures = _mask(conditions.attempt_closures)
         shape.formulas = _mask(conditions.formulas)
@@ -154,20 +159,20 @@ class Binding:
         """`place` is the address of the attempt's worker, the offset of its chain, and its slot."""
         record, match = self._seen(_int_at(place + 2 * WORD).value, position), self._match(place)
         try:
-            return bool(self._op.conditions.attempt_closures[step](record, match))
+            return bool(self._conditions.attempt_closures[step](record, match))
         except Exception as error:
             self._placer(step, position)(error)
             raise
 
     def _placer(self, step: int, position: int, _: int = 0) -> Callable[[BaseException], None]:
         """The function that notes on an error where a condition raised it."""
-        pattern = self._op.pattern
+        pattern = self._pattern
         condition = f"the condition of the step {pattern.steps[step].name!r}"
         where = f"of the pattern {pattern.name!r}, on the record at position {position}"
         return functools.partial(annotate, f"{condition} {where}", position)
 
     def _overflow(self, slot: int, position: int, _: int) -> NoReturn:
-        pattern, core = self._op.pattern, self._machine.core
+        pattern, core = self._pattern, self._machine.core
         key = object_of(core.keys, slot) if core.keyed else None
         whose = f"for the key {key!r}" if core.keyed else "(it has no key)"
         raise LimitError(

@@ -2,15 +2,20 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from ctypes import sizeof
 from dataclasses import dataclass
 from typing import Any
 
 from tflo.compiler.kernel import Kernel
 from tflo.compiler.site import Site
+from tflo.native.structs import WORD
+from tflo.options import Options
 from tflo.plan.inputs import Input
 from tflo.plan.node import Expression, Label, Labels, Node, Op
+from tflo.plan.plan import Plan
 from tflo.plan.triggers import is_event
 from tflo_cep.steps import PatternError, Step
+from tflo_cep.tables import Link
 from tflo_ops import pointwise
 from tflo_ops.expr import Expr
 
@@ -141,6 +146,9 @@ class Conditions:
         self.fields = [next(iter(tests.values())).field for tests in self.memberships.values()]
         self.values = [node for node, _ in self.priors] + self._leaves
         self.inputs = [*self.fields, *self.expressions.values(), *self.values]
+        roots = tuple(map(Expression, self.formulas.values()))
+        self.formula_plan = Plan(roots, None, Options()) if roots else None
+        self.link_size = sizeof(Link) + WORD * len(self.priors)
 
     def _sort(self, index: int, step: Step) -> Node | None:
         """File a step's condition, or give its node if that reads `prior`."""

@@ -1,7 +1,6 @@
-"""Patterns as a line and as a diagram, and funnels as tables."""
+"""Patterns as a line and as a diagram."""
 
 import textwrap
-from typing import TYPE_CHECKING
 
 from tflo.durations import describe
 from tflo.viz.svg import (
@@ -15,18 +14,12 @@ from tflo.viz.svg import (
     Colours,
     Drawing,
     clipped,
-    columns_of,
-    escaped,
     printable,
     size_of,
 )
-from tflo_cep.steps import Step
+from tflo_cep.steps import Definition, Step
 from tflo_ops.formulas import formula
 
-if TYPE_CHECKING:
-    from tflo_cep import Funnel, Pattern
-
-_ENDINGS = ("timed_out", "negated", "interrupted", "skipped", "open")
 _MEANINGS = {
     "when": "each such record starts an attempt",
     "next": "the very next record",
@@ -54,13 +47,13 @@ def _limit(step: Step) -> list[str]:
     return [f"{word} {describe(step.within)}"] if step.within else []
 
 
-def _rules(pattern: "Pattern") -> list[str]:
+def _rules(pattern: Definition) -> list[str]:
     """What holds for the whole match."""
     limit = [f"within {describe(pattern.limit)}"] if pattern.limit else []
     return limit + [pattern.skip] * (pattern.skip != "no_skip")
 
 
-def line(pattern: "Pattern") -> str:
+def line(pattern: Definition) -> str:
     """The pattern on one line.
 
     >>> import tflo, tflo_cep
@@ -124,7 +117,7 @@ def _title(step: Step) -> str:
     return clipped(step.name, _COLUMNS - len(note)) + note
 
 
-def diagram(pattern: "Pattern") -> str:
+def diagram(pattern: Definition) -> str:
     """The pattern as an SVG picture that needs nothing else to show."""
     boxes = [
         (step, _title(step), textwrap.wrap(printable(formula(step.condition)), _COLUMNS))
@@ -142,52 +135,3 @@ def diagram(pattern: "Pattern") -> str:
         drawing.link("", "", GREEN[0])
         drawing.append(["match", ending] if ending else ["match"], GREEN)
     return drawing.svg(line(pattern))
-
-
-def _cells(funnel: "Funnel") -> list[list[str]]:
-    """The header, a row for each step, and one for the matches."""
-    fields = ("reached", *_ENDINGS)
-    return [
-        ["step", *(field.replace("_", " ") for field in fields)],
-        *([step.name, *(f"{getattr(step, f):,}" for f in fields)] for step in funnel.steps),
-        ["matched", f"{funnel.matched:,}", *[""] * len(_ENDINGS)],
-    ]
-
-
-def funnel_text(funnel: "Funnel") -> str:
-    """The funnel as a table for a terminal."""
-    rows = _cells(funnel)
-    first, *widths = (max(map(columns_of, column)) for column in zip(*rows, strict=True))
-    lines = [
-        "  ".join(
-            [name + " " * (first - columns_of(name)), *map(str.rjust, counts, widths)]
-        ).rstrip()
-        for name, *counts in rows
-    ]
-    return "\n".join(map(printable, [f"Attempts at {funnel.name}", *lines]))
-
-
-def funnel_html(funnel: "Funnel") -> str:
-    """The funnel as a table in the page's colours, with a bar for each step's share of attempts."""
-    header, *rows = _cells(funnel)
-    counts = [*(step.reached for step in funnel.steps), funnel.matched]
-    # An attempt that leaves out an optional first step does not reach it, so count the endings.
-    attempts = funnel.matched + sum(getattr(s, f) for s in funnel.steps for f in _ENDINGS)
-    body: list[str] = []
-    for (name, *cells), count in zip(rows, counts, strict=True):
-        share = count / max(attempts, 1)
-        colour = "#2da44e" if len(body) == len(funnel.steps) else "#3b8eea"
-        body.append(
-            f'<tr><th style="text-align:left">{escaped(name)}</th>'
-            f'<td style="width:120px"><div style="width:{share:.1%};height:0.8em;'
-            f'background:{colour}"></div></td>'
-            + "".join(f'<td style="text-align:right">{x}</td>' for x in (f"{share:.1%}", *cells))
-            + "</tr>"
-        )
-    titles = "".join(f'<th style="text-align:right">{title}</th>' for title in header[1:])
-    return (
-        f'<table><caption style="caption-side:top;text-align:left">Attempts at '
-        f'{escaped(funnel.name)}</caption><thead><tr><th style="text-align:left">step</th>'
-        f'<th colspan="2" style="text-align:right">share</th>{titles}</tr></thead>'
-        f"<tbody>{''.join(body)}</tbody></table>"
-    )

@@ -11,10 +11,11 @@ from tflo.native.arrays import Ints, rows_at
 from tflo.native.structs import WORD
 from tflo.options import GraphOptions
 from tflo.streams.stream import stream
-from tflo_cep import display, tables
+from tflo.viz.svg import columns_of, escaped, printable
+from tflo_cep import tables
 from tflo_cep.attempts import LOG_WIDTH
 from tflo_cep.operator import Matcher
-from tflo_cep.pattern import Pattern
+from tflo_cep.steps import Definition
 from tflo_ops import pointwise
 from tflo_ops.builder import Builder
 from tflo_ops.expr import Expr
@@ -36,6 +37,9 @@ class FunnelStep(NamedTuple):
     open: int
 
 
+_ENDING_NAMES = FunnelStep._fields[2:]
+
+
 @dataclass(frozen=True, repr=False)
 class Funnel:
     """An attempt is all that one starting record leads to."""
@@ -46,10 +50,10 @@ class Funnel:
     """The attempts that gave at least one match."""
 
     def __repr__(self) -> str:
-        return display.funnel_text(self)
+        return funnel_text(self)
 
     def _repr_html_(self) -> str:
-        return display.funnel_html(self)
+        return funnel_html(self)
 
 
 def funnel(build: Build, data: Any, **options: Unpack[GraphOptions]) -> Funnel:
@@ -58,9 +62,9 @@ def funnel(build: Build, data: Any, **options: Unpack[GraphOptions]) -> Funnel:
 
     def logging(t: Builder) -> Expr:
         pattern = build(t)
-        if not isinstance(pattern, Pattern):
+        if not isinstance(pattern, Definition):
             raise TypeError(f"funnel needs a build that returns one Pattern, but got {pattern!r}.")
-        ops.append(pattern.checked(logs=True))
+        ops.append(Matcher(pattern, logs=True))
         return Expr(pointwise.ticked.node(ops[0].node))
 
     graph = Graph(describe(logging, options))
@@ -78,7 +82,7 @@ def funnel(build: Build, data: Any, **options: Unpack[GraphOptions]) -> Funnel:
     return _counted(ops[0].pattern, rows_at(log.data, log.count, WORD * LOG_WIDTH))
 
 
-def _counted(pattern: Pattern, log: Ints) -> Funnel:
+def _counted(pattern: Definition, log: Ints) -> Funnel:
     """Each row of the log is an attempt's three ids, then the mask of a chain's steps and why."""
     taken, why = log[:, 3], log[:, 4]
     furthest = sum((taken >> step > 0 for step in range(1, len(pattern.steps))), np.zeros_like(why))
@@ -97,3 +101,52 @@ def _counted(pattern: Pattern, log: Ints) -> Funnel:
         if not own.is_negation
     )
     return Funnel(pattern.name, tuple(steps), int((why == tables.MATCHED).sum()))
+
+
+def _cells(funnel: Funnel) -> list[list[str]]:
+    """The header, a row for each step, and one for the matches."""
+    fields = ("reached", *_ENDING_NAMES)
+    return [
+        ["step", *(field.replace("_", " ") for field in fields)],
+        *([step.name, *(f"{getattr(step, f):,}" for f in fields)] for step in funnel.steps),
+        ["matched", f"{funnel.matched:,}", *[""] * len(_ENDING_NAMES)],
+    ]
+
+
+def funnel_text(funnel: Funnel) -> str:
+    """The funnel as a table for a terminal."""
+    rows = _cells(funnel)
+    first, *widths = (max(map(columns_of, column)) for column in zip(*rows, strict=True))
+    lines = [
+        "  ".join(
+            [name + " " * (first - columns_of(name)), *map(str.rjust, counts, widths)]
+        ).rstrip()
+        for name, *counts in rows
+    ]
+    return "\n".join(map(printable, [f"Attempts at {funnel.name}", *lines]))
+
+
+def funnel_html(funnel: Funnel) -> str:
+    """The funnel as a table in the page's colours, with a bar for each step's share of attempts."""
+    header, *rows = _cells(funnel)
+    counts = [*(step.reached for step in funnel.steps), funnel.matched]
+    # An attempt that leaves out an optional first step does not reach it, so count the endings.
+    attempts = funnel.matched + sum(getattr(s, f) for s in funnel.steps for f in _ENDING_NAMES)
+    body: list[str] = []
+    for (name, *cells), count in zip(rows, counts, strict=True):
+        share = count / max(attempts, 1)
+        colour = "#2da44e" if len(body) == len(funnel.steps) else "#3b8eea"
+        body.append(
+            f'<tr><th style="text-align:left">{escaped(name)}</th>'
+            f'<td style="width:120px"><div style="width:{share:.1%};height:0.8em;'
+            f'background:{colour}"></div></td>'
+            + "".join(f'<td style="text-align:right">{x}</td>' for x in (f"{share:.1%}", *cells))
+            + "</tr>"
+        )
+    titles = "".join(f'<th style="text-align:right">{title}</th>' for title in header[1:])
+    return (
+        f'<table><caption style="caption-side:top;text-align:left">Attempts at '
+        f'{escaped(funnel.name)}</caption><thead><tr><th style="text-align:left">step</th>'
+        f'<th colspan="2" style="text-align:right">share</th>{titles}</tr></thead>'
+        f"<tbody>{''.join(body)}</tbody></table>"
+    )

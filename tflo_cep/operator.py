@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterator, Sequence
 from ctypes import sizeof
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tflo.compiler.site import Site
 from tflo.engine.state import Core, Worker
@@ -15,21 +15,17 @@ from tflo.execution.state_schema import Logged
 from tflo.native.jit import native
 from tflo.native.memory import address_of, call, ints, spill, view
 from tflo.native.structs import WORD, Struct
-from tflo.options import Options
 from tflo.plan.fields import identity_of_callable
 from tflo.plan.inputs import label_sources
-from tflo.plan.node import LABEL, TIME, WHOLE, Expression, Kind, Node, Op, Storage
-from tflo.plan.plan import Plan
+from tflo.plan.node import LABEL, TIME, WHOLE, Kind, Node, Op, Storage
 from tflo.snapshots import fingerprints
 from tflo_cep import matcher
 from tflo_cep.attempts import ATTEMPT_SIZE
 from tflo_cep.binding import Binding, Bound
 from tflo_cep.conditions import Conditions, Given
 from tflo_cep.reading import MatchReader
+from tflo_cep.steps import Definition
 from tflo_cep.tables import NONE, Attempt, Link, Matching, Visit
-
-if TYPE_CHECKING:
-    from tflo_cep.pattern import Pattern
 
 _FIELDS = (("start", TIME), ("end", TIME), ("worker", WHOLE), ("offset", WHOLE))
 _DERIVED = (
@@ -104,15 +100,13 @@ class Matcher(Op):
     makes_events = watches_records = keeps_records = True
     timers = Alarm
 
-    def __init__(self, pattern: "Pattern", logs: bool) -> None:
+    def __init__(self, pattern: Definition, logs: bool) -> None:
+        pattern.check_complete()
         self.pattern, self.logs = pattern, logs
         self.conditions = conditions = Conditions(pattern.steps)
         self.reader = MatchReader(pattern.name, pattern.steps, pattern.emitter)
         self.timestamp = pattern.time
         self.calls_python = bool(conditions.closures or conditions.attempt_closures or logs)
-        self.link_size = sizeof(Link) + WORD * len(conditions.priors)
-        roots = tuple(map(Expression, conditions.formulas.values()))
-        self.formulas = Plan(roots, None, Options()) if roots else None
         kind = Kind("Match", fields=_FIELDS, reader=self.reader)
         self.node = Node(self, tuple(conditions.inputs), kind)
 
@@ -146,7 +140,8 @@ class Matcher(Op):
             [s.name, s.link, tests.get(n), s.within, s.low, s.high, s.consecutive, s.optional]
             for n, s in enumerate(pattern.steps)
         ]
-        formulas = fingerprints.Description(self.formulas).lines()[2:] if self.formulas else []
+        plan = conditions.formula_plan
+        formulas = fingerprints.Description(plan).lines()[2:] if plan else []
         emit = pattern.emitter and identity_of_callable(pattern.emitter, version)
         priors = [step for _, step in conditions.priors]
         parts = [pattern.name, steps, pattern.limit, pattern.skip, priors, formulas, emit]
@@ -156,7 +151,7 @@ class Matcher(Op):
         conditions = self.conditions
         for tests in conditions.memberships.values():
             yield from (([test.field], test.labels) for test in tests.values())
-        for inner in self.formulas.nodes if self.formulas else ():
+        for inner in conditions.formula_plan.nodes if conditions.formula_plan else ():
             for compared, constants in inner.op.comparisons(inner):
                 leaves = (leaf.op for one in compared for leaf in label_sources(one))
                 yield (
@@ -165,16 +160,18 @@ class Matcher(Op):
                 )
 
     def bind(self, machine: Machine) -> Binding:
-        return Binding(self, machine)
+        reports = any(node.op is self for node in machine.plan.outputs)
+        return Binding(machine, self.pattern, self.conditions, self.reader, reports, self.logs)
 
     def state(self, readers: Sequence[Node]) -> type[Struct]:
         return Matching
 
     def storage(self, readers: Sequence[Node]) -> Storage:
         saved = Attempt.deadline.offset // WORD  # type: ignore[attr-defined]
+        link_size = self.conditions.link_size
         rings = {
             "attempts": (ATTEMPT_SIZE, saved),
-            "links": (self.link_size, self.link_size // WORD),
+            "links": (link_size, link_size // WORD),
         }
         priors = enumerate(self.conditions.priors, sizeof(Link) // WORD)
         labels = tuple(word for word, (node, _) in priors if node.kind is LABEL)

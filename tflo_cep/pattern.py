@@ -8,7 +8,7 @@ import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
+from typing import Any, Literal, TypeAlias, Unpack
 
 import numpy as np
 
@@ -19,21 +19,19 @@ from tflo.plan.fields import Timestamp
 from tflo.plan.node import Expression, Node
 from tflo_cep import display
 from tflo_cep.binding import SKIPS
+from tflo_cep.funnels import Funnel, funnel
 from tflo_cep.matches import Match
 from tflo_cep.operator import Matcher
-from tflo_cep.steps import PatternError, Step
+from tflo_cep.steps import Definition, Step
 from tflo_cep.tables import MOST_STEPS
 from tflo_ops import pointwise
 from tflo_ops.expr import Expr
-
-if TYPE_CHECKING:
-    from tflo_cep.funnels import Funnel
 
 Condition: TypeAlias = Expression | bool | Callable[[Any], Any] | Callable[[Any, Match], Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Pattern(Expression):
+class Pattern(Definition, Expression):
     """A sequence of steps to find in each key's records. Each method gives a new pattern.
 
     A condition is an expression, an event, a bool, or a function of the record or of the record
@@ -44,16 +42,6 @@ class Pattern(Expression):
     >>> [m.positions for m in tflo.stream([{"x": 1}, {"x": 5}, {"x": 9}]).match_pattern(rise)]
     [{'step_0': [0], 'high': [2]}]
     """
-
-    name: str
-    _: dataclasses.KW_ONLY
-    steps: tuple[Step, ...] = ()
-    limit: int = 0
-    """The nanoseconds that `within` gave, or 0."""
-    skip: str = "no_skip"
-    most_attempts: int = 100_000
-    time: Timestamp | None = None
-    emitter: Callable[[Match], Any] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
@@ -72,19 +60,7 @@ class Pattern(Expression):
     @functools.cached_property
     def node(self) -> Node:  # type: ignore[override]
         """The pattern as a node of a graph."""
-        return self.checked(logs=False).node
-
-    def checked(self, logs: bool) -> Matcher:
-        """The operator of a pattern that is complete. With `logs`, it notes how attempts end."""
-        if not self.steps:
-            raise self._error("has no step. Start it with when()")
-        last = self.steps[-1]
-        if last.link == "not_then" and not (last.within or self.limit):
-            raise self._error("ends with not_then, so it needs a time limit. Add within()")
-        return Matcher(self, logs)
-
-    def _error(self, problem: str) -> PatternError:
-        return PatternError(f"The pattern {self.name!r} {problem}.")
+        return Matcher(self, logs=False).node
 
     def _add(
         self, link: str, condition: Condition, name: str | None, within: Duration | None
@@ -216,6 +192,4 @@ class Pattern(Expression):
 
     def funnel(self, data: Any, **options: Unpack[GraphOptions]) -> Funnel:
         """How many attempts reach each step in a frame or some records, and why the rest end."""
-        from tflo_cep.funnels import funnel
-
         return funnel(lambda t: self, data, **options)

@@ -8,7 +8,8 @@ import pytest
 
 import tflo
 from tflo_cep import Pattern, prior
-from tflo_cep.display import diagram, funnel_html, funnel_text, line
+from tflo_cep.display import diagram, line
+from tflo_cep.funnels import funnel_html, funnel_text
 
 t = tflo.Builder()
 x, y, action = t.prop("x"), t.prop("y"), t.field("action")

@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,15 +18,29 @@ from tflo.native.memory import external, ints, spill
 from tflo.native.structs import WORD
 from tflo.rows import SCALARS, Record, detached
 
-if TYPE_CHECKING:
-    from tflo.adapters.frames.tables import Table
-
 QUICK_POSITIONS = 1 << 62 - SLOT_BITS
 """Below this, a record's handle fits in an int64."""
 _CHUNK = 1024
 _SPARE = 64
 _next_item = external("PyDict_Next", "i:pppp")
 _contains = external("PySet_Contains", "i:pp")
+
+
+class Frame(Protocol):
+    """What the store needs of a frame that is being stepped."""
+
+    start: int
+    positions: Ints | None
+
+    @property
+    def length(self) -> int:
+        """The number of rows."""
+
+    def rows_of(self, positions: Ints) -> Ints:
+        """The row at each position."""
+
+    def records(self, rows: Ints, nulls: bool) -> Iterator[Record]:
+        """The given rows as records."""
 
 
 def record_of(record: Any) -> Record:
@@ -132,7 +146,7 @@ class Keeper:
         self._moment: object = None
         self.pending: list[Any] = []
         """The values of pending rows, while a frame is made of them."""
-        self._table: Table | None = None
+        self._table: Frame | None = None
         self._chunk: Callable[[int], list[Record]] | None = None
         self._plain_type: type | None = None
 
@@ -186,7 +200,7 @@ class Keeper:
         """What a pending value was made from."""
         return self.origins[id(maker), id(value)][1]
 
-    def open(self, table: "Table | None") -> None:
+    def open(self, table: Frame | None) -> None:
         """Say which frame is being stepped, or that none is."""
         self._table, self.pending, self.hand[:2] = table, [], (None, None)
         self._chunk = (
@@ -230,7 +244,7 @@ class Keeper:
         return bool(len(self.records) + count <= self.hand[3])
 
 
-def _chunk_of(table: "Table", chunk: int) -> list[Record]:
+def _chunk_of(table: Frame, chunk: int) -> list[Record]:
     return list(
         table.records(
             np.arange(chunk * _CHUNK, min((chunk + 1) * _CHUNK, table.length)), nulls=True

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from tflo.reactor.encoding import encode
 from tflo.reactor.errors import GraphError, MissingInputError
-from tflo.reactor.persistence.encoding import encode
 
 
 class InputCache(dict[str, Any]):

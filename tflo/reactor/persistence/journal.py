@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tflo.extras import require
-from tflo.reactor.persistence import encoding
+from tflo.reactor import encoding
 from tflo.reactor.state.fires import Fire
 from tflo.reactor.state.ledger import Entry, log
 from tflo.serialization import codec

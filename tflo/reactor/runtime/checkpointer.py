@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from tflo.reactor.persistence.encoding import encode
+from tflo.reactor.encoding import encode
 from tflo.reactor.persistence.journal import Journal
 from tflo.reactor.runtime.reactor_core import ReactorCore
 from tflo.reactor.state.ledger import log

@@ -9,7 +9,7 @@ from tflo.errors import FingerprintMismatch
 from tflo.reactor.api.accumulators import Accumulator, AccumulatorContext
 from tflo.reactor.api.specs import ReactorSpec
 from tflo.reactor.dag.graph_builder import ComputationGraphBuilder
-from tflo.reactor.persistence.encoding import encode
+from tflo.reactor.encoding import encode
 from tflo.reactor.persistence.journal import Journal, StoreThread
 from tflo.reactor.runtime.checkpointer import Checkpointer
 from tflo.reactor.runtime.executor import Executor

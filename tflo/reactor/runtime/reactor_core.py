@@ -8,7 +8,7 @@ from typing import Any
 
 from tflo.reactor.api.accumulators import Accumulator
 from tflo.reactor.api.specs import ReactorSpec
-from tflo.reactor.persistence.encoding import encode
+from tflo.reactor.encoding import encode
 from tflo.reactor.persistence.journal import Journal
 from tflo.reactor.runtime.back_pressure import WaitingSenders
 from tflo.reactor.runtime.bursts import Burst

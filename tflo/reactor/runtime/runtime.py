@@ -5,11 +5,10 @@ import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from tflo.reactor import registry
+from tflo.reactor import encoding, registry
 from tflo.reactor.api.accumulators import Accumulator
 from tflo.reactor.dag.graph_builder import ComputationGraphBuilder
 from tflo.reactor.errors import GraphError
-from tflo.reactor.persistence import encoding
 from tflo.reactor.persistence.journal import StoreThread
 from tflo.reactor.registry import Registry
 from tflo.reactor.runtime.drain import drain

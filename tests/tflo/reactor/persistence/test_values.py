@@ -20,8 +20,8 @@ from hypothesis import strategies as st
 
 import tflo
 from tflo.absent import Absent
+from tflo.reactor.encoding import decode, encode
 from tflo.reactor.errors import DeserializationError, SerializationError
-from tflo.reactor.persistence.encoding import decode, encode
 from tflo.rows import Record, Row, Tick
 from tflo.serialization import instances
 from tflo.serialization.codec import encode_loosely

@@ -18,11 +18,11 @@ from tflo.reactor import (
     SerializationError,
     UnknownNameError,
     batch_accumulator,
+    encoding,
     node,
     reactor,
     window_accumulator,
 )
-from tflo.reactor.persistence import encoding
 from tflo.reactor.persistence.reactor_store import ReactorStore
 
 ENDINGS = pytest.mark.parametrize("first", [Runtime, crashing])
