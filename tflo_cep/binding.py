@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tflo.absent import Absent
-from tflo.adapters.record_store import keeper_of
+from tflo.adapters.record_store import record_store_of
 from tflo.compiler.layout import Layout
 from tflo.compiler.program import compile_pass
 from tflo.engine.python_values import object_of
@@ -21,7 +21,6 @@ from tflo.native.arena import owned
 from tflo.native.structs import WORD, Struct
 from tflo.native.vector import Vector
 from tflo.plan.triggers import Pass
-from tflo.rows import Record
 from tflo_cep import tables
 from tflo_cep.conditions import Conditions, Membership
 from tflo_cep.reading import MatchReader
@@ -95,7 +94,7 @@ class Binding:
         logs: bool,
     ) -> None:
         self._pattern, self._conditions, self._machine = pattern, conditions, weakref.proxy(machine)
-        self._seen = keeper_of(machine).seen
+        self._seen = record_store_of(machine).seen
         self._match = reader.matcher(machine)
         self._tests = tuple(map(conditions.closures.get, range(len(pattern.steps))))
         self._kept: list[object] = []
@@ -134,8 +133,8 @@ class Binding:
         if plan:
             shape.formula, parameters = compile_pass(plan, Layout(plan), Pass.FORMULA)
             shape.formula_parameters = machine.parameters(parameters)
-        shape.tests, shape.record_type = id(self._tests), id(Record)
-        shape.hand, shape.seen = id(keeper_of(machine).hand), id(self._seen)
+        shape.store = ctypes.addressof(record_store_of(machine).view)
+        shape.tests, shape.seen = id(self._tests), id(self._seen)
         shape.place_error = self._method(Binding._placer)
         shape.judge_attempt = self._method(Binding._judge_attempt)
         shape.overflow = self._method(Binding._overflow)

@@ -1,6 +1,6 @@
 """Calls the closures that take one record. Doing that from Python would cost twice as much."""
 
-from tflo.adapters.record_store import in_hand
+from tflo.adapters.record_store import StoreView, current_record
 from tflo.engine.state import Core
 from tflo.native import cpython as py
 from tflo.native.jit import native, rarely
@@ -27,7 +27,7 @@ def _accepted(shape: Shape, visit: Visit, record: int, wanted: int) -> int:
 def judge(core: Core, visit: Visit, wanted: int) -> int:
     """The mask of those of some closures that accept the record. What they raise is raised."""
     shape, lock = view(Shape, visit.shape), py.take_lock()
-    record = 0 if core.buffers else in_hand(shape.hand, shape.record_type)
+    record = 0 if core.buffers else current_record(view(StoreView, shape.store))
     if not record:
         record = py.call_with_ints(shape.seen, visit.slot, visit.position, 0)
     accepted = _accepted(shape, visit, record, wanted) if record else -1

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tflo.adapters.record_store import QUICK_POSITIONS, Keeper, keeper_of
+from tflo.adapters.record_store import QUICK_POSITIONS, RecordStore, record_store_of
 from tflo.adapters.times import TimeStyle, scale_of
 from tflo.engine.python_values import new_object
 from tflo.engine.state import NO_TIME, SLOT_BITS, Core, Worker
@@ -94,18 +94,18 @@ class MatchReader:
 
         Its records are kept, or in hand. It is valid while the machine lives.
         """
-        keeper, name, names, sample = (
-            keeper_of(machine),
+        store, name, names, sample = (
+            record_store_of(machine),
             self._name,
             self._names,
             machine.time_sample,
         )
-        parts = functools.partial(_parts.compiled(), ctypes.addressof(machine.core), keeper.records)
+        parts = functools.partial(_parts.compiled(), ctypes.addressof(machine.core), store.records)
         timestamp, scale = machine.plan.timestamp, scale_of(machine.plan)
 
         def missing(slot: int, position: int, ns: int) -> Record:
             if position >= 0:
-                return keeper.get(slot, position)
+                return store.get(slot, position)
             return Record({timestamp.title: TimeStyle(sample[0], scale)(ns)} if timestamp else {})
 
         def match(place: int) -> Match:
@@ -129,31 +129,31 @@ class MatchReader:
             )
             raise
 
-    def _remembered(self, keeper: Keeper, match: Match) -> Any:
+    def _remembered(self, store: RecordStore, match: Match) -> Any:
         """The value of a row that may stay pending."""
         if self._emit is None:
             return match
         value = self._emitted(match)
-        keeper.remember(self, value, match)
+        store.remember(self, value, match)
         return value
 
     def _origin(self, machine: Machine, value: Any) -> Match:
-        match: Match = value if self._emit is None else keeper_of(machine).origin(self, value)
+        match: Match = value if self._emit is None else record_store_of(machine).origin(self, value)
         return match
 
     def decoder(self, machine: Machine) -> Callable[[int], Any]:
         """Gives the match, or what `emit` makes of it."""
-        match, keeper, offset = self.matcher(machine), keeper_of(machine), 3 * WORD
+        match, store, offset = self.matcher(machine), record_store_of(machine), 3 * WORD
         if self._emit is None:
             return lambda event: match(event + offset)
-        return lambda event: self._remembered(keeper, match(event + offset))
+        return lambda event: self._remembered(store, match(event + offset))
 
     def words_of(self, machine: Machine, value: Any) -> list[int]:
         """Write the chain of a pending row's match again. Its negative slot leads to the value."""
-        keeper, worker = keeper_of(machine), machine.core.worker
+        store, worker = record_store_of(machine), machine.core.worker
         chain = chain_of(self._origin(machine, value))
-        keeper.pending.append(value)
-        words = np.array([-len(keeper.pending), len(chain) // 3, *chain], np.int64)
+        store.pending_values.append(value)
+        words = np.array([-len(store.pending_values), len(chain) // 3, *chain], np.int64)
         return [
             chain[2],
             chain[-1],
@@ -174,7 +174,7 @@ class MatchReader:
             raise ValueError("a match has the wrong shape")
         times = (machine.time_sample[0], scale_of(machine.plan)) if machine.plan.timestamp else None
         match = Match(self._name, key, self._names, chain, list(map(Record, records)), times)
-        return self._remembered(keeper_of(machine), match)
+        return self._remembered(record_store_of(machine), match)
 
     def titles(self, name: str, prefix: str) -> list[str]:
         """One column with `emit`. Otherwise the bounds, and a column for each positive step."""
@@ -205,15 +205,15 @@ class MatchReader:
     ) -> Any:
         from tflo.adapters.frames.tables import Choice
 
-        machine, keeper = result.machine, keeper_of(result.machine)
-        keeper.keep_rows(links[:, 1], links[:, 2])
+        machine, store = result.machine, record_store_of(result.machine)
+        store.keep_rows(links[:, 1], links[:, 2])
         present = workers != NO_TIME
         places, match = np.stack([workers, offsets], axis=1), self.matcher(machine)
         slots = links[np.flatnonzero(np.diff(links[:, 0], prepend=-1)), 1].tolist()
         values = [
             self._emitted(match(address(places) + 2 * WORD * row))
             if slot >= 0
-            else keeper.pending[~slot]
+            else store.pending_values[~slot]
             for row, slot in zip(np.flatnonzero(present).tolist(), slots, strict=True)
         ]
         codes = result.spread(np.where(present, present.cumsum() - 1, -1), rows, -1)

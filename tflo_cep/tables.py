@@ -56,10 +56,9 @@ class Shape(Struct):
     formulas: int
     formula: int  # a routine, which writes a bit for each of the last in order
     formula_parameters: int
+    store: int  # the address of the record store's `StoreView`
     # Python objects:
     tests: int  # a tuple with each step's closure
-    hand: int  # the keeper's
-    record_type: int
     seen: int
     place_error: int
     judge_attempt: int

@@ -14,7 +14,7 @@ from tflo.native.arrays import Ints
 from tflo.plan.node import LABEL, SPAN, TIME, Kind
 
 
-class Reader(Protocol):
+class OutputDecoder(Protocol):
     """Makes the values of a kind whose words only lead to them. Each method gets those words."""
 
     def titles(self, name: str, prefix: str) -> list[str]:

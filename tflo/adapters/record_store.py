@@ -1,4 +1,7 @@
-"""Keeps whole records, for as long as an operator or the buffer refers to them."""
+"""Stores whole input records for as long as a pattern or the reorder buffer refers to them.
+
+Compiled state refers to a record by its key's slot and its position. Together they are its handle.
+"""
 
 import dataclasses
 import functools
@@ -15,13 +18,14 @@ from tflo.native import cpython as py
 from tflo.native.arrays import Ints
 from tflo.native.jit import native
 from tflo.native.memory import external, ints, spill
-from tflo.native.structs import WORD
+from tflo.native.structs import WORD, Struct
 from tflo.rows import SCALARS, Record, detached
 
 QUICK_POSITIONS = 1 << 62 - SLOT_BITS
-"""Below this, a record's handle fits in an int64."""
+"""Below this position, a record's handle fits in an int64."""
 _CHUNK = 1024
 _SPARE = 64
+_DICT_NAME = "__dict__"
 _next_item = external("PyDict_Next", "i:pppp")
 _contains = external("PySet_Contains", "i:pp")
 
@@ -72,26 +76,45 @@ def _attributes(record: Any) -> list[str]:
     ]
 
 
+class StoreView(Struct):
+    """The part of a `RecordStore` that compiled code uses. All but `capacity` are objects."""
+
+    capacity: int  # how many records may be stored before a collection is due
+    records: int  # the dict of stored records, by handle
+    current: int  # a list that holds the record that is being pushed
+    copy: int  # a list that holds that record's `Record`, or None until one is needed
+    record_type: int
+    dict_name: int  # the text "__dict__"
+    scalars: int  # the set `SCALARS`
+
+
 @native
-def in_hand(hand: int, record_type: int) -> int:
-    """A new reference to the `Record` of a keeper's one record, if that is a dict. Else null."""
-    record, copy = py.list_item(hand, 0), py.list_item(hand, 1)
+def set_current(store: StoreView, record: int) -> None:
+    """Tell the store which record is being pushed."""
+    py.set_list_item(store.current, 0, py.hold(record))
+    py.set_list_item(store.copy, 0, py.hold(py.NONE()))
+
+
+@native
+def current_record(store: StoreView) -> int:
+    """A new reference to a `Record` of the record being pushed, or null if that is not a dict."""
+    record, copy = py.list_item(store.current, 0), py.list_item(store.copy, 0)
     if py.type_of(record) != py.DICT():
         return 0
     if copy != py.NONE():
         return py.hold(copy)
-    copy, fields = py.new_instance(record_type, 0), py.new_dict_copy(record)
+    copy, fields = py.new_instance(store.record_type, 0), py.new_dict_copy(record)
     # Through the descriptor, since Python 3.13's PyObject_GenericSetDict leaves inline values on.
-    made = copy != 0 and fields != 0 and py.set_attribute(copy, py.list_item(hand, 4), fields) == 0
+    made = copy != 0 and fields != 0 and py.set_attribute(copy, store.dict_name, fields) == 0
     if made and not py.is_tracked(fields):
-        # It can be in no cycle, and those that are kept would set off collections.
+        # The copy cannot be in a cycle, and many tracked copies would set off garbage collections.
         py.untrack(copy)
     py.drop(fields)
     if not made:
         py.drop(copy)
         py.clear_error()
         return 0
-    py.set_list_item(hand, 1, py.hold(copy))
+    py.set_list_item(store.copy, 0, py.hold(copy))
     return int(copy)
 
 
@@ -111,104 +134,105 @@ def _is_flat(record: int, scalars: int) -> bool:
 
 
 @native
-def keep_in_hand(hand: int, record_type: int, position: int, slot: int) -> int:
-    """`Keeper.keep` for a dict: 1 if a collection is due, else 0. -1 if the method must do it."""
-    is_quick = position < QUICK_POSITIONS and _is_flat(py.list_item(hand, 0), py.list_item(hand, 5))
-    record = in_hand(hand, record_type) if is_quick else 0
-    handle, records = py.new_int(position << SLOT_BITS | slot), py.list_item(hand, 2)
-    kept = record != 0 and handle != 0 and py.set_dict_item(records, handle, record) == 0
+def keep_quickly(store: StoreView, position: int, slot: int) -> bool:
+    """Do what `RecordStore.keep` does, for a dict of scalars. False means that it was not done."""
+    is_flat = _is_flat(py.list_item(store.current, 0), store.scalars)
+    record = current_record(store) if is_flat and position < QUICK_POSITIONS else 0
+    handle = py.new_int(position << SLOT_BITS | slot)
+    kept = record != 0 and handle != 0 and py.set_dict_item(store.records, handle, record) == 0
     py.drop(record)
     py.drop(handle)
     if not kept:
         py.clear_error()
-        return -1
-    return int(py.dict_size(records) > py.as_int(py.list_item(hand, 3))[0])
+    return bool(kept)
 
 
 def handles(slots: Ints, positions: Ints) -> list[int]:
-    """What the records of some keys are kept under. Shards' positions can be equal."""
+    """The handle of each record. It includes the slot, as two shards can share a position."""
     pairs = zip(slots.tolist(), positions.tolist(), strict=True)
     return [position << SLOT_BITS | slot for slot, position in pairs]
 
 
-class Keeper:
-    """The records of one machine."""
+class RecordStore:
+    """The stored records of one machine, and access to the record or frame being stepped."""
 
     def __init__(self, machine: Machine) -> None:
         self._core, self._plan, self._layout = machine.core, machine.plan, machine.layout
         self._buffers = machine.plan.options.buffers
         self.records: dict[int, Record] = {}
-        self.hand: list[Any] = [None, None, self.records, _SPARE, "__dict__", SCALARS]
-        """For compiled code: the one record being stepped, its `Record` once made, the records
-        that are kept, how many of those call for a collection, and two constants."""
+        self._current: list[Any] = [None]
+        self._copy: list[Any] = [None]
+        shared = self.records, self._current, self._copy, Record, _DICT_NAME, SCALARS
+        self.view = StoreView(_SPARE, *map(id, shared))
         self._undelivered = machine.pending
         self.origins: dict[tuple[int, int], tuple[Any, Any]] = {}
+        """The match behind each value of `emit`. A snapshot holds the match, not the value."""
         self._moment: object = None
-        self.pending: list[Any] = []
-        """The values of pending rows, while a frame is made of them."""
+        self.pending_values: list[Any] = []
+        """What `emit` returned for the undelivered rows, while a frame is made of those rows."""
         self._table: Frame | None = None
         self._chunk: Callable[[int], list[Record]] | None = None
         self._plain_type: type | None = None
 
     def seen(self, slot: int, position: int, _: int = 0) -> Any:
-        """A record of the batch in hand, as a condition sees it."""
+        """A record of the current batch, as it is passed to a pattern's condition."""
         if self._buffers or self._table is not None:
             return self.get(slot, position)
-        record = self.hand[0]
+        record = self._current[0]
         if type(record) is not self._plain_type:
             if record_errors.has_items(record):
-                return self._in_hand()
+                return self._current_record()
             self._plain_type = type(record)
         return record
 
     def get(self, slot: int, position: int) -> Record:
-        """A record that is kept, or is of the batch in hand."""
+        """A record that is stored, or that belongs to the current batch."""
         record = self.records.get(position << SLOT_BITS | slot)
         if record is not None:
             return record
         table = self._table
         if table is None or self._chunk is None:
-            return self._in_hand()
+            return self._current_record()
         picked = table.positions
         row = position - table.start if picked is None else int(picked.searchsorted(position))
         chunk, row = divmod(row, _CHUNK)
         return self._chunk(chunk)[row]
 
-    def _in_hand(self) -> Record:
-        if self.hand[1] is None:
-            self.hand[1] = record_of(self.hand[0])
-        record: Record = self.hand[1]
+    def _current_record(self) -> Record:
+        if self._copy[0] is None:
+            self._copy[0] = record_of(self._current[0])
+        record: Record = self._copy[0]
         return record
 
-    def keep(self, slot: int) -> bool:
-        """Keep the one record that is being stepped. The result is whether to `collect` after."""
-        self.records[self._core.records << SLOT_BITS | slot] = detached(self._in_hand())
-        return not self.has_room(0)
+    def keep(self, slot: int) -> None:
+        """Store a deep copy of the record that is being pushed."""
+        self.records[self._core.records << SLOT_BITS | slot] = detached(self._current_record())
 
     def drop(self, slot: int, position: int) -> None:
         """Forget a rejected record, whose position the next record will have."""
         self.records.pop(position << SLOT_BITS | slot, None)
 
     def remember(self, maker: object, value: object, origin: object) -> None:
-        """Note what a user's function made a row's value from, in case that row stays pending."""
+        """Note what a user's function made a value from, in case its row is not delivered."""
         moment = self._core.steps, self._core.records, self._core.clock
         if moment != self._moment and not self._undelivered:
             self.origins, self._moment = {}, moment
         self.origins[id(maker), id(value)] = value, origin
 
     def origin(self, maker: object, value: object) -> Any:
-        """What a pending value was made from."""
+        """What the value of an undelivered row was made from."""
         return self.origins[id(maker), id(value)][1]
 
     def open(self, table: Frame | None) -> None:
-        """Say which frame is being stepped, or that none is."""
-        self._table, self.pending, self.hand[:2] = table, [], (None, None)
+        """Set the frame that is being stepped, or None when the step is over."""
+        self._table, self.pending_values = table, []
+        self._current[0] = self._copy[0] = None
         self._chunk = (
             functools.lru_cache(64)(functools.partial(_chunk_of, table)) if table else None
         )
 
     def keep_rows(self, slots: Ints, positions: Ints) -> None:
-        """Keep those of some records that are of the frame in hand."""
+        """Store the given records, skipping any that are not in the current frame."""
         if self._table is None:
             return
         ours = (positions >= self._table.start) & (slots >= 0)
@@ -225,23 +249,23 @@ class Keeper:
         return slots[real], positions[real]
 
     def collect(self, *, always: bool = False) -> None:
-        """If many records have been kept, let go of those that nothing refers to."""
+        """Drop the records that nothing refers to, if the store is over its capacity."""
         if always or not self.has_room(0):
             slots, positions = self.held()
             self.keep_rows(slots, positions)
             self.replace({handle: self.records[handle] for handle in handles(slots, positions)})
-            self.hand[3] = (
-                len(self.records) + 2 * len(slots) + _SPARE + self._core.blocks.count // 8
-            )
+            # The spare room grows with the cost of a collection, so a record's share stays flat.
+            spare = _SPARE + 2 * len(slots) + self._core.blocks.count // 8
+            self.view.capacity = len(self.records) + spare
 
     def replace(self, records: dict[int, Record]) -> None:
-        """Keep just these."""
+        """Replace the stored records. The dict stays the same object, for compiled code."""
         self.records.clear()
         self.records.update(records)
 
     def has_room(self, count: int) -> bool:
-        """Whether keeping so many more is less work than finding out which are needed."""
-        return bool(len(self.records) + count <= self.hand[3])
+        """Whether `count` more records can be stored before a collection is due."""
+        return len(self.records) + count <= self.view.capacity
 
 
 def _chunk_of(table: Frame, chunk: int) -> list[Record]:
@@ -252,9 +276,12 @@ def _chunk_of(table: Frame, chunk: int) -> list[Record]:
     )
 
 
-def keeper_of(machine: Machine) -> Keeper:
-    """A machine's one keeper."""
-    if Keeper not in machine.companions:
-        machine.companions[Keeper] = Keeper(machine)
-    keeper: Keeper = machine.companions[Keeper]
-    return keeper
+def record_store_of(machine: Machine) -> RecordStore:
+    """The machine's record store, which is made on first use."""
+    if RecordStore not in machine.companions:
+        machine.companions[RecordStore] = RecordStore(machine)
+    store: RecordStore = machine.companions[RecordStore]
+    return store
+
+
+keeper_of = record_store_of

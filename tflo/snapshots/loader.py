@@ -8,7 +8,7 @@ import numpy as np
 
 from tflo.adapters.frames import dictionary_encoding
 from tflo.adapters.look_alikes import label_checker
-from tflo.adapters.record_store import handles, keeper_of
+from tflo.adapters.record_store import handles, record_store_of
 from tflo.engine.python_values import codes_of
 from tflo.engine.state import FLUSHED, FOREIGN, READY, SLOT_BITS
 from tflo.engine.timers import REACH
@@ -54,7 +54,7 @@ class Restored:
         machine.core.keys.fresh.count = 0
         transfer.revive(machine.core, routine)
         if plan.keeps_records:
-            needed = handles(*keeper_of(machine).held())
+            needed = handles(*record_store_of(machine).held())
             require(all(handle in self.records for handle in needed), "its list of records")
 
     def hand_to(self, machine: Machine) -> None:
@@ -63,8 +63,8 @@ class Restored:
         machine.outcome = self.status
         label_checker(machine).restart(self._labels)
         if machine.plan.keeps_records:
-            keeper_of(machine).replace(self.records)
-            keeper_of(machine).origins = keeper_of(self.machine).origins
+            record_store_of(machine).replace(self.records)
+            record_store_of(machine).origins = record_store_of(self.machine).origins
 
     def _set_counters(self, parts: list[Checked]) -> None:
         core = self.machine.core

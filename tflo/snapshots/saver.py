@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tflo.adapters.record_store import keeper_of
+from tflo.adapters.record_store import record_store_of
 from tflo.engine.python_values import ints_of, objects_of
 from tflo.engine.state import FLUSHED, NO_TIME
 from tflo.errors import SnapshotError
@@ -134,10 +134,10 @@ def _records(machine: Machine, slots: Ints) -> list[Any]:
     """The records that the state refers to, each after its key's index and its position."""
     if not machine.plan.keeps_records:
         return []
-    keeper = keeper_of(machine)
-    held = np.unique(np.stack(keeper.held(), axis=1), axis=0).tolist()
+    store = record_store_of(machine)
+    held = np.unique(np.stack(store.held(), axis=1), axis=0).tolist()
     keys = np.searchsorted(slots, [slot for slot, _ in held]).tolist()
-    return [[key, p, vars(keeper.get(slot, p))] for key, (slot, p) in zip(keys, held, strict=True)]
+    return [[key, p, vars(store.get(slot, p))] for key, (slot, p) in zip(keys, held, strict=True)]
 
 
 def _packed(value: object, what: str, classes: Sequence[type] = ()) -> bytes:

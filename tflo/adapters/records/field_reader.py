@@ -22,7 +22,7 @@ FAILED = -5
 """In place of a symbol's number, when an exception is set."""
 
 
-class Reader(Struct):
+class FieldReader(Struct):
     """How to read one field. The first four are Python objects."""
 
     name: int  # null if a function gives the value
@@ -38,7 +38,7 @@ class TimeReader(Struct):
     """How to read the time."""
 
     value: int  # first, so that the struct's address is that of a column of one time
-    reader: Reader
+    reader: FieldReader
     scale: int
     limit: int
     datetime: int
@@ -49,7 +49,7 @@ class TimeReader(Struct):
 
 
 @native
-def fetch(reader: Reader, record: int, access: int) -> int:
+def fetch(reader: FieldReader, record: int, access: int) -> int:
     """A new reference to a field's value, or null."""
     if reader.name:
         if py.type_of(record) == py.DICT():
@@ -67,7 +67,7 @@ def fetch(reader: Reader, record: int, access: int) -> int:
 
 
 @native
-def read_number(reader: Reader, value: int) -> bool:
+def read_number(reader: FieldReader, value: int) -> bool:
     """Set `reader.value`. The reference to `value` is stolen."""
     kind = py.type_of(value)
     if unlikely(kind != py.FLOAT() and kind != py.NONE()):
@@ -86,7 +86,7 @@ def read_number(reader: Reader, value: int) -> bool:
 
 
 @native
-def read_code(reader: Reader, table: Dictionary, value: int, tuples: bool) -> tuple[int, int]:
+def read_code(reader: FieldReader, table: Dictionary, value: int, tuples: bool) -> tuple[int, int]:
     """The number of a key or label, and the plain object, whose reference replaces `value`'s."""
     number = intern_object(table, value, tuples)
     if unlikely(number == UNUSUAL):
@@ -96,7 +96,7 @@ def read_code(reader: Reader, table: Dictionary, value: int, tuples: bool) -> tu
 
 
 @native
-def read_label(reader: Reader, table: Dictionary, value: int) -> bool:
+def read_label(reader: FieldReader, table: Dictionary, value: int) -> bool:
     """Set `reader.value` to a label's code. The reference to `value` is stolen."""
     code, value = read_code(reader, table, value, False)
     reader.value = code if code >= 0 else math.nan

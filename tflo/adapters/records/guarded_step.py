@@ -5,8 +5,8 @@ raises is rolled back and fired again with the failed node's triggers muted, so 
 still closes, but nothing reads the result.
 """
 
-from tflo.adapters.record_store import keep_in_hand
-from tflo.adapters.records.row_writer import RowMaker, Writer
+from tflo.adapters.record_store import StoreView, keep_quickly
+from tflo.adapters.records.row_writer import OutputWriter, RowMaker
 from tflo.engine import batch_steps, savepoints, watermarks
 from tflo.engine.savepoints import Recovery, Savepoint
 from tflo.engine.state import NO_TIME, REJECTED, Core, Event, Worker
@@ -34,26 +34,25 @@ class Guard(Struct):
     timer_point: int
     maker: int
     is_refused: bool  # whether the record that is being pushed has itself been rejected
+    store: int  # the address of a `StoreView`
+    is_crowded: bool  # whether the record store is due for a collection
     # Python objects:
     rejections: int  # the list of those that have yet to be reported
     reject: int
     keep: int  # null if no operator keeps records
-    hand: int  # the keeper's list
-    kept_type: int
-    is_crowded: bool  # whether the keeper should look for records to let go of
 
 
 @native
 def keep_record(guard: Guard, core: Core, slot: int) -> bool:
     """Keep the record that is being pushed. False means that an exception is set."""
-    kept = keep_in_hand(guard.hand, guard.kept_type, core.records, slot)
-    if kept >= 0:
-        guard.is_crowded = kept > 0
-        return True
-    answer = py.call_with(guard.keep, py.new_int(slot))
-    guard.is_crowded = answer == py.TRUE()
-    py.drop(answer)
-    return answer != 0
+    store = view(StoreView, guard.store)
+    if not keep_quickly(store, core.records, slot):
+        answer = py.call_with(guard.keep, py.new_int(slot))
+        py.drop(answer)
+        if not answer:
+            return False
+    guard.is_crowded = py.dict_size(store.records) > store.capacity
+    return True
 
 
 @native
@@ -63,7 +62,7 @@ def _decode_events(guard: Guard, core: Core, first: int) -> None:
     for number in range(first, worker.events.count if maker.decoded else 0):
         words = address_of(view(Event, worker.events.data + number * core.event_size)[1])
         for index in range(maker.count):
-            writer = view(Writer, maker.writers)[index]
+            writer = view(OutputWriter, maker.writers)[index]
             place = words + WORD * writer.first_word
             if writer.decode and floats(place)[0] == 0:  # Else it did not tick, or is decoded.
                 worker.culprit = writer.culprit

@@ -10,12 +10,12 @@ from typing import Any, NoReturn
 from tflo.adapters import output_words, record_errors, times
 from tflo.adapters.look_alikes import check_key, key_field_of, label_checker
 from tflo.adapters.plain_numbers import plain_number
-from tflo.adapters.record_store import keeper_of
+from tflo.adapters.record_store import record_store_of
 from tflo.adapters.records import record_step
-from tflo.adapters.records.field_reader import ATTRIBUTES, MAPPING, Reader
+from tflo.adapters.records.field_reader import ATTRIBUTES, MAPPING, FieldReader
 from tflo.adapters.records.record_step import BARE, MANY, QUIET, Port
 from tflo.adapters.records.rejections import Rejecter
-from tflo.adapters.records.row_writer import Writer
+from tflo.adapters.records.row_writer import OutputWriter
 from tflo.engine.python_values import is_missing, plain
 from tflo.engine.state import Core
 from tflo.engine.values import REASONS
@@ -77,8 +77,8 @@ class RecordPort:
         self._kept.append((kind * len(items))(*items))
         return self._kept[-1]
 
-    def _reader(self, field: Field, convert: Callable[[object], object]) -> Reader:
-        reader = Reader(make_plain=self._method(RecordPort._convert, field, convert))
+    def _reader(self, field: Field, convert: Callable[[object], object]) -> FieldReader:
+        reader = FieldReader(make_plain=self._method(RecordPort._convert, field, convert))
         if isinstance(field.source, str):
             reader.name = self._keep(field.source)
             reader.function = self._method(RecordPort._look_again, field.source)
@@ -86,7 +86,7 @@ class RecordPort:
             reader.function = self._keep(_guarded(field, field.source, self._machine.core))
         return reader
 
-    def _input_reader(self, index: int, source: Input) -> Reader:
+    def _input_reader(self, index: int, source: Input) -> FieldReader:
         if source.kind is not LABEL:
             return self._reader(source.field, functools.partial(plain_number, rounds=source.rounds))
         reader, checker = self._reader(source.field, plain), label_checker(self._machine)
@@ -107,9 +107,9 @@ class RecordPort:
         if keys:
             check = functools.partial(check_key, self._machine.core.keys)
             port.check_key = self._method(RecordPort._convert, key_field_of(plan), check)
-        array = self._array(Reader, readers + keys)
+        array = self._array(FieldReader, readers + keys)
         port.readers = ctypes.addressof(array)
-        values = [ctypes.addressof(reader) + Reader.value.offset for reader in array]  # type: ignore[attr-defined]
+        values = [ctypes.addressof(reader) + FieldReader.value.offset for reader in array]  # type: ignore[attr-defined]
         port.inputs = ctypes.addressof(self._array(ctypes.c_int64, values))
         port.tick.function = id(_time_of_tick)
         if plan.timestamp:
@@ -132,7 +132,10 @@ class RecordPort:
             writer.is_event = plan.triggers.is_event(node)
             writer.culprit = machine.layout.culprits.get(node, -1)
             writers.append(writer)
-        maker.writers, maker.count = ctypes.addressof(self._array(Writer, writers)), len(writers)
+        maker.writers, maker.count = (
+            ctypes.addressof(self._array(OutputWriter, writers)),
+            len(writers),
+        )
         maker.container = self._keep(plan.shape.container) if plan.shape.container else 0
         maker.is_flat = not plan.shape.container and not plan.outputs[0].kind.fields
         maker.decoded = self._keep([]) if any(writer.decode for writer in writers) else 0
@@ -140,15 +143,15 @@ class RecordPort:
         maker.time_sample, maker.scale = id(machine.time_sample), times.scale_of(plan)
         maker.styled = self._method(RecordPort._styled) if plan.timestamp else 0
 
-    def _writer(self, kind: Kind) -> Writer:
-        writer = Writer(is_label=kind is LABEL, is_int=kind.is_int)
+    def _writer(self, kind: Kind) -> OutputWriter:
+        writer = OutputWriter(is_label=kind is LABEL, is_int=kind.is_int)
         writer.choices = self._keep(kind.choices) if kind.choices else 0
         writer.is_time = kind is TIME and self._machine.plan.timestamp is not None
         writer.convert = self._method(RecordPort._span) if kind is SPAN else 0
         if kind.reader:
             writer.decode = self._keep(kind.reader.decoder(self._machine))
         elif kind.fields:
-            fields = self._array(Writer, [self._writer(part) for _, part in kind.fields])
+            fields = self._array(OutputWriter, [self._writer(part) for _, part in kind.fields])
             writer.container, writer.count = self._keep(kind.container), len(fields)
             writer.fields = ctypes.addressof(fields)
         return writer
@@ -160,7 +163,7 @@ class RecordPort:
         self._machine.labels.collect()
         if self._rejecter and self._machine.plan.keeps_records:
             self._rejecter.guard.is_crowded = False
-            keeper_of(self._machine).collect()
+            record_store_of(self._machine).collect()
 
     def _styled(self, ns: int) -> object:
         sample = self._machine.time_sample[0]

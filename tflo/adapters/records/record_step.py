@@ -1,9 +1,10 @@
 """Compiled code that takes one Python record, tick or flush through a graph."""
 
+from tflo.adapters.record_store import StoreView, set_current
 from tflo.adapters.records import row_writer
 from tflo.adapters.records.field_reader import (
     FAILED,
-    Reader,
+    FieldReader,
     TimeReader,
     fetch,
     read_code,
@@ -35,10 +36,10 @@ class Port(Struct):
 
     slot: int  # first, so that the struct's address is that of a column of one slot
     core: int
-    key: Reader
+    key: FieldReader
     key_names: int  # a tuple, if the key is a list of fields
     time: TimeReader
-    tick: Reader
+    tick: FieldReader
     readers: int
     inputs: int
     outputs: Vector  # the address of each column, and then the columns
@@ -72,7 +73,7 @@ def _fetch_key_fields(port: Port, core: Core, record: int) -> int:
     count = py.tuple_size(port.key_names)
     parts = py.new_tuple(py.TUPLE(), count)
     for index in range(count if parts else 0):
-        part = fetch(view(Reader, port.readers)[core.input_count + index], record, port.access)
+        part = fetch(view(FieldReader, port.readers)[core.input_count + index], record, port.access)
         if not part:
             py.drop(parts)
             return 0
@@ -110,7 +111,7 @@ def _read_key(port: Port, core: Core, record: int) -> bool:
 @native
 def _read_inputs(port: Port, core: Core, record: int) -> bool:
     for index in range(core.input_count):
-        reader = view(Reader, port.readers)[index]
+        reader = view(FieldReader, port.readers)[index]
         value = fetch(reader, record, port.access)
         if not value:
             return False
@@ -168,8 +169,7 @@ def _make_columns(port: Port, core: Core) -> None:
 @native
 def _hand_over(guard: Guard, core: Core, record: int, slot: int) -> bool:
     """Show the record to the operators that keep records. Under `Buffer` it is kept at once."""
-    py.set_list_item(guard.hand, 0, py.hold(record))
-    py.set_list_item(guard.hand, 1, py.hold(py.NONE()))
+    set_current(view(StoreView, guard.store), record)
     waits = core.buffers and core.batch.count and slot >= 0
     return not waits or keep_record(guard, core, slot)
 

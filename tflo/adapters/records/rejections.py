@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tflo.adapters import output_words, record_errors
-from tflo.adapters.record_store import keeper_of
+from tflo.adapters.record_store import record_store_of
 from tflo.adapters.records import guarded_step
 from tflo.adapters.records.guarded_step import TIMER, Guard
 from tflo.adapters.records.row_writer import RowMaker
@@ -23,7 +23,7 @@ from tflo.native.arrays import array_at
 from tflo.native.jit import Routine
 from tflo.plan.node import LABEL
 from tflo.plan.triggers import Pass
-from tflo.rows import Record, Rejection
+from tflo.rows import Rejection
 
 _routine = functools.cache(lambda function: Routine(function, stored=True))
 
@@ -47,9 +47,9 @@ class Rejecter:
         self._reject = functools.partial(Rejecter._reporter, weakref.proxy(self))
         guard.rejections, guard.reject = id(machine.rejections), id(self._reject)
         if machine.plan.keeps_records:
-            self._keep = keeper_of(machine).keep
-            guard.keep, guard.hand = id(self._keep), id(keeper_of(machine).hand)
-            guard.kept_type = id(Record)
+            store = record_store_of(machine)
+            self._keep = store.keep
+            guard.keep, guard.store = id(self._keep), ctypes.addressof(store.view)
 
     def prepare(self) -> None:
         """Compile what the first rollback would wait for."""
@@ -67,7 +67,7 @@ class Rejecter:
         key = object_of(core.keys, slot) if core.keyed else None
         if item != TIMER and not core.buffers:
             if machine.plan.keeps_records:
-                keeper_of(machine).drop(slot, core.records)
+                record_store_of(machine).drop(slot, core.records)
             raise record_errors.locate(error, position=core.records, key=key)
         if not isinstance(error, Exception):
             raise error

@@ -12,7 +12,7 @@ from tflo.native.memory import address_of, bits_of, floats, int32s, ints, view
 from tflo.native.structs import WORD, Struct
 
 
-class Writer(Struct):
+class OutputWriter(Struct):
     """How to give one output to Python."""
 
     name: int
@@ -63,7 +63,7 @@ def _new_time(maker: RowMaker, ns: int) -> int:
 
 
 @native
-def _new_plain(maker: RowMaker, core: Core, writer: Writer, value: float) -> int:
+def _new_plain(maker: RowMaker, core: Core, writer: OutputWriter, value: float) -> int:
     if value != value:
         return py.hold(py.tuple_item(maker.reasons, bits_of(value) & REASON_MASK))
     if writer.choices:
@@ -74,12 +74,12 @@ def _new_plain(maker: RowMaker, core: Core, writer: Writer, value: float) -> int
 
 
 @rarely
-def _new_whole(maker: RowMaker, core: Core, writer: Writer, address: int) -> int:
+def _new_whole(maker: RowMaker, core: Core, writer: OutputWriter, address: int) -> int:
     """A named tuple. An event's fields follow its float, and a value's are in the next columns."""
     whole, step = py.new_tuple(writer.container, writer.count), WORD
     step *= 1 if writer.is_event else max(core.batch.count, 1)
     for index in range(writer.count if whole else 0):
-        field, at = view(Writer, writer.fields)[index], address + step * (index + 1)
+        field, at = view(OutputWriter, writer.fields)[index], address + step * (index + 1)
         if not field.is_int:
             part = _new_plain(maker, core, field, floats(at)[0])
         elif field.is_time:
@@ -95,7 +95,7 @@ def _new_whole(maker: RowMaker, core: Core, writer: Writer, address: int) -> int
 
 
 @native
-def _new_output(maker: RowMaker, core: Core, writer: Writer, address: int) -> int:
+def _new_output(maker: RowMaker, core: Core, writer: OutputWriter, address: int) -> int:
     if not address:
         return py.hold(py.NONE())
     value = floats(address)[0]
@@ -115,7 +115,7 @@ def _new_value(maker: RowMaker, core: Core, item: int, words: int) -> int:
         if not container:
             return 0
     for index in range(maker.count):
-        writer, address = view(Writer, maker.writers)[index], 0
+        writer, address = view(OutputWriter, maker.writers)[index], 0
         if writer.is_event and words:
             address = words + WORD * writer.first_word
         elif item >= 0 and not writer.is_event:
