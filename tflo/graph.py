@@ -21,7 +21,7 @@ from tflo.plan.plan import Plan
 from tflo.rows import END, Row, Tick
 from tflo.serialization import pickling
 from tflo.snapshots import envelope, fingerprints, saver
-from tflo.snapshots.loader import Restored
+from tflo.snapshots.loader import SnapshotLoader
 from tflo.viz.progress import Progress, reporting
 from tflo_ops import diagram
 from tflo_ops.builder import Builder
@@ -216,7 +216,7 @@ class Graph:
 
     def _restore(self, snapshots: Sequence[object], lines: list[str]) -> list[Any]:
         with self._machine.held(BROKEN, FLUSHED):
-            restored = Restored(self._machine.plan, lines, snapshots)
+            restored = SnapshotLoader(self._machine.plan, lines, snapshots)
             restored.hand_to(self._machine)
         return restored.cursors
 

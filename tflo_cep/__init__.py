@@ -2,7 +2,7 @@
 
 from tflo_cep.conditions import prior
 from tflo_cep.funnels import Funnel, funnel
-from tflo_cep.joining import matched_rows
+from tflo_cep.match_join import matched_rows
 from tflo_cep.matches import Match
 from tflo_cep.pattern import Pattern
 from tflo_cep.steps import PatternError

@@ -11,7 +11,7 @@ from tflo.native.memory import address_of, ints, unlikely, view
 from tflo.native.structs import WORD
 from tflo.native.vector import Vector, append
 from tflo_cep import links
-from tflo_cep.tables import (
+from tflo_cep.matcher_state import (
     ANY_RECORD,
     DONE,
     END,
@@ -29,8 +29,8 @@ from tflo_cep.tables import (
     THEN_ANY,
     TIMED_OUT,
     Attempt,
-    Matching,
-    Shape,
+    MatcherState,
+    PatternShape,
     Visit,
     link_at,
     link_to_change,
@@ -43,14 +43,14 @@ _FEW = 8
 
 
 @native
-def attempt_at(state: Matching, index: int) -> Attempt:
+def attempt_at(state: MatcherState, index: int) -> Attempt:
     """One of a key's attempts."""
     attempt: Attempt = view(Attempt, ring.place(state.attempts, index, ATTEMPT_SIZE))
     return attempt
 
 
 @native
-def _attempt_to_change(worker: Worker, state: Matching, index: int) -> Attempt:
+def _attempt_to_change(worker: Worker, state: MatcherState, index: int) -> Attempt:
     attempt = attempt_at(state, index)
     will_change(worker.arena, address_of(attempt), ATTEMPT_SIZE)
     return attempt
@@ -62,7 +62,7 @@ def _after(ts: int, span: int) -> int:
 
 
 @native
-def deadline_of(shape: Shape, state: Matching, index: int, step: int) -> int:
+def deadline_of(shape: PatternShape, state: MatcherState, index: int, step: int) -> int:
     """When an attempt that is at a link times out or, under a last `not_then`, completes."""
     link, rule = link_at(shape, state, index), rule_of(shape, step)
     return min(_after(link.first_ts, shape.within), _after(link.ts, rule.within))
@@ -73,7 +73,7 @@ def wait(
     worker: Worker, visit: Visit, link: int, step: int, count: int, fresh: bool, order: int
 ) -> None:
     """Add an attempt, which takes over the caller's hold on its link."""
-    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     attempt = view(Attempt, ring.push(state.attempts, worker.arena, ATTEMPT_SIZE))
     will_change(worker.arena, address_of(attempt), ATTEMPT_SIZE)
     attempt.link, attempt.step, attempt.count = link, step, count
@@ -104,7 +104,7 @@ def wait(
 
 
 @native
-def begin_offer(state: Matching, mask: int) -> int:
+def begin_offer(state: MatcherState, mask: int) -> int:
     """The first attempt that must see a record. Those from there on must `wait` anew."""
     start = state.watching
     is_few = state.attempts.head + _FEW < start < state.attempts.end
@@ -126,7 +126,7 @@ def begin_offer(state: Matching, mask: int) -> int:
 
 
 @native
-def close_gap(worker: Worker, state: Matching, start: int, stop: int) -> None:
+def close_gap(worker: Worker, state: MatcherState, start: int, stop: int) -> None:
     """Remove some attempts, which have been replaced by those after them."""
     for index in range(stop, state.attempts.end):
         _attempt_to_change(worker, state, index - stop + start)[0] = attempt_at(state, index)
@@ -136,7 +136,7 @@ def close_gap(worker: Worker, state: Matching, start: int, stop: int) -> None:
 
 
 @native
-def forget_deadlines(state: Matching) -> None:
+def forget_deadlines(state: MatcherState) -> None:
     """Prepare for every attempt to `wait` anew."""
     state.wants = state.steady = state.held = state.order = 0
     state.watching = NEVER
@@ -145,7 +145,7 @@ def forget_deadlines(state: Matching) -> None:
 
 @rarely
 def _log(visit: Visit, index: int, why: int) -> None:
-    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     link = link_at(shape, state, index)
     words = ints(append(view(Vector, shape.log), WORD * LOG_WIDTH))
     words[0], words[1], words[2] = visit.slot, link.first_ts, link.first_serial
@@ -158,14 +158,14 @@ def _log(visit: Visit, index: int, why: int) -> None:
 @native
 def end(visit: Visit, link: int, why: int) -> None:
     """Let go of the link of an attempt that has ended."""
-    shape = view(Shape, visit.shape)
+    shape = view(PatternShape, visit.shape)
     if unlikely(shape.log != 0):
         _log(visit, link, why)
-    links.let_go(shape, view(Matching, visit.state), link)
+    links.let_go(shape, view(MatcherState, visit.state), link)
 
 
 @native
-def _report(worker: Worker, state: Matching, link: int) -> None:
+def _report(worker: Worker, state: MatcherState, link: int) -> None:
     entry = ring.push(state.ready, worker.arena, WORD)
     will_change(worker.arena, entry, WORD)
     ints(entry)[0] = link
@@ -174,8 +174,8 @@ def _report(worker: Worker, state: Matching, link: int) -> None:
 @native
 def complete(worker: Worker, visit: Visit, link: int) -> None:
     """Make a match of a link, taking over the caller's hold on it."""
-    if view(Shape, visit.shape).skip == NO_SKIP:
-        _report(worker, view(Matching, visit.state), link)
+    if view(PatternShape, visit.shape).skip == NO_SKIP:
+        _report(worker, view(MatcherState, visit.state), link)
     else:
         wait(worker, visit, link, DONE, 0, False, 0)
 
@@ -183,7 +183,7 @@ def complete(worker: Worker, visit: Visit, link: int) -> None:
 @rarely
 def take(worker: Worker, visit: Visit, parent: int, step: int, count: int) -> None:
     """Let a step take the record in hand, and add each way to go on from there."""
-    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     index, rule = links.extend(worker, visit, parent, step), rule_of(shape, step)
     link = link_at(shape, state, index)
     links.note_taken(worker, visit)
@@ -205,7 +205,7 @@ def take(worker: Worker, visit: Visit, parent: int, step: int, count: int) -> No
 @rarely
 def expire(worker: Worker, visit: Visit, now: int) -> None:
     """End or complete the attempts whose deadlines the clock has reached."""
-    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     state.deadline, state.order = NEVER, 0
     for index in range(state.attempts.head, state.attempts.end):
         attempt = attempt_at(state, index)
@@ -235,7 +235,7 @@ def expire(worker: Worker, visit: Visit, now: int) -> None:
 
 
 @native
-def _best_of_first(shape: Shape, state: Matching, first: int) -> int:
+def _best_of_first(shape: PatternShape, state: MatcherState, first: int) -> int:
     """The link of the match that comes first among those with the earliest first record."""
     best = NONE
     for index in range(state.attempts.head, state.attempts.end):
@@ -254,7 +254,7 @@ def _best_of_first(shape: Shape, state: Matching, first: int) -> int:
 @native
 def release(worker: Worker, visit: Visit, ending: bool) -> None:
     """Report the matches that nothing holds back, and drop what they skip. A flush drops all."""
-    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     attempts, through, why = state.attempts, NONE, OPEN
     while attempts.end > attempts.head:
         attempt = attempt_at(state, attempts.head)
@@ -279,7 +279,7 @@ def release(worker: Worker, visit: Visit, ending: bool) -> None:
 @native
 def give(worker: Worker, visit: Visit) -> None:
     """Put the next match that is ready into the visit."""
-    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     index = ints(ring.place(state.ready, state.ready.head, WORD))[0]
     state.ready.head += 1
     link = link_at(shape, state, index)

@@ -14,8 +14,8 @@ from tflo.plan.inputs import Input
 from tflo.plan.node import Expression, Label, Labels, Node, Op
 from tflo.plan.plan import Plan
 from tflo.plan.triggers import is_event
+from tflo_cep.matcher_state import Link
 from tflo_cep.steps import PatternError, Step
-from tflo_cep.tables import Link
 from tflo_ops import pointwise
 from tflo_ops.expr import Expr
 

@@ -12,7 +12,7 @@ from tflo.native.structs import WORD
 from tflo.options import GraphOptions
 from tflo.streams.stream import stream
 from tflo.viz.svg import columns_of, escaped, printable
-from tflo_cep import tables
+from tflo_cep import matcher_state
 from tflo_cep.attempts import LOG_WIDTH
 from tflo_cep.operator import Matcher
 from tflo_cep.steps import Definition
@@ -20,7 +20,13 @@ from tflo_ops import pointwise
 from tflo_ops.builder import Builder
 from tflo_ops.expr import Expr
 
-_ENDINGS = (tables.TIMED_OUT, tables.NEGATED, tables.INTERRUPTED, tables.SKIPPED, tables.OPEN)
+_ENDINGS = (
+    matcher_state.TIMED_OUT,
+    matcher_state.NEGATED,
+    matcher_state.INTERRUPTED,
+    matcher_state.SKIPPED,
+    matcher_state.OPEN,
+)
 
 
 class FunnelStep(NamedTuple):
@@ -86,7 +92,7 @@ def _counted(pattern: Definition, log: Ints) -> Funnel:
     """Each row of the log is an attempt's three ids, then the mask of a chain's steps and why."""
     taken, why = log[:, 3], log[:, 4]
     furthest = sum((taken >> step > 0 for step in range(1, len(pattern.steps))), np.zeros_like(why))
-    order = np.lexsort((furthest, why == tables.MATCHED, *log[:, :3].T))
+    order = np.lexsort((furthest, why == matcher_state.MATCHED, *log[:, :3].T))
     is_last = np.append((np.diff(log[order, :3], axis=0) != 0).any(axis=1), True)[: len(order)]
     starts = np.flatnonzero(np.roll(is_last, 1))
     reached = np.bitwise_or.reduceat(taken[order], starts) if len(starts) else starts
@@ -100,7 +106,7 @@ def _counted(pattern: Definition, log: Ints) -> Funnel:
         for n, own in enumerate(pattern.steps)
         if not own.is_negation
     )
-    return Funnel(pattern.name, tuple(steps), int((why == tables.MATCHED).sum()))
+    return Funnel(pattern.name, tuple(steps), int((why == matcher_state.MATCHED).sum()))
 
 
 def _cells(funnel: Funnel) -> list[list[str]]:

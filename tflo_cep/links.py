@@ -9,13 +9,21 @@ from tflo.native.jit import native, rarely
 from tflo.native.memory import floats, ints, view
 from tflo.native.structs import WORD
 from tflo.native.vector import append, reserve
-from tflo_cep.tables import NONE, Link, Matching, Shape, Visit, link_at, link_to_change
+from tflo_cep.matcher_state import (
+    NONE,
+    Link,
+    MatcherState,
+    PatternShape,
+    Visit,
+    link_at,
+    link_to_change,
+)
 
 LINK_HEAD = sizeof(Link)
 
 
 @native
-def saved_values(shape: Shape, state: Matching, index: int) -> int:
+def saved_values(shape: PatternShape, state: MatcherState, index: int) -> int:
     """The address of what `prior` reads for an attempt that is at a link, or at none."""
     if index == NONE:
         return shape.nothing
@@ -23,7 +31,7 @@ def saved_values(shape: Shape, state: Matching, index: int) -> int:
 
 
 @native
-def derive(shape: Shape, state: Matching, link: Link) -> None:
+def derive(shape: PatternShape, state: MatcherState, link: Link) -> None:
     """Fill in what follows from a link's parent, and hold that."""
     link.depth, link.first_ts, link.first_serial = 1, link.ts, link.serial
     if link.parent != NONE:
@@ -36,7 +44,7 @@ def derive(shape: Shape, state: Matching, link: Link) -> None:
 @native
 def extend(worker: Worker, visit: Visit, parent: int, step: int) -> int:
     """A new link for the record in hand, which the caller holds."""
-    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     index: int = state.free
     if index == NONE:
         index = state.links.end
@@ -56,7 +64,7 @@ def extend(worker: Worker, visit: Visit, parent: int, step: int) -> int:
 
 
 @native
-def let_go(shape: Shape, state: Matching, index: int) -> None:
+def let_go(shape: PatternShape, state: MatcherState, index: int) -> None:
     """Stop holding a link. What nothing holds any more is freed."""
     while index != NONE:
         link = link_to_change(shape, state, index)
@@ -71,7 +79,7 @@ def let_go(shape: Shape, state: Matching, index: int) -> None:
 
 
 @rarely
-def comes_first(shape: Shape, state: Matching, a: int, b: int) -> bool:
+def comes_first(shape: PatternShape, state: MatcherState, a: int, b: int) -> bool:
     """Of two matches with one first record: by last record, then by records, then by steps."""
     one, other = link_at(shape, state, a), link_at(shape, state, b)
     if one.serial != other.serial:
@@ -93,7 +101,11 @@ def write_chain(worker: Worker, visit: Visit, index: int) -> int:
 
     It is the slot and the length, and then the position, step and time of each link in order.
     """
-    shape, state, start = view(Shape, visit.shape), view(Matching, visit.state), worker.extras.count
+    shape, state, start = (
+        view(PatternShape, visit.shape),
+        view(MatcherState, visit.state),
+        worker.extras.count,
+    )
     depth = link_at(shape, state, index).depth if index != NONE else 0
     worker.extras.count += 2 + 3 * depth
     reserve(worker.extras, WORD * worker.extras.count)

@@ -14,8 +14,8 @@ from tflo.native.structs import WORD
 from tflo.plan.triggers import Clock
 from tflo_cep import attempts, links
 from tflo_cep.attempts import ATTEMPT_SIZE, attempt_at
-from tflo_cep.judging import judge
-from tflo_cep.tables import (
+from tflo_cep.closure_calls import accepting_closures
+from tflo_cep.matcher_state import (
     ANY_RECORD,
     DONE,
     END,
@@ -28,8 +28,8 @@ from tflo_cep.tables import (
     NOT_NEXT,
     NOT_THEN,
     THEN_ANY,
-    Matching,
-    Shape,
+    MatcherState,
+    PatternShape,
     Visit,
     link_at,
     rule_of,
@@ -39,11 +39,11 @@ from tflo_cep.tables import (
 @rarely
 def _ask(core: Core, worker: Worker, visit: Visit, link: int, step: int) -> bool:
     """Evaluate a condition that depends on the attempt."""
-    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     if shape.attempt_closures >> step & 1:
         chain = links.write_chain(worker, visit, link)
         place = spill((address_of(worker), chain, visit.slot))
-        answer = py.call_back(shape.judge_attempt, step, visit.position, place)
+        answer = py.call_back(shape.test_attempt, step, visit.position, place)
         worker.extras.count = chain
         return answer != 0
     given, out = spill((visit.values, links.saved_values(shape, state, link))), stack_word()
@@ -56,7 +56,7 @@ def _ask(core: Core, worker: Worker, visit: Visit, link: int, step: int) -> bool
 
 @native
 def _accepts(core: Core, worker: Worker, visit: Visit, link: int, step: int) -> bool:
-    shape = view(Shape, visit.shape)
+    shape = view(PatternShape, visit.shape)
     if not visit.mask >> step & 1:
         return False
     if unlikely((shape.attempt_closures | shape.formulas) >> step & 1 != 0):
@@ -65,9 +65,11 @@ def _accepts(core: Core, worker: Worker, visit: Visit, link: int, step: int) -> 
 
 
 @native
-def _is_banned(core: Core, worker: Worker, visit: Visit, link: int, step: int, fresh: bool) -> bool:
-    shape = view(Shape, visit.shape)
-    previous = link_at(shape, view(Matching, visit.state), link).ts
+def _is_negated(
+    core: Core, worker: Worker, visit: Visit, link: int, step: int, fresh: bool
+) -> bool:
+    shape = view(PatternShape, visit.shape)
+    previous = link_at(shape, view(MatcherState, visit.state), link).ts
     for ban in range(rule_of(shape, step).bans, step):
         rule = rule_of(shape, ban)
         lasts = not rule.within or visit.ts < later(previous, rule.within)
@@ -79,7 +81,7 @@ def _is_banned(core: Core, worker: Worker, visit: Visit, link: int, step: int, f
 @native
 def _offer(core: Core, worker: Worker, visit: Visit) -> None:
     """Show the record to each attempt. What follows from one goes to the end, in the same order."""
-    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     is_record = visit.mask & ANY_RECORD != 0
     start, stop = attempts.begin_offer(state, visit.mask), state.attempts.end
     is_whole = start == state.attempts.head
@@ -91,7 +93,7 @@ def _offer(core: Core, worker: Worker, visit: Visit) -> None:
             continue
         if step != DONE:
             kind = rule_of(shape, step).again if count else rule_of(shape, step).link
-            if not count and _is_banned(core, worker, visit, link, step, fresh):
+            if not count and _is_negated(core, worker, visit, link, step, fresh):
                 attempts.end(visit, link, NEGATED)
                 continue
             if kind == END_ON_RECORD and is_record:
@@ -113,7 +115,7 @@ def _offer(core: Core, worker: Worker, visit: Visit) -> None:
 @native
 def _conclude(worker: Worker, visit: Visit, ending: bool, due: int, order: int) -> None:
     """Give a match if one is ready. If more are, set the alarm for this very step again."""
-    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     attempts.release(worker, visit, ending)
     if state.ready.end > state.ready.head and not visit.found:
         attempts.give(worker, visit)
@@ -129,11 +131,11 @@ def _conclude(worker: Worker, visit: Visit, ending: bool, due: int, order: int) 
 
 def step(core: Core, worker: Worker, visit: Visit) -> None:
     """Take a record, or the events of a timer."""
-    shape, state = view(Shape, visit.shape), view(Matching, visit.state)
+    shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     wanted = visit.mask & shape.closures & (state.wants | shape.starts)
     visit.mask &= ~shape.closures
     if wanted:
-        visit.mask |= judge(core, visit, wanted)
+        visit.mask |= accepting_closures(core, visit, wanted)
     state.serial += visit.mask & (state.wants | shape.starts) != 0
     if visit.mask & state.wants:
         _offer(core, worker, visit)
@@ -149,14 +151,14 @@ def step(core: Core, worker: Worker, visit: Visit) -> None:
 
 def fire(core: Core, worker: Worker, visit: Visit) -> None:
     """Take the alarm or, if the mask is not 0, a flush."""
-    state = view(Matching, visit.state)
+    state = view(MatcherState, visit.state)
     if not visit.mask and state.deadline <= worker.ts:
         attempts.expire(worker, visit, worker.ts)
     _conclude(worker, visit, visit.mask != 0, worker.firing, worker.firing_order)
 
 
 @native
-def _revive_links(shape: Shape, state: Matching, now: int) -> None:
+def _revive_links(shape: PatternShape, state: MatcherState, now: int) -> None:
     count = state.links.end
     require(state.links.head == 0 and 0 <= state.serial < REACH)
     for index in range(count):
@@ -179,7 +181,7 @@ def _revive_links(shape: Shape, state: Matching, now: int) -> None:
 
 
 @native
-def _derive_chain(shape: Shape, state: Matching, index: int) -> None:
+def _derive_chain(shape: PatternShape, state: MatcherState, index: int) -> None:
     """Derive a link after its ancestors. On the way up, `first_serial` remembers the way down."""
     below = NONE
     while index != NONE and link_at(shape, state, index).step != NONE:
@@ -195,7 +197,7 @@ def _derive_chain(shape: Shape, state: Matching, index: int) -> None:
 
 def revive(core: Core, worker: Worker, visit: Visit) -> None:
     """Check a key's restored state, and make what is derived from it."""
-    shape, state, first = view(Shape, visit.shape), view(Matching, visit.state), 0
+    shape, state, first = view(PatternShape, visit.shape), view(MatcherState, visit.state), 0
     _revive_links(shape, state, visit.ts)
     attempts.forget_deadlines(state)
     for _ in range(state.attempts.end - state.attempts.head):

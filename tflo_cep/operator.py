@@ -21,11 +21,11 @@ from tflo.plan.node import LABEL, TIME, WHOLE, Kind, Node, Op, Storage
 from tflo.snapshots import fingerprints
 from tflo_cep import matcher
 from tflo_cep.attempts import ATTEMPT_SIZE
-from tflo_cep.binding import Binding, Bound
+from tflo_cep.bound_pattern import BoundPattern, MaskTables
 from tflo_cep.conditions import Conditions, Given
-from tflo_cep.reading import MatchReader
+from tflo_cep.match_decoder import MatchDecoder
+from tflo_cep.matcher_state import NONE, Attempt, Link, MatcherState, Visit
 from tflo_cep.steps import Definition
-from tflo_cep.tables import NONE, Attempt, Link, Matching, Visit
 
 _FIELDS = (("start", TIME), ("end", TIME), ("worker", WHOLE), ("offset", WHOLE))
 _DERIVED = (
@@ -44,13 +44,13 @@ _DERIVED = (
 
 @native
 def _always(bound: int) -> int:
-    mask: int = view(Bound, bound).always
+    mask: int = view(MaskTables, bound).always
     return mask
 
 
 @native
 def _label_mask(bound: int, field: int, label: float) -> int:
-    table = ints(ints(view(Bound, bound).masks)[field])
+    table = ints(ints(view(MaskTables, bound).masks)[field])
     if label != label:
         return 0
     number = int(canonical(label))
@@ -60,13 +60,13 @@ def _label_mask(bound: int, field: int, label: float) -> int:
 
 @native
 def _bit(bound: int, expression: int, is_true: bool) -> int:
-    bit: int = ints(view(Bound, bound).bits)[expression] * is_true
+    bit: int = ints(view(MaskTables, bound).bits)[expression] * is_true
     return bit
 
 
 @native
-def _matters(bound: int, state: Matching, mask: int) -> bool:
-    return bool(mask & (state.wants | view(Bound, bound).shape.starts) != 0)
+def _matters(bound: int, state: MatcherState, mask: int) -> bool:
+    return bool(mask & (state.wants | view(MaskTables, bound).shape.starts) != 0)
 
 
 @native
@@ -81,7 +81,7 @@ def _visit(
     core: Core,
     worker: Worker,
     bound: int,
-    state: Matching,
+    state: MatcherState,
     alarm: Alarm,
     about: tuple[int, int, int, int, int],
     found: bool,
@@ -104,7 +104,7 @@ class Matcher(Op):
         pattern.check_complete()
         self.pattern, self.logs = pattern, logs
         self.conditions = conditions = Conditions(pattern.steps)
-        self.reader = MatchReader(pattern.name, pattern.steps, pattern.emitter)
+        self.reader = MatchDecoder(pattern.name, pattern.steps, pattern.emitter)
         self.timestamp = pattern.time
         self.calls_python = bool(conditions.closures or conditions.attempt_closures or logs)
         kind = Kind("Match", fields=_FIELDS, reader=self.reader)
@@ -159,12 +159,12 @@ class Matcher(Op):
                     constants,
                 )
 
-    def bind(self, machine: Machine) -> Binding:
+    def bind(self, machine: Machine) -> BoundPattern:
         reports = any(node.op is self for node in machine.plan.outputs)
-        return Binding(machine, self.pattern, self.conditions, self.reader, reports, self.logs)
+        return BoundPattern(machine, self.pattern, self.conditions, self.reader, reports, self.logs)
 
     def state(self, readers: Sequence[Node]) -> type[Struct]:
-        return Matching
+        return MatcherState
 
     def storage(self, readers: Sequence[Node]) -> Storage:
         saved = Attempt.deadline.offset // WORD  # type: ignore[attr-defined]

@@ -18,12 +18,12 @@ from tflo.plan.arguments import whole_number
 from tflo.plan.fields import Timestamp
 from tflo.plan.node import Expression, Node
 from tflo_cep import display
-from tflo_cep.binding import SKIPS
+from tflo_cep.bound_pattern import SKIPS
 from tflo_cep.funnels import Funnel, funnel
+from tflo_cep.matcher_state import MOST_STEPS
 from tflo_cep.matches import Match
 from tflo_cep.operator import Matcher
 from tflo_cep.steps import Definition, Step
-from tflo_cep.tables import MOST_STEPS
 from tflo_ops import pointwise
 from tflo_ops.expr import Expr
 

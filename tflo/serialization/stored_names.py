@@ -27,6 +27,7 @@ _STORED = {
     "tflo.streams.joins": "tflo.combining",
     "tflo.streams.stream": "tflo.streams",
     "tflo.viz.plots": "tflo.notebook.plots",
+    "tflo_cep.match_join": "tflo_cep.joining",
     "tflo_ops.windows.closing": "tflo_ops.closing",
     "tflo_ops.windows.spans": "tflo_ops.spans",
 }

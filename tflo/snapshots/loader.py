@@ -22,16 +22,19 @@ from tflo.plan.triggers import Clock, Pass
 from tflo.rows import Record
 from tflo.snapshots import envelope, fingerprints, transfer
 from tflo.snapshots.saver import move_words
-from tflo.snapshots.validation import Checked, require
+from tflo.snapshots.validation import SnapshotContent, require
 
 
-class Restored:
+class SnapshotLoader:
     """The machine that some snapshots make, its status, and their cursors."""
 
     def __init__(self, plan: Plan, lines: list[str], snapshots: Sequence[object]) -> None:
         self.machine = machine = Machine(plan)
         routine, self._schema = machine.compile(Pass.RESTORE), Schema(machine)
-        parts = [Checked(_content(data, lines, plan), machine, self._schema) for data in snapshots]
+        parts = [
+            SnapshotContent(_content(data, lines, plan), machine, self._schema)
+            for data in snapshots
+        ]
         if len({part.flushed for part in parts}) > 1:
             raise SnapshotError("Some of these snapshots are of flushed graphs, and some are not.")
         self.status = FLUSHED if parts[0].flushed else READY
@@ -66,7 +69,7 @@ class Restored:
             record_store_of(machine).replace(self.records)
             record_store_of(machine).origins = record_store_of(self.machine).origins
 
-    def _set_counters(self, parts: list[Checked]) -> None:
+    def _set_counters(self, parts: list[SnapshotContent]) -> None:
         core = self.machine.core
         each = {name: [part.counters[name] for part in parts] for name in parts[0].counters}
         core.latest, core.steps, core.late = (
@@ -91,7 +94,7 @@ class Restored:
             clocks.append(clock)
         core.watermark, core.ahead = min(clocks), core.latest if len(parts) > 1 else ahead
 
-    def _interleave_steps(self, parts: list[Checked]) -> None:
+    def _interleave_steps(self, parts: list[SnapshotContent]) -> None:
         """Number the steps that set timers anew, so that no two shards' keys tie."""
         orders = [
             (n, column) for n, part in enumerate(parts) for column in part.own_orders(self._schema)
@@ -102,7 +105,7 @@ class Restored:
             column[:] += np.searchsorted(distinct, step) - column % REACH
         self.machine.core.steps = max(self.machine.core.steps, len(distinct))
 
-    def _add(self, part: Checked) -> None:
+    def _add(self, part: SnapshotContent) -> None:
         machine, schema, owns = self.machine, self._schema, self.machine.plan.options.owns
         core, keys = machine.core, part.keys
         kept = None
@@ -171,7 +174,7 @@ class Restored:
             arrays = np.full(len(ts), FOREIGN), ts, positions
             transfer.hold_all(core, len(ts), *map(address, arrays), 0)
 
-    def _add_waiting(self, part: Checked, slot_of: Ints, labels: Any) -> None:
+    def _add_waiting(self, part: SnapshotContent, slot_of: Ints, labels: Any) -> None:
         core, plan = self.machine.core, self.machine.plan
         slots = np.append(slot_of, -1)[part.waiting["key"]]
         both = np.stack([part.waiting["time"], part.waiting["position"]], axis=1)

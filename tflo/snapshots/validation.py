@@ -46,7 +46,7 @@ def _arrays(
     return arrays
 
 
-class Checked:
+class SnapshotContent:
     """One snapshot's content, as values and arrays."""
 
     def __init__(self, content: dict[str, Any], machine: Machine, schema: Schema) -> None:

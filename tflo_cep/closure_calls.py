@@ -5,11 +5,11 @@ from tflo.engine.state import Core
 from tflo.native import cpython as py
 from tflo.native.jit import native, rarely
 from tflo.native.memory import bit_length, view
-from tflo_cep.tables import Shape, Visit
+from tflo_cep.matcher_state import PatternShape, Visit
 
 
 @native
-def _accepted(shape: Shape, visit: Visit, record: int, wanted: int) -> int:
+def _accepted(shape: PatternShape, visit: Visit, record: int, wanted: int) -> int:
     accepted = 0
     while wanted:
         step = bit_length(wanted & -wanted) - 1
@@ -17,16 +17,16 @@ def _accepted(shape: Shape, visit: Visit, record: int, wanted: int) -> int:
         truth = py.is_true(answer) if answer else -1
         py.drop(answer)
         if truth < 0:
-            py.annotate_error(shape.place_error, step, visit.position)
+            py.annotate_error(shape.annotator, step, visit.position)
             return -1
         accepted, wanted = accepted | truth << step, wanted & wanted - 1
     return accepted
 
 
 @rarely
-def judge(core: Core, visit: Visit, wanted: int) -> int:
+def accepting_closures(core: Core, visit: Visit, wanted: int) -> int:
     """The mask of those of some closures that accept the record. What they raise is raised."""
-    shape, lock = view(Shape, visit.shape), py.take_lock()
+    shape, lock = view(PatternShape, visit.shape), py.take_lock()
     record = 0 if core.buffers else current_record(view(StoreView, shape.store))
     if not record:
         record = py.call_with_ints(shape.seen, visit.slot, visit.position, 0)

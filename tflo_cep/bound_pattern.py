@@ -21,29 +21,29 @@ from tflo.native.arena import owned
 from tflo.native.structs import WORD, Struct
 from tflo.native.vector import Vector
 from tflo.plan.triggers import Pass
-from tflo_cep import tables
+from tflo_cep import matcher_state
 from tflo_cep.conditions import Conditions, Membership
-from tflo_cep.reading import MatchReader
+from tflo_cep.match_decoder import MatchDecoder
+from tflo_cep.matcher_state import PatternShape, Rule
 from tflo_cep.steps import Definition, Step
-from tflo_cep.tables import Rule, Shape
 from tflo_ops.udf import annotate
 
 _LINKS = {
-    "when": tables.THEN,
-    "next": tables.NEXT,
-    "then": tables.THEN,
-    "then_any": tables.THEN_ANY,
-    "not_next": tables.NOT_NEXT,
-    "not_then": tables.NOT_THEN,
+    "when": matcher_state.THEN,
+    "next": matcher_state.NEXT,
+    "then": matcher_state.THEN,
+    "then_any": matcher_state.THEN_ANY,
+    "not_next": matcher_state.NOT_NEXT,
+    "not_then": matcher_state.NOT_THEN,
 }
 _int_at = ctypes.c_int64.from_address
 SKIPS = ("no_skip", "skip_to_next", "skip_past_last")
 
 
-class Bound(Struct):
+class MaskTables(Struct):
     """What a pattern's generated code reads."""
 
-    shape: Shape
+    shape: PatternShape
     always: int
     bits: int  # that of each expression
     masks: int  # for each label field, the address of a table's size, its default, and its masks
@@ -54,7 +54,7 @@ def _rules(steps: tuple[Step, ...], limit: int) -> list[Rule]:
     rules = [
         Rule(
             _LINKS[step.link],
-            tables.NEXT if step.consecutive else tables.THEN,
+            matcher_state.NEXT if step.consecutive else matcher_state.THEN,
             step.low,
             min(step.high or NEVER, NEVER),
             step.optional,
@@ -62,13 +62,13 @@ def _rules(steps: tuple[Step, ...], limit: int) -> list[Rule]:
         )
         for step in steps
     ]
-    end, bans = Rule(tables.END, high=1), steps[positive[-1] + 1 :]
+    end, bans = Rule(matcher_state.END, high=1), steps[positive[-1] + 1 :]
     if bans and bans[-1].link == "not_next":
-        end.link, end.within = tables.END_ON_RECORD, bans[-1].within
+        end.link, end.within = matcher_state.END_ON_RECORD, bans[-1].within
     elif bans:
         limits = [ban.within or limit for ban in bans if ban.link == "not_then"]
         # A ban with no limit of its own lasts as long as the pattern's or the others'.
-        end.link, end.within = tables.END_ON_TIME, max(limits)
+        end.link, end.within = matcher_state.END_ON_TIME, max(limits)
     rules.append(end)
     for before, index in zip([-1, *positive], [*positive, len(steps)], strict=True):
         rules[index].bans = before + 1
@@ -81,7 +81,7 @@ def _mask(steps: Any) -> int:
     return sum(1 << step for step in steps)
 
 
-class Binding:
+class BoundPattern:
     """One pattern in one machine."""
 
     def __init__(
@@ -89,7 +89,7 @@ class Binding:
         machine: Machine,
         pattern: Definition,
         conditions: Conditions,
-        reader: MatchReader,
+        reader: MatchDecoder,
         reports: bool,
         logs: bool,
     ) -> None:
@@ -98,7 +98,7 @@ class Binding:
         self._match = reader.matcher(machine)
         self._tests = tuple(map(conditions.closures.get, range(len(pattern.steps))))
         self._kept: list[object] = []
-        self._bound = Bound(always=conditions.always | tables.ANY_RECORD)
+        self._bound = MaskTables(always=conditions.always | matcher_state.ANY_RECORD)
         self._bound.bits = machine.keep(
             np.array([1 << n for n in conditions.expressions], np.int64)
         )
@@ -125,7 +125,7 @@ class Binding:
     def __index__(self) -> int:
         return ctypes.addressof(self._bound)
 
-    def _bind_conditions(self, machine: Machine, shape: Shape) -> None:
+    def _bind_conditions(self, machine: Machine, shape: PatternShape) -> None:
         conditions, plan = self._conditions, self._conditions.formula_plan
         shape.closures = _mask(conditions.closures)
         shape.attempt_closures = _mask(conditions.attempt_closures)
@@ -135,9 +135,9 @@ class Binding:
             shape.formula_parameters = machine.parameters(parameters)
         shape.store = ctypes.addressof(record_store_of(machine).view)
         shape.tests, shape.seen = id(self._tests), id(self._seen)
-        shape.place_error = self._method(Binding._placer)
-        shape.judge_attempt = self._method(Binding._judge_attempt)
-        shape.overflow = self._method(Binding._overflow)
+        shape.annotator = self._method(BoundPattern._annotator)
+        shape.test_attempt = self._method(BoundPattern._test_attempt)
+        shape.overflow = self._method(BoundPattern._overflow)
 
     def _method(self, method: Callable[..., object]) -> int:
         self._kept.append(functools.partial(method, weakref.proxy(self)))
@@ -154,16 +154,16 @@ class Binding:
             table[2 + number] = _mask(step for step, test in tests.items() if test.holds(label))
         return machine.keep(table)
 
-    def _judge_attempt(self, step: int, position: int, place: int) -> int:
+    def _test_attempt(self, step: int, position: int, place: int) -> int:
         """`place` is the address of the attempt's worker, the offset of its chain, and its slot."""
         record, match = self._seen(_int_at(place + 2 * WORD).value, position), self._match(place)
         try:
             return bool(self._conditions.attempt_closures[step](record, match))
         except Exception as error:
-            self._placer(step, position)(error)
+            self._annotator(step, position)(error)
             raise
 
-    def _placer(self, step: int, position: int, _: int = 0) -> Callable[[BaseException], None]:
+    def _annotator(self, step: int, position: int, _: int = 0) -> Callable[[BaseException], None]:
         """The function that notes on an error where a condition raised it."""
         pattern = self._pattern
         condition = f"the condition of the step {pattern.steps[step].name!r}"

@@ -34,7 +34,7 @@ class Rule(Struct):
     following: int  # the next step that is no negation
 
 
-class Shape(Struct):
+class PatternShape(Struct):
     """A whole pattern."""
 
     rules: int
@@ -60,8 +60,8 @@ class Shape(Struct):
     # Python objects:
     tests: int  # a tuple with each step's closure
     seen: int
-    place_error: int
-    judge_attempt: int
+    annotator: int
+    test_attempt: int
     overflow: int
 
 
@@ -94,7 +94,7 @@ class Attempt(Struct):
     deadline: int
 
 
-class Matching(Struct):
+class MatcherState(Struct):
     """One key's state."""
 
     wants: int  # at least the conditions that could change any attempt
@@ -132,21 +132,21 @@ class Visit(Struct):
 
 
 @native
-def rule_of(shape: Shape, step: int) -> Rule:
+def rule_of(shape: PatternShape, step: int) -> Rule:
     """One step of a pattern."""
     rule: Rule = view(Rule, shape.rules)[step]
     return rule
 
 
 @native
-def link_at(shape: Shape, state: Matching, index: int) -> Link:
+def link_at(shape: PatternShape, state: MatcherState, index: int) -> Link:
     """One of a key's links."""
     link: Link = view(Link, state.links.data + index * shape.link_size)
     return link
 
 
 @native
-def link_to_change(shape: Shape, state: Matching, index: int) -> Link:
+def link_to_change(shape: PatternShape, state: MatcherState, index: int) -> Link:
     """One of a key's links, logged so that a rollback can undo what is then written to it."""
     link = link_at(shape, state, index)
     will_change(view(Arena, shape.arena), address_of(link), shape.link_size)

@@ -79,7 +79,7 @@ def _append(worker: Worker, words: int, count: int) -> int:
     return start
 
 
-class MatchReader:
+class MatchDecoder:
     """Reads one pattern's matches. Their words are the start, the end, a worker and an offset."""
 
     def __init__(
