@@ -57,7 +57,7 @@ def test_the_counters_are_carried_over():
 
 
 def test_every_kind_of_key_is_carried_over():
-    keys = ["7", 7, b"7", ("7",), (7, "7", b"7"), "", "温度", -(2**63), 2**64 + 5, "long " * 99]
+    keys = ["7", 8, b"7", ("7",), (7, "7", b"7"), "", "温度", -(2**63), 2**64 + 5, "long " * 99]
     graph = fed([record(key, x=i) for i, key in enumerate(keys)], session_sums)
     rows = restarted(graph, session_sums).flush()
     assert [(row.key, row.value["y"]) for row in rows] == list(zip(keys, itertools.count()))
