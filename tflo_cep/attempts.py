@@ -29,6 +29,7 @@ from tflo_cep.matcher_state import (
     THEN_ANY,
     TIMED_OUT,
     Attempt,
+    Ending,
     MatcherState,
     PatternShape,
     Visit,
@@ -38,8 +39,9 @@ from tflo_cep.matcher_state import (
 )
 
 ATTEMPT_SIZE = sizeof(Attempt)
-LOG_WIDTH = 5
-_FEW = 8
+_ENDING_SIZE = sizeof(Ending)
+_WORTH_SKIPPING = 8
+"""An offer skips the attempts that cannot change only if there are more than this many."""
 
 
 @native
@@ -63,7 +65,7 @@ def _after(ts: int, span: int) -> int:
 
 @native
 def deadline_of(shape: PatternShape, state: MatcherState, index: int, step: int) -> int:
-    """When an attempt that is at a link times out or, under a last `not_then`, completes."""
+    """When an attempt times out or, if it waits under a last `not_then`, completes."""
     link, rule = link_at(shape, state, index), rule_of(shape, step)
     return min(_after(link.first_ts, shape.within), _after(link.ts, rule.within))
 
@@ -72,7 +74,7 @@ def deadline_of(shape: PatternShape, state: MatcherState, index: int, step: int)
 def wait(
     worker: Worker, visit: Visit, link: int, step: int, count: int, fresh: bool, order: int
 ) -> None:
-    """Add an attempt, which takes over the caller's hold on its link."""
+    """Add an attempt, which takes over the caller's reference to its link."""
     shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     attempt = view(Attempt, ring.push(state.attempts, worker.arena, ATTEMPT_SIZE))
     will_change(worker.arena, address_of(attempt), ATTEMPT_SIZE)
@@ -90,36 +92,33 @@ def wait(
         state.deadline, state.order = deadline, order
     rule = rule_of(shape, step)
     kind = rule.again if count else rule.link
-    steady, brief = (kind in (THEN, THEN_ANY)) << step, (kind == NEXT) << step
-    brief |= (kind in (NEXT, END_ON_RECORD)) * ANY_RECORD
-    for ban in range(step if count else rule.bans, step):
-        if rule_of(shape, ban).link != NOT_NEXT:
-            steady |= 1 << ban
+    # The conditions that the attempt waits for: on any later record, and on the very next one.
+    steady, next_only = (kind in (THEN, THEN_ANY)) << step, (kind == NEXT) << step
+    next_only |= (kind in (NEXT, END_ON_RECORD)) * ANY_RECORD
+    for negation in range(step if count else rule.first_negation, step):
+        if rule_of(shape, negation).link != NOT_NEXT:
+            steady |= 1 << negation
         elif fresh:
-            brief |= 1 << ban | ANY_RECORD
+            next_only |= 1 << negation | ANY_RECORD
     state.steady |= steady
-    state.wants |= steady | brief
-    if brief:
+    state.wants |= steady | next_only
+    if next_only:
         state.watching = min(state.watching, state.attempts.end - 1)
 
 
 @native
 def begin_offer(state: MatcherState, mask: int) -> int:
-    """The first attempt that must see a record. Those from there on must `wait` anew."""
+    """The index of the first attempt that must see a record. It and the rest must `wait` again."""
     start = state.watching
-    is_few = state.attempts.head + _FEW < start < state.attempts.end
-    if is_few and not mask & state.steady and not state.unsorted:
+    skips = state.attempts.head + _WORTH_SKIPPING < start < state.attempts.end
+    if skips and not mask & state.steady and not state.unsorted:
         before = attempt_at(state, start - 1)
         if before.link != NONE and before.step != DONE:
-            state.wants, state.watching, state.latest_deadline = (
-                state.steady,
-                NEVER,
-                before.deadline,
-            )
+            state.wants, state.watching = state.steady, NEVER
+            state.latest_deadline = before.deadline
             for index in range(start, state.attempts.end):
-                state.held -= (
-                    attempt_at(state, index).link != NONE and attempt_at(state, index).step == DONE
-                )
+                attempt = attempt_at(state, index)
+                state.held -= attempt.link != NONE and attempt.step == DONE
             return start
     forget_deadlines(state)
     return state.attempts.head
@@ -127,7 +126,7 @@ def begin_offer(state: MatcherState, mask: int) -> int:
 
 @native
 def close_gap(worker: Worker, state: MatcherState, start: int, stop: int) -> None:
-    """Remove some attempts, which have been replaced by those after them."""
+    """Remove the attempts from `start` to `stop`, which the later ones have replaced."""
     for index in range(stop, state.attempts.end):
         _attempt_to_change(worker, state, index - stop + start)[0] = attempt_at(state, index)
     state.attempts.end -= stop - start
@@ -137,7 +136,7 @@ def close_gap(worker: Worker, state: MatcherState, start: int, stop: int) -> Non
 
 @native
 def forget_deadlines(state: MatcherState) -> None:
-    """Prepare for every attempt to `wait` anew."""
+    """Reset what `wait` accumulates, before every attempt is added again."""
     state.wants = state.steady = state.held = state.order = 0
     state.watching = NEVER
     state.deadline, state.latest_deadline, state.unsorted = NEVER, NO_TIME, False
@@ -147,17 +146,17 @@ def forget_deadlines(state: MatcherState) -> None:
 def _log(visit: Visit, index: int, why: int) -> None:
     shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     link = link_at(shape, state, index)
-    words = ints(append(view(Vector, shape.log), WORD * LOG_WIDTH))
-    words[0], words[1], words[2] = visit.slot, link.first_ts, link.first_serial
-    words[3], words[4] = 0, why
+    ending = view(Ending, append(view(Vector, shape.log), _ENDING_SIZE))
+    ending.slot, ending.first_ts, ending.first_serial = visit.slot, link.first_ts, link.first_serial
+    ending.steps, ending.why = 0, why
     while index != NONE:
         link = link_at(shape, state, index)
-        words[3], index = words[3] | 1 << link.step, link.parent
+        ending.steps, index = ending.steps | 1 << link.step, link.parent
 
 
 @native
 def end(visit: Visit, link: int, why: int) -> None:
-    """Let go of the link of an attempt that has ended."""
+    """End an attempt: log the reason for a funnel, and drop the reference to its link."""
     shape = view(PatternShape, visit.shape)
     if unlikely(shape.log != 0):
         _log(visit, link, why)
@@ -165,7 +164,7 @@ def end(visit: Visit, link: int, why: int) -> None:
 
 
 @native
-def _report(worker: Worker, state: MatcherState, link: int) -> None:
+def _make_ready(worker: Worker, state: MatcherState, link: int) -> None:
     entry = ring.push(state.ready, worker.arena, WORD)
     will_change(worker.arena, entry, WORD)
     ints(entry)[0] = link
@@ -173,16 +172,16 @@ def _report(worker: Worker, state: MatcherState, link: int) -> None:
 
 @native
 def complete(worker: Worker, visit: Visit, link: int) -> None:
-    """Make a match of a link, taking over the caller's hold on it."""
+    """Turn a link into a match, which takes over the caller's reference to the link."""
     if view(PatternShape, visit.shape).skip == NO_SKIP:
-        _report(worker, view(MatcherState, visit.state), link)
+        _make_ready(worker, view(MatcherState, visit.state), link)
     else:
         wait(worker, visit, link, DONE, 0, False, 0)
 
 
 @rarely
 def take(worker: Worker, visit: Visit, parent: int, step: int, count: int) -> None:
-    """Let a step take the record in hand, and add each way to go on from there."""
+    """Let a step take the current record, and add an attempt for each way to go on."""
     shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     index, rule = links.extend(worker, visit, parent, step), rule_of(shape, step)
     link = link_at(shape, state, index)
@@ -204,7 +203,7 @@ def take(worker: Worker, visit: Visit, parent: int, step: int, count: int) -> No
 
 @rarely
 def expire(worker: Worker, visit: Visit, now: int) -> None:
-    """End or complete the attempts whose deadlines the clock has reached."""
+    """End or complete the attempts whose deadlines the watermark has reached."""
     shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     state.deadline, state.order = NEVER, 0
     for index in range(state.attempts.head, state.attempts.end):
@@ -222,11 +221,11 @@ def expire(worker: Worker, visit: Visit, now: int) -> None:
             end(visit, attempt.link, TIMED_OUT)
             attempt.link = NONE
         elif shape.skip == NO_SKIP:
-            _report(worker, state, attempt.link)
+            _make_ready(worker, state, attempt.link)
             attempt.link = NONE
         else:
             attempt.step, state.held = DONE, state.held + 1
-    if state.unsorted:  # Those that have ended may be anywhere, so close the gaps.
+    if state.unsorted:  # Ended attempts may be anywhere, so close the gaps.
         kept = state.attempts.head
         for index in range(state.attempts.head, state.attempts.end):
             _attempt_to_change(worker, state, kept)[0] = attempt_at(state, index)
@@ -236,7 +235,7 @@ def expire(worker: Worker, visit: Visit, now: int) -> None:
 
 @native
 def _best_of_first(shape: PatternShape, state: MatcherState, first: int) -> int:
-    """The link of the match that comes first among those with the earliest first record."""
+    """The link of the best-ranked held match whose first record has the serial `first`."""
     best = NONE
     for index in range(state.attempts.head, state.attempts.end):
         attempt = attempt_at(state, index)
@@ -253,7 +252,10 @@ def _best_of_first(shape: PatternShape, state: MatcherState, first: int) -> int:
 
 @native
 def release(worker: Worker, visit: Visit, ending: bool) -> None:
-    """Report the matches that nothing holds back, and drop what they skip. A flush drops all."""
+    """Make ready the matches that no earlier attempt holds back, and drop those that they skip.
+
+    At a flush, which `ending` signals, the attempts that are still open end too.
+    """
     shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     attempts, through, why = state.attempts, NONE, OPEN
     while attempts.end > attempts.head:
@@ -268,7 +270,7 @@ def release(worker: Worker, visit: Visit, ending: bool) -> None:
                 if best != NONE:
                     link, why = link_to_change(shape, state, best), SKIPPED
                     link.holders += 1
-                    _report(worker, state, best)
+                    _make_ready(worker, state, best)
                     through = first if shape.skip == SKIP_TO_NEXT else link.serial
             state.held -= attempt.step == DONE
             end(visit, attempt.link, why)
@@ -277,8 +279,8 @@ def release(worker: Worker, visit: Visit, ending: bool) -> None:
 
 
 @native
-def give(worker: Worker, visit: Visit) -> None:
-    """Put the next match that is ready into the visit."""
+def emit_match(worker: Worker, visit: Visit) -> None:
+    """Put the next ready match into the visit's result."""
     shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     index = ints(ring.place(state.ready, state.ready.head, WORD))[0]
     state.ready.head += 1

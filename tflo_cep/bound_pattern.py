@@ -1,10 +1,10 @@
-"""A pattern's tables in one machine's memory, and the Python functions that the matcher calls."""
+"""Lays out a pattern in one machine's memory, and supplies the matcher's Python callbacks."""
 
 import ctypes
 import functools
 import weakref
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterable
+from typing import NoReturn
 
 import numpy as np
 
@@ -41,12 +41,12 @@ SKIPS = ("no_skip", "skip_to_next", "skip_past_last")
 
 
 class MaskTables(Struct):
-    """What a pattern's generated code reads."""
+    """What a pattern's generated code reads to work out the mask of true conditions."""
 
     shape: PatternShape
-    always: int
-    bits: int  # that of each expression
-    masks: int  # for each label field, the address of a table's size, its default, and its masks
+    always: int  # the bits that are set for every record
+    bits: int  # for each condition that is an expression, its step's bit
+    masks: int  # for each label field, a table: its size, a default mask, and a mask for each code
 
 
 def _rules(steps: tuple[Step, ...], limit: int) -> list[Rule]:
@@ -62,40 +62,40 @@ def _rules(steps: tuple[Step, ...], limit: int) -> list[Rule]:
         )
         for step in steps
     ]
-    end, bans = Rule(matcher_state.END, high=1), steps[positive[-1] + 1 :]
-    if bans and bans[-1].link == "not_next":
-        end.link, end.within = matcher_state.END_ON_RECORD, bans[-1].within
-    elif bans:
-        limits = [ban.within or limit for ban in bans if ban.link == "not_then"]
-        # A ban with no limit of its own lasts as long as the pattern's or the others'.
+    end, trailing = Rule(matcher_state.END, high=1), steps[positive[-1] + 1 :]
+    if trailing and trailing[-1].link == "not_next":
+        end.link, end.within = matcher_state.END_ON_RECORD, trailing[-1].within
+    elif trailing:
+        # A negation with no time limit of its own has the pattern's. The longest one decides.
+        limits = [step.within or limit for step in trailing if step.link == "not_then"]
         end.link, end.within = matcher_state.END_ON_TIME, max(limits)
     rules.append(end)
     for before, index in zip([-1, *positive], [*positive, len(steps)], strict=True):
-        rules[index].bans = before + 1
+        rules[index].first_negation = before + 1
         if before >= 0:
             rules[before].following = index
     return rules
 
 
-def _mask(steps: Any) -> int:
+def _mask(steps: Iterable[int]) -> int:
     return sum(1 << step for step in steps)
 
 
 class BoundPattern:
-    """One pattern in one machine."""
+    """One pattern's tables and callbacks in one machine. As an int, it is its `MaskTables`."""
 
     def __init__(
         self,
         machine: Machine,
         pattern: Definition,
         conditions: Conditions,
-        reader: MatchDecoder,
+        decoder: MatchDecoder,
         reports: bool,
         logs: bool,
     ) -> None:
         self._pattern, self._conditions, self._machine = pattern, conditions, weakref.proxy(machine)
         self._seen = record_store_of(machine).seen
-        self._match = reader.matcher(machine)
+        self._match = decoder.match_maker(machine)
         self._tests = tuple(map(conditions.closures.get, range(len(pattern.steps))))
         self._kept: list[object] = []
         self._bound = MaskTables(always=conditions.always | matcher_state.ANY_RECORD)
@@ -117,7 +117,7 @@ class BoundPattern:
         shape.arena = ctypes.addressof(machine.core.worker.arena)
         shape.prior_count = len(conditions.priors)
         shape.priors = machine.keep(np.array([step for _, step in conditions.priors], np.int64))
-        shape.nothing = machine.keep(np.full(shape.prior_count, encode(Absent.Missing)))
+        shape.no_priors = machine.keep(np.full(shape.prior_count, encode(Absent.Missing)))
         self.log = owned(Vector, self) if logs else None
         shape.log = 0 if self.log is None else ctypes.addressof(self.log)
         self._bind_conditions(machine, shape)
@@ -146,16 +146,16 @@ class BoundPattern:
     @staticmethod
     def _label_masks(machine: Machine, tests: dict[int, Membership]) -> int:
         labels = sorted({label for test in tests.values() for label in test.labels}, key=repr)
-        numbers = [int(machine.labels.constant_set([label])[1]) for label in labels]
-        size = max(numbers, default=0) + 1
+        codes = [int(machine.labels.constant_set([label])[1]) for label in labels]
+        size = max(codes, default=0) + 1
         table = np.full(2 + size, _mask(step for step, test in tests.items() if test.negated))
         table[0] = size
-        for label, number in zip(labels, numbers, strict=True):
-            table[2 + number] = _mask(step for step, test in tests.items() if test.holds(label))
+        for label, code in zip(labels, codes, strict=True):
+            table[2 + code] = _mask(step for step, test in tests.items() if test.holds(label))
         return machine.keep(table)
 
     def _test_attempt(self, step: int, position: int, place: int) -> int:
-        """`place` is the address of the attempt's worker, the offset of its chain, and its slot."""
+        """Call a condition that takes the match. `place` points to a worker, offset and slot."""
         record, match = self._seen(_int_at(place + 2 * WORD).value, position), self._match(place)
         try:
             return bool(self._conditions.attempt_closures[step](record, match))
@@ -164,7 +164,7 @@ class BoundPattern:
             raise
 
     def _annotator(self, step: int, position: int, _: int = 0) -> Callable[[BaseException], None]:
-        """The function that notes on an error where a condition raised it."""
+        """A function that adds a note to an error, saying which condition raised it."""
         pattern = self._pattern
         condition = f"the condition of the step {pattern.steps[step].name!r}"
         where = f"of the pattern {pattern.name!r}, on the record at position {position}"
@@ -173,11 +173,11 @@ class BoundPattern:
     def _overflow(self, slot: int, position: int, _: int) -> NoReturn:
         pattern, core = self._pattern, self._machine.core
         key = object_of(core.keys, slot) if core.keyed else None
-        whose = f"for the key {key!r}" if core.keyed else "(it has no key)"
+        whose = f"for the key {key!r}" if core.keyed else "in a graph with no key"
         raise LimitError(
             f"The pattern {pattern.name!r} has over {pattern.most_attempts:,} open attempts or "
             f"partial matches {whose}. Add a time limit with within(), bound its loops, use then "
-            "for then_any, or raise the limit with max_attempts().",
+            "instead of then_any, or raise the limit with max_attempts().",
             position=position if position >= 0 else None,
             key=key,
         )

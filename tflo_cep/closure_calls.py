@@ -1,4 +1,4 @@
-"""Calls the closures that take one record. Doing that from Python would cost twice as much."""
+"""Calls the conditions that are functions of one record, twice as fast as Python would."""
 
 from tflo.adapters.record_store import StoreView, current_record
 from tflo.engine.state import Core
@@ -11,21 +11,22 @@ from tflo_cep.matcher_state import PatternShape, Visit
 @native
 def _accepted(shape: PatternShape, visit: Visit, record: int, wanted: int) -> int:
     accepted = 0
-    while wanted:
-        step = bit_length(wanted & -wanted) - 1
+    for step in range(bit_length(wanted)):
+        if not wanted >> step & 1:
+            continue
         answer = py.call(py.tuple_item(shape.tests, step), record)
         truth = py.is_true(answer) if answer else -1
         py.drop(answer)
         if truth < 0:
             py.annotate_error(shape.annotator, step, visit.position)
             return -1
-        accepted, wanted = accepted | truth << step, wanted & wanted - 1
+        accepted |= truth << step
     return accepted
 
 
 @rarely
 def accepting_closures(core: Core, visit: Visit, wanted: int) -> int:
-    """The mask of those of some closures that accept the record. What they raise is raised."""
+    """Call the closures of the steps in `wanted`, and return the mask of those that accept."""
     shape, lock = view(PatternShape, visit.shape), py.take_lock()
     record = 0 if core.buffers else current_record(view(StoreView, shape.store))
     if not record:

@@ -1,4 +1,9 @@
-"""Sorts a pattern's conditions by how they are evaluated. Each step's is one bit of a mask."""
+"""Sorts a pattern's conditions by how they are evaluated. Each step has one bit of a mask.
+
+A membership tests a label field against constants, and becomes a table lookup. An expression is a
+node of the graph. A formula is an expression that reads `prior`, so it is evaluated for each
+attempt. A closure is a Python function of the record; an attempt closure also takes the match.
+"""
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -22,7 +27,7 @@ from tflo_ops.expr import Expr
 
 @dataclass(frozen=True)
 class Prior(Op):
-    """Its argument's value at an earlier record of the attempt. The matcher gives it a value."""
+    """The value of its argument at an earlier record of the attempt. The matcher supplies it."""
 
     step: str | None
     name = "prior"
@@ -31,7 +36,7 @@ class Prior(Op):
         return f"prior({next(arguments)}{'' if self.step is None else f', {self.step!r}'})"
 
     def emit(self, site: Site) -> None:
-        raise PatternError("prior has a meaning only in a condition of a pattern.")
+        raise PatternError("prior can be used only in a condition of a pattern.")
 
 
 def prior(expr: Expr, step: str | None = None) -> Expr:
@@ -77,12 +82,12 @@ class Membership:
         return Membership(self.field, frozenset(filter(tested.holds, kept.labels)))
 
     def holds(self, label: object) -> bool:
-        """Whether it is true of a label."""
+        """Whether the condition is true of a label."""
         return (label in self.labels) != self.negated
 
 
 def _membership(node: Node, depth: int = 0) -> Membership | None:
-    """A condition as data, if it only tests one label field against constants."""
+    """The condition as a `Membership`, if it only tests one label field against constants."""
     first, *rest = node.args or (None,)
     if isinstance(first, Node) and isinstance(first.op, Input) and rest:
         if node.op is pointwise.same_label and isinstance(rest[0], Label):
@@ -118,19 +123,19 @@ def reads_match(function: Callable[..., Any]) -> bool:
 
 
 class Conditions:
-    """The conditions of some steps. `inputs` are the nodes that the matcher's node reads."""
+    """The conditions of a pattern by kind and step. `inputs` are the nodes that they read."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self._steps = steps
         self.always = 0
-        """The steps whose bit is set on every record: constants, and those that are asked later."""
+        """The steps whose bit starts out set: constant ones, and those evaluated on demand."""
         self.memberships: dict[Op, dict[int, Membership]] = {}
         self.expressions: dict[int, Node] = {}
         self.closures: dict[int, Callable[..., Any]] = {}
         self.attempt_closures: dict[int, Callable[..., Any]] = {}
         self.formulas: dict[int, Node] = {}
         self.gates: dict[int, list[Node]] = {}
-        """For a formula over events, those. It can be true only when one of them ticks."""
+        """The events that each formula reads. It can be true only when one of them ticks."""
         self.priors: list[tuple[Node, int]] = []
         self._leaves: list[Node] = []
         self._with_prior: dict[Node, bool] = {}
@@ -151,14 +156,13 @@ class Conditions:
         self.link_size = sizeof(Link) + WORD * len(self.priors)
 
     def _sort(self, index: int, step: Step) -> Node | None:
-        """File a step's condition, or give its node if that reads `prior`."""
+        """File a step's condition under its kind. A formula's node is returned instead."""
         condition = step.condition
         if not isinstance(condition, Expression):
             self.always |= bool(callable(condition) or condition) << index
             if callable(condition):
-                (self.attempt_closures if reads_match(condition) else self.closures)[index] = (
-                    condition
-                )
+                closures = self.attempt_closures if reads_match(condition) else self.closures
+                closures[index] = condition
             return None
         node = pointwise.condition(condition, f"The step {step.name!r}")
         assert isinstance(node, Node)
@@ -188,12 +192,12 @@ class Conditions:
             if not isinstance(node.op, Kernel) or not node.op.is_pointwise:
                 raise PatternError(
                     f"prior differs from attempt to attempt, so it cannot feed {node.op.name}, "
-                    "which has state. Put that inside instead, as in prior(x.mean(3))."
+                    "which has state. Put that operator inside, as in prior(x.mean(3))."
                 )
             for source in node.inputs:
                 self._collect_priors(index, source, seen)
         elif self._with_prior[node.inputs[0]]:
-            raise PatternError("prior cannot be of another prior. Name the step instead.")
+            raise PatternError("prior cannot be applied to another prior. Name the step.")
         elif (wanted := self._prior_of(index, node)) not in self.priors:
             self.priors.append(wanted)
 
@@ -202,7 +206,7 @@ class Conditions:
         names = {s.name: n for n, s in enumerate(self._steps[: index + 1]) if not s.is_negation}
         if node.op.step is not None and node.op.step not in names:
             raise PatternError(
-                f"prior names the step {node.op.step!r}, but those that have taken records by "
+                f"prior names the step {node.op.step!r}, but the steps that take records up to "
                 f"{self._steps[index].name!r} are {list(names)}."
             )
         return node.inputs[0], -1 if node.op.step is None else names[node.op.step]

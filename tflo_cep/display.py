@@ -48,7 +48,7 @@ def _limit(step: Step) -> list[str]:
 
 
 def _rules(pattern: Definition) -> list[str]:
-    """What holds for the whole match."""
+    """The notes that apply to the whole match: its time limit and its skip strategy."""
     limit = [f"within {describe(pattern.limit)}"] if pattern.limit else []
     return limit + [pattern.skip] * (pattern.skip != "no_skip")
 

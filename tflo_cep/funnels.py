@@ -1,6 +1,7 @@
 """How many attempts reach each step of a pattern, and why the rest end."""
 
 from collections.abc import Iterable, Mapping
+from ctypes import sizeof
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Unpack
 
@@ -8,12 +9,10 @@ import numpy as np
 
 from tflo.graph import Build, Graph, describe
 from tflo.native.arrays import Ints, rows_at
-from tflo.native.structs import WORD
 from tflo.options import GraphOptions
 from tflo.streams.stream import stream
 from tflo.viz.svg import columns_of, escaped, printable
-from tflo_cep import matcher_state
-from tflo_cep.attempts import LOG_WIDTH
+from tflo_cep.matcher_state import INTERRUPTED, MATCHED, NEGATED, OPEN, SKIPPED, TIMED_OUT, Ending
 from tflo_cep.operator import Matcher
 from tflo_cep.steps import Definition
 from tflo_ops import pointwise
@@ -21,25 +20,25 @@ from tflo_ops.builder import Builder
 from tflo_ops.expr import Expr
 
 _ENDINGS = (
-    matcher_state.TIMED_OUT,
-    matcher_state.NEGATED,
-    matcher_state.INTERRUPTED,
-    matcher_state.SKIPPED,
-    matcher_state.OPEN,
+    TIMED_OUT,
+    NEGATED,
+    INTERRUPTED,
+    SKIPPED,
+    OPEN,
 )
 
 
 class FunnelStep(NamedTuple):
-    """How many attempts took a record for a step, and how those ended that got no further."""
+    """How many attempts took a record for a step, and why those that got no further ended."""
 
     name: str
     reached: int
     timed_out: int
     negated: int
     interrupted: int
-    """A `next` or a consecutive loop met another record."""
+    """The attempts in which a `next` or a consecutive loop met another record."""
     skipped: int
-    """`after_match` dropped them."""
+    """The attempts that `after_match` dropped."""
     open: int
 
 
@@ -48,7 +47,7 @@ _ENDING_NAMES = FunnelStep._fields[2:]
 
 @dataclass(frozen=True, repr=False)
 class Funnel:
-    """An attempt is all that one starting record leads to."""
+    """Where a pattern's attempts ended. An attempt is all that one starting record leads to."""
 
     name: str
     steps: tuple[FunnelStep, ...]
@@ -85,15 +84,15 @@ def funnel(build: Build, data: Any, **options: Unpack[GraphOptions]) -> Funnel:
     else:
         graph.run(data, flush=True)
     log = graph._machine.companions[ops[0]].log
-    return _counted(ops[0].pattern, rows_at(log.data, log.count, WORD * LOG_WIDTH))
+    return _counted(ops[0].pattern, rows_at(log.data, log.count, sizeof(Ending)))
 
 
 def _counted(pattern: Definition, log: Ints) -> Funnel:
-    """Each row of the log is an attempt's three ids, then the mask of a chain's steps and why."""
-    taken, why = log[:, 3], log[:, 4]
+    """Count a log of `Ending`s. Of an attempt's branches, a match or else the furthest counts."""
+    attempt, taken, why = log[:, :3], log[:, 3], log[:, 4]
     furthest = sum((taken >> step > 0 for step in range(1, len(pattern.steps))), np.zeros_like(why))
-    order = np.lexsort((furthest, why == matcher_state.MATCHED, *log[:, :3].T))
-    is_last = np.append((np.diff(log[order, :3], axis=0) != 0).any(axis=1), True)[: len(order)]
+    order = np.lexsort((furthest, why == MATCHED, *attempt.T))
+    is_last = np.append((np.diff(attempt[order], axis=0) != 0).any(axis=1), True)[: len(order)]
     starts = np.flatnonzero(np.roll(is_last, 1))
     reached = np.bitwise_or.reduceat(taken[order], starts) if len(starts) else starts
     step, why = furthest[order[is_last]], why[order[is_last]]
@@ -106,7 +105,7 @@ def _counted(pattern: Definition, log: Ints) -> Funnel:
         for n, own in enumerate(pattern.steps)
         if not own.is_negation
     )
-    return Funnel(pattern.name, tuple(steps), int((why == matcher_state.MATCHED).sum()))
+    return Funnel(pattern.name, tuple(steps), int((why == MATCHED).sum()))
 
 
 def _cells(funnel: Funnel) -> list[list[str]]:

@@ -1,4 +1,4 @@
-"""Chains of links: the records that partial matches have taken, shared and counted."""
+"""The records that partial matches have taken, as a tree of reference-counted links."""
 
 from ctypes import sizeof
 
@@ -11,28 +11,32 @@ from tflo.native.structs import WORD
 from tflo.native.vector import append, reserve
 from tflo_cep.matcher_state import (
     NONE,
+    Chain,
     Link,
     MatcherState,
     PatternShape,
+    Taken,
     Visit,
     link_at,
     link_to_change,
+    taken_by,
 )
 
 LINK_HEAD = sizeof(Link)
+CHAIN_WORDS, TAKEN_WORDS = sizeof(Chain) // WORD, sizeof(Taken) // WORD
 
 
 @native
 def saved_values(shape: PatternShape, state: MatcherState, index: int) -> int:
-    """The address of what `prior` reads for an attempt that is at a link, or at none."""
+    """The address of the values that `prior` reads at a link. The index may be `NONE`."""
     if index == NONE:
-        return shape.nothing
+        return shape.no_priors
     return state.links.data + index * shape.link_size + LINK_HEAD
 
 
 @native
 def derive(shape: PatternShape, state: MatcherState, link: Link) -> None:
-    """Fill in what follows from a link's parent, and hold that."""
+    """Fill in a link's derived fields from its parent, and add a reference to the parent."""
     link.depth, link.first_ts, link.first_serial = 1, link.ts, link.serial
     if link.parent != NONE:
         parent = link_to_change(shape, state, link.parent)
@@ -43,7 +47,7 @@ def derive(shape: PatternShape, state: MatcherState, link: Link) -> None:
 
 @native
 def extend(worker: Worker, visit: Visit, parent: int, step: int) -> int:
-    """A new link for the record in hand, which the caller holds."""
+    """Add a link for the current record, and return its index. The caller owns a reference."""
     shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     index: int = state.free
     if index == NONE:
@@ -65,7 +69,7 @@ def extend(worker: Worker, visit: Visit, parent: int, step: int) -> int:
 
 @native
 def let_go(shape: PatternShape, state: MatcherState, index: int) -> None:
-    """Stop holding a link. What nothing holds any more is freed."""
+    """Drop a reference to a link. Free the link, and its ancestors, if nothing else holds them."""
     while index != NONE:
         link = link_to_change(shape, state, index)
         link.holders -= 1
@@ -80,12 +84,12 @@ def let_go(shape: PatternShape, state: MatcherState, index: int) -> None:
 
 @rarely
 def comes_first(shape: PatternShape, state: MatcherState, a: int, b: int) -> bool:
-    """Of two matches with one first record: by last record, then by records, then by steps."""
+    """Whether match `a` ranks before `b`: by last record, then by all records, then by steps."""
     one, other = link_at(shape, state, a), link_at(shape, state, b)
     if one.serial != other.serial:
         return one.serial < other.serial
     by_records, by_steps = one.depth - other.depth, 0
-    while a != b:  # From the end, so the last difference that is seen is the earliest.
+    while a != b:  # This walks backwards, so the last difference seen is the earliest.
         one, other = link_at(shape, state, a), link_at(shape, state, b)
         if one.depth == other.depth:
             by_records = one.serial - other.serial or by_records
@@ -97,35 +101,28 @@ def comes_first(shape: PatternShape, state: MatcherState, a: int, b: int) -> boo
 
 @rarely
 def write_chain(worker: Worker, visit: Visit, index: int) -> int:
-    """Add a chain to the worker's extras, and give the word at which it starts.
-
-    It is the slot and the length, and then the position, step and time of each link in order.
-    """
+    """Write the `Chain` that ends at a link to the worker's extras, and return its offset."""
     shape, state, start = (
         view(PatternShape, visit.shape),
         view(MatcherState, visit.state),
         worker.extras.count,
     )
     depth = link_at(shape, state, index).depth if index != NONE else 0
-    worker.extras.count += 2 + 3 * depth
+    worker.extras.count += CHAIN_WORDS + TAKEN_WORDS * depth
     reserve(worker.extras, WORD * worker.extras.count)
-    words = ints(worker.extras.data + WORD * start)
-    words[0], words[1] = visit.slot, depth
+    chain = view(Chain, worker.extras.data + WORD * start)
+    chain.slot, chain.length = visit.slot, depth
     while index != NONE:
         link = link_at(shape, state, index)
-        at = 3 * link.depth - 1
-        words[at], words[at + 1], words[at + 2], index = (
-            link.position,
-            link.step,
-            link.ts,
-            link.parent,
-        )
+        taken = taken_by(chain)[link.depth - 1]
+        taken.position, taken.step, taken.ts = link.position, link.step, link.ts
+        index = link.parent
     return start
 
 
 @native
 def note_taken(worker: Worker, visit: Visit) -> None:
-    """Ask for the record in hand to be kept."""
+    """Ask the record store to keep the current record."""
     if visit.position >= 0:
         words = ints(append(worker.taken, 2 * WORD))
         words[0], words[1] = visit.slot, visit.position

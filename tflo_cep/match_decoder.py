@@ -1,4 +1,4 @@
-"""Turns the chains that the matcher writes into matches and frame columns."""
+"""Turns the chains that the matcher writes into `Match` objects and frame columns."""
 
 import ctypes
 import functools
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tflo.adapters.frames.tables import Choice
 from tflo.adapters.record_store import QUICK_POSITIONS, RecordStore, record_store_of
 from tflo.adapters.times import TimeStyle, scale_of
 from tflo.engine.python_values import new_object
@@ -15,33 +16,35 @@ from tflo.execution.machine import Machine
 from tflo.native import cpython as py
 from tflo.native.arrays import Ints, address
 from tflo.native.jit import entry, native, parallel_entry
-from tflo.native.memory import copy, ints, view
+from tflo.native.memory import address_of, copy, ints, view
 from tflo.native.structs import WORD
 from tflo.native.vector import reserve
 from tflo.plan.node import TIME
 from tflo.rows import Record
+from tflo_cep.links import TAKEN_WORDS
+from tflo_cep.matcher_state import Chain, taken_by
 from tflo_cep.matches import Match, chain_of
 from tflo_cep.steps import Step
 
 
 @native
-def _new_parts(core: Core, words: int, kept: int) -> int:
-    """A list of a chain's slot, key, links, and records: None for any that is not kept."""
-    slot, count = ints(words)[0], ints(words)[1]
-    parts, chain, records = py.new_list(4), py.new_list(3 * count), py.new_list(count)
-    if not (parts and chain and records):
+def _new_parts(core: Core, chain: Chain, stored: int) -> int:
+    """A new list of a chain's slot, key, words and records. A record not in `stored` is None."""
+    slot, count = chain.slot, chain.length
+    parts, words, records = py.new_list(4), py.new_list(TAKEN_WORDS * count), py.new_list(count)
+    if not (parts and words and records):
         raise MemoryError("tflo is out of memory")
-    for index in range(3 * count):
-        py.set_list_item(chain, index, py.new_int(ints(words)[2 + index]))
+    for index in range(TAKEN_WORDS * count):
+        py.set_list_item(words, index, py.new_int(ints(address_of(taken_by(chain)))[index]))
     for index in range(count):
-        position = ints(words)[2 + 3 * index]
+        position = taken_by(chain)[index].position
         handle = py.new_int(position << SLOT_BITS | slot) if 0 <= position < QUICK_POSITIONS else 0
-        record = py.dict_item(kept, handle) if handle else 0
+        record = py.dict_item(stored, handle) if handle else 0
         py.set_list_item(records, index, py.hold(record or py.NONE()))
         py.drop(handle)
     py.set_list_item(parts, 0, py.new_int(slot))
     py.set_list_item(parts, 1, new_object(core.keys, slot if core.keyed else -1))
-    py.set_list_item(parts, 2, chain)
+    py.set_list_item(parts, 2, words)
     py.set_list_item(parts, 3, records)
     if py.error_is_set():
         py.drop(parts)
@@ -49,24 +52,30 @@ def _new_parts(core: Core, words: int, kept: int) -> int:
     return int(parts)
 
 
+@native
+def _chain_at(worker: int, offset: int) -> Chain:
+    chain: Chain = view(Chain, view(Worker, worker).extras.data + WORD * offset)
+    return chain
+
+
 @entry
-def _parts(core: Core, kept: object, place: int) -> object:
-    """`place` is the address of the words that name a worker and an offset there."""
-    words = view(Worker, ints(place)[0]).extras.data + WORD * ints(place)[1]
-    return py.result(_new_parts(core, words, py.reference(kept)))
+def _parts(core: Core, stored: object, place: int) -> object:
+    """`_new_parts` of the chain whose worker and offset are the two words at `place`."""
+    chain = _chain_at(ints(place)[0], ints(place)[1])
+    return py.result(_new_parts(core, chain, py.reference(stored)))
 
 
 @parallel_entry
 def _flatten(workers: int, offsets: int, count: int, out: int) -> int:
-    """Count some chains' links. If there is an `out`, write the row, slot, position and step."""
+    """Count the records of some chains. With `out`, write each one's row, slot, position, step."""
     total = 0
     for row in range(count):
-        if ints(workers)[row] != NO_TIME:
-            words = ints(view(Worker, ints(workers)[row]).extras.data + WORD * ints(offsets)[row])
-            for link in range(words[1] if out else 0):
-                at = ints(out + 4 * WORD * (total + link))
-                at[0], at[1], at[2], at[3] = row, words[0], words[2 + 3 * link], words[3 + 3 * link]
-            total += words[1]
+        if ints(workers)[row] != NO_TIME:  # The row has a match.
+            chain = _chain_at(ints(workers)[row], ints(offsets)[row])
+            for index in range(chain.length if out else 0):
+                at, taken = ints(out + 4 * WORD * (total + index)), taken_by(chain)[index]
+                at[0], at[1], at[2], at[3] = row, chain.slot, taken.position, taken.step
+            total += chain.length
     return total
 
 
@@ -80,7 +89,7 @@ def _append(worker: Worker, words: int, count: int) -> int:
 
 
 class MatchDecoder:
-    """Reads one pattern's matches. Their words are the start, the end, a worker and an offset."""
+    """The `OutputDecoder` of a pattern. A match's words are its start, end, worker and offset."""
 
     def __init__(
         self, name: str, steps: Sequence[Step], emit: Callable[[Match], Any] | None
@@ -89,17 +98,13 @@ class MatchDecoder:
         self._names = tuple(step.name for step in steps)
         self._positive = [n for n, step in enumerate(steps) if not step.is_negation]
 
-    def matcher(self, machine: Machine) -> Callable[[int], Match]:
-        """The function from the address of a worker and an offset to the match of that chain.
+    def match_maker(self, machine: Machine) -> Callable[[int], Match]:
+        """A function that makes a `Match`, given the address of its worker and offset.
 
-        Its records are kept, or in hand. It is valid while the machine lives.
+        The match's records must be stored, or be in the current batch.
         """
-        store, name, names, sample = (
-            record_store_of(machine),
-            self._name,
-            self._names,
-            machine.time_sample,
-        )
+        store, sample = record_store_of(machine), machine.time_sample
+        name, names = self._name, self._names
         parts = functools.partial(_parts.compiled(), ctypes.addressof(machine.core), store.records)
         timestamp, scale = machine.plan.timestamp, scale_of(machine.plan)
 
@@ -130,44 +135,41 @@ class MatchDecoder:
             raise
 
     def _remembered(self, store: RecordStore, match: Match) -> Any:
-        """The value of a row that may stay pending."""
+        """The value of a match's row. The store notes its match, in case a snapshot needs it."""
         if self._emit is None:
             return match
         value = self._emitted(match)
         store.remember(self, value, match)
         return value
 
-    def _origin(self, machine: Machine, value: Any) -> Match:
+    def _match_behind(self, machine: Machine, value: Any) -> Match:
         match: Match = value if self._emit is None else record_store_of(machine).origin(self, value)
         return match
 
     def decoder(self, machine: Machine) -> Callable[[int], Any]:
-        """Gives the match, or what `emit` makes of it."""
-        match, store, offset = self.matcher(machine), record_store_of(machine), 3 * WORD
+        """A function from an event's address to its match, or to what `emit` makes of that."""
+        match, store = self.match_maker(machine), record_store_of(machine)
+        offset = 3 * WORD  # past the event's float, its start and its end
         if self._emit is None:
             return lambda event: match(event + offset)
         return lambda event: self._remembered(store, match(event + offset))
 
     def words_of(self, machine: Machine, value: Any) -> list[int]:
-        """Write the chain of a pending row's match again. Its negative slot leads to the value."""
+        """Write an undelivered match's chain again. Its slot is ~n for the n-th pending value."""
         store, worker = record_store_of(machine), machine.core.worker
-        chain = chain_of(self._origin(machine, value))
+        chain = chain_of(self._match_behind(machine, value))
         store.pending_values.append(value)
         words = np.array([-len(store.pending_values), len(chain) // 3, *chain], np.int64)
-        return [
-            chain[2],
-            chain[-1],
-            worker.__index__(),
-            _append(worker, address(words), len(words)),
-        ]
+        offset = _append(worker, address(words), len(words))
+        return [chain[2], chain[-1], ctypes.addressof(worker), offset]
 
     def saved(self, machine: Machine, value: Any) -> Any:
-        """A pending match's chain and records."""
-        match = self._origin(machine, value)
+        """The chain and records of an undelivered match, for a snapshot."""
+        match = self._match_behind(machine, value)
         return [chain_of(match), [vars(record) for record in match.all()]]
 
     def restored(self, machine: Machine, key: object, saved: Any) -> Any:
-        """A pending row's value, from its match."""
+        """The value of an undelivered row, made again from what `saved` returned."""
         chain, records = saved
         fits = chain and len(chain) == 3 * len(records) and set(chain[1::3]) <= set(self._positive)
         if not fits or any(type(word) is not int or abs(word) >> 63 for word in chain):
@@ -177,7 +179,7 @@ class MatchDecoder:
         return self._remembered(record_store_of(machine), match)
 
     def titles(self, name: str, prefix: str) -> list[str]:
-        """One column with `emit`. Otherwise the bounds, and a column for each positive step."""
+        """The column names: one with `emit`, or else the bounds and the steps that take records."""
         parts = ["start", "end", *(self._names[n] for n in self._positive)]
         return [name] if self._emit else [prefix + part for part in parts]
 
@@ -194,27 +196,29 @@ class MatchDecoder:
             starts = ends = np.full(len(workers), NO_TIME)
         made = [result.column(None, TIME, bound, rows, gaps) for bound in (starts, ends)]
         present = result.spread(workers != NO_TIME, rows, False)
+        owners, _, positions, steps = links.T
         for step in self._positive:
-            taken = np.flatnonzero(links[:, 3] == step)
-            counts = result.spread(np.bincount(links[taken, 0], minlength=len(workers)), rows, 0)
-            made.append(result.table.lists(np.append(0, counts.cumsum()), links[taken, 2], present))
+            taken = np.flatnonzero(steps == step)
+            counts = result.spread(np.bincount(owners[taken], minlength=len(workers)), rows, 0)
+            made.append(
+                result.table.lists(np.append(0, counts.cumsum()), positions[taken], present)
+            )
         return made
 
     def _emitted_column(
         self, result: Any, workers: Ints, offsets: Ints, links: Ints, rows: Ints | None
     ) -> Any:
-        from tflo.adapters.frames.tables import Choice
-
         machine, store = result.machine, record_store_of(result.machine)
-        store.keep_rows(links[:, 1], links[:, 2])
+        owners, slots, positions, _ = links.T
+        store.keep_rows(slots, positions)
         present = workers != NO_TIME
-        places, match = np.stack([workers, offsets], axis=1), self.matcher(machine)
-        slots = links[np.flatnonzero(np.diff(links[:, 0], prepend=-1)), 1].tolist()
+        places, match = np.stack([workers, offsets], axis=1), self.match_maker(machine)
+        slot_of_each = slots[np.flatnonzero(np.diff(owners, prepend=-1))].tolist()
         values = [
             self._emitted(match(address(places) + 2 * WORD * row))
             if slot >= 0
             else store.pending_values[~slot]
-            for row, slot in zip(np.flatnonzero(present).tolist(), slots, strict=True)
+            for row, slot in zip(np.flatnonzero(present).tolist(), slot_of_each, strict=True)
         ]
         codes = result.spread(np.where(present, present.cumsum() - 1, -1), rows, -1)
         return result.table.choices(Choice(values, codes))

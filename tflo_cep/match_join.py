@@ -1,4 +1,4 @@
-"""`matched_rows`: the input rows that matches took."""
+"""`matched_rows`, which joins matches to the input rows that they took."""
 
 import itertools
 from collections.abc import Iterable, Mapping
@@ -16,11 +16,11 @@ from tflo_cep.matches import Match
 
 _ADDED = ("match_id", "step")
 _NO_RECORD = np.iinfo(np.int64).min
-"""Stands for the position of what a timer's step took."""
+"""The position of what a step took on a timer, where there is no input row."""
 
 
-class _Taken(NamedTuple):
-    """Each position that each match holds, in order of match and then of step."""
+class _MatchedPositions(NamedTuple):
+    """Parallel arrays with an item for each record of each match, by match and then by step."""
 
     matches: Ints
     steps: Choice
@@ -48,9 +48,13 @@ def matched_rows(matches: Any, frame: Any, *, start: int = 0, output: str | None
     table = table_of(frame, start)
     if clashes := [name for name in _ADDED if name in _names(frame)]:
         raise ValueError(
-            f"matched_rows adds the column {clashes[0]!r}, but the frame has one. Rename that."
+            f"matched_rows adds the column {clashes[0]!r}, but the frame has one. Rename it."
         )
-    taken = _of_frame(matches, output) if _is_frame(matches) else _of_objects(matches, output)
+    taken = (
+        _positions_in_frame(matches, output)
+        if _is_frame(matches)
+        else _positions_in_objects(matches, output)
+    )
     kept = np.flatnonzero(taken.positions != _NO_RECORD)
     ids, rows = taken.matches[kept], taken.positions[kept] - start
     _check_inside(table, ids, rows)
@@ -89,7 +93,7 @@ def _check_inside(table: Table, ids: Ints, rows: Ints) -> None:
 
 
 def _joined(frame: Any, rows: Ints, added: dict[str, Any]) -> Any:
-    """Some rows of a frame, after more columns."""
+    """The given rows of a frame, with the `added` columns in front."""
     if isinstance(frame, Mapping):
         return added | {name: _array(column)[rows] for name, column in frame.items()}
     if nw.dependencies.is_polars_dataframe(frame):
@@ -109,16 +113,16 @@ def _array(column: Any) -> Any:
     return np.asanyarray(column)
 
 
-def _of_frame(matches: Any, output: str | None) -> _Taken:
+def _positions_in_frame(matches: Any, output: str | None) -> _MatchedPositions:
     columns = _step_columns(matches, output)
     if not columns:
-        return _of_objects([], None)
+        return _positions_in_objects([], None)
     lengths, positions = zip(*map(_flattened, columns.values()), strict=True)
     ids = np.cumsum(np.any(lengths, axis=0), dtype=np.int64) - 1
     owners = np.concatenate([ids.repeat(counts) for counts in lengths])
     steps = np.arange(len(columns)).repeat([len(part) for part in positions])
     order = np.argsort(owners, kind="stable")
-    return _Taken(
+    return _MatchedPositions(
         owners[order], Choice(list(columns), steps[order]), np.concatenate(positions)[order]
     )
 
@@ -126,7 +130,7 @@ def _of_frame(matches: Any, output: str | None) -> _Taken:
 def _step_columns(matches: Any, output: str | None) -> dict[str, Any]:
     """One pattern's columns of positions, by the names of their steps.
 
-    A pattern's columns have one prefix, and its steps' come straight after its `end`.
+    A pattern's columns share a prefix, and the steps' columns come straight after its `end`.
     """
     patterns: dict[str, dict[str, Any]] = {}
     prefix, follows, names = "", False, _names(matches)
@@ -148,7 +152,7 @@ def _step_columns(matches: Any, output: str | None) -> dict[str, Any]:
     if output is None and len(patterns) == 1:
         return patterns.popitem()[1]
     if patterns and output is None:
-        raise _several(known)
+        raise _ambiguity(known)
     if patterns:
         has = f"The patterns there are {known}." if any(known) else "Leave output out."
         raise ValueError(f"matches has no pattern named {output!r}. {has}")
@@ -158,7 +162,7 @@ def _step_columns(matches: Any, output: str | None) -> dict[str, Any]:
     )
 
 
-def _several(names: list[Any]) -> ValueError:
+def _ambiguity(names: list[Any]) -> ValueError:
     return ValueError(f"matches holds several patterns, {names}. Choose one with output=.")
 
 
@@ -173,7 +177,7 @@ def _column(frame: Any, name: str) -> Any:
 
 
 def _holds_positions(column: Any) -> bool | None:
-    """Whether a column is of lists of ints. None if it has no type and no value to tell by."""
+    """Whether a column holds lists of ints, or None if it has neither a type nor a value."""
     if column is None:
         return False
     if isinstance(column, np.ndarray):
@@ -221,7 +225,7 @@ def _positions(lists: Iterable[Iterable[Any]]) -> Ints:
     return np.fromiter((_NO_RECORD if _is_null(item) else item for item in items), np.int64)
 
 
-def _of_objects(matches: Any, output: str | None) -> _Taken:
+def _positions_in_objects(matches: Any, output: str | None) -> _MatchedPositions:
     if not isinstance(matches, Iterable) or isinstance(matches, str | bytes | Row):
         raise TypeError(
             "matches must be a result frame, or an iterable of Matches or of Rows, but is a "
@@ -236,7 +240,7 @@ def _of_objects(matches: Any, output: str | None) -> _Taken:
             lists.append(positions)
     lengths = np.fromiter(map(len, lists), np.int64)
     owners, taken_by = (np.array(part, np.int64).repeat(lengths) for part in (ids, steps))
-    return _Taken(owners, Choice(list(codes), taken_by), _positions(lists))
+    return _MatchedPositions(owners, Choice(list(codes), taken_by), _positions(lists))
 
 
 def _matches_in(items: Iterable[Any], output: str | None) -> Iterable[Match]:
@@ -253,7 +257,7 @@ def _matches_in(items: Iterable[Any], output: str | None) -> Iterable[Match]:
             for name in parts if output is None else [output]:
                 if isinstance(parts[name], Match):
                     if chosen not in (None, name):
-                        raise _several([chosen, name])
+                        raise _ambiguity([chosen, name])
                     chosen = name
                     yield parts[name]
         elif value is not None:

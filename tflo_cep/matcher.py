@@ -1,4 +1,4 @@
-"""The one matcher. It is compiled once, and reads each pattern's shape as data."""
+"""The matcher's three routines. They are compiled once, and read each pattern as data."""
 
 import functools
 from collections.abc import Callable
@@ -70,25 +70,26 @@ def _is_negated(
 ) -> bool:
     shape = view(PatternShape, visit.shape)
     previous = link_at(shape, view(MatcherState, visit.state), link).ts
-    for ban in range(rule_of(shape, step).bans, step):
-        rule = rule_of(shape, ban)
+    for negation in range(rule_of(shape, step).first_negation, step):
+        rule = rule_of(shape, negation)
         lasts = not rule.within or visit.ts < later(previous, rule.within)
-        if lasts and (fresh or rule.link == NOT_THEN) and _accepts(core, worker, visit, link, ban):
+        applies = lasts and (fresh or rule.link == NOT_THEN)
+        if applies and _accepts(core, worker, visit, link, negation):
             return True
     return False
 
 
 @native
 def _offer(core: Core, worker: Worker, visit: Visit) -> None:
-    """Show the record to each attempt. What follows from one goes to the end, in the same order."""
+    """Offer the record to each attempt. Its successors go to the ring's end, in the same order."""
     shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     is_record = visit.mask & ANY_RECORD != 0
     start, stop = attempts.begin_offer(state, visit.mask), state.attempts.end
-    is_whole = start == state.attempts.head
+    offers_all = start == state.attempts.head
     for index in range(start, stop):
         old = attempt_at(state, index)
         link, step, count, fresh, order = old.link, old.step, old.count, old.fresh, old.order
-        state.attempts.head += is_whole
+        state.attempts.head += offers_all
         if link == NONE:
             continue
         if step != DONE:
@@ -108,17 +109,17 @@ def _offer(core: Core, worker: Worker, visit: Visit) -> None:
                 attempts.end(visit, link, INTERRUPTED)
                 continue
         attempts.wait(worker, visit, link, step, count, fresh and not is_record, order)
-    if not is_whole:
+    if not offers_all:
         attempts.close_gap(worker, state, start, stop)
 
 
 @native
 def _conclude(worker: Worker, visit: Visit, ending: bool, due: int, order: int) -> None:
-    """Give a match if one is ready. If more are, set the alarm for this very step again."""
+    """Emit one match if any is ready. If more are, set the alarm to fire again in this step."""
     shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     attempts.release(worker, visit, ending)
     if state.ready.end > state.ready.head and not visit.found:
-        attempts.give(worker, visit)
+        attempts.emit_match(worker, visit)
     if state.ready.end == state.ready.head:
         due, order = state.deadline, state.order | REACH
         ring.trim(state.ready, worker.arena, WORD)
@@ -130,7 +131,7 @@ def _conclude(worker: Worker, visit: Visit, ending: bool, due: int, order: int) 
 
 
 def step(core: Core, worker: Worker, visit: Visit) -> None:
-    """Take a record, or the events of a timer."""
+    """Advance a key's attempts by one record, or by the events of one timer."""
     shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     wanted = visit.mask & shape.closures & (state.wants | shape.starts)
     visit.mask &= ~shape.closures
@@ -150,7 +151,7 @@ def step(core: Core, worker: Worker, visit: Visit) -> None:
 
 
 def fire(core: Core, worker: Worker, visit: Visit) -> None:
-    """Take the alarm or, if the mask is not 0, a flush."""
+    """Handle the pattern's own alarm or, if the visit's mask is not 0, a flush."""
     state = view(MatcherState, visit.state)
     if not visit.mask and state.deadline <= worker.ts:
         attempts.expire(worker, visit, worker.ts)
@@ -182,7 +183,7 @@ def _revive_links(shape: PatternShape, state: MatcherState, now: int) -> None:
 
 @native
 def _derive_chain(shape: PatternShape, state: MatcherState, index: int) -> None:
-    """Derive a link after its ancestors. On the way up, `first_serial` remembers the way down."""
+    """Derive a link's ancestors and then the link. `first_serial` briefly stores the way back."""
     below = NONE
     while index != NONE and link_at(shape, state, index).step != NONE:
         link = link_at(shape, state, index)
@@ -196,7 +197,7 @@ def _derive_chain(shape: PatternShape, state: MatcherState, index: int) -> None:
 
 
 def revive(core: Core, worker: Worker, visit: Visit) -> None:
-    """Check a key's restored state, and make what is derived from it."""
+    """Check a key's restored state, and rebuild its derived fields."""
     shape, state, first = view(PatternShape, visit.shape), view(MatcherState, visit.state), 0
     _revive_links(shape, state, visit.ts)
     attempts.forget_deadlines(state)

@@ -7,7 +7,7 @@ from tflo.native.memory import address_of, view
 from tflo.native.ring import Ring
 from tflo.native.structs import Struct
 
-# Links. After the last step comes one more, which says how a match completes.
+# How a step picks its record. The last three say how a match completes after the last step.
 NEXT, THEN, THEN_ANY, NOT_NEXT, NOT_THEN, END, END_ON_RECORD, END_ON_TIME = range(8)
 NO_SKIP, SKIP_TO_NEXT, SKIP_PAST_LAST = range(3)
 # Why an attempt ended.
@@ -15,106 +15,106 @@ MATCHED, TIMED_OUT, NEGATED, INTERRUPTED, SKIPPED, OPEN = range(6)
 
 MOST_STEPS = 62
 ANY_RECORD = 1 << MOST_STEPS
-"""Bit n of a mask is step n's condition. This one is set for every record."""
+"""Bit n of a mask is the condition of step n. This last bit is set for every record."""
 NONE = -1
 DONE = -2
-"""In place of an attempt's step: it is a match that is held back."""
+"""The step of an attempt that has matched, but that `after_match` holds back for now."""
 
 
 class Rule(Struct):
-    """One step."""
+    """One step of a pattern, as the matcher reads it."""
 
-    link: int
-    again: int  # the link for each further record of a loop
+    link: int  # how the step picks its first record: `NEXT`, `THEN` and so on
+    again: int  # how a loop picks each further record
     low: int
     high: int
     optional: bool
     within: int
-    bans: int  # the negations before it are the steps from this one on
-    following: int  # the next step that is no negation
+    first_negation: int  # the steps from that one up to this one are negations
+    following: int  # the next step that is not a negation
 
 
 class PatternShape(Struct):
-    """A whole pattern."""
+    """A whole pattern, as the matcher reads it."""
 
-    rules: int
-    count: int
+    rules: int  # the address of a `Rule` for each step, and of one more for the end
+    count: int  # the number of steps
     starts: int  # the mask of the steps that can take a first record
     within: int
     skip: int
-    limit: int
+    limit: int  # the most attempts or links that one key may have
     link_size: int
-    priors: int  # how many there are, the step that each one reads or `NONE`, and absent values
+    priors: int  # for each `prior`, the step that it names, or `NONE`
     prior_count: int
-    nothing: int
-    reports: bool  # whether matches are written out
-    arena: int  # the main worker's, which logs changes while a step may be rolled back
-    log: int  # a vector for how attempts end, or null
-    # Conditions that are evaluated only when they are needed, as masks:
+    no_priors: int  # an absent value for each `prior`, for an attempt that has no link yet
+    reports: bool  # whether the pattern is an output, so that its chains must be written out
+    arena: int  # the main worker's arena, which logs changes while a step may be rolled back
+    log: int  # a vector of `Ending`s for a funnel, or null
+    # Masks of the steps whose conditions are evaluated only when an attempt needs them:
     closures: int
     attempt_closures: int
     formulas: int
-    formula: int  # a routine, which writes a bit for each of the last in order
+    formula: int  # a routine that evaluates all the formulas, and writes a bit for each
     formula_parameters: int
     store: int  # the address of the record store's `StoreView`
     # Python objects:
     tests: int  # a tuple with each step's closure
-    seen: int
+    seen: int  # `RecordStore.seen`. The rest are methods of `BoundPattern`.
     annotator: int
     test_attempt: int
     overflow: int
 
 
 class Link(Struct):
-    """A record that a step took, after its parent. Partial matches share their beginnings.
+    """A record that a step took. Links form a tree, so partial matches share their beginnings.
 
-    The values for `prior` follow it.
+    In memory, the values that `prior` reads follow each link.
     """
 
     position: int
-    parent: int
-    step: int  # `NONE` while it is free; then `parent` is the next free one
+    parent: int  # the link of the record that was taken before, or `NONE`
+    step: int  # `NONE` while the link is free; then `parent` is the next free link
     ts: int
-    serial: int  # of the key's steps
-    # Derived:
-    holders: int
+    serial: int  # orders the links of one key by when their records came
+    # Derived again after a restore:
+    holders: int  # the reference count
     depth: int
     first_ts: int
     first_serial: int
 
 
 class Attempt(Struct):
-    """Waits for a record for a step, which has `count` already."""
+    """A partial match that waits for a record for `step`, which has taken `count` records."""
 
-    link: int  # `NONE` once it has ended
+    link: int  # the last record taken, or `NONE` once the attempt has ended
     step: int
     count: int
-    fresh: bool  # whether no record has come since the link's
-    order: int  # for the timer of its deadline
+    fresh: bool  # whether no record has come since the last one taken
+    order: int  # breaks ties between the deadline and other timers
     deadline: int
 
 
 class MatcherState(Struct):
-    """One key's state."""
+    """One key's state for one pattern. Snapshots store its fields under these names."""
 
-    wants: int  # at least the conditions that could change any attempt
-    steady: int  # the same, leaving out what concerns only the very next record
+    wants: int  # a mask with at least the conditions that could change any attempt
+    steady: int  # the same, without the conditions that concern only the very next record
     watching: int = NEVER  # the first attempt that the very next record concerns
     attempts: Ring  # in the order of their first records
     links: Ring
-    ready: Ring  # the links of the matches that this step has still to give
+    ready: Ring  # the last links of the matches that are complete and not yet emitted
     serial: int
-    free: int = NONE
-    live: int
-    held: int
+    free: int = NONE  # the first free link
+    live: int  # the number of links in use
+    held: int  # the number of attempts that are `DONE`
     latest_deadline: int
     unsorted: bool  # whether an attempt may have an earlier deadline than one before it
-    deadline: int = NEVER
+    deadline: int = NEVER  # the earliest deadline of any attempt
     order: int
 
 
 class Visit(Struct):
-    """One call of the matcher."""
+    """The arguments and the result of one call of the matcher."""
 
     shape: int
     state: int
@@ -122,18 +122,50 @@ class Visit(Struct):
     slot: int
     ts: int
     position: int
-    mask: int
-    values: int  # those to save for `prior`, and then the formulas' other inputs
+    mask: int  # the conditions that are true
+    values: int  # the values to save for `prior`, and then the formulas' other inputs
     # A match, if there is one:
     found: bool
     start: int
     end: int
-    offset: int
+    offset: int  # the word at which its `Chain` starts in the worker's extras
+
+
+class Chain(Struct):
+    """A match as it is written out for Python. A `Taken` for each of its records follows."""
+
+    slot: int
+    length: int
+
+
+class Taken(Struct):
+    """One record of a `Chain`."""
+
+    position: int
+    step: int
+    ts: int
+
+
+class Ending(Struct):
+    """How one branch of an attempt ended. The first three fields identify the attempt."""
+
+    slot: int
+    first_ts: int
+    first_serial: int
+    steps: int  # the mask of the steps that took a record
+    why: int
+
+
+@native
+def taken_by(chain: Chain) -> Taken:
+    """The array of a chain's records."""
+    records: Taken = view(Taken, address_of(chain[1]))
+    return records
 
 
 @native
 def rule_of(shape: PatternShape, step: int) -> Rule:
-    """One step of a pattern."""
+    """The rule of one step."""
     rule: Rule = view(Rule, shape.rules)[step]
     return rule
 

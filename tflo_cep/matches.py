@@ -1,4 +1,4 @@
-"""What a pattern gives."""
+"""`Match`, the value that a pattern outputs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +22,7 @@ class Match:
         times: tuple[object, int] | None,
     ) -> None:
         self.name = name
-        """The pattern's."""
+        """The name of the pattern."""
         self.key = key
         self._names, self._chain, self._records, self._times = names, chain, records, times
 
@@ -95,5 +95,5 @@ class Match:
 
 
 def chain_of(match: Match) -> list[int]:
-    """The position, step and time of each record, in a row."""
+    """A flat list with the position, step and time of each of a match's records."""
     return match._chain

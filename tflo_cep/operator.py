@@ -1,4 +1,4 @@
-"""A pattern as a node of the engine. Its generated code only works out a mask of conditions."""
+"""A pattern as an operator. Its generated code tests the conditions, and calls the matcher."""
 
 import json
 from collections.abc import Collection, Iterator, Sequence
@@ -28,18 +28,9 @@ from tflo_cep.matcher_state import NONE, Attempt, Link, MatcherState, Visit
 from tflo_cep.steps import Definition
 
 _FIELDS = (("start", TIME), ("end", TIME), ("worker", WHOLE), ("offset", WHOLE))
-_DERIVED = (
-    "wants",
-    "steady",
-    "watching",
-    "free",
-    "live",
-    "held",
-    "latest_deadline",
-    "unsorted",
-    "deadline",
-    "order",
-)
+_SUMMARIES = ("wants", "steady", "watching", "latest_deadline", "unsorted", "deadline", "order")
+_DERIVED = (*_SUMMARIES, "free", "live", "held")
+"""The fields of `MatcherState` that a restore rebuilds, so that a snapshot leaves them out."""
 
 
 @native
@@ -53,8 +44,8 @@ def _label_mask(bound: int, field: int, label: float) -> int:
     table = ints(ints(view(MaskTables, bound).masks)[field])
     if label != label:
         return 0
-    number = int(canonical(label))
-    mask: int = table[2 + number if number < table[0] else 1]
+    code, size, default = int(canonical(label)), table[0], table[1]
+    mask: int = table[2 + code] if code < size else default
     return mask
 
 
@@ -71,7 +62,7 @@ def _matters(bound: int, state: MatcherState, mask: int) -> bool:
 
 @native
 def _timer_position(worker: Worker, position: int) -> int:
-    """A further row of a record's step is still of that record."""
+    """The position for a timer's events: the record's if they are further rows of its step."""
     return position if worker.place >= 0 and worker.place % 3 == AFTER else NONE
 
 
@@ -94,7 +85,10 @@ def _visit(
 
 
 class Matcher(Op):
-    """A node's arguments are its conditions' inputs."""
+    """The operator of one pattern. Its node's arguments are the inputs of its conditions.
+
+    With `logs`, it records how each attempt ends, for a funnel.
+    """
 
     name = "pattern"
     makes_events = watches_records = keeps_records = True
@@ -104,10 +98,10 @@ class Matcher(Op):
         pattern.check_complete()
         self.pattern, self.logs = pattern, logs
         self.conditions = conditions = Conditions(pattern.steps)
-        self.reader = MatchDecoder(pattern.name, pattern.steps, pattern.emitter)
+        self.decoder = MatchDecoder(pattern.name, pattern.steps, pattern.emitter)
         self.timestamp = pattern.time
         self.calls_python = bool(conditions.closures or conditions.attempt_closures or logs)
-        kind = Kind("Match", fields=_FIELDS, reader=self.reader)
+        kind = Kind("Match", fields=_FIELDS, reader=self.decoder)
         self.node = Node(self, tuple(conditions.inputs), kind)
 
     def spelling(self, arguments: Iterator[str]) -> str:
@@ -161,7 +155,9 @@ class Matcher(Op):
 
     def bind(self, machine: Machine) -> BoundPattern:
         reports = any(node.op is self for node in machine.plan.outputs)
-        return BoundPattern(machine, self.pattern, self.conditions, self.reader, reports, self.logs)
+        return BoundPattern(
+            machine, self.pattern, self.conditions, self.decoder, reports, self.logs
+        )
 
     def state(self, readers: Sequence[Node]) -> type[Struct]:
         return MatcherState
@@ -208,14 +204,12 @@ class Matcher(Op):
         merged = dict(zip(conditions.values, values, strict=True))
         for step, gates in conditions.gates.items():
             if gates:
-                parts.append(
-                    f"({' or '.join(site.ticked(merged[gate]) for gate in gates)}) << {step}"
-                )
+                any_ticked = " or ".join(site.ticked(merged[gate]) for gate in gates)
+                parts.append(f"({any_ticked}) << {step}")
         site.line(f"{mask} = {' | '.join(parts)}")
         with site.when(f"{site.use(_matters)}({bound}, {site.state}, {mask})"):
-            given = (
-                f"spill(({''.join(f'{site.variable(v)}, ' for v in values)}))" if values else "0"
-            )
+            listed = "".join(f"{site.variable(value)}, " for value in values)
+            given = f"spill(({listed}))" if values else "0"
             on_timer = f"{site.use(_timer_position)}(worker, block.key_clock.position)"
             position = "position" if site.on_record else on_timer
             self._take_match(site, self._call(site, matcher.step, position, mask, given))

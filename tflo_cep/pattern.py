@@ -1,4 +1,4 @@
-"""`Pattern`: the methods that describe one, and their checks."""
+"""`Pattern`, whose methods describe a sequence of steps and check it."""
 
 from __future__ import annotations
 
@@ -71,7 +71,9 @@ class Pattern(Definition, Expression):
             raise self._error(f"can have at most {MOST_STEPS} steps. Repeat one with times()")
         name = f"step_{len(self.steps)}" if name is None else name
         if not isinstance(name, str) or name in ("start", "end", *(s.name for s in self.steps)):
-            raise self._error(f"cannot have a step named {name!r}: it is taken, or is not text")
+            raise self._error(
+                f"cannot have a step named {name!r}: the name is taken or is not text"
+            )
         if not isinstance(condition, Expression | bool | np.bool_) and not callable(condition):
             raise self._error(
                 f"needs an expression or a function as a condition, but got {condition!r}"

@@ -15,7 +15,7 @@ class PatternError(TfloError, ValueError):
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """One step. A duration is in nanoseconds, and 0 is no limit."""
+    """One step of a pattern. `within` is in nanoseconds, and 0 means no limit."""
 
     name: str
     link: str
@@ -26,11 +26,11 @@ class Step:
     consecutive: bool = False
     optional: bool = False
     repeats: bool = False
-    """Whether `times` has been called on it."""
+    """Whether `times` has been called on the step."""
 
     @property
     def is_negation(self) -> bool:
-        """Whether it forbids records instead of taking them."""
+        """Whether the step forbids records instead of taking them."""
         return self.link.startswith("not_")
 
 
