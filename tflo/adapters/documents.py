@@ -1,4 +1,4 @@
-"""Records as plain data, which is the same whichever interface they came through."""
+"""Converts records to plain data for policies, the same way for frames and single records."""
 
 import dataclasses
 import enum
@@ -23,7 +23,7 @@ _MICROSECOND = timedelta(microseconds=1)
 
 
 def plain_value(value: Any) -> Any:
-    """None for any null or NaN, and Python's own types for NumPy's."""
+    """A value with any null or NaN turned into None, and NumPy's types into Python's."""
     kind = type(value)
     if kind in PLAIN:
         return value
@@ -38,7 +38,7 @@ def plain_value(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Dialect:
-    """How a policy language wants each kind of value. Times and durations come as nanoseconds."""
+    """Converts each kind of value for one policy language. Times and durations are nanoseconds."""
 
     number: Callable[[Any], Any]
     text: Callable[[str], Any]
@@ -47,7 +47,7 @@ class Dialect:
     duration: Callable[[int], Any]
 
     def document(self, record: Any, names: Sequence[str] | None) -> dict[str, Any]:
-        """Those of the named fields that a record has, or all of its fields."""
+        """The named fields that a record has, or all of its fields, as plain data."""
         fields = record
         if type(record) is not dict and (names is None or record_errors.has_items(record)):
             fields = vars(record_of(record))
@@ -62,7 +62,7 @@ class Dialect:
                 raise record_errors.VerdictError(f"in the field {name!r}, {reason}.") from None
         return document
 
-    def _value(self, value: Any, room: int) -> Any:
+    def _value(self, value: Any, depth_left: int) -> Any:
         kind = type(value)
         if kind is str:
             return self.text(value)
@@ -72,7 +72,7 @@ class Dialect:
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, enum.Enum):
-            return self._value(value.value, room)
+            return self._value(value.value, depth_left)
         if isinstance(value, date):
             return self.moment(times.from_date(value) // 1000 * 1000)
         if isinstance(value, timedelta):
@@ -84,10 +84,10 @@ class Dialect:
             return self.text(str(value))
         if isinstance(value, bytes | bytearray | memoryview):
             return self.binary(bytes(value))
-        return self._container(value, room - 1)
+        return self._container(value, depth_left - 1)
 
-    def _container(self, value: Any, room: int) -> Any:
-        if room < 0:
+    def _container(self, value: Any, depth_left: int) -> Any:
+        if depth_left < 0:
             raise ValueError(f"values are nested more than {MOST_DEPTH} deep")
         kind = type(value)
         if dataclasses.is_dataclass(kind) or any(
@@ -95,11 +95,11 @@ class Dialect:
         ):
             value = vars(record_of(value))
         if isinstance(value, Mapping):
-            return {_key(key): self._value(part, room) for key, part in value.items()}
+            return {_key(key): self._value(part, depth_left) for key, part in value.items()}
         if isinstance(value, Sequence | Set):
             parts = sorted(value, key=repr) if isinstance(value, Set) else value
-            return [self._value(part, room) for part in parts]
-        raise TypeError(f"a {kind.__name__} is no value that a policy can read")
+            return [self._value(part, depth_left) for part in parts]
+        raise TypeError(f"a policy cannot read a value of type {kind.__name__}")
 
 
 def _key(key: Any) -> Any:

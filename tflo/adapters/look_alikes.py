@@ -40,8 +40,13 @@ def _look_alike(value: object) -> object:
 
 
 def key_field_of(plan: Plan) -> Field:
-    """The key, as an error names it."""
+    """A field that stands for the whole key in error messages."""
     return Field(", ".join(plan.key_titles)) if plan.key_is_list else plan.key_fields[0]
+
+
+def _has_both_types(keys: Dictionary, index: int) -> bool:
+    """Whether this part of the key has been both an int and text that starts like one."""
+    return keys.spellings >> (2 * index % 62) & 0b11 == 0b11
 
 
 def look_alike_keys(keys: Dictionary, key: object) -> list[Any]:
@@ -49,7 +54,7 @@ def look_alike_keys(keys: Dictionary, key: object) -> list[Any]:
     parts = key if isinstance(key, tuple) else (key,)
     spellings = []
     for index, part in enumerate(parts):
-        twin = _look_alike(part) if keys.spellings >> 2 * index % 62 & 3 == 3 else None
+        twin = _look_alike(part) if _has_both_types(keys, index) else None
         spellings.append([part] if twin is None else [part, twin])
     twins = itertools.islice(itertools.product(*spellings), 1, 1024)
     whole = twins if isinstance(key, tuple) else (twin for (twin,) in twins)
@@ -57,8 +62,8 @@ def look_alike_keys(keys: Dictionary, key: object) -> list[Any]:
 
 
 def key_reason(twin: object) -> str:
-    """Why a key is refused."""
-    return f"the graph has the key {twin!r}, which looks the same and is another key. {_ADVICE}"
+    """The reason to give for refusing a key that looks like `twin`."""
+    return f"the graph has the key {twin!r}, which looks the same yet is another key. {_ADVICE}"
 
 
 def check_key(keys: Dictionary, key: object) -> None:
@@ -78,7 +83,7 @@ class LabelChecker:
         self.restart([])
 
     def restart(self, labels: Iterable[object]) -> None:
-        """Forget what has been seen, but for the labels of a restored state."""
+        """Forget the types seen so far, except those of the labels in a restored state."""
         types = set(map(type, labels)) & set(BITS)
         # If the state has both types, nothing tells which field had which.
         self._seen = {source: set(types if len(types) == 1 else ()) for source in self._compared}
@@ -115,7 +120,7 @@ class LabelChecker:
 
 
 def label_checker(machine: Machine) -> LabelChecker:
-    """A machine's one checker."""
+    """The machine's label checker, which is made on first use."""
     if LabelChecker not in machine.companions:
         machine.companions[LabelChecker] = LabelChecker(machine)
     checker: LabelChecker = machine.companions[LabelChecker]

@@ -1,4 +1,7 @@
-"""The Python value that a row holds, as an output's words."""
+"""Converts the values of undelivered rows back into the 8-byte words of their outputs.
+
+A result frame is built from words, and starts with any rows that the caller has not yet taken.
+"""
 
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -15,29 +18,29 @@ from tflo.plan.node import LABEL, SPAN, TIME, Kind
 
 
 class OutputDecoder(Protocol):
-    """Makes the values of a kind whose words only lead to them. Each method gets those words."""
+    """Decodes an output whose words only point to its value, such as a match: `Kind.reader`."""
 
     def titles(self, name: str, prefix: str) -> list[str]:
-        """The names of its columns in a frame."""
+        """The names of the output's columns in a frame."""
 
     def columns(self, result: Any, words: list[Ints], rows: Ints | None) -> list[Any]:
-        """Those columns, for a `Result`. The words are of the given rows, or of all."""
+        """The output's columns for a result frame. The words belong to `rows`, or to all rows."""
 
     def decoder(self, machine: Machine) -> Callable[[int], Any]:
-        """The function from the address of an event's float, which they follow, to its value."""
+        """A function that returns the value, given the address of the output in an event."""
 
     def words_of(self, machine: Machine, value: Any) -> list[int]:
-        """The words of the value of a row that is pending."""
+        """The words of an undelivered row's value."""
 
     def saved(self, machine: Machine, value: Any) -> Any:
-        """What a snapshot holds for the value of a pending row."""
+        """What a snapshot holds for an undelivered row's value."""
 
     def restored(self, machine: Machine, key: object, saved: Any) -> Any:
-        """The reverse. Raises a TypeError or ValueError if that is damaged."""
+        """The inverse of `saved`. Damaged data raises a TypeError or ValueError."""
 
 
 def style_of(machine: Machine) -> times.TimeStyle:
-    """The kind of time that a machine's rows have."""
+    """The converter from nanoseconds to the type of time that a machine's rows have."""
     return times.TimeStyle(machine.time_sample[0], times.scale_of(machine.plan))
 
 
@@ -61,5 +64,5 @@ def words_of(machine: Machine, kind: Kind, value: Any) -> list[int]:
     else:
         number = kind.choices.index(value) if kind.choices else value + 0.0
     if kind is LABEL and number < 0:
-        raise TypeError(f"{value!r} is no label")
+        raise TypeError(f"{value!r} cannot be a label")
     return [np.float64(number).view(np.int64).item(), *rest]

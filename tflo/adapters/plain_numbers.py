@@ -1,4 +1,4 @@
-"""Numbers of any Python type as the floats that the engine computes with."""
+"""Converts numbers of any Python type to the floats that the engine computes with."""
 
 import math
 import numbers
@@ -12,10 +12,10 @@ from tflo.errors import INEXACT
 
 
 def plain_number(value: Any, rounds: bool = True) -> float | None:
-    """A number of any type as a float, or None for a missing one.
+    """A number of any type as a float, or None for a missing value.
 
-    Raises a TypeError for anything else, and unless it `rounds`, a ValueError for a whole number
-    that the float would not equal.
+    Anything else raises a TypeError. Unless `rounds` is true, a whole number that a float cannot
+    hold exactly raises a ValueError.
     """
     if is_missing(value):
         return None

@@ -28,7 +28,7 @@ _short.maxlist = 20
 
 
 class VerdictError(Exception):
-    """The reason that a policy has no answer. `placed` adds which policy and which record."""
+    """A policy could not decide. `placed` adds the names of the policy and the record."""
 
 
 def locate(
@@ -81,13 +81,13 @@ def not_in_record(name: str, position: int, record: object) -> FieldError:
 
 
 def wants_attributes(error: Exception, record: object) -> bool:
-    """Whether a function failed because it was given a plain mapping rather than a `Record`."""
+    """Whether a function failed by reading an attribute of a mapping that is not a `Record`."""
     is_lacking = isinstance(error, AttributeError) and error.obj is record
     return is_lacking and isinstance(record, Mapping) and type(record) is not Record
 
 
 def placed(error: Exception, reader: object, record: Any, position: int) -> Exception:
-    """The error to raise when the user's function that `reader` names fails on a record."""
+    """The error to raise when a user's function fails on a record. `reader` names the function."""
     if isinstance(error, VerdictError):
         failure = error_at(FieldError, f"The {reader} failed on the record", position, f": {error}")
         failure.__suppress_context__ = True
@@ -150,8 +150,8 @@ def out_of_order(machine: Machine, key: object, ts: object, ns: int, position: i
         )
         return refusal(OutOfOrderError, f"jumped {move}", advice)
     shared = plan.key_fields and plan.clock is Clock.SHARED
-    clock = ' All keys share this graph\'s clock; if the input is sorted by key, use clock="key".'
+    hint = ' All keys share one watermark; if the input is sorted by key, use clock="key".'
     advice = 'Sort by time, or use OutOfOrderPolicy.Buffer("5s") or OutOfOrderPolicy.Drop.'
-    error = refusal(OutOfOrderError, f"went back {move}", f".{clock if shared else ''} {advice}")
+    error = refusal(OutOfOrderError, f"went back {move}", f".{hint if shared else ''} {advice}")
     error.went_back = True
     return error

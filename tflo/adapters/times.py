@@ -1,4 +1,4 @@
-"""Users' timestamps as int64 nanoseconds, and back."""
+"""Converts users' timestamps to int64 nanoseconds, and back."""
 
 import numbers
 import re
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tflo.durations import UNITS, nanoseconds
-from tflo.engine.python_values import is_missing
+from tflo.engine.python_values import EXACT_UP_TO, is_missing
 from tflo.engine.state import NO_TIME
 from tflo.native.arrays import Floats, Ints, address
 from tflo.native.jit import entry, native, parallel_entry
@@ -23,12 +23,11 @@ LATEST = 2**63 - 1024
 UNUSABLE = NO_TIME + 1
 """What a number becomes if it cannot be a time."""
 
-# In place of the nanoseconds in a unit:
-ORDER_ONLY = 0  # no unit, and none needed
-UNIT_NEEDED = -1
+# A scale is the number of nanoseconds in the unit of numeric times, or one of these:
+ORDER_ONLY = 0  # There is no unit, and the graph uses times only to check their order.
+UNIT_NEEDED = -1  # There is no unit, so a numeric time is an error.
 
-_EXACT = 2**53
-_EXACT_BITS = 0x4340_0000_0000_0000
+_EXACT_BITS = 0x4340_0000_0000_0000  # the bits of float(2**53)
 _EXTRA_DIGITS = re.compile(r"[.,]\d{6}(\d{1,3})")
 OUT_OF_RANGE = "the time is out of range: times reach from the year 1678 to 2261"
 
@@ -45,39 +44,40 @@ def _rank(number: float, excess: int) -> int:
     """An int64 that sorts as the number does, whether it came as an int or a float."""
     if excess > LATEST - _EXACT_BITS:
         return UNUSABLE
-    rank: int = bits_of(min(abs(number), float(_EXACT))) + max(excess, 0)
+    rank: int = bits_of(min(abs(number), float(EXACT_UP_TO))) + max(excess, 0)
     return -rank if number < 0 else rank
 
 
 @native
 def from_int(number: int, scale: int, limit: int) -> int:
-    """A number's time. `limit` is `LATEST // scale`."""
+    """An int time in nanoseconds, or `UNUSABLE`. `limit` is `limit_of(scale)`."""
     if scale < 0 or number > limit or number < -limit:
         return UNUSABLE
-    return number * scale if scale else _rank(float(number), abs(number) - _EXACT)
+    return number * scale if scale else _rank(float(number), abs(number) - EXACT_UP_TO)
 
 
 @native
 def from_float(number: float, scale: int, limit: int) -> int:
-    """A number's time, to the nearest nanosecond."""
+    """A float time to the nearest nanosecond, or `UNUSABLE`. NaN gives `NO_TIME`."""
     if number != number:
         return NO_TIME
     if scale < 0 or not abs(number) < limit:
         return UNUSABLE
     whole = int(number)
     if scale == ORDER_ONLY:
-        return _rank(number, abs(whole) - _EXACT)
+        return _rank(number, abs(whole) - EXACT_UP_TO)
     # The whole part is scaled as an int: as a float the product would be off by hundreds.
     return whole * scale + int(np.rint((number - whole) * scale))
 
 
 @native
 def to_float(ns: int, scale: int) -> float:
-    """A time as a number in its unit."""
+    """A time in nanoseconds as a float in the unit that `scale` gives."""
     if ns == NO_TIME:
         return np.nan
+    # Cancelling the largest common power of two often makes both sides exact as floats.
     common = (ns | scale) & -(ns | scale)
-    if abs(ns // common) <= _EXACT:
+    if abs(ns // common) <= EXACT_UP_TO:
         return (ns // common) / (scale // common)
     return ns // scale + ns % scale / scale
 
@@ -89,14 +89,14 @@ def _to_floats(values: int, count: int, scale: int, out: int) -> None:
 
 
 def to_floats(values: Ints, scale: int) -> Floats:
-    """`to_float` of each."""
+    """`to_float` for an array of times."""
     values, out = np.ascontiguousarray(values), np.empty(len(values))
     _to_floats(address(values), len(out), scale, address(out))
     return out
 
 
 def nanoseconds_of(value: object, scale: int) -> int:
-    """Any one time, or a duration as `TimeStyle.span` gives it."""
+    """The nanoseconds of a time of any type, or of a duration from `TimeStyle.span`."""
     if isinstance(value, timedelta | np.timedelta64):
         return nanoseconds(value, "duration", signed=True)
     plain = plain_time(value)
@@ -214,13 +214,13 @@ class TimeStyle:
         return ns // self.scale if whole else to_float.py_func(ns, self.scale)  # type: ignore[attr-defined]
 
     def many(self, values: Ints) -> list[Any]:
-        """Each of some times."""
+        """Convert an array of times."""
         if isinstance(self.sample, float) and self.scale > 0:
             return list(to_floats(values, self.scale).tolist())
         return list(map(self, values.tolist()))
 
     def span(self, ns: int) -> Any:
-        """A duration: a number in the unit, or else a timedelta."""
+        """Convert a duration: to a number in the unit if times are numbers, else a timedelta."""
         if isinstance(self.sample, np.datetime64) or (
             ns % 1000 and isinstance(self.sample, date | str)
         ):

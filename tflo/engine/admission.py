@@ -1,4 +1,4 @@
-"""Admission: find the late records of a batch before any of it changes the graph."""
+"""Admission, which finds a batch's late records before any record changes the graph."""
 
 from tflo.engine.state import (
     FOREIGN,
@@ -23,7 +23,7 @@ ADMITTED = -1
 MOST_EMPTY_WINDOWS = 10_000_000
 """How many empty windows one move of the watermark may close, over all keys."""
 FEW_EMPTY_WINDOWS = 100
-"""So many for each key are always allowed."""
+"""This many empty windows for each key are always allowed."""
 _LONG_FLUSH = (
     f"A flush would close over {MOST_EMPTY_WINDOWS:,} empty windows at once. "
     "Advance to the latest time in smaller steps first."
@@ -32,7 +32,7 @@ _LONG_FLUSH = (
 
 @native
 def begin(core: Core, count: int) -> None:
-    """Start a batch of so many records."""
+    """Start a batch of `count` records."""
     batch = core.batch
     batch.count = batch.records = count
     batch.watermark, batch.latest = core.watermark, core.latest
@@ -41,7 +41,7 @@ def begin(core: Core, count: int) -> None:
 
 
 @native
-def _leaps(core: Core, start: int, ts: int, keys: int) -> bool:
+def _closes_too_many(core: Core, start: int, ts: int, keys: int) -> bool:
     """Whether moving a watermark would close too many empty windows."""
     if not core.period or start == NO_TIME or ts <= start:
         return False
@@ -66,7 +66,7 @@ def _reached(core: Core, slot: int) -> int:
 
 @native
 def _key_limits(core: Core, slot: int) -> tuple[int, int]:
-    """The earliest time that a key with no shared watermark accepts, and the latest that it has."""
+    """The earliest time that a key accepts without a shared watermark, and its latest time."""
     key = header(core, slot)
     earliest = max(_reached(core, slot), earlier(key.checked, core.delay))
     latest = max(key.last, key.checked, core.watermark)
@@ -78,7 +78,7 @@ def _key_limits(core: Core, slot: int) -> tuple[int, int]:
 
 @native
 def admit(core: Core) -> int:
-    """Mark the late records. If one is refused, give its index instead."""
+    """Mark the late records. Return `ADMITTED`, or the index of the first that is refused."""
     batch = core.batch
     slots, times, watermarks = int32s(batch.slots), ints(batch.times), ints(batch.watermarks)
     shared = core.clock == Clock.SHARED
@@ -96,7 +96,7 @@ def admit(core: Core) -> int:
         if slot == NO_KEY:
             pass
         elif ts >= earliest and ts != NO_TIME and not jumps:
-            if (shared or slot >= 0) and _leaps(core, latest, ts, keys):
+            if (shared or slot >= 0) and _closes_too_many(core, latest, ts, keys):
                 return index
             batch.latest, watermark = max(batch.latest, ts), max(earliest, earlier(ts, core.delay))
             if shared:
@@ -120,10 +120,10 @@ def admit(core: Core) -> int:
 
 @native
 def admit_tick(core: Core, ts: int) -> bool:
-    """Move the batch's watermark with no record. The result is whether that is allowed."""
+    """Move the batch's watermark without a record, and return whether that is allowed."""
     batch = core.batch
     start = next_due(core) if core.period and core.clock != Clock.SHARED else batch.latest
-    if _leaps(core, start, ts, _keys_with_state(core)):
+    if _closes_too_many(core, start, ts, _keys_with_state(core)):
         return False
     batch.watermark, batch.latest = max(batch.watermark, ts), max(batch.latest, ts)
     return True
@@ -131,17 +131,19 @@ def admit_tick(core: Core, ts: int) -> bool:
 
 @native
 def admit_end(core: Core) -> None:
-    """Let a flush follow the batch."""
+    """Mark the batch as the last one, so that a flush follows it."""
     core.batch.ending = True
     if core.clock == Clock.SHARED:
-        if core.period and _leaps(core, next_due(core), core.batch.latest, _keys_with_state(core)):
+        if core.period and _closes_too_many(
+            core, next_due(core), core.batch.latest, _keys_with_state(core)
+        ):
             raise LimitError(_LONG_FLUSH)
         core.batch.watermark = core.batch.latest
 
 
 @native
 def retract(core: Core) -> None:
-    """Undo `admit`."""
+    """Undo what `admit` wrote to the keys' state."""
     batch = core.batch
     for index in range(batch.count if batch.slots else 0):
         if 0 <= int32s(batch.slots)[index] < core.blocks.count:

@@ -1,7 +1,8 @@
-"""A hash table that numbers keys, or labels, densely from 0.
+"""Dictionary encoding: a hash table that gives each key or label a dense int code, from 0.
 
-A symbol is a kind and some bytes. Up to 15 bytes lie in the symbol's two words, whose top byte
-holds the kind and the size. A longer one lies in the arena, and the words hold where and how long.
+A value is a kind, such as `STR`, and some bytes. Up to 15 bytes are stored in the two words of its
+entry, whose top byte holds the kind and the size. A longer value is stored in the arena, and the
+two words hold its address, kind and size.
 """
 
 import secrets
@@ -29,33 +30,41 @@ from tflo.native.vector import Vector, append, reserve
 
 INT, STR, BYTES, BOOL, BIG_INT, TUPLE = range(1, 7)
 NO_CODE = -1
+"""The code of a null."""
 UNKNOWN = -2
+"""What `find` returns for a value that is not in the dictionary."""
 PART_HEADER = 9
-"""A tuple is its parts in a row: each a byte for the kind, a word for the size, and the bytes."""
+"""Each part of a tuple starts with a byte for its kind and a word for its size."""
 
 _SHORT = 15
 _ZERO, _MINUS = b"0-"
 _LOW = (1 << 32) - 1
+_HASH_MASK = (1 << 31) - 1
 _SIZE_MASK = (1 << 56) - 1
 _GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
 _MOST = (1 << 30) - 1
+_INT_BITS = 0x1555_5555_5555_5555  # the even bits of `spellings`
+INT_TAG = (INT << 4 | WORD) << 56
+"""The high word of an entry that holds a 64-bit int."""
 _compare = external("memcmp", "i:ppl")
 
 
-class Entry(Struct):
+class Interned(Struct):
+    """The two words of one value. Its index among the entries is its dictionary code."""
+
     low: int
-    high: int  # 0 while the number is free, and negative for a long symbol
+    high: int  # 0 while the code is free, and negative for a long value
 
 
 class Dictionary(Struct):
-    """Open addressing. A bucket is 0, or the hash above the symbol's number plus one."""
+    """An open-addressing table. A bucket is 0, or has a hash in its top half and code + 1 below."""
 
     buckets: Vector
     entries: Vector
-    fresh: Vector  # the numbers given out since the owner last looked
+    fresh: Vector  # the codes given out since the owner last looked
     scratch: Vector  # where a tuple is put together
     arena: Arena
-    free: int = NO_CODE  # a free number, whose `low` is the next one
+    free: int = NO_CODE  # a free code; its entry's `low` is the next free code
     count: int
     is_frozen: bool  # whether to look up without adding
     # Bit 2n is set once a value's n-th part has been an int, and bit 2n + 1 once it has been text
@@ -66,7 +75,7 @@ class Dictionary(Struct):
 
 
 def seed(table: Dictionary) -> None:
-    """Make the hash unpredictable, so that no input is slow on purpose."""
+    """Make the hash unpredictable, so that no one can choose keys that collide."""
     table.seed_low, table.seed_high = secrets.randbits(63), secrets.randbits(63)
 
 
@@ -88,22 +97,23 @@ def _short_words(kind: int, address: int, size: int) -> tuple[int, int]:
 
 @native
 def _hash(table: Dictionary, low: int, high: int) -> int:
-    code: int = mix(mix(low ^ table.seed_low, high ^ table.seed_high), _GOLDEN)
-    return code >> 32 & _LOW >> 1
+    hashed: int = mix(mix(low ^ table.seed_low, high ^ table.seed_high), _GOLDEN)
+    return hashed >> 32 & _HASH_MASK
 
 
 @native
 def _long_hash(table: Dictionary, address: int, size: int) -> int:
-    code = size
+    hashed = size
     for at in range(address, address + size - 16, 16):
-        code = mix(load(at, 0) ^ table.seed_low, load(at + 8, 0) ^ table.seed_high ^ code)
-    return _hash(table, load(address + size - 16, 0), load(address + size - 8, 0) ^ code)
+        hashed = mix(load(at, 0) ^ table.seed_low, load(at + 8, 0) ^ table.seed_high ^ hashed)
+    return _hash(table, load(address + size - 16, 0), load(address + size - 8, 0) ^ hashed)
 
 
 @native
 def _words(table: Dictionary, kind: int, address: int, size: int) -> tuple[int, int, int]:
-    """A symbol's two words, and its hash."""
+    """A value's two words, and its hash."""
     if size > _SHORT:
+        # Taking 8 from the kind sets the sign bit, which marks a long value.
         return address, (kind - 8) << 60 | size, _long_hash(table, address, size)
     low, high = _short_words(kind, address, size)
     return low, high, _hash(table, low, high)
@@ -111,42 +121,42 @@ def _words(table: Dictionary, kind: int, address: int, size: int) -> tuple[int, 
 
 @native
 def expect(table: Dictionary, kind: int, address: int, size: int) -> None:
-    """Start to fetch the bucket of a symbol that will soon be looked up."""
-    code = _words(table, kind, address, size)[2]
-    prefetch(table.buckets.data + WORD * (code & table.buckets.count - 1))
+    """Prefetch the bucket of a value that will soon be looked up."""
+    hashed = _words(table, kind, address, size)[2]
+    prefetch(table.buckets.data + WORD * (hashed & table.buckets.count - 1))
 
 
 @native
 def _search(table: Dictionary, kind: int, address: int, size: int) -> tuple[int, int, int, int]:
-    """A symbol's number or `UNKNOWN`, then its two words and its hash."""
-    low, high, code = _words(table, kind, address, size)
+    """A value's code or `UNKNOWN`, then its two words and its hash."""
+    low, high, hashed = _words(table, kind, address, size)
     short = size <= _SHORT
     mask = table.buckets.count - 1
-    index = code & mask
+    index = hashed & mask
     while mask > 0 and ints(table.buckets.data)[index]:
         bucket = ints(table.buckets.data)[index]
-        if bucket >> 32 == code:
-            number: int = (bucket & _LOW) - 1
-            known = view(Entry, table.entries.data)[number]
+        if bucket >> 32 == hashed:
+            code: int = (bucket & _LOW) - 1
+            known = view(Interned, table.entries.data)[code]
             if known.high == high and (
                 known.low == low if short else _compare(known.low, address, size) == 0
             ):
-                return number, low, high, code
+                return code, low, high, hashed
         index = index + 1 & mask
-    return UNKNOWN, low, high, code
+    return UNKNOWN, low, high, hashed
 
 
 @native
 def find(table: Dictionary, kind: int, address: int, size: int) -> int:
-    """The number of a symbol, or `UNKNOWN`. Several threads may do this at once."""
+    """The code of a value, or `UNKNOWN`. Several threads may call this at once."""
     return _search(table, kind, address, size)[0]
 
 
 @native
 def intern(table: Dictionary, kind: int, address: int, size: int) -> int:
-    """The number of a symbol, which is added if it is new."""
-    number, low, high, code = _search(table, kind, address, size)
-    return _add(table, low, high, code) if unlikely(number == UNKNOWN) else number
+    """The code of a value, which is added if it is new."""
+    code, low, high, hashed = _search(table, kind, address, size)
+    return _add(table, low, high, hashed) if unlikely(code == UNKNOWN) else code
 
 
 @native
@@ -160,7 +170,7 @@ def _place(buckets: Vector, bucket: int) -> None:
 
 @rarely
 def _rehash(table: Dictionary) -> None:
-    """Double the buckets. Those in use wait behind the new ones until they are placed again."""
+    """Double the number of buckets. The old ones are parked past the end while they are moved."""
     buckets = table.buckets
     count = max(2 * buckets.count, 64)
     reserve(buckets, (count + table.count) * WORD)
@@ -177,34 +187,32 @@ def _rehash(table: Dictionary) -> None:
 
 
 @rarely
-def _add(table: Dictionary, low: int, high: int, code: int) -> int:
+def _add(table: Dictionary, low: int, high: int, hashed: int) -> int:
     if table.is_frozen:
         return NO_CODE
     if table.count == _MOST:
         raise MemoryError("a graph holds at most 2**30 keys or labels")
     # A small table is kept sparse, since a collision costs more there than the space.
-    if (
-        table.count * (16 if table.count < 1 << 11 else 4 if table.count < 1 << 17 else 2)
-        >= table.buckets.count
-    ):
+    buckets_each = 16 if table.count < 1 << 11 else 4 if table.count < 1 << 17 else 2
+    if table.count * buckets_each >= table.buckets.count:
         _rehash(table)
     if high < 0:
         text = allocate(table.arena, high & _SIZE_MASK)
         copy(text, low, high & _SIZE_MASK)
         low = text
-    number = table.free
-    if number == NO_CODE:
-        number = table.entries.count
-        entry = view(Entry, append(table.entries, 2 * WORD))
+    code = table.free
+    if code == NO_CODE:
+        code = table.entries.count
+        entry = view(Interned, append(table.entries, 2 * WORD))
     else:
-        entry = view(Entry, table.entries.data)[number]
+        entry = view(Interned, table.entries.data)[code]
         table.free = entry.low
     entry.low, entry.high = low, high
-    _place(table.buckets, code << 32 | number + 1)
+    _place(table.buckets, hashed << 32 | code + 1)
     table.count += 1
-    int32s(append(table.fresh, 4))[0] = number
-    _note_spellings(table, number)
-    return number
+    int32s(append(table.fresh, 4))[0] = code
+    _note_spellings(table, code)
+    return code
 
 
 @native
@@ -216,8 +224,8 @@ def _spelling(kind: int, address: int, size: int) -> int:
 
 
 @native
-def _note_spellings(table: Dictionary, number: int) -> None:
-    kind, start, size = content(table, number)
+def _note_spellings(table: Dictionary, code: int) -> None:
+    kind, start, size = content(table, code)
     table.spellings |= _spelling(kind, start, size)
     at, shift = start, 0
     while kind == TUPLE and at < start + size:
@@ -229,32 +237,32 @@ def _note_spellings(table: Dictionary, number: int) -> None:
 @native
 def has_look_alikes(table: Dictionary) -> bool:
     """Whether the dictionary may have both an int and the text that spells it."""
-    return table.spellings & table.spellings >> 1 & 0x1555_5555_5555_5555 != 0
+    return table.spellings & table.spellings >> 1 & _INT_BITS != 0
 
 
 @native
-def content(table: Dictionary, number: int) -> tuple[int, int, int]:
-    """The kind, address and size of a symbol. The kind is 0 if the number is free."""
-    entry = view(Entry, table.entries.data)[number]
+def content(table: Dictionary, code: int) -> tuple[int, int, int]:
+    """The kind, address and size of the value that has a code. The kind is 0 for a free code."""
+    entry = view(Interned, table.entries.data)[code]
     if entry.high < 0:
         return entry.high >> 60 & 7, entry.low, entry.high & _SIZE_MASK
     return entry.high >> 60, address_of(entry), entry.high >> 56 & _SHORT
 
 
 @rarely
-def remove(table: Dictionary, number: int) -> None:
-    """Forget a symbol, if it is there, and reuse its number."""
-    entry = view(Entry, table.entries.data)[number]
+def remove(table: Dictionary, code: int) -> None:
+    """Remove the value that has a code, if there is one, so that the code can be used again."""
+    entry = view(Interned, table.entries.data)[code]
     if entry.high == 0:
         return
     if entry.high < 0:
-        code = _long_hash(table, entry.low, entry.high & _SIZE_MASK)
+        hashed = _long_hash(table, entry.low, entry.high & _SIZE_MASK)
         release(table.arena, entry.low, entry.high & _SIZE_MASK)
     else:
-        code = _hash(table, entry.low, entry.high)
+        hashed = _hash(table, entry.low, entry.high)
     buckets, mask = ints(table.buckets.data), table.buckets.count - 1
-    hole = code & mask
-    while buckets[hole] & _LOW != number + 1:
+    hole = hashed & mask
+    while buckets[hole] & _LOW != code + 1:
         hole = hole + 1 & mask
     # Knuth's algorithm R: pull back each later bucket that the hole would hide.
     index = hole + 1 & mask
@@ -264,7 +272,7 @@ def remove(table: Dictionary, number: int) -> None:
         index = index + 1 & mask
     buckets[hole] = 0
     entry.low, entry.high = table.free, 0
-    table.free = number
+    table.free = code
     table.count -= 1
 
 
@@ -282,5 +290,5 @@ def add_part(table: Dictionary, kind: int, address: int, size: int) -> None:
 
 @rarely
 def intern_parts(table: Dictionary) -> int:
-    """The number of the tuple that has been put together."""
+    """The code of the tuple that `add_part` has put together."""
     return intern(table, TUPLE, table.scratch.data, table.scratch.count)

@@ -1,4 +1,4 @@
-"""Puts the rows of a batch in order: those of its items, and those that only events made."""
+"""Orders the output rows of a batch: the rows of its records, and the rows of timers."""
 
 from tflo.engine.state import FOREIGN, Core, Event, Worker
 from tflo.engine.watermarks import BEFORE, BY_TIME, WITH
@@ -12,28 +12,24 @@ from tflo.plan.triggers import Clock
 
 @native
 def sort_worker(worker: Worker) -> None:
-    """Sort the ranks that a worker has added since it last did."""
+    """Sort the ranks of the events that a worker has added since its last sort."""
     if worker.ranks.count > worker.sorted + 1:
-        sort(
-            worker.ranks.data + ITEM_SIZE * worker.sorted,
-            worker.ranks.count - worker.sorted,
-            worker.rows,
-        )
+        unsorted = worker.ranks.data + ITEM_SIZE * worker.sorted
+        sort(unsorted, worker.ranks.count - worker.sorted, worker.rows)
 
 
 @native
 def _merge(core: Core, worker: Worker, start: int, stop: int) -> None:
-    """Merge some sorted ranks into `core.events`, from the end. Of equal ones, they go last."""
+    """Merge a sorted run of ranks into `core.events`, backwards. On a tie the new one is last."""
     old = core.events.count
     core.events.count += stop - start
     reserve(core.events, ITEM_SIZE * core.events.count)
     listed, ranks = view(Item, core.events.data), view(Item, worker.ranks.data)
     while stop > start:
         ours, theirs = listed[max(old - 1, 0)], ranks[stop - 1]
-        # No branch here: between two threads' events it would be a coin toss.
-        is_later = (ours.first > theirs.first) | (ours.first == theirs.first) & (
-            ours.second > theirs.second
-        )
+        # This selects by arithmetic: a branch between two threads' events is unpredictable.
+        wins_tie = (ours.first == theirs.first) & (ours.second > theirs.second)
+        is_later = (ours.first > theirs.first) | wins_tie
         is_old = 1 * (is_later & (old > 0))
         source = address_of(theirs) + is_old * (address_of(ours) - address_of(theirs))
         target = listed[old + stop - start - 1]
@@ -44,7 +40,7 @@ def _merge(core: Core, worker: Worker, start: int, stop: int) -> None:
 
 @native
 def gather(core: Core, worker: Worker) -> None:
-    """List a worker's events in `core.events`, which stays sorted: each as its rank and address."""
+    """Merge a worker's events into `core.events`, a sorted list of ranks and addresses."""
     if worker.ranks.count:
         sort_worker(worker)
         for bounds in ((0, worker.sorted), (worker.sorted, worker.ranks.count)):
@@ -53,15 +49,16 @@ def gather(core: Core, worker: Worker) -> None:
 
 @native
 def event_at(core: Core, index: int) -> Event:
-    """One of the listed events."""
+    """The event at an index of `core.events`."""
     event: Event = view(Event, view(Item, core.events.data)[index].third)
     return event
 
 
 @native
-def _add_items(core: Core, row: int, start: int, stop: int, sifts: bool) -> int:
+def _add_items(core: Core, row: int, start: int, stop: int, filters: bool) -> int:
+    """List the rows of some items from `row` on, and return the next free row."""
     batch, rows = core.batch, int32s(core.arranged.data)
-    if not sifts:
+    if not filters:
         for offset in range(stop - start):
             rows[row + offset] = start + offset
         return row + max(stop - start, 0)
@@ -74,13 +71,13 @@ def _add_items(core: Core, row: int, start: int, stop: int, sifts: bool) -> int:
 
 @native
 def arrange(core: Core) -> None:
-    """List each row in `core.arranged` as its item, or as ~n for the n-th event, of a timer.
+    """List the output rows in `core.arranged`: an item's index, or ~n for the n-th event.
 
-    The `first` of each listed event becomes its row.
+    The field `first` of each entry in `core.events` is overwritten with the event's row.
     """
-    batch, count, dense = core.batch, core.events.count, core.column_count > 0
-    reserve(core.arranged, 4 * (batch.count * dense + count + 1))
-    sifts = core.routes or batch.rejected > 0 or (core.buffers and core.clock != Clock.SHARED)
+    batch, count, has_values = core.batch, core.events.count, core.column_count > 0
+    reserve(core.arranged, 4 * (batch.count * has_values + count + 1))
+    filters = core.routes or batch.rejected > 0 or (core.buffers and core.clock != Clock.SHARED)
     listed, watermarks = view(Item, core.events.data), ints(batch.watermarks)
     row, done, cursor = 0, 0, batch.count if core.clock != Clock.SHARED else 0
     for index in range(count):
@@ -89,15 +86,17 @@ def arrange(core: Core) -> None:
         if place == BY_TIME:
             due = listed[index].first
             while (
-                dense and cursor < batch.count and watermarks[cursor] * batch.watermark_scale < due
+                has_values
+                and cursor < batch.count
+                and watermarks[cursor] * batch.watermark_scale < due
             ):
                 cursor += 1
             place = 3 * cursor + BEFORE
         item, side = divmod(place, 3)
-        if dense:
+        if has_values:
             stop = min(item + (side > WITH), batch.count)
-            row, done = _add_items(core, row, done, stop, sifts), max(done, stop + (side == WITH))
+            row, done = _add_items(core, row, done, stop, filters), max(done, stop + (side == WITH))
         int32s(core.arranged.data)[row] = item if side == WITH else ~index
         listed[index].first = row
         row += 1
-    core.arranged.count = _add_items(core, row, done, batch.count, sifts) if dense else row
+    core.arranged.count = _add_items(core, row, done, batch.count, filters) if has_values else row

@@ -1,4 +1,4 @@
-"""Python's keys and labels as symbols, and back."""
+"""Converts Python keys and labels to dictionary codes, and back."""
 
 import math
 from decimal import Decimal
@@ -12,11 +12,12 @@ from tflo.native import cpython as py
 from tflo.native.arrays import rows_at
 from tflo.native.jit import entry, native, rarely
 from tflo.native.memory import int32s, ints, load, octets, stack_word
+from tflo.native.structs import WORD
 
 EXACT_UP_TO = 2**53
 """A float64 holds every whole number up to this one, and only some beyond it."""
 UNUSUAL = -2
-"""What `intern_object` gives for an object that `plain` must look at first."""
+"""What `intern_object` returns for an object that `plain` must convert first."""
 
 
 @rarely
@@ -41,18 +42,18 @@ def _intern_scalar(table: Dictionary, value: int, part: bool) -> int:
     if not address:
         py.clear_error()
         return UNUSUAL
-    number = 0
+    code = 0
     if part:
         dictionaries.add_part(table, kind, address, size)
     else:
-        number = dictionaries.intern(table, kind, address, size)
+        code = dictionaries.intern(table, kind, address, size)
     py.drop(digits)
-    return number
+    return code
 
 
 @native
 def intern_object(table: Dictionary, value: int, tuples: bool) -> int:
-    """The number of an object of exactly a key's or label's type. None is `NO_CODE`."""
+    """The code of an object, which is added if it is new. None has the code `NO_CODE`."""
     if not tuples or py.type_of(value) != py.TUPLE():
         return _intern_scalar(table, value, False)
     table.scratch.count = worst = 0
@@ -82,11 +83,11 @@ def _new_scalar(kind: int, address: int, size: int) -> int:
 
 
 @rarely
-def new_object(table: Dictionary, number: int) -> int:
-    """A new reference to a symbol as an object, or null."""
-    if number < 0:
+def new_object(table: Dictionary, code: int) -> int:
+    """A new reference to the Python value of a code, or null if an exception is set."""
+    if code < 0:
         return py.hold(py.NONE())
-    kind, start, size = dictionaries.content(table, number)
+    kind, start, size = dictionaries.content(table, code)
     if kind != dictionaries.TUPLE:
         return _new_scalar(kind, start, size)
     count, at = 0, start
@@ -104,16 +105,16 @@ def new_object(table: Dictionary, number: int) -> int:
 
 
 @entry
-def _intern_list(table: Dictionary, values: object, numbers: int, tuples: bool) -> None:
+def _intern_list(table: Dictionary, values: object, codes: int, tuples: bool) -> None:
     for index in range(py.list_size(py.reference(values))):
         value = py.list_item(py.reference(values), index)
-        int32s(numbers)[index] = intern_object(table, value, tuples)
+        int32s(codes)[index] = intern_object(table, value, tuples)
 
 
 @entry
-def _fill_list(table: Dictionary, values: object, numbers: int) -> object:
+def _fill_list(table: Dictionary, values: object, codes: int) -> object:
     for index in range(py.list_size(py.reference(values))):
-        value = new_object(table, int32s(numbers)[index] + 0)
+        value = new_object(table, int32s(codes)[index] + 0)
         if not value:
             return py.result(0)
         py.set_list_item(py.reference(values), index, value)
@@ -121,37 +122,33 @@ def _fill_list(table: Dictionary, values: object, numbers: int) -> object:
 
 
 @entry
-def _one_object(table: Dictionary, number: int) -> object:
-    return py.result(new_object(table, number))
+def _one_object(table: Dictionary, code: int) -> object:
+    return py.result(new_object(table, code))
 
 
 def codes_of(table: Dictionary, values: list[object], tuples: bool) -> NDArray[np.int32]:
-    """`intern_object` of each value."""
-    numbers = np.empty(len(values), np.int32)
-    _intern_list(table, values, numbers.ctypes.data, tuples)
-    return numbers
+    """The code of each value, as `intern_object` returns it."""
+    codes = np.empty(len(values), np.int32)
+    _intern_list(table, values, codes.ctypes.data, tuples)
+    return codes
 
 
-def objects_of(table: Dictionary, numbers: NDArray[np.integer]) -> list[object]:
-    """The object that each number stands for; None for a negative one."""
-    packed = np.ascontiguousarray(numbers, np.int32)
+def objects_of(table: Dictionary, codes: NDArray[np.integer]) -> list[object]:
+    """The Python value of each code. A negative code gives None."""
+    packed = np.ascontiguousarray(codes, np.int32)
     values: list[object] = _fill_list(table, [None] * len(packed), packed.ctypes.data)
     return values
 
 
-def object_of(table: Dictionary, number: int) -> object:
-    """The object that one number stands for."""
-    return _one_object(table, number)
+def object_of(table: Dictionary, code: int) -> object:
+    """The Python value of one code."""
+    return _one_object(table, code)
 
 
-def ints_of(table: Dictionary, numbers: NDArray[np.integer]) -> NDArray[np.int64] | None:
-    """What some numbers stand for, if those are all ints that fit in 64 bits."""
-    words = rows_at(table.entries.data, table.entries.count, 16)
-    return (
-        words[:, 0][numbers]
-        if (words[:, 1][numbers] == (dictionaries.INT << 4 | 8) << 56).all()
-        else None
-    )
+def ints_of(table: Dictionary, codes: NDArray[np.integer]) -> NDArray[np.int64] | None:
+    """The values of some codes as an array, or None unless all are ints that fit in 64 bits."""
+    low, high = rows_at(table.entries.data, table.entries.count, 2 * WORD).T
+    return low[codes] if (high[codes] == dictionaries.INT_TAG).all() else None
 
 
 @entry
@@ -171,7 +168,7 @@ def code_of(table: Dictionary, value: object) -> int:
 def plain(value: object, tuples: bool = False) -> object:
     """A key or label as exactly a str, int, bool, bytes, None or, if allowed, a tuple of them.
 
-    Raises a TypeError or ValueError that says what it is instead.
+    Anything else raises a TypeError or ValueError that says what is expected.
     """
     if isinstance(value, np.generic) and not isinstance(value, np.datetime64 | np.timedelta64):
         value = value.item()
@@ -200,7 +197,7 @@ def plain(value: object, tuples: bool = False) -> object:
 
 
 def is_missing(value: object) -> bool:
-    """Whether a value is one of the ways to say that there is none."""
+    """Whether a value is None, NaN, or a null of NumPy or pandas."""
     if isinstance(value, float | np.floating):
         return bool(np.isnan(value))
     return value is None or value is np.ma.masked or type(value).__name__ in ("NAType", "NaTType")

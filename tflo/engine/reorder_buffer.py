@@ -9,13 +9,21 @@ from tflo.native.structs import WORD
 from tflo.native.vector import append, reserve
 from tflo.plan.triggers import Clock
 
-_REACH = 16
-"""How far from its end a record may still be put into the sorted line."""
+_MOST_SHIFTS = 16
+"""A record that belongs further than this from the end of the sorted line goes to the heap."""
+_RELEASE_EVERY = 64
+"""Releasing after this many records keeps the buffer small while a long frame is read."""
 
 
 @native
 def _row(core: Core, row: int) -> int:
     return core.buffered.rows.data + row * WORD * (1 + core.input_count)
+
+
+@native
+def _free_link(row: int) -> int:
+    """Encode the next free row, or -1 for none, as a negative slot. It is its own inverse."""
+    return -2 - row
 
 
 @native
@@ -27,7 +35,8 @@ def _in_line(core: Core, index: int) -> Item:
 @native
 def _enqueue(core: Core, value: Triple) -> None:
     line = core.buffered.line
-    if line.end - line.head > _REACH and value[0] < _in_line(core, line.end - _REACH).first:
+    is_long = line.end - line.head > _MOST_SHIFTS
+    if is_long and value[0] < _in_line(core, line.end - _MOST_SHIFTS).first:
         heap.push(core.buffered.heap, core.worker.arena, value, 0)
         return
     ring.push(line, core.worker.arena, ITEM_SIZE)
@@ -41,7 +50,7 @@ def _enqueue(core: Core, value: Triple) -> None:
 
 @native
 def hold(core: Core, slot: int, ts: int, position: int, inputs: int, index: int) -> None:
-    """Make a record wait. Its values are at `index` in the columns `inputs`."""
+    """Put a record into the buffer. Its values are at `index` in the columns `inputs`."""
     buffered = core.buffered
     buffered.count += 1
     if unlikely(slot < 0):
@@ -52,7 +61,7 @@ def hold(core: Core, slot: int, ts: int, position: int, inputs: int, index: int)
         row = buffered.rows.count
         append(buffered.rows, WORD * (1 + core.input_count))
     else:
-        buffered.free = ~ints(_row(core, row))[0] - 1
+        buffered.free = _free_link(ints(_row(core, row))[0])
     words = ints(_row(core, row))
     words[0] = slot
     for column in range(core.input_count):
@@ -76,7 +85,7 @@ def _add_item(core: Core, slot: int, ts: int, watermark: int, position: int) -> 
 
 
 @native
-def _let_go(core: Core, value: Triple) -> None:
+def _release_one(core: Core, value: Triple) -> None:
     ts, position, row = value
     words, buffered = ints(_row(core, row)), core.buffered
     buffered.count -= 1
@@ -87,7 +96,7 @@ def _let_go(core: Core, value: Triple) -> None:
     for column in range(core.input_count):
         ints(ints(core.batch.inputs)[column])[index] = words[1 + column]
     waiting(core, words[0]).count -= 1
-    words[0], buffered.free = ~(buffered.free + 1), row
+    words[0], buffered.free = _free_link(buffered.free), row
 
 
 @rarely
@@ -104,7 +113,7 @@ def _release(core: Core, watermark: int) -> None:
             line.head += 1
         else:
             heap.remove(others, 0, 0)
-        _let_go(core, value)
+        _release_one(core, value)
 
 
 @rarely
@@ -120,43 +129,40 @@ def _unqueue_key(core: Core, slot: int, watermark: int) -> None:
 
 @rarely
 def reorder(core: Core) -> None:
-    """Replace an admitted batch by the items that are ready.
+    """Buffer an admitted batch, and replace it by the records that the watermark releases.
 
-    Under clock="key", an item with no position moves its key's watermark.
+    Under clock="key", the new batch also has items with no position, which move a key's watermark.
     """
-    batch, came = core.batch, local_copy(core.batch)
-    size = WORD * (core.buffered.count + 2 * came.count)
+    batch, arrived = core.batch, local_copy(core.batch)
+    size = WORD * (core.buffered.count + 2 * arrived.count)
     reserve(core.released, WORD * core.input_count + (4 + core.input_count) * size)
     batch.inputs = core.released.data
     start = batch.inputs + WORD * core.input_count
     batch.slots, batch.times, batch.watermarks = start, start + size, start + 2 * size
     batch.positions, batch.count, batch.scale, batch.watermark_scale = start + 3 * size, 0, 1, 1
-    if not came.late and not came.unowned:
+    if not arrived.late and not arrived.unowned:
         batch.watermarks = batch.times  # They differ only at items that take no step.
     for column in range(core.input_count):
         ints(batch.inputs)[column] = start + (4 + column) * size
-    for index in range(came.count):
-        slot, watermark = int32s(came.slots)[index] + 0, ints(came.watermarks)[index]
-        ts = ints(came.times)[index] * came.scale
-        position = ints(came.positions)[index] if came.positions else core.records + index
+    for index in range(arrived.count):
+        slot, watermark = int32s(arrived.slots)[index] + 0, ints(arrived.watermarks)[index]
+        ts = ints(arrived.times)[index] * arrived.scale
+        position = ints(arrived.positions)[index] if arrived.positions else core.records + index
         if slot >= 0 or (slot == FOREIGN and core.clock == Clock.SHARED):
-            hold(core, slot, ts, position, came.inputs, index)
+            hold(core, slot, ts, position, arrived.inputs, index)
             if core.clock != Clock.SHARED:
                 waiting(core, slot).watermark = watermark
                 _unqueue_key(core, slot, watermark)
                 _release(core, watermark)
                 _add_item(core, slot, watermark, watermark, NO_RECORD)
-            elif index & 63 == 0:
+            elif index % _RELEASE_EVERY == 0:
                 _release(core, watermark)
         else:
             _release(core, watermark)
             _add_item(core, slot, ts, watermark, position)
-    watermark = came.latest if came.ending else came.watermark
-    if (
-        core.clock != Clock.SHARED
-        and core.buffered.count
-        and (came.ending or watermark > core.watermark)
-    ):
+    watermark = arrived.latest if arrived.ending else arrived.watermark
+    moves_all_keys = core.clock != Clock.SHARED and (arrived.ending or watermark > core.watermark)
+    if moves_all_keys and core.buffered.count:
         for slot in range(core.blocks.count):
             _unqueue_key(core, slot, watermark)
     _release(core, watermark)

@@ -1,4 +1,4 @@
-"""Compiled checks of restored state."""
+"""Checks that operators run on their own state, in compiled code, after a restore."""
 
 from typing import Any
 
@@ -11,20 +11,20 @@ from tflo.native.memory import address_of, view
 
 @native
 def require(condition: bool) -> None:
-    """Refuse the snapshot unless something holds of it."""
+    """Raise `SnapshotError` unless the condition is true."""
     if not condition:
         raise SnapshotError("The snapshot is damaged: an operator's state contradicts itself.")
 
 
 @native
 def is_order(order: int, steps: int) -> bool:
-    """Whether one of the steps so far could have given a timer this order."""
-    return 0 <= order < 2 * REACH and order & REACH - 1 <= steps
+    """Whether a timer could have this order in a graph that has taken `steps` steps."""
+    return 0 <= order < 2 * REACH and order % REACH <= steps
 
 
 @rarely
 def timers(cell: Any, steps: int) -> None:
-    """Check restored `Timers`, and make their heap."""
+    """Check an operator's restored `Timers`, and rebuild their heap."""
     own = view(Timers, address_of(cell))
     require(own.pending.head == 0 and 0 <= own.last_id < REACH)
     entries, last = view(Pending, own.pending.data), 0

@@ -1,8 +1,8 @@
-"""Values inside the loop.
+"""How compiled code represents values.
 
-Every value is one float: a number, 0 or 1 for a condition, an index for a label. An absent value
-is a NaN that carries the `Absent` member in its low bits, so `x != x` tests for one, and in
-compiled code `Absent.WarmingUp` is such a float.
+Every value is one float: a number, 0 or 1 for a condition, a dictionary code for a label. An
+absent value is a NaN that carries the `Absent` member in its low bits, so `x != x` tests for one.
+In compiled code, `Absent.WarmingUp` is such a float.
 """
 
 # mypy: allow-untyped-decorators
@@ -28,14 +28,14 @@ REASONS: tuple[Absent | None, ...] = (None, *Absent, None)
 
 
 def encode(member: Absent) -> float:
-    """The float that stands for a member."""
+    """The NaN that stands for a member of `Absent`."""
     return float(np.int64(_TAG | member.value).view(np.float64))
 
 
 NOT_YET = encode(Absent.WarmingUp)
-"""The first value of state that will hold a value."""
+"""The initial value of a state field that has not seen a sample yet."""
 NO_TICK = float(np.int64(_TAG | REASON_MASK).view(np.float64))
-"""In a row, an output that did not tick."""
+"""The value of an output in a row where it did not tick."""
 
 
 def is_value(words: NDArray[np.int64]) -> NDArray[np.bool_]:
@@ -83,7 +83,7 @@ def no_tick() -> float:
 
 @native
 def from_input(x: float) -> Value:
-    """A user's number as a value."""
+    """An input number as a value: NaN becomes `Missing`, and infinity a `DomainError`."""
     if unlikely(not abs(x) < math.inf):
         return Absent.Missing if x != x else Absent.DomainError
     return x

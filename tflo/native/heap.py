@@ -1,6 +1,6 @@
-"""A binary heap of int triples, the least on top, in a ring whose head stays at 0.
+"""A binary min-heap of int triples, stored in a ring whose head stays at 0.
 
-If `places` is not null, it is an int32 array that tells where each `third` is in the heap.
+If `places` is not null, it is an int32 array that maps each triple's `third` to its heap index.
 """
 
 from tflo.native import ring
@@ -16,6 +16,8 @@ NOWHERE = -1
 
 
 class Item(Struct):
+    """A triple in memory."""
+
     first: int
     second: int
     third: int
@@ -23,7 +25,7 @@ class Item(Struct):
 
 @native
 def triple(item: Item) -> Triple:
-    """An item's content."""
+    """An item's three ints as a tuple."""
     return item.first, item.second, item.third
 
 
@@ -41,6 +43,11 @@ def precedes(a: Triple, b: Triple) -> bool:
 
 
 @native
+def _parent(at: int) -> int:
+    return (at - 1) >> 1
+
+
+@native
 def _put(items: Item, at: int, value: Triple, places: int) -> None:
     items[at].first, items[at].second, items[at].third = value
     if places:
@@ -49,10 +56,10 @@ def _put(items: Item, at: int, value: Triple, places: int) -> None:
 
 @rarely
 def replace(heap: Ring, at: int, value: Triple, places: int) -> None:
-    """Put a triple in place of the one at an index."""
+    """Replace the triple at an index, and restore the heap's order."""
     items, count, start = view(Item, heap.data), heap.end, at
-    if at == 0 or not precedes(value, triple(items[at - 1 >> 1])):
-        # To the bottom and then up, since most end low and the way down then has no branch.
+    if at == 0 or not precedes(value, triple(items[_parent(at)])):
+        # Sift to a leaf and then back up. Most triples end low, and this descent has no branch.
         while 2 * at + 1 < count:
             child = 2 * at + 1
             child += precedes(triple(items[min(child + 1, count - 1)]), triple(items[child]))
@@ -60,9 +67,9 @@ def replace(heap: Ring, at: int, value: Triple, places: int) -> None:
             at = child
     else:
         start = 0
-    while at > start and precedes(value, triple(items[at - 1 >> 1])):
-        _put(items, at, triple(items[at - 1 >> 1]), places)
-        at = at - 1 >> 1
+    while at > start and precedes(value, triple(items[_parent(at)])):
+        _put(items, at, triple(items[_parent(at)]), places)
+        at = _parent(at)
     _put(items, at, value, places)
 
 
@@ -75,7 +82,7 @@ def push(heap: Ring, arena: Arena, value: Triple, places: int) -> None:
 
 @native
 def remove(heap: Ring, at: int, places: int) -> None:
-    """Take out the triple at an index."""
+    """Remove the triple at an index."""
     items = view(Item, heap.data)
     if places:
         int32s(places)[items[at].third] = NOWHERE

@@ -1,4 +1,4 @@
-"""A queue of equal-sized entries in an arena, whose size is a power of two."""
+"""A ring buffer of equal-sized entries in an arena. Its capacity is a power of two."""
 
 from tflo.native.arena import Arena, allocate, release
 from tflo.native.jit import native, rarely
@@ -10,11 +10,11 @@ _NEVER_SHRINKS = 256
 
 
 class Ring(Struct):
-    """Holds the entries `head` to `end`. An entry keeps its index for as long as it is there."""
+    """Holds the entries from `head` up to `end`. An entry's index never changes."""
 
-    data: int  # with `size`, a `Piece`
+    data: int  # `data` and `size`, in bytes, have the layout of a `Piece`
     size: int
-    mask: int = -1
+    mask: int = -1  # the capacity less 1
     head: int
     end: int
 
@@ -40,35 +40,35 @@ def _moved(arena: Arena, data: int, mask: int, head: int, end: int, stride: int,
 
 @native
 def resize(ring: Ring, arena: Arena, stride: int, size: int) -> None:
-    """Move the entries to a place for `size` of them."""
+    """Move the entries to new memory with a capacity of `size` entries."""
     ring.data = _moved(arena, ring.data, ring.mask, ring.head, ring.end, stride, size)
     ring.mask, ring.size = size - 1, size * stride
 
 
 @native
-def roomier(size: int) -> int:
-    """The size to grow to. Most keys of a large graph stay small, and the rest get past it fast."""
+def _grown(size: int) -> int:
+    """The next capacity. Most keys of a large graph stay small, so small rings grow fastest."""
     return max(size * (4 if size < 32 else 2), _SMALLEST)
 
 
 @native
 def push(ring: Ring, arena: Arena, stride: int) -> int:
-    """Add an entry, and give its address."""
+    """Add an entry at the end, and return its address."""
     if unlikely(ring.end - ring.head > ring.mask):
-        resize(ring, arena, stride, roomier(ring.mask + 1))
+        resize(ring, arena, stride, _grown(ring.mask + 1))
     ring.end += 1
     return place(ring, ring.end - 1, stride)
 
 
 @native
 def clear(ring: Ring, arena: Arena) -> None:
-    """Give back all the room of a ring that is empty."""
+    """Free the memory of an empty ring."""
     release(arena, ring.data, ring.size)
     ring.data, ring.size, ring.mask = 0, 0, -1
 
 
 @native
 def trim(ring: Ring, arena: Arena, stride: int) -> None:
-    """Give back the room that a burst has left behind."""
-    if unlikely(ring.mask >= _NEVER_SHRINKS and ring.end - ring.head < ring.mask >> 4):
-        resize(ring, arena, stride, ring.mask + 1 >> 2)
+    """Shrink a large ring that is nearly empty, as after a burst."""
+    if unlikely(ring.mask >= _NEVER_SHRINKS and ring.end - ring.head < ring.mask // 16):
+        resize(ring, arena, stride, (ring.mask + 1) // 4)

@@ -1,8 +1,8 @@
-"""A stable sort of triples by their first two ints, in linear time."""
+"""A stable radix sort of triples by their first two ints."""
 
 import numpy as np
 
-from tflo.native.heap import ITEM_SIZE, Item
+from tflo.native.heap import ITEM_SIZE, Item, triple
 from tflo.native.jit import native, rarely
 from tflo.native.memory import bit_length, copy, ints, view
 from tflo.native.structs import WORD
@@ -15,12 +15,8 @@ _MOST_BITS = 12
 @native
 def _insertion_sort(items: Item, start: int, stop: int) -> None:
     for index in range(start + 1, stop):
-        first, second, third, at = (
-            items[index].first,
-            items[index].second,
-            items[index].third,
-            index,
-        )
+        first, second, third = triple(items[index])
+        at = index
         while at > start and (first, second) < (items[at - 1].first, items[at - 1].second):
             items[at] = items[at - 1]
             at -= 1
@@ -56,7 +52,7 @@ def _digit(value: int, low: int, shift: int) -> int:
 
 @rarely
 def sort(data: int, total: int, scratch: Vector) -> None:
-    """Most significant digit first, over only the bits in which the items of a part differ."""
+    """Sort by the most significant digit first, using only the bits in which items differ."""
     if total <= _FEW:
         _insertion_sort(view(Item, data), 0, total)
         return
@@ -64,6 +60,7 @@ def sort(data: int, total: int, scratch: Vector) -> None:
         return
     reserve(scratch, (ITEM_SIZE + 2) * total + (WORD << _MOST_BITS))
     spare, ends = view(Item, scratch.data), ints(scratch.data + ITEM_SIZE * total)
+    # A stack of the start and length of each part that is still to be sorted.
     parts, depth = ints(scratch.data + ITEM_SIZE * total + (WORD << _MOST_BITS)), 2
     parts[0], parts[1] = 0, total
     while depth:

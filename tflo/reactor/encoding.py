@@ -1,4 +1,4 @@
-"""The store's codec, raising the reactor's own errors."""
+"""Encodes the values that a reactor stores, and raises the reactor's own errors."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from tflo.serialization import codec
 
 
 def encode(value: object) -> bytes:
-    """A value as bytes, or SerializationError."""
+    """Encode a value as bytes. A value that cannot be stored raises `SerializationError`."""
     try:
         return codec.encode(value)
     except Exception as error:
@@ -15,7 +15,7 @@ def encode(value: object) -> bytes:
 
 
 def decode(data: bytes | memoryview) -> Any:
-    """The value that `encode` was given, or DeserializationError."""
+    """Decode what `encode` returned. Damaged data raises `DeserializationError`."""
     try:
         return codec.decode(data)
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""A snapshot's outside: one msgpack map with a format version, which ends in its checksum."""
+"""The outer layer of a snapshot: a msgpack map with a format version and a checksum."""
 
 import hashlib
 import io
@@ -14,11 +14,11 @@ VERSION = 1
 _START = msgpack.packb("format") + msgpack.packb("tflo snapshot")
 _BIN_32 = b"\xc6"
 _CHECKSUM_SIZE = 32
-_MOST_ENTRIES = 1 << 17  # in any list or map, since everything that grows with the keys is bytes
+_MOST_ENTRIES = 1 << 17  # in a list or map; all that grows with the keys is stored as bytes
 
 
 def seal(content: dict[str, Any]) -> bytes:
-    """The snapshot that has some content."""
+    """Encode a snapshot's content, and add the version and the checksum."""
     document = {"format": "tflo snapshot", "version": VERSION, **content}
     pieces = list(_pieces(document | {"checksum": bytes(_CHECKSUM_SIZE)}))
     pieces[-1] = pieces[-1][:-_CHECKSUM_SIZE]
@@ -32,7 +32,7 @@ def seal(content: dict[str, Any]) -> bytes:
 
 
 def _pieces(value: Any) -> Iterator[bytes | memoryview]:
-    """A value as msgpack, with no copy of its arrays."""
+    """Encode a value as pieces of msgpack, without copying its large arrays."""
     if isinstance(value, dict):
         yield msgpack.Packer().pack_map_header(len(value))
         for name, part in value.items():
@@ -47,7 +47,7 @@ def _pieces(value: Any) -> Iterator[bytes | memoryview]:
 
 
 def unseal(data: object) -> dict[str, Any]:
-    """The content of a snapshot whose checksum and version are right."""
+    """Check a snapshot's checksum and version, and return its content."""
     if not isinstance(data, bytes | bytearray | memoryview):
         raise TypeError(
             f"A snapshot is bytes, but got a {type(data).__name__}. For a file, use load."

@@ -100,7 +100,7 @@ def fingerprint_of(lines: Sequence[str]) -> bytes:
 
 
 def difference(saved: list[str], ours: list[str]) -> str:
-    """Say in words how the first few lines differ."""
+    """Describe the first few differences between two descriptions, for an error message."""
     if without_data(saved) == without_data(ours):
         return (
             "a function's source is the same, but the data that it reads from a captured object or "

@@ -1,4 +1,4 @@
-"""Makes a new machine from snapshots. The old one is not touched, so a failure changes nothing."""
+"""Loads snapshots into a new machine, so that a failure leaves the running one unchanged."""
 
 import itertools
 from collections.abc import Sequence
@@ -21,12 +21,12 @@ from tflo.plan.plan import Plan
 from tflo.plan.triggers import Clock, Pass
 from tflo.rows import Record
 from tflo.snapshots import envelope, fingerprints, transfer
-from tflo.snapshots.saver import move_words
+from tflo.snapshots.saver import move_entries, move_words
 from tflo.snapshots.validation import SnapshotContent, require
 
 
 class SnapshotLoader:
-    """The machine that some snapshots make, its status, and their cursors."""
+    """Checks some snapshots and merges them into a new machine. `cursors` has their cursors."""
 
     def __init__(self, plan: Plan, lines: list[str], snapshots: Sequence[object]) -> None:
         self.machine = machine = Machine(plan)
@@ -52,8 +52,8 @@ class SnapshotLoader:
         if len(parts) > 1:
             self._interleave_steps(parts)
         for part in parts:
-            self._add(part)
-        self._add_foreign()
+            self._add_keys(part)
+        self._buffer_foreign_records()
         machine.core.keys.fresh.count = 0
         transfer.revive(machine.core, routine)
         if plan.keeps_records:
@@ -61,7 +61,7 @@ class SnapshotLoader:
             require(all(handle in self.records for handle in needed), "its list of records")
 
     def hand_to(self, machine: Machine) -> None:
-        """Make all of this the state of a machine of the same plan."""
+        """Replace the state of a machine of the same plan by the loaded state."""
         machine.exchange(self.machine)
         machine.outcome = self.status
         label_checker(machine).restart(self._labels)
@@ -72,30 +72,26 @@ class SnapshotLoader:
     def _set_counters(self, parts: list[SnapshotContent]) -> None:
         core = self.machine.core
         each = {name: [part.counters[name] for part in parts] for name in parts[0].counters}
-        core.latest, core.steps, core.late = (
-            max(each["latest"]),
-            max(each["steps"]),
-            sum(each["late"]),
-        )
+        core.latest, core.steps = max(each["latest"]), max(each["steps"])
+        core.late = sum(each["late"])
         # Shards may each have read the whole stream, or only their own parts of it.
         core.records = max(*each["records"], sum(each["records"]) - sum(each["unowned"]))
         reshards = len(parts) > 1 or self.machine.plan.options.owns
         core.unowned = max(core.records - core.late, 0) if reshards else each["unowned"][0]
         core.records = max(core.records, core.late)
-        clocks, ahead = [], max(each["ahead"])
+        watermarks, ahead = [], max(each["ahead"])
         for part in parts:
-            clock = part.counters["clock"]
+            watermark = part.counters["clock"]
             if core.clock == Clock.SHARED and not part.shared_clock:
-                trailing = [
-                    part.counters["latest"] - core.delay,
-                    *part.waiting["time"][:1].tolist(),
-                ]
-                clock, ahead = max(clock, min(trailing)), core.latest
-            clocks.append(clock)
-        core.watermark, core.ahead = min(clocks), core.latest if len(parts) > 1 else ahead
+                # A new shared watermark must not pass a record that is still buffered.
+                first_buffered = part.waiting["time"][:1].tolist()
+                trailing = min([part.counters["latest"] - core.delay, *first_buffered])
+                watermark, ahead = max(watermark, trailing), core.latest
+            watermarks.append(watermark)
+        core.watermark, core.ahead = min(watermarks), core.latest if len(parts) > 1 else ahead
 
     def _interleave_steps(self, parts: list[SnapshotContent]) -> None:
-        """Number the steps that set timers anew, so that no two shards' keys tie."""
+        """Renumber the steps that set timers, so that timers from different shards never tie."""
         orders = [
             (n, column) for n, part in enumerate(parts) for column in part.own_orders(self._schema)
         ]
@@ -105,7 +101,7 @@ class SnapshotLoader:
             column[:] += np.searchsorted(distinct, step) - column % REACH
         self.machine.core.steps = max(self.machine.core.steps, len(distinct))
 
-    def _add(self, part: SnapshotContent) -> None:
+    def _add_keys(self, part: SnapshotContent) -> None:
         machine, schema, owns = self.machine, self._schema, self.machine.plan.options.owns
         core, keys = machine.core, part.keys
         kept = None
@@ -113,7 +109,7 @@ class SnapshotLoader:
             keys = keys if isinstance(keys, list) else keys.tolist()
             kept = np.fromiter(map(owns, keys), np.bool_, len(keys))
             keys = list(itertools.compress(keys, kept))
-        slots = self._slots(keys)
+        slots = self._new_slots(keys)
         labels = codes_of(core.labels, part.labels, tuples=False) if part.labels else np.empty(0)
         require(labels >= 0, "a label")
         words, columns = schema.words, dict(part.columns)
@@ -131,12 +127,11 @@ class SnapshotLoader:
             if kept is not None:
                 sizes = (columns[f"{name}.end"] - columns[f"{name}.head"]) * queue.width
                 entries = entries[np.repeat(kept, sizes)]
-            shape = queue.offset, queue.stride, queue.width
-            transfer.move_entries(core, address(slots), len(slots), *shape, address(entries), True)
+            move_entries(machine, slots, queue, entries, inward=True)
         if len(part.waiting["key"]) or part.records:
             slot_of = np.full(len(part.keys), -1)
             slot_of[slice(None) if kept is None else kept] = slots
-            self._add_waiting(part, slot_of, labels)
+            self._buffer_own_records(part, slot_of, labels)
             places = slot_of.tolist()
             self.records |= {
                 position << SLOT_BITS | places[key]: record
@@ -144,7 +139,7 @@ class SnapshotLoader:
                 if places[key] >= 0
             }
 
-    def _slots(self, keys: list[Any] | Ints) -> Ints:
+    def _new_slots(self, keys: list[Any] | Ints) -> Ints:
         core = self.machine.core
         before = core.blocks.count
         if not isinstance(keys, list):
@@ -165,8 +160,8 @@ class SnapshotLoader:
             transfer.add_blocks(core)
         return slots
 
-    def _add_foreign(self) -> None:
-        """Let the buffered records of other shards wait, once each."""
+    def _buffer_foreign_records(self) -> None:
+        """Buffer the records whose keys other shards own, once each."""
         core = self.machine.core
         if self._foreign and core.buffers and core.routes and core.clock == Clock.SHARED:
             others = sorted(self._foreign - set(map(tuple, np.concatenate(self._own).tolist())))
@@ -174,7 +169,7 @@ class SnapshotLoader:
             arrays = np.full(len(ts), FOREIGN), ts, positions
             transfer.hold_all(core, len(ts), *map(address, arrays), 0)
 
-    def _add_waiting(self, part: SnapshotContent, slot_of: Ints, labels: Any) -> None:
+    def _buffer_own_records(self, part: SnapshotContent, slot_of: Ints, labels: Any) -> None:
         core, plan = self.machine.core, self.machine.plan
         slots = np.append(slot_of, -1)[part.waiting["key"]]
         both = np.stack([part.waiting["time"], part.waiting["position"]], axis=1)
@@ -209,8 +204,9 @@ def _content(data: object, lines: list[str], plan: Plan) -> dict[str, Any]:
     return content
 
 
-def _relabelled(words: Ints, numbers: Any) -> Ints:
+def _relabelled(words: Ints, codes: Any) -> Ints:
+    """A column of labels, with each index into the snapshot's labels replaced by its code."""
     values = words.view(np.float64).copy()
     present = ~np.isnan(values)
-    values[present] = numbers[values[present].astype(np.int64)]
+    values[present] = codes[values[present].astype(np.int64)]
     return values.view(np.int64)

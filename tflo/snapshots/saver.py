@@ -1,4 +1,4 @@
-"""A machine's state as the content of a snapshot. `docs/snapshot-format.md` describes it."""
+"""Turns a machine's state into a snapshot's content, as `docs/snapshot-format.md` describes."""
 
 import traceback
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from tflo.engine.state import FLUSHED, NO_TIME
 from tflo.errors import SnapshotError
 from tflo.execution import references
 from tflo.execution.machine import Machine
-from tflo.execution.state_schema import COUNTERS, Schema, classes_of
+from tflo.execution.state_schema import COUNTERS, Queue, Schema, classes_of
 from tflo.native.arrays import Ints, address, rows_at
 from tflo.plan.node import LABEL
 from tflo.plan.triggers import Clock
@@ -22,15 +22,21 @@ from tflo.snapshots import transfer
 
 
 def move_words(machine: Machine, slots: Ints, columns: Mapping[int, Ints], inward: bool) -> None:
-    """Copy columns, each named by its word, out of some keys' blocks or into them."""
+    """Copy columns out of some keys' blocks, or into them. Each is keyed by its word's index."""
     table = np.array([(word, address(column)) for word, column in columns.items()], np.int64)
     transfer.move_words(
         machine.core, address(slots), len(slots), address(table), len(table), inward
     )
 
 
+def move_entries(machine: Machine, slots: Ints, queue: Queue, entries: Ints, inward: bool) -> None:
+    """Copy the entries of one ring out of some keys' blocks, or into them."""
+    ring = queue.offset, queue.stride, queue.width
+    transfer.move_entries(machine.core, address(slots), len(slots), *ring, address(entries), inward)
+
+
 def content_of(machine: Machine, cursor: object) -> dict[str, Any]:
-    """Everything but the graph's description."""
+    """The entries of a snapshot, except for the graph's description."""
     core, plan, schema = machine.core, machine.plan, Schema(machine)
     waiting = _waiting(machine)
     lasts = rows_at(core.blocks.data, core.blocks.count, core.block_size)[:, 0]
@@ -61,7 +67,7 @@ def content_of(machine: Machine, cursor: object) -> dict[str, Any]:
 
 
 def _unreported(machine: Machine) -> dict[str, bytes]:
-    """The entries that a snapshot has only if they are not empty."""
+    """The rejections and receipts, which a snapshot has only if there are any."""
     machine.drop_released_receipts()
     rejections = [
         ["".join(traceback.format_exception_only(error)).strip(), *rest]
@@ -76,14 +82,15 @@ def _keys(machine: Machine, slots: Ints) -> Any:
     if not core.keyed:
         return codec.pack_keys([None] * len(slots))
     ints = ints_of(core.keys, slots)
-    return (
-        codec.pack_keys(objects_of(core.keys, slots)) if ints is None else _as_bytes({"ints": ints})
-    )
+    if ints is None:
+        return codec.pack_keys(objects_of(core.keys, slots))
+    return _as_bytes({"ints": ints})
 
 
 def _narrowed(column: Ints) -> Any:
-    largest = max(int(column.max(initial=0)), ~int(column.min(initial=0)))
-    return column.astype(np.min_scalar_type(~largest), copy=False)
+    """A column in the narrowest signed type that holds it."""
+    lowest = min(int(column.min(initial=0)), -1 - int(column.max(initial=0)))
+    return column.astype(np.min_scalar_type(lowest), copy=False)
 
 
 def _as_bytes(arrays: Mapping[str, Any]) -> dict[str, Any]:
@@ -103,10 +110,7 @@ def _state(
     for name, queue in schema.queues.items():
         entries = int((columns[f"{name}.end"] - columns[f"{name}.head"]).sum())
         rings[name] = np.empty(entries * queue.width, np.int64)
-        shape = queue.offset, queue.stride, queue.width
-        transfer.move_entries(
-            machine.core, address(slots), len(slots), *shape, address(rings[name]), False
-        )
+        move_entries(machine, slots, queue, rings[name], inward=False)
     return columns, rings
 
 
@@ -131,7 +135,7 @@ def _rows(machine: Machine) -> list[Any]:
 
 
 def _records(machine: Machine, slots: Ints) -> list[Any]:
-    """The records that the state refers to, each after its key's index and its position."""
+    """The records that the state refers to, each as its key's index, position and fields."""
     if not machine.plan.keeps_records:
         return []
     store = record_store_of(machine)
@@ -148,7 +152,7 @@ def _packed(value: object, what: str, classes: Sequence[type] = ()) -> bytes:
 
 
 def _renumber(machine: Machine, columns: list[Ints]) -> list[object]:
-    """The labels in some columns, which are changed to index them."""
+    """Return the labels that some columns use, and rewrite their codes to index that list."""
     floats = [column.view(np.float64) for column in columns]
     if not floats:
         return []

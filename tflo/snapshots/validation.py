@@ -1,4 +1,4 @@
-"""Reads the content of a snapshot, and checks all that can be checked before it reaches memory."""
+"""Decodes a snapshot's content, and checks it before any of it is copied to raw memory."""
 
 from collections.abc import Collection
 from typing import Any
@@ -18,13 +18,13 @@ from tflo.plan.node import LABEL, Kind
 from tflo.rows import Record, Rejection, Row
 from tflo.serialization import codec
 
-_MOST = 2**56  # for a count, so that sums of them cannot overflow
+_MOST = 2**56  # the largest count allowed, so that sums of counts cannot overflow
 
 
 def require(condition: object, what: str) -> None:
-    """Refuse the snapshot unless something holds of `what`, for each element if it is an array."""
+    """Raise a `SnapshotError` about `what` unless the condition, or all of an array, is true."""
     if not np.all(condition):  # type: ignore[call-overload]
-        raise SnapshotError(f"The snapshot is damaged: {what} cannot be right.")
+        raise SnapshotError(f"The snapshot is damaged: {what} failed a check.")
 
 
 def _typed(value: Any, kind: type, what: str) -> Any:
@@ -35,7 +35,7 @@ def _typed(value: Any, kind: type, what: str) -> Any:
 def _arrays(
     content: Any, what: str, needed: Collection[str], optional: Collection[str] = (), count: int = 0
 ) -> dict[str, Ints]:
-    """A map of words. If their `count` is known, they may be narrower than 8 bytes."""
+    """Decode a map of int arrays. If their length `count` is known, they may be narrowed."""
     parts, arrays = _typed(content.get(what), dict, f"its {what}"), {}
     require(set(needed) <= set(parts) <= {*needed, *optional}, f"the names of its {what}")
     for name, data in parts.items():
@@ -47,11 +47,11 @@ def _arrays(
 
 
 class SnapshotContent:
-    """One snapshot's content, as values and arrays."""
+    """One snapshot's checked content, as Python values and arrays."""
 
     def __init__(self, content: dict[str, Any], machine: Machine, schema: Schema) -> None:
-        self.flushed: bool = _typed(content.get("flushed"), bool, "whether it is flushed")
-        self.shared_clock: bool = _typed(content.get("shared_clock"), bool, "its kind of clock")
+        self.flushed: bool = _typed(content.get("flushed"), bool, "its flushed flag")
+        self.shared_clock: bool = _typed(content.get("shared_clock"), bool, "its kind of watermark")
         self.counters: dict[str, int] = _typed(content.get("counters"), dict, "its counters")
         self._check_counters()
         try:
@@ -61,13 +61,8 @@ class SnapshotContent:
         except (TypeError, ValueError, OverflowError) as error:
             raise SnapshotError(f"The snapshot is damaged: {error}") from None
         bounds = [f"{name}.{end}" for name in schema.queues for end in ("head", "end")]
-        self.columns = _arrays(
-            content,
-            "columns",
-            ["last", *schema.scalars, *bounds],
-            ["fired", "clock"],
-            len(self.keys),
-        )
+        needed = ["last", *schema.scalars, *bounds]
+        self.columns = _arrays(content, "columns", needed, ["fired", "clock"], len(self.keys))
         self.rings = _arrays(content, "rings", schema.queues)
         inputs = [f"input {n}" for n in range(len(machine.plan.inputs))]
         self.waiting = _arrays(content, "waiting", ["key", "time", "position", *inputs])
@@ -75,7 +70,7 @@ class SnapshotContent:
         self._check_waiting(machine)
 
     def own_orders(self, schema: Schema) -> list[Ints]:
-        """The orders of all timers, which from here on may be changed in place."""
+        """Writable arrays of the orders of all timers, which replace the read-only ones."""
         names = [f"{name}.order" for name in schema.alarms]
         lists = [name for name in schema.queues if name.endswith(".timers.pending")]
         self.columns |= {name: self.columns[name].copy() for name in names}
@@ -86,22 +81,23 @@ class SnapshotContent:
         counters = self.counters
         require(set(counters) == set(COUNTERS), "its counters")
         for name, value in counters.items():
-            low, high = (
-                (NO_TIME, times.LATEST) if name in ("clock", "latest", "ahead") else (0, _MOST)
-            )
+            is_time = name in ("clock", "latest", "ahead")
+            low, high = (NO_TIME, times.LATEST) if is_time else (0, _MOST)
             require(type(value) is int and low <= value <= high, f"its counter {name!r}")
-        require(max(counters["clock"], counters["ahead"]) <= counters["latest"], "its clock")
+        require(max(counters["clock"], counters["ahead"]) <= counters["latest"], "its watermark")
         require(
             counters["late"] + counters["unowned"] <= counters["records"], "its count of records"
         )
 
     def _read_objects(self, content: dict[str, Any], machine: Machine) -> None:
-        plan, names = machine.plan, ("cursor", "time_sample", "labels", "rows")
-        cursor, sample, labels, rows = (_typed(content.get(n), bytes, f"its {n}") for n in names)
-        self.cursor, self.time_sample = codec.unpack(cursor), codec.unpack(sample)
-        if times.plain_time(self.time_sample) is not None:
-            machine.time_sample[0] = self.time_sample
-        self.labels = list(codec.unpack_keys(labels))
+        def entry(name: str) -> Any:
+            return _typed(content.get(name), bytes, f"its {name}")
+
+        plan = machine.plan
+        self.cursor, sample = codec.unpack(entry("cursor")), codec.unpack(entry("time_sample"))
+        if times.plain_time(sample) is not None:
+            machine.time_sample[0] = sample
+        self.labels = list(codec.unpack_keys(entry("labels")))
         self.keys: list[Any] | Ints
         if type(content.get("keys")) is bytes:
             self.keys = list(codec.unpack_keys(content["keys"]))
@@ -112,30 +108,28 @@ class SnapshotContent:
             width = len(plan.key_fields)
             require(all(type(key) is tuple and len(key) == width for key in self.keys), "its keys")
         self.records: list[tuple[int, int, Record]] = []
-        saved = codec.unpack(_typed(content.get("records"), bytes, "its records"))
-        for key, position, fields in _typed(saved, list, "its records"):
+        for key, position, fields in _typed(codec.unpack(entry("records")), list, "its records"):
             require(type(key) is type(position) is int and 0 <= key < len(self.keys), "a record")
             self.records.append((key, position, Record(_typed(fields, dict, "a record"))))
-        rejections: Any
-        receipts: Any
-        rejections, receipts = (
-            codec.unpack(_typed(content[name], bytes, f"its {name}")) if name in content else []
-            for name in ("rejections", "receipts")
-        )
+        rejections = codec.unpack(entry("rejections")) if "rejections" in content else []
         self.rejections = [
             Rejection(TfloError(text, position=position, key=key), key, ts, position, fields)
             for text, key, ts, position, fields in rejections
         ]
-        self.receipts = dict(receipts)
+        self.receipts = dict(codec.unpack(entry("receipts"))) if "receipts" in content else {}
+        self._read_rows(codec.unpack(entry("rows"), classes_of(machine)), machine)
+
+    def _read_rows(self, rows: object, machine: Machine) -> None:
+        plan = machine.plan
         self.rows = []
-        for key, ts, values in _typed(codec.unpack(rows, classes_of(machine)), list, "its rows"):
+        for key, ts, values in _typed(rows, list, "its rows"):
             require(plain(key, tuples=True) == key and type(values) is list, "a row")
             times.nanoseconds_of(ts, times.scale_of(plan))
             for index, (node, value) in enumerate(zip(plan.outputs, values, strict=True)):
                 if node.kind.reader and value is not None:
                     values[index] = node.kind.reader.restored(machine, key, value)
                 else:
-                    output_words.words_of(machine, node.kind, value)
+                    output_words.words_of(machine, node.kind, value)  # It checks the value's type.
             self.rows.append(Row(key, ts, plan.shape.whole(values)))
 
     def _check_values(self, words: Ints, kind: Kind, what: str) -> None:
@@ -163,30 +157,23 @@ class SnapshotContent:
             entries = (end - head).sum(dtype=np.float64)
             require(entries * queue.width == len(self.rings[name]), f"the size of {name!r}")
             for word in queue.labels:
-                self._check_values(
-                    self.rings[name][word :: queue.width], LABEL, f"a label of {name!r}"
-                )
+                labels = self.rings[name][word :: queue.width]
+                self._check_values(labels, LABEL, f"a label of {name!r}")
         for name in schema.alarms:
             due, order = columns[f"{name}.due"], columns[f"{name}.order"]
-            require(
-                (order >= 0) & (order < 2 * REACH) & (order % REACH <= self.counters["steps"]),
-                f"the order of {name!r}",
-            )
-            require(
-                (due > NO_TIME) & ((due == NEVER) | (columns["last"] > NO_TIME)),
-                f"the time of {name!r}",
-            )
+            is_past = order % REACH <= self.counters["steps"]
+            require((order >= 0) & (order < 2 * REACH) & is_past, f"the order of {name!r}")
+            has_stepped = columns["last"] > NO_TIME
+            require((due > NO_TIME) & ((due == NEVER) | has_stepped), f"the time of {name!r}")
 
     def _check_waiting(self, machine: Machine) -> None:
         waiting, counters = self.waiting, self.counters
         keys, ts, positions = waiting["key"], waiting["time"], waiting["position"]
         require({len(column) for column in waiting.values()} == {len(keys)}, "its buffered records")
         require((keys >= -1) & (keys < len(self.keys)), "a buffered record's key")
-        require((ts > NO_TIME) & (ts <= counters["latest"]), "a buffered record's time")
-        require(
-            ts >= np.maximum(np.append(self.columns["last"], NO_TIME)[keys], counters["clock"]),
-            "a buffered record's time",
-        )
+        earliest = np.maximum(np.append(self.columns["last"], NO_TIME)[keys], counters["clock"])
+        in_range = (ts > NO_TIME) & (ts >= earliest) & (ts <= counters["latest"])
+        require(in_range, "a buffered record's time")
         require(
             (positions >= 0) & (positions < counters["records"]), "a buffered record's position"
         )

@@ -1,6 +1,7 @@
 """Compiled code that reads a Python record's fields into a batch of one.
 
-It knows the plain types. Anything else goes to a Python function, which makes it plain or raises.
+It handles the built-in types. Any other value goes to a Python function that converts it or raises.
+A result of null or False means that an exception is set.
 """
 
 import math
@@ -19,15 +20,15 @@ from tflo.native.structs import Struct
 
 MAPPING, ATTRIBUTES = range(2)
 FAILED = -5
-"""In place of a symbol's number, when an exception is set."""
+"""Returned instead of a dictionary code when an exception is set."""
 
 
 class FieldReader(Struct):
-    """How to read one field. The first four are Python objects."""
+    """How to read one field. The first four members are Python objects."""
 
     name: int  # null if a function gives the value
-    function: int  # or, for a name, what to call on a record that seems to lack it
-    make_plain: int
+    function: int  # the user's function or, with a name, the fallback for a failed lookup
+    make_plain: int  # converts a value of an unusual type, or raises
     check_label: int
     doubtful: int  # the address of the `look_alikes` bits of the labels that must be checked
     is_label: bool
@@ -35,7 +36,7 @@ class FieldReader(Struct):
 
 
 class TimeReader(Struct):
-    """How to read the time."""
+    """How to read a record's time. The members after `limit` are Python objects."""
 
     value: int  # first, so that the struct's address is that of a column of one time
     reader: FieldReader
@@ -87,12 +88,12 @@ def read_number(reader: FieldReader, value: int) -> bool:
 
 @native
 def read_code(reader: FieldReader, table: Dictionary, value: int, tuples: bool) -> tuple[int, int]:
-    """The number of a key or label, and the plain object, whose reference replaces `value`'s."""
-    number = intern_object(table, value, tuples)
-    if unlikely(number == UNUSUAL):
+    """The code of a key or label, and a reference to its plain value that replaces `value`."""
+    code = intern_object(table, value, tuples)
+    if unlikely(code == UNUSUAL):
         value = py.call_with(reader.make_plain, value)
-        number = intern_object(table, value, tuples) if value else FAILED
-    return number, value
+        code = intern_object(table, value, tuples) if value else FAILED
+    return code, value
 
 
 @native
@@ -151,7 +152,7 @@ def _from_unusual(time: TimeReader, value: int) -> int:
 
 @native
 def read_time(time: TimeReader, value: int) -> bool:
-    """Set `time.value`."""
+    """Set `time.value` to the nanoseconds of a Python time."""
     time.value = _from_plain(time, value)
     if unlikely(time.value == times.UNUSABLE):
         time.value = _from_unusual(time, value)

@@ -32,7 +32,7 @@ Sink = Callable[[Any], object]
 
 
 class RecordPort:
-    """Feeds records to a machine."""
+    """Feeds Python records to a machine, and keeps alive the objects that its `Port` refers to."""
 
     def __init__(self, machine: Machine) -> None:
         plan = machine.plan
@@ -57,11 +57,11 @@ class RecordPort:
     def feeder(
         self, sink: Sink, *, bare: bool = False, many: bool = False, quiet: bool = False
     ) -> Callable[[Any], None]:
-        """A function of a record, or a list of them. It is valid while this port lives."""
+        """A function that feeds a record or, with `many`, a list. It must not outlive the port."""
         return functools.partial(self.feed, sink, bare * BARE | many * MANY | quiet * QUIET)
 
     def prepare(self) -> None:
-        """Compile what the first rejected record would wait for."""
+        """Compile the rollback now, so that the first rejected record does not wait for it."""
         if self._rejecter:
             self._rejecter.prepare()
 
@@ -70,7 +70,7 @@ class RecordPort:
         return id(value)
 
     def _method(self, method: Callable[..., object], *args: object) -> int:
-        # With no cycle, a graph's memory goes when the graph does and waits for no collection.
+        # The weak reference avoids a cycle, so a graph's memory is freed as soon as the graph is.
         return self._keep(functools.partial(method, weakref.proxy(self), *args))
 
     def _array(self, kind: Any, items: list[Any]) -> Any:
@@ -181,7 +181,7 @@ class RecordPort:
             return record[name] if record_errors.has_items(record) else getattr(record, name)
         except (LookupError, AttributeError, ValueError) as error:
             if hasattr(type(record), name) and not record_errors.has_items(record):
-                raise  # from within a property
+                raise  # The error came from inside a property.
             missing = record_errors.not_in_record(name, self._machine.core.records, record)
             raise self._with_key(missing) from error
 
@@ -215,12 +215,12 @@ class RecordPort:
 
 def _time_of_tick(tick: Tick) -> object:
     if is_missing(tick.ts):
-        raise ValueError(f"The clock cannot be moved to {tick.ts!r}, which is no time.")
+        raise ValueError(f"The watermark cannot be moved to {tick.ts!r}, which is not a time.")
     return tick.ts
 
 
 def _guarded(field: Field, function: Callable[[Any], Any], core: Core) -> Callable[[Any], Any]:
-    """A user's function of the record. It may read a dict's fields as attributes, as in a frame."""
+    """Wrap a user's function so that its errors name the record, and it can use attributes."""
 
     def read(record: Any) -> Any:
         try:

@@ -29,7 +29,7 @@ _routine = functools.cache(lambda function: Routine(function, stored=True))
 
 
 class Rejecter:
-    """Owns a `Guard`. Rejections that cannot be raised at once wait in `machine.rejections`."""
+    """Owns a `Guard`, and raises each rejection or queues it in `machine.rejections`."""
 
     def __init__(self, machine: Machine, maker: RowMaker) -> None:
         self._machine, schema = machine, Schema(machine)
@@ -52,7 +52,7 @@ class Rejecter:
             guard.keep, guard.store = id(self._keep), ctypes.addressof(store.view)
 
     def prepare(self) -> None:
-        """Compile what the first rollback would wait for."""
+        """Compile the routine that a rollback needs, if that has not been done."""
         if not self.guard.recovery.revive:
             self.guard.recovery.revive = self._machine.compile(Pass.RESTORE)
 
@@ -89,13 +89,12 @@ class Rejecter:
         return int(array_at(column, item + 1)[item])
 
     def _fields(self, item: int, key: Any, ts: object) -> dict[str, Any]:
-        """What the buffer held of a record: those of its fields that the graph reads by name."""
+        """The fields that the buffer held of a record: those that the graph reads by name."""
         plan, core = self._machine.plan, self._machine.core
         fields = dict(zip(plan.key_fields, key if plan.key_is_list else [key], strict=False))
         for index, source in enumerate(plan.inputs):
-            value = array_at(self._word(core.batch.inputs, index), item + 1, np.float64)[
-                item
-            ].item()
+            column = array_at(self._word(core.batch.inputs, index), item + 1, np.float64)
+            value = column[item].item()
             if value == value and source.kind is LABEL:
                 value = object_of(core.labels, int(value))
             fields.setdefault(source.field, value if value == value else None)

@@ -1,4 +1,7 @@
-"""Compiled code that makes Python rows of a stepped batch."""
+"""Compiled code that turns a stepped batch into Python rows.
+
+Each `_new_*` function returns a new reference, or null if an exception is set.
+"""
 
 from tflo.adapters import times
 from tflo.engine.output_order import event_at
@@ -13,15 +16,15 @@ from tflo.native.structs import WORD, Struct
 
 
 class OutputWriter(Struct):
-    """How to give one output to Python."""
+    """How to convert one output, or one field of an output, to a Python value."""
 
     name: int
     is_event: bool
     first_word: int
     choices: int  # a tuple that the value indexes, or null
     is_label: bool
-    decode: int  # a function from its address to its value, if it has a reader
-    culprit: int  # then also its node's bit
+    decode: int  # a function from the output's address to its value, if it has a decoder
+    culprit: int  # with a decoder, the bit that identifies the node if `emit` raises
     # For a value with fields:
     container: int
     fields: int  # a writer for each
@@ -38,14 +41,14 @@ class RowMaker(Struct):
     writers: int
     count: int
     container: int  # the type that holds a row's outputs; null for a lone one
-    is_flat: bool  # whether a row holds nothing that could lead back to it
+    is_flat: bool  # whether a row holds only scalars, so that it cannot be in a cycle
     row_type: int
     reasons: int
     time_sample: int  # a list that holds a time of the kind to give
     scale: int
     styled: int  # a function from nanoseconds to such a time
-    decoded: int  # the list of the values that readers have made in this step; null if none can
-    # The key and time of the record in hand, to which it holds references, or null:
+    decoded: int  # the list of the values decoded in this step; null if there is no decoder
+    # References to the key and time of the record that is being pushed, or null:
     key: int
     ts: int
 
@@ -74,8 +77,8 @@ def _new_plain(maker: RowMaker, core: Core, writer: OutputWriter, value: float) 
 
 
 @rarely
-def _new_whole(maker: RowMaker, core: Core, writer: OutputWriter, address: int) -> int:
-    """A named tuple. An event's fields follow its float, and a value's are in the next columns."""
+def _new_named_tuple(maker: RowMaker, core: Core, writer: OutputWriter, address: int) -> int:
+    """An output with fields. They follow an event's float, or lie in a value's next columns."""
     whole, step = py.new_tuple(writer.container, writer.count), WORD
     step *= 1 if writer.is_event else max(core.batch.count, 1)
     for index in range(writer.count if whole else 0):
@@ -103,7 +106,7 @@ def _new_output(maker: RowMaker, core: Core, writer: OutputWriter, address: int)
         return _new_plain(maker, core, writer, value)
     if writer.decode:
         return py.hold(py.list_item(maker.decoded, int(value) - 1))
-    return _new_whole(maker, core, writer, address)
+    return _new_named_tuple(maker, core, writer, address)
 
 
 @native
@@ -137,7 +140,7 @@ def _new_value(maker: RowMaker, core: Core, item: int, words: int) -> int:
 
 @native
 def _new_row(maker: RowMaker, core: Core, value: int, item: int, slot: int, ns: int) -> int:
-    """A `Row`, which steals `value`. Where it is not the record in hand's, slot and ns tell."""
+    """A `Row`, which steals `value`. `slot` and `ns` are the key and time of a timer's row."""
     row = py.new_tuple(maker.row_type, 3) if value else 0
     if not row:
         py.drop(value)
@@ -145,11 +148,11 @@ def _new_row(maker: RowMaker, core: Core, value: int, item: int, slot: int, ns: 
     py.set_tuple_item(row, 2, value)
     if item >= 0 and core.buffers:
         slot, ns = int32s(core.batch.slots)[item], ints(core.batch.times)[item]
-    as_it_came = item >= 0 and not core.buffers
-    own_key = as_it_came or slot < 0 or not core.keyed
+    is_pushed_record = item >= 0 and not core.buffers
+    own_key = is_pushed_record or slot < 0 or not core.keyed
     key = py.hold(maker.key or py.NONE()) if own_key else new_object(core.keys, slot)
     py.set_tuple_item(row, 0, key)
-    ts = py.hold(maker.ts or py.NONE()) if as_it_came else _new_time(maker, ns) if key else 0
+    ts = py.hold(maker.ts or py.NONE()) if is_pushed_record else _new_time(maker, ns) if key else 0
     py.set_tuple_item(row, 1, ts)
     if not ts:
         py.drop(row)
@@ -161,7 +164,7 @@ def _new_row(maker: RowMaker, core: Core, value: int, item: int, slot: int, ns: 
 
 @native
 def deliver(maker: RowMaker, core: Core, sink: int, bare: bool) -> bool:
-    """Call `sink` with each arranged row, or with its bare value."""
+    """Call `sink` with each row in order or, if `bare`, with each row's value."""
     listed, taken = view(Item, core.events.data), 0
     for row in range(core.arranged.count):
         item, words, slot, ns = int32s(core.arranged.data)[row] + 0, 0, 0, 0

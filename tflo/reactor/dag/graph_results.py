@@ -9,7 +9,7 @@ from tflo.reactor.errors import GraphError, MissingInputError
 
 
 class InputCache(dict[str, Any]):
-    """The latest boundary of each source.
+    """The latest value, or boundary, that each source of a reactor has sent.
 
     >>> cache = InputCache()
     >>> cache.update("pricing", 100.5)
@@ -30,7 +30,9 @@ class InputCache(dict[str, Any]):
     def require(self, source: str) -> Any:
         """The source's boundary. Raises `MissingInputError` if it has none."""
         if source not in self:
-            raise MissingInputError(f"The source {source!r} has no data. These do: {list(self)}.")
+            raise MissingInputError(
+                f"The source {source!r} has no data. The sources with data are {list(self)}."
+            )
         return self[source]
 
     def get_raw(self, source: str) -> bytes | None:
