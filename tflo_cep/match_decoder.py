@@ -89,7 +89,11 @@ def _append(worker: Worker, words: int, count: int) -> int:
 
 
 class MatchDecoder:
-    """The `OutputDecoder` of a pattern. A match's words are its start, end, worker and offset."""
+    """Converts one pattern's matches for rows, frames and snapshots. It is their `Kind.reader`.
+
+    In an event, a match is four words: its start, its end, and the worker and offset of its
+    `Chain`.
+    """
 
     def __init__(
         self, name: str, steps: Sequence[Step], emit: Callable[[Match], Any] | None
@@ -169,7 +173,7 @@ class MatchDecoder:
         return [chain_of(match), [vars(record) for record in match.all()]]
 
     def restored(self, machine: Machine, key: object, saved: Any) -> Any:
-        """The value of an undelivered row, made again from what `saved` returned."""
+        """The inverse of `saved`. Damaged data raises a TypeError or ValueError."""
         chain, records = saved
         fits = chain and len(chain) == 3 * len(records) and set(chain[1::3]) <= set(self._positive)
         if not fits or any(type(word) is not int or abs(word) >> 63 for word in chain):
@@ -184,7 +188,7 @@ class MatchDecoder:
         return [name] if self._emit else [prefix + part for part in parts]
 
     def columns(self, result: Any, words: list[Ints], rows: Ints | None) -> list[Any]:
-        """The columns that `titles` names."""
+        """The columns that `titles` names. The words belong to `rows`, or to all rows if None."""
         starts, ends, workers, offsets = words
         place = address(workers), address(offsets), len(workers)
         links = np.empty((_flatten(*place, 0), 4), np.int64)

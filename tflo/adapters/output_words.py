@@ -1,10 +1,10 @@
 """Converts the values of undelivered rows back into the 8-byte words of their outputs.
 
 A result frame is built from words, and starts with any rows that the caller has not yet taken.
+An output whose words only point to its value, such as a match, is converted by `Kind.reader`.
 """
 
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -13,30 +13,7 @@ from tflo.adapters import times
 from tflo.engine.python_values import codes_of
 from tflo.engine.values import NO_TICK, encode
 from tflo.execution.machine import Machine
-from tflo.native.arrays import Ints
 from tflo.plan.node import LABEL, SPAN, TIME, Kind
-
-
-class OutputDecoder(Protocol):
-    """Decodes an output whose words only point to its value, such as a match: `Kind.reader`."""
-
-    def titles(self, name: str, prefix: str) -> list[str]:
-        """The names of the output's columns in a frame."""
-
-    def columns(self, result: Any, words: list[Ints], rows: Ints | None) -> list[Any]:
-        """The output's columns for a result frame. The words belong to `rows`, or to all rows."""
-
-    def decoder(self, machine: Machine) -> Callable[[int], Any]:
-        """A function that returns the value, given the address of the output in an event."""
-
-    def words_of(self, machine: Machine, value: Any) -> list[int]:
-        """The words of an undelivered row's value."""
-
-    def saved(self, machine: Machine, value: Any) -> Any:
-        """What a snapshot holds for an undelivered row's value."""
-
-    def restored(self, machine: Machine, key: object, saved: Any) -> Any:
-        """The inverse of `saved`. Damaged data raises a TypeError or ValueError."""
 
 
 def style_of(machine: Machine) -> times.TimeStyle:

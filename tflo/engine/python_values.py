@@ -122,7 +122,8 @@ def _fill_list(table: Dictionary, values: object, codes: int) -> object:
 
 
 @entry
-def _one_object(table: Dictionary, code: int) -> object:
+def object_of(table: Dictionary, code: int) -> object:
+    """The Python value of one code."""
     return py.result(new_object(table, code))
 
 
@@ -140,11 +141,6 @@ def objects_of(table: Dictionary, codes: NDArray[np.integer]) -> list[object]:
     return values
 
 
-def object_of(table: Dictionary, code: int) -> object:
-    """The Python value of one code."""
-    return _one_object(table, code)
-
-
 def ints_of(table: Dictionary, codes: NDArray[np.integer]) -> NDArray[np.int64] | None:
     """The values of some codes as an array, or None unless all are ints that fit in 64 bits."""
     low, high = rows_at(table.entries.data, table.entries.count, 2 * WORD).T
@@ -152,16 +148,11 @@ def ints_of(table: Dictionary, codes: NDArray[np.integer]) -> NDArray[np.int64] 
 
 
 @entry
-def _find_object(table: Dictionary, value: object) -> int:
+def code_of(table: Dictionary, value: object) -> int:
+    """The code of a plain value, or a negative number if the dictionary does not have it."""
     table.is_frozen = True
     code = intern_object(table, py.reference(value), True)
     table.is_frozen = False
-    return code
-
-
-def code_of(table: Dictionary, value: object) -> int:
-    """The code of a plain value, or a negative number if the dictionary does not have it."""
-    code: int = _find_object(table, value)
     return code
 
 
