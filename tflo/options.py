@@ -122,8 +122,6 @@ class Options:
 
     @functools.cached_property
     def workers(self) -> int:
-        """How many threads may share the keys."""
-        if self.key is None:
-            return 1
+        """How many threads may share a frame's work."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return min(self.threads or min(cores or 1, _MOST_DEFAULT_THREADS), 64)

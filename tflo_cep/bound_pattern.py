@@ -10,8 +10,7 @@ import numpy as np
 
 from tflo.absent import Absent
 from tflo.adapters.record_store import record_store_of
-from tflo.compiler.layout import Layout
-from tflo.compiler.program import compile_pass
+from tflo.compiler.program import compile_formula
 from tflo.engine.python_values import object_of
 from tflo.engine.state import NEVER
 from tflo.engine.values import encode
@@ -20,7 +19,6 @@ from tflo.execution.machine import Machine
 from tflo.native.arena import owned
 from tflo.native.structs import WORD, Struct
 from tflo.native.vector import Vector
-from tflo.plan.triggers import Pass
 from tflo_cep import matcher_state
 from tflo_cep.conditions import Conditions, Membership
 from tflo_cep.match_decoder import MatchDecoder
@@ -131,8 +129,11 @@ class BoundPattern:
         shape.attempt_closures = _mask(conditions.attempt_closures)
         shape.formulas = _mask(conditions.formulas)
         if plan:
-            shape.formula, parameters = compile_pass(plan, Layout(plan), Pass.FORMULA)
-            shape.formula_parameters = machine.parameters(parameters)
+            formula = compile_formula(plan)
+            shape.formula, shape.formula_parameters = (
+                formula.routine,
+                machine.table(formula.parameters),
+            )
         shape.store = ctypes.addressof(record_store_of(machine).view)
         shape.tests, shape.seen = id(self._tests), id(self._seen)
         shape.annotator = self._method(BoundPattern._annotator)

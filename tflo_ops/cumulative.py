@@ -4,7 +4,7 @@ import math
 
 from tflo.compiler.kernel import State, operator
 from tflo.engine.values import Value
-from tflo.native.memory import greater, lesser
+from tflo.native.simd import greater, lesser
 
 
 @operator(state={"total": 0.0, "lost": 0.0})

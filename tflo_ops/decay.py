@@ -13,7 +13,8 @@ from tflo.compiler.kernel import Kernel, Maybe, State, operator
 from tflo.engine.state import NO_TIME
 from tflo.engine.values import Value
 from tflo.native.jit import native
-from tflo.native.memory import bits_of, float_of, lesser, multiply_add, unlikely
+from tflo.native.memory import bits_of, float_of, unlikely
+from tflo.native.simd import lesser, multiply_add
 from tflo.plan.arguments import flag, number_argument
 from tflo.plan.node import Argument, Expression, Node, Span
 from tflo_ops.overflow import smoothing_operator

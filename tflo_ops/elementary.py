@@ -8,7 +8,7 @@ import numpy as np
 from tflo.absent import Absent
 from tflo.compiler.kernel import operator
 from tflo.engine.values import Value
-from tflo.native.memory import greater, lesser
+from tflo.native.simd import greater, lesser
 from tflo.plan.arguments import number_argument, whole_number
 from tflo.plan.node import Expression, Node
 from tflo_ops.pointwise import wrap

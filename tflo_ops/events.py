@@ -21,7 +21,9 @@ class GetField(Op):
 
     def emit(self, site: Site) -> None:
         whole = site.argument(site.node.args[0])
-        site.line(f"{site.result} = {whole} if {whole} != {whole} else 1.0 * {whole}_{self.index}")
+        (source,) = site.node.inputs
+        word = site.variable(source, str(self.index), source.kind.fields[self.index][1].is_int)
+        site.line(f"{site.result} = {whole} if {whole} != {whole} else 1.0 * {word}")
 
 
 def field_of(x: Expression, name: str) -> Node:

@@ -1,267 +1,191 @@
-"""Writes a plan's functions as Python source: the fused loop, and those for timers and restores.
+"""Writes a stage's functions as Python source: for a block of records, for a timer, for a restore.
 
-The source holds only names that are made here. Users' field names, labels and numbers are data.
+The source holds only names that are made here. Users' field names, labels and numbers are data,
+and so is everything that tells where the stage is in its graph.
 """
 
-from tflo.compiler.layout import Layout
-from tflo.compiler.site import Draft, Site
-from tflo.engine import timers, watermarks
-from tflo.engine.batch_steps import LOOKAHEAD
-from tflo.engine.state import later
-from tflo.engine.timers import REACH
-from tflo.engine.values import from_input, no_tick
-from tflo.native.structs import WORD
+import re
+from collections.abc import Callable, Sequence
+
+from tflo.compiler import nodes
+from tflo.compiler.site import IS_OPEN, TICKED, VALUE, Draft, Port, Site
+from tflo.engine import calls, watermarks
+from tflo.engine.state import BLOCKS, ITEMS, TIMES, later
 from tflo.native.vector import LINE
-from tflo.plan.inputs import Input
-from tflo.plan.node import Node
-from tflo.plan.plan import Plan
 from tflo.plan.triggers import Pass
 
-_PARAMETERS = {kind: f"ints(core.parameters)[{index}]" for index, kind in enumerate(Pass)}
-_PARAMETERS[Pass.FORMULA] = "own"
+_LOOKAHEAD = 16
+"""How many rows ahead a stage fetches a key's state. It fetches the key's rings half as far."""
+Columns = Callable[[Port], int]
+"""Gives the number of a port's column."""
 
 
-def write(plan: Plan, layout: Layout, kind: Pass) -> tuple[str, Draft]:
-    """The text of one function, and the draft that tells what it uses."""
-    draft = Draft(plan, layout, kind)
-    writers = {Pass.RECORD: _loop, Pass.TIMER: _fire, Pass.RESTORE: _revive, Pass.FORMULA: _formula}
-    arguments, lines = writers[kind](draft)
-    lines = [f"arena, parameters = worker.arena, {_PARAMETERS[kind]}", *draft.setup, *lines]
-    header = f"def {kind.value}(core: Core, worker: Worker, {arguments}):"
-    return "\n".join([header, *_indent(lines)]), draft
+def write(draft: Draft, writes: Sequence[Port], column_of: Columns) -> str:
+    """The text of a function. `writes` are the ports that later stages or the outputs need."""
+    if draft.kind is Pass.RESTORE:
+        lines = _revive(draft)
+    elif draft.kind is Pass.FORMULA:
+        lines = _formula(draft)
+    else:
+        lines = (_loop if draft.kind is Pass.RECORD else _fire)(draft, writes, column_of)
+    header = f"def {draft.kind.value}(core: Core, worker: Worker, parameters: int, a: int, b: int):"
+    return "\n".join([header, *_indent(["arena = worker.arena", *draft.setup, *lines])])
 
 
 def _indent(lines: list[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
-def _block_of(draft: Draft, slot: str) -> str:
-    return f"view(Block, core.blocks.data + {slot} * {draft.layout.size})"
+def _state_of(draft: Draft, block: str) -> list[str]:
+    offset = draft.parameter(draft.layout.states[draft.stage][0])
+    return [f"block, state = view(Head, {block}), view(State, {block} + {offset})"]
 
 
-def _loop(draft: Draft) -> tuple[str, list[str]]:
-    """Steps `count` items from `start` on."""
-    plan, columns = draft.plan, range(draft.layout.columns)
-    setup = [
-        "batch, blocks = core.batch, core.blocks.data",
-        "slots, times, scale = int32s(batch.slots), ints(batch.times), batch.scale",
-        *(f"in{n} = floats(ints(batch.inputs)[{n}])" for n in range(len(plan.inputs))),
-        *(f"at{n} = ints(batch.outputs)[{n}]" for n in columns),
-    ]
-    with draft.when("unlikely(slot < 0)"):
-        draft.line("skipped = Absent.Late if slot == LATE else Absent.Missing")
-        for n in columns:
-            draft.line(f"floats(at{n})[i] = skipped")
-        draft.line("worker.gaps = -1")
-        draft.line("continue")
-    draft.line(f"ts = {'times[i] * scale' if plan.timestamp else '0'}")
-    setup.append("records, steps, ttl = core.records, core.steps, core.ttl")
-    setup.append("positions = batch.positions")
-    if plan.options.buffers:
-        position, number = "ints(positions)[i]", "i"
-    else:
-        position = "ints(positions)[i] if unlikely(positions != 0) else records + i"
-        number = "position - records"
-    draft.line(f"position = {position}")
-    alarms = [f"{Site(draft, node).alarm}.due" for node in plan.nodes if node.op.timers]
-    due = f"due = min({', '.join(alarms)}, NEVER)" if alarms else "due = NEVER"
-    if plan.clock:
-        draft.line(due)
-        idle = f"ttl and due == NEVER and ts > {draft.use(later)}(block.header.last, ttl)"
-        with draft.when(f"unlikely(ts >= due or bool({idle}))"):
-            draft.line(
-                f"{draft.use(watermarks.catch_up)}(core, worker, slot, i, {watermarks.BEFORE}, ts)"
-            )
-        if plan.options.buffers:
-            draft.line("if position < 0: continue")
-        draft.line(f"block.key_clock.position, worker.order = position, steps + {number}")
+def _between_ports(draft: Draft, writes: Sequence[Port], place: Callable[[Port], str]) -> list[str]:
+    """The body, after the lines that read its ports and before those that write them."""
+    lines = []
+    for (node, part), is_int in draft.reads.items():
+        array = "ints" if is_int or part in (TICKED, IS_OPEN) else "floats"
+        word = f"{array}{place((node, part))}" + " != 0" * (part in (TICKED, IS_OPEN))
+        lines.append(f"{draft.name(node, part)} = {word}")
+    lines += draft.body
+    for node, part in writes:
+        is_int = part in (TICKED, IS_OPEN) or node.op.is_int(node, part)
+        array = "ints" if is_int else "floats"
+        lines.append(f"{array}{place((node, part))} = {draft.name(node, part)}")
+    return lines
+
+
+def _loop(draft: Draft, writes: Sequence[Port], column_of: Columns) -> list[str]:
+    """Steps the rows from `a` up to `b` of the block in hand."""
+    stage, plan = draft.stage, draft.plan
+    leads = draft.layout.stages.events[:1] == [stage]
+    has_clock = leads and (plan.has_timers or plan.options.ttl_ns > 0)
+    if has_clock:
+        _before_record(draft)
+    for node in stage.holds:
+        draft.line(f"state.h{draft.numbers[node]} = {draft.variable(node)}")
+    if leads:
+        draft.line("worker.event = 0")
+    nodes.write_steps(draft)
+    nodes.write_event_outputs(draft)
+
+    def place(port: Port) -> str:
+        number = draft.parameter(column_of(port))
+        draft.setup.append(f"at_{number} = columns[{number}]")
+        return f"(at_{number})[j]"
+
+    draft.setup.append("columns = ints(worker.columns.data)")
+    body, draft.body = _between_ports(draft, writes, place), []
+    if leads and len(draft.layout.stages.events) > 1:
+        draft.line(f"{draft.use(calls.call_each)}(core.event_stages, core, worker, j, j + 1)")
+    if has_clock:
+        _after_record(draft)
+    return _over_rows(draft, [*body, *draft.body])
+
+
+def _due(draft: Draft) -> str:
+    if len(draft.layout.stages.events) > 1:
+        return f"{draft.use(watermarks.next_alarm)}(core, slot)[0]"
+    alarms = [f"{Site(draft, node).alarm}.due" for node in draft.stage.nodes if node.op.timers]
+    return f"min({', '.join(alarms)}, NEVER)" if alarms else "NEVER"
+
+
+def _catch_up(draft: Draft, side: int) -> None:
+    draft.line(f"{draft.use(watermarks.catch_up)}(core, worker, slot, i, {side}, ts)")
+
+
+def _before_record(draft: Draft) -> None:
+    with draft.when(f"unlikely(ts >= {_due(draft)})"):
+        _catch_up(draft, watermarks.BEFORE)
+    number = "i" if draft.plan.options.buffers else "position - records"
+    draft.line(f"block.key_clock.position, worker.order = position, steps + {number}")
     draft.line("block.header.last = ts")
-    _nodes(draft)
-    _value_outputs(draft)
-    _event_outputs(draft)
-    if plan.clock:
-        draft.line(due)
-        draft.line(f"if ttl and due == NEVER: due = {draft.use(later)}(ts, ttl + 1)")
-        with draft.when("unlikely(due <= ts or due < block.key_clock.queued)"):
-            draft.line(
-                f"{draft.use(watermarks.catch_up)}(core, worker, slot, i, {watermarks.AFTER}, ts)"
-            )
-    before, select, after = _keyed(draft) if plan.key_fields else _unkeyed(draft)
-    loop = ["for j in range(count):", *_indent(select + draft.body)]
-    return "start: int, count: int", setup + before + loop + after
+    draft.setup.append("steps, ttl = core.steps, core.ttl")
 
 
-def _keyed(draft: Draft) -> tuple[list[str], list[str], list[str]]:
-    size = draft.layout.size
-    select = [
-        f"far = blocks + slots[start + rows[j + {LOOKAHEAD}]] * {size}",
-        *(f"prefetch(far + {offset})" for offset in range(0, min(size, 8 * LINE), LINE)),
-        f"near = slots[start + rows[j + {LOOKAHEAD // 2}]]",
-        "if near >= 0:",
-        f"    ahead = view(Block, blocks + near * {size})",
-        *_indent(draft.lookahead),
-        "i = start + rows[j]",
-        "slot = slots[i] + 0",
-        f"block = view(Block, blocks + slot * {size})",
+def _after_record(draft: Draft) -> None:
+    draft.line(f"due = {_due(draft)}")
+    draft.line(f"if ttl and due == NEVER: due = {draft.use(later)}(ts, ttl + 1)")
+    with draft.when("unlikely(due <= ts or due < block.key_clock.queued)"):
+        _catch_up(draft, watermarks.AFTER)
+
+
+def _over_rows(draft: Draft, body: list[str]) -> list[str]:
+    """The loop around a row's code. It reads only those facts about a row that the code names."""
+    names, before, row, after = set(re.findall(r"\w+", " ".join(body))), [], [], []
+    if "ts" in names and draft.plan.timestamp:
+        before.append(f"times, scale = ints(columns[{TIMES}]), worker.scale")
+        row.append("ts = times[j] * scale")
+    elif "ts" in names:
+        before.append("ts = 0")
+    if names & {"i", "slot", "position"}:
+        before.append(f"items, slots = ints(columns[{ITEMS}]), int32s(core.batch.slots)")
+        before.append("records, positions = core.records, core.batch.positions")
+        row.append("i = items[j]")
+        row.append(f"slot = {'slots[i] + 0' if draft.plan.key_fields else 0}")
+        row.append("position = ints(positions)[i] if positions else records + i")
+    if names & {"state", "block"} and draft.plan.key_fields:
+        before.append(f"blocks = ints(columns[{BLOCKS}])")
+        row += [*_fetch_ahead(draft), *_state_of(draft, "blocks[j]")]
+    elif names & {"state", "block"}:
+        before += _state_of(draft, "core.blocks.data")
+        if not (draft.stage.has_events and draft.plan.clock):
+            # With no timer to reach it from outside, the state can live in registers.
+            before.append("home, state = state, local_copy(state)")
+            after.append("home[0] = state")
+    return [*before, "for j in range(a, b):", *_indent(row + body), *after]
+
+
+def _fetch_ahead(draft: Draft) -> list[str]:
+    offset, state = draft.layout.states[draft.stage]
+    start, size = draft.parameter(offset), min(state._numba_.size, 8 * LINE)
+    places = dict.fromkeys([*range(0, size, LINE), max(size - 1, 0)])
+    lines = [
+        f"far = blocks[j + {_LOOKAHEAD}] + {start}",
+        *(f"prefetch(far + {place})" for place in places),
+        f"ahead = view(State, blocks[j + {_LOOKAHEAD // 2}] + {start})",
+        *draft.lookahead,
     ]
-    return ["rows = int32s(worker.rows.data)"], select, []
+    return [f"if j + {_LOOKAHEAD} < b:", *_indent(lines)]
 
 
-def _unkeyed(draft: Draft) -> tuple[list[str], list[str], list[str]]:
-    before = ["block, late = view(Block, blocks), batch.slots != 0"]
-    select = ["i = start + j", "slot = slots[i] + 0 if unlikely(late) else 0"]
-    if draft.plan.clock:
-        return before, select, []
-    # With no timer to reach it from outside, the block can live in registers.
-    return [*before, "block = local_copy(block)"], select, ["view(Block, blocks)[0] = block"]
+def _fire(draft: Draft, writes: Sequence[Port], column_of: Columns) -> list[str]:
+    """Steps the key `a` for its timers of one time and kind or, if `b`, for a flush."""
+    nodes.write_steps(draft)
+    nodes.write_event_outputs(draft)
+    lines = ["slot, ending = a, b != 0", *_key_of_slot(draft), "ts = block.key_clock.fired"]
+    for node in draft.stage.holds:
+        draft.reads.pop((node, VALUE), None)
+        lines.append(f"{draft.name(node, VALUE)} = state.h{draft.numbers[node]}")
+
+    def place(port: Port) -> str:
+        return f"(worker.timer_ports.data)[{draft.parameter(column_of(port))}]"
+
+    return lines + _between_ports(draft, writes, place)
 
 
-def _fire(draft: Draft) -> tuple[str, list[str]]:
-    """Steps one key for its timers of one time and kind, or for a flush."""
-    draft.line(f"block = {_block_of(draft, 'slot')}")
-    # A timer can be set in the past, but the time that windows see never goes back.
-    draft.line(
-        "ts = block.key_clock.fired = max(worker.ts, block.key_clock.fired, block.header.last)"
-    )
-    # A node whose timer and step could both tick it has its timer fire in a pass of its own.
-    draft.line("alone = -1")
-    triggers = draft.plan.triggers
-    for node in draft.plan.nodes:
-        steps = triggers.possible(triggers.steps_on[node], Pass.TIMER)
-        if steps and node.op.timers and node.op.makes_events and node.op.ticks_on_step:
-            site = Site(draft, node)
-            with draft.when(f"{draft.use(timers.is_firing)}({site.alarm}, worker, {REACH})"):
-                draft.line(f"alone = {site.number}")
-    _nodes(draft)
-    _event_outputs(draft)
-    return "slot: int, ending: bool", draft.body
+def _key_of_slot(draft: Draft) -> list[str]:
+    return ["key = core.blocks.data + slot * core.block_size", *_state_of(draft, "key")]
 
 
-def _revive(draft: Draft) -> tuple[str, list[str]]:
-    """Checks the restored state of each key, and makes what is derived from it."""
-    for node in draft.plan.nodes:
+def _revive(draft: Draft) -> list[str]:
+    """Checks the restored state of the keys from `a` up to `b`, and derives the rest from it."""
+    for node in draft.stage.nodes:
         site = Site(draft, node)
-        _lend_worker(site)
+        nodes.lend_worker(site)
         node.op.emit_restore(site)
-    select = [f"block = {_block_of(draft, 'slot')}", "ts = block.header.last"]
-    if draft.plan.clock:
-        select.append("ts = max(ts, block.key_clock.fired)")
-    return "start: int, stop: int, rolls_back: bool", [
-        "for slot in range(start, stop):",
+    select = [*_key_of_slot(draft), "ts = block.header.last"]
+    select.append("if core.clock: ts = max(ts, block.key_clock.fired)")
+    return [
+        "rolls_back = arena.undo != 0",
+        "for slot in range(a, b):",
         *_indent(select + draft.body),
     ]
 
 
-def _formula(draft: Draft) -> tuple[str, list[str]]:
+def _formula(draft: Draft) -> list[str]:
     """For a plan with no state, whose leaves read `given`. Writes a bit for each true output."""
-    _nodes(draft)
-    bits = (
-        f"(v{draft.layout.numbers[node]} == 1) << {n}" for n, node in enumerate(draft.plan.outputs)
-    )
-    return "own: int, given: int, out: int", [*draft.body, f"ints(out)[0] = {' | '.join(bits)}"]
-
-
-def _lend_worker(site: Site) -> None:
-    if site.node.op.timers:
-        site.line(f"{site.alarm}.worker = address_of(worker)")
-
-
-def _nodes(draft: Draft) -> None:
-    triggers = draft.plan.triggers
-    for node in draft.plan.nodes:
-        site, op = Site(draft, node), node.op
-        steps, cell = draft.any_ticks(triggers.steps_on[node]), f"block.h{site.number}"
-        fires = draft.kind is Pass.TIMER and op.timers is not None
-        last = cell if node in triggers.held else "0.0"
-        if steps != "True" or op.makes_events:
-            draft.line(f"{site.result} = {last}")
-        if op.makes_events:
-            draft.line(f"t{site.number} = False")
-        if fires or steps != "False":
-            _lend_worker(site)
-            if draft.kind is Pass.TIMER and op.can_raise:
-                draft.line(f"worker.culprit = {draft.layout.culprits[node]}")
-        if fires and steps != "False":
-            _timer(draft, site, [REACH])  # before the inputs of its time; the other kind, after
-        if steps != "False":
-            with draft.when(steps):
-                (_read_input if type(op) is Input else op.emit)(site)
-        if fires:
-            _timer(draft, site, [0] if steps != "False" else [REACH, 0])
-        if fires and op.makes_events and (readers := _culprits_after(draft, node)):
-            with draft.when(f"unlikely(worker.muted & {readers} != 0)"):
-                draft.line(f"{site.result}, t{site.number} = {last}, False")
-        if node in triggers.held and site.ticked(node) != "False":
-            with draft.when(site.ticked(node)):
-                draft.line(f"{cell} = {site.result}")
-
-
-def _culprits_after(draft: Draft, owner: Node) -> int:
-    """The bits of the nodes that can raise when this node's timer sets them off."""
-    triggers, bits = draft.plan.triggers, 0
-    for node, bit in draft.layout.culprits.items():
-        bits |= bit if node is owner or owner in triggers.timer_owners[node] else 0
-    return bits
-
-
-def _read_input(site: Site) -> None:
-    site.line(f"{site.result} = {site.use(from_input)}({site.column()})")
-
-
-def _timer(draft: Draft, site: Site, kinds: list[int]) -> None:
-    op = site.node.op
-    due = " or ".join(f"{draft.use(timers.is_firing)}({site.alarm}, worker, {k})" for k in kinds)
-    condition = f"({due}) and (alone < 0 or alone == {site.number})"
-    is_open = op.is_open(site) if 0 in kinds else None
-    if is_open:
-        # What feeds a node closes first, and may take several passes to.
-        feeders = (n.op.is_open(Site(draft, n)) for n in draft.plan.triggers.upstream[site.node])
-        is_open += "".join(f" and not ({code})" for code in feeders if code)
-        condition = f"({is_open} if ending else {condition})"
-    if op.makes_events:
-        condition += f" and not t{site.number}"  # If it has ticked, its timer waits for a pass.
-    with draft.when(condition):
-        if is_open:
-            draft.line("worker.closed = True")
-        op.emit_timer(site)
-
-
-def _words(draft: Draft, node: Node) -> list[str]:
-    value = f"v{draft.layout.numbers[node]}"
-    return [value, *(f"{value}_{k}" for k in range(len(node.kind.fields)))]
-
-
-def _value_outputs(draft: Draft) -> None:
-    plan = draft.plan
-    for node, first in zip(plan.outputs, draft.layout.first_words, strict=True):
-        if not plan.triggers.is_event(node):
-            words = _words(draft, node)
-            for column, word in enumerate(words, first):
-                draft.line(f"store(at{column} + 8 * i, {word})")
-            with draft.when(f"unlikely({words[0]} != {words[0]})"):
-                draft.line(f"worker.gaps |= {1 << min(first, 62)}")
-
-
-def _event_outputs(draft: Draft) -> None:
-    plan, triggers = draft.plan, draft.plan.triggers
-    outputs = zip(plan.outputs, draft.layout.first_words, strict=True)
-    events = [(node, first) for node, first in outputs if triggers.is_event(node)]
-    sources = tuple(
-        dict.fromkeys(source for node, _ in events for source in triggers.ticks_on[node])
-    )
-    if draft.any_ticks(sources) == "False":
-        return
-    with draft.when(draft.any_ticks(sources)):
-        whose = "worker.ts, block.key_clock.position"
-        if draft.kind is Pass.RECORD:
-            whose = "ts, position"
-            draft.line(
-                f"{draft.use(watermarks.place_events)}(core, worker, 3 * i + {watermarks.WITH}, ts)"
-            )
-        draft.line(f"row = {draft.use(watermarks.add_event)}(core, worker, slot, {whose})")
-        for node, first in events:
-            draft.line(f"store(row + {WORD * first}, {draft.use(no_tick)}())")
-            if (ticked := draft.any_ticks(triggers.ticks_on[node])) != "False":
-                with draft.when(ticked):
-                    for index, word in enumerate(_words(draft, node), first):
-                        draft.line(f"store(row + {WORD * index}, {word})")
+    nodes.write_steps(draft)
+    bits = (f"({draft.variable(node)} == 1) << {n}" for n, node in enumerate(draft.plan.outputs))
+    return ["given = a", *draft.body, f"ints(b)[0] = {' | '.join(bits)}"]

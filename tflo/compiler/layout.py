@@ -3,10 +3,12 @@
 from ctypes import sizeof
 from typing import Any
 
+from tflo.compiler.stages import Stage, Stages
 from tflo.engine.state import Event, Header, KeyClock, Waiting
 from tflo.engine.values import NOT_YET
-from tflo.native.structs import WORD, define
+from tflo.native.structs import WORD, Struct, define
 from tflo.native.vector import LINE
+from tflo.plan.node import Node
 from tflo.plan.plan import Plan
 
 
@@ -24,24 +26,37 @@ class Layout:
         if plan.options.buffers:
             fields["waiting"] = Waiting
         self.state_offset = sum(map(sizeof, fields.values()))
-        for node, number in self.numbers.items():
-            held = float if node in plan.triggers.held else None
-            parts = {"n": node.op.state(plan.readers[node]), "t": node.op.timers, "h": held}
-            fields |= {f"{letter}{number}": part for letter, part in parts.items() if part}
-        self.size = sum(WORD if part is float else sizeof(part) for part in fields.values())
+        self.stages, self.size = Stages(plan), self.state_offset
+        self.states: dict[Stage, tuple[int, type[Struct]]] = {}
+        """Where each stage's part of a block starts, and that part under the stage's own names."""
+        for stage in self.stages.all:
+            own = {}
+            for index, node in enumerate([*stage.nodes, *stage.holds]):
+                for letter, part in _parts(plan, node, stage):
+                    fields[f"{letter}{self.numbers[node]}"] = own[f"{letter}{index}"] = part
+            self.states[stage] = self.size, define("State", own)
+            self.size += sizeof(self.states[stage][1])
         if plan.key_fields:  # No two threads share a line.
             fields |= {f"spare{n}": int for n in range(-self.size % LINE // WORD)}
             self.size += -self.size % LINE
         initial = {name: NOT_YET for name, part in fields.items() if part is float}
         self.block = define("Block", fields, initial)
+        self.lone_alarms = [
+            self.offset_of(f"t{self.numbers[node]}") for node in plan.triggers.ticking_both_ways()
+        ]
+        """Where the alarms are that fire in a pass of their own."""
 
         self.first_words: list[int] = []
         """For each output its first column if it is a value, or its first word in an event."""
+        self.event_words: dict[Node, list[int]] = {}
+        """For each event that is an output, those first words."""
         counts = [0, 0]
         for node in plan.outputs:
             is_event = plan.triggers.is_event(node)
             self.first_words.append(counts[is_event])
-            counts[is_event] += 1 + len(node.kind.fields)
+            if is_event:
+                self.event_words.setdefault(node, []).append(counts[True])
+            counts[is_event] += len(node.kind.parts)
         self.columns = counts[False]
         self.event_size = sizeof(Event) + WORD * counts[True]
 
@@ -51,3 +66,11 @@ class Layout:
         for name in path.split("."):
             kind, offset = kind._annotations_[name], offset + getattr(kind, name).offset
         return offset
+
+
+def _parts(plan: Plan, node: Node, stage: Stage) -> list[tuple[str, Any]]:
+    if node in stage.holds:
+        return [("h", float)]
+    is_held = node in plan.triggers.held and stage.has_events
+    parts = {"n": node.op.state(plan.readers[node]), "t": node.op.timers, "h": is_held and float}
+    return [(letter, part) for letter, part in parts.items() if part]

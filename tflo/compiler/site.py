@@ -4,16 +4,29 @@ import contextlib
 from collections.abc import Iterator
 
 from tflo.compiler.layout import Layout
+from tflo.compiler.stages import Stage
 from tflo.plan.node import Argument, Label, Node, Parameter
 from tflo.plan.plan import Plan
 from tflo.plan.triggers import Pass
 
+Port = tuple[Node, str]
+"""A variable that passes from one stage to another: its node, and which part of that it is."""
+VALUE, TICKED, IS_OPEN = "", "ticked", "open"
+"""The parts that are not an operator's own. The last two are bools."""
+
 
 class Draft:
-    """One generated function, while it is written."""
+    """One generated function of a stage, while it is written.
 
-    def __init__(self, plan: Plan, layout: Layout, kind: Pass) -> None:
-        self.plan, self.layout, self.kind = plan, layout, kind
+    Its names count from the start of the stage, so that like stages have the same text.
+    """
+
+    def __init__(self, plan: Plan, layout: Layout, stage: Stage, kind: Pass) -> None:
+        self.plan, self.layout, self.stage, self.kind = plan, layout, stage, kind
+        self.numbers = {node: n for n, node in enumerate([*stage.nodes, *stage.holds])}
+        self._own = set(stage.nodes)
+        self.reads: dict[Port, bool] = {}
+        """The ports that it takes from earlier stages, and whether each is an int."""
         self.functions: dict[object, str] = {}
         self.parameters: list[Parameter] = []
         self.setup: list[str] = []
@@ -24,6 +37,25 @@ class Draft:
     def use(self, function: object) -> str:
         """The name by which the code can call a compiled function."""
         return self.functions.setdefault(function, f"f{len(self.functions)}")
+
+    def parameter(self, value: Parameter) -> str:
+        """The name of a value that reaches the code as data."""
+        index = len(self.parameters)
+        self.parameters.append(value)
+        array = "floats" if isinstance(value, float | Label) else "ints"
+        self.setup.append(f"p{index} = {array}(parameters)[{index}]")
+        return f"p{index}"
+
+    def name(self, node: Node, part: str) -> str:
+        """The name of a port's variable."""
+        number = self.numbers.setdefault(node, len(self.numbers))
+        return f"t{number}" if part == TICKED else f"v{number}_{part}" if part else f"v{number}"
+
+    def variable(self, node: Node, part: str = VALUE, is_int: bool = False) -> str:
+        """The name of a port's variable, which is taken from its own stage if that is another."""
+        if node not in self._own:
+            self.reads[node, part] = is_int
+        return self.name(node, part)
 
     def line(self, code: str) -> None:
         """Add a line."""
@@ -43,7 +75,7 @@ class Draft:
         possible = self.plan.triggers.possible(sources, self.kind)
         if None in possible:
             return "True"
-        return " or ".join(f"t{self.layout.numbers[s]}" for s in possible if s) or "False"
+        return " or ".join(self.variable(node, TICKED) for node in possible if node) or "False"
 
 
 class Site:
@@ -52,22 +84,20 @@ class Site:
     def __init__(self, draft: Draft, node: Node) -> None:
         self._draft = draft
         self.use, self.line, self.when = draft.use, draft.line, draft.when
+        self.variable = draft.variable
+        """The name of a node's value or, given a `part`, of another variable that it sets."""
         self.node = node
         self.on_record = draft.kind is Pass.RECORD
         """Whether this is the code for a record, where `position` is set, and not for a timer."""
         self.readers = draft.plan.readers[node]
-        self.number = number = draft.layout.numbers[node]
-        self.result = self.variable(node)
-        """The variable that the node must set. Its field k is this with `_k` added."""
-        self.state = f"block.n{number}"
+        self.number = number = draft.numbers[node]
+        self.result = f"v{number}"
+        """The variable that the node must set. Its field or part k is this with `_k` added."""
+        self.state = f"state.n{number}"
         self.state_ahead = f"ahead.n{number}"
         """The state of a key whose record comes soon, for `prefetch`."""
-        self.timers = f"block.t{number}"
+        self.timers = f"state.t{number}"
         self.alarm = f"view(Alarm, address_of({self.timers}))"
-
-    def variable(self, node: Node) -> str:
-        """The name of a node's value, and the prefix of any other variable that it sets."""
-        return f"v{self._draft.layout.numbers[node]}"
 
     def temporary(self) -> str:
         """The name of a new variable."""
@@ -87,20 +117,12 @@ class Site:
             return self.variable(argument)
         if argument is None or isinstance(argument, bool):
             return repr(argument)
-        index = len(self._draft.parameters)
-        self._draft.parameters.append(argument)
-        array = "floats" if isinstance(argument, float | Label) else "ints"
-        self._draft.setup.append(f"p{index} = {array}(parameters)[{index}]")
-        return f"p{index}"
+        return self._draft.parameter(argument)
 
     def is_muted(self) -> str:
         """The code for whether the node has raised on the timer that is firing."""
         bit = self._draft.layout.culprits.get(self.node)
-        return f"worker.muted & {bit} != 0" if bit else "False"
-
-    def column(self) -> str:
-        """The code for what this `Input` node reads."""
-        return f"in{self._draft.plan.inputs.index(self.node.op)}[i]"  # type: ignore[arg-type]
+        return f"worker.muted & {self.argument(bit)} != 0" if bit else "False"
 
     def tick(self, value: str) -> None:
         """Write that the node, which makes events, ticks with a value."""

@@ -1,6 +1,7 @@
 """The compiled steps around a graph's generated loop, the same for a frame and for one record."""
 
 from tflo.engine import dictionaries, output_order, watermarks
+from tflo.engine.chains import Chain
 from tflo.engine.state import BUSY, NO_TIME, Core, Worker, block, header, waiting
 from tflo.native.heap import NOWHERE
 from tflo.native.jit import native, rarely
@@ -9,19 +10,12 @@ from tflo.native.memory import (
     call,
     copy,
     int32s,
-    ints,
-    octets,
     publish,
     swap_if,
     unlikely,
+    view,
 )
 from tflo.native.vector import Vector, append, reserve
-
-GROUPS = 128
-"""Keys are shared out between threads in so many groups."""
-LOOKAHEAD = 16
-"""How many records ahead the loop fetches a key's block. It fetches its rings half as far."""
-_STRETCH = 2048
 
 
 @native
@@ -58,26 +52,8 @@ def begin(worker: Worker) -> None:
 
 @native
 def step(core: Core, worker: Worker, start: int, stop: int) -> None:
-    """Run the loop on those items from `start` to `stop` whose keys are a worker's."""
-    if core.keyed:
-        _step_keys(core, worker, start, stop)
-    else:
-        call(core.loop, (core, worker, start, stop - start))
-
-
-@native
-def _step_keys(core: Core, worker: Worker, start: int, stop: int) -> None:
-    reserve(worker.rows, 4 * (_STRETCH + LOOKAHEAD))
-    rows, share, shift = int32s(worker.rows.data), worker.share, core.group_shift
-    while start < stop:
-        slots, size, count = int32s(core.batch.slots + 4 * start), min(_STRETCH, stop - start), 0
-        for offset in range(size):  # No branch here: it would be a coin toss.
-            rows[count] = offset
-            count += octets(share)[slots[offset] >> shift & GROUPS - 1] if share else 1
-        for word in range(LOOKAHEAD // 2):
-            ints(worker.rows.data + 4 * count)[word] = 0
-        call(core.loop, (core, worker, start, count))
-        start += size
+    """Take the items from `start` to `stop` through the whole graph."""
+    call(core.loop, (core, worker, view(Chain, core.chain), start, stop))
 
 
 @native

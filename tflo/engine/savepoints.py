@@ -10,11 +10,12 @@ however long a window is. Three things keep those rings recoverable:
 A rollback keeps what a snapshot would hold, and derives the rest again as a restore does.
 """
 
+from tflo.engine.calls import call_each
 from tflo.engine.state import Core, block
 from tflo.native import ring
 from tflo.native.arena import Arena, Piece, UndoLog, release, will_change
 from tflo.native.jit import native, rarely
-from tflo.native.memory import address_of, call, copy, ints, octets, view
+from tflo.native.memory import address_of, copy, ints, octets, view
 from tflo.native.ring import Ring
 from tflo.native.structs import WORD, Struct
 from tflo.native.vector import Vector
@@ -26,7 +27,7 @@ class Recovery(Struct):
     log: UndoLog
     rings: int  # how many rings a snapshot holds of a key, and then the offset and stride of each
     kept: int  # a byte for each word of a block: 1 if a rollback keeps it, 0 if it is derived
-    revive: int  # the generated routine that derives state
+    revive: int  # the table of the calls that derive state
 
 
 class Savepoint(Struct):
@@ -112,7 +113,7 @@ def roll_back(core: Core, recovery: Recovery, point: Savepoint) -> None:
         if not octets(recovery.kept)[word]:
             ints(start)[word] = ints(core.fresh_block)[word]
     core.steps += core.batch.count  # The routine checks that every timer was set by some step.
-    call(recovery.revive, (core, worker, point.slot, point.slot + 1, True))
+    call_each(recovery.revive, core, worker, point.slot, point.slot + 1)
     core.steps -= core.batch.count
     worker.events.count = worker.ranks.count = point.events
     worker.extras.count, worker.taken.count = point.extras, point.taken

@@ -26,6 +26,9 @@ SLOT_BITS = 30
 NO_RECORD = -1
 """In place of a position."""
 
+BLOCKS, TIMES, ITEMS, FIRST_PORT = range(4)
+"""The columns that say each row's key, time and item. Those between stages follow them."""
+
 READY, BUSY, BROKEN, FLUSHED = range(4)
 
 
@@ -42,6 +45,14 @@ class KeyClock(Struct):
     queued: int = NEVER  # no later than the key's next timer or expiry
     fired: int = NO_TIME  # the time of the key's latest timer
     position: int = NO_RECORD  # of the key's latest record
+    listed: int = NO_TIME  # the time of its latest record that has been listed for a step
+
+
+class Head(Struct):
+    """The start of a key's block. Only a graph that has a clock has the second part."""
+
+    header: Header
+    key_clock: KeyClock
 
 
 class Waiting(Struct):
@@ -95,7 +106,13 @@ class Worker(Struct):
     arena: Arena
     share: int  # a byte for each group of keys, 1 if it is this worker's; null if all are
     gaps: int  # bit min(n, 62) is set once column n has been absent
-    rows: Vector  # the int32 offsets of this worker's records in the stretch in hand; also scratch
+    columns: Vector  # where each column is, for the block of rows in hand
+    scratch: Vector  # the columns that are not the batch's own
+    pitch: int  # the bytes from one of those to the next
+    room: int  # how many rows they have room for; 0 if they must be laid out again
+    scale: int  # the nanoseconds in a unit of the column of times
+    timer_ports: Vector  # what the columns are to a block of rows, a word each is to a timer
+    rows: Vector  # memory that any stage may use while it runs; also for sorting
     events: Vector
     ranks: Vector  # for each event, the two ints to sort it by and its offset
     sorted: int  # how many of the first ranks its own thread has sorted
@@ -105,6 +122,8 @@ class Worker(Struct):
     woken: Vector
     timers: int  # how many were set, less those fired and cancelled
     # The step in hand:
+    event: int  # the address of its event's outputs; null until one of them ticks
+    alone: int  # the address of the one alarm that may fire in it, or null if any may
     order: int  # which step set it off: its number among all steps
     firing: int = NO_TIME  # the due time of its timer
     firing_order: int
@@ -158,10 +177,14 @@ class Core(Struct):
     unowned: int
     label_references: int  # how many labels the rings held when they were last looked through
     # The program:
-    loop: int
-    fire: int  # null if no operator has timers
+    loop: int  # the routine that steps items through a chain
+    chain: int
+    event_stages: int  # a table of calls: the event stages after the first
+    fire: int  # the same, of all event stages for a timer; null if no operator has timers
+    port_count: int
+    needs_items: bool  # whether a stage asks which item a row is
+    lone_alarms: int  # as `alarms`, for those that fire in a pass of their own
     guard: int  # while records come one by one, what catches errors; it starts with a routine
-    parameters: int
     fresh_block: int
     block_size: int
     state_offset: int  # where the operators' part of a block starts

@@ -89,9 +89,9 @@ def disarm(alarm: Alarm) -> None:
 
 @native
 def is_firing(alarm: Alarm, worker: Worker, reach: int) -> bool:
-    """Whether an alarm is due now, and it and the firing timer have this `REACH` bit."""
-    same_bit = (alarm.order & REACH) == (worker.firing_order & REACH) == reach
-    return alarm.due == worker.firing and same_bit
+    """Whether an alarm fires in the pass in hand, as one of this kind: `REACH` or 0."""
+    is_due = alarm.due == worker.firing and worker.alone in (0, address_of(alarm))
+    return is_due and alarm.order & REACH == worker.firing_order & REACH == reach
 
 
 class Pending(Struct):

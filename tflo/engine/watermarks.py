@@ -5,15 +5,18 @@ does that. When a batch ends, a queue finds the other keys that are due. Each ev
 sorting by it gives the order in which one watermark would have fired them all.
 """
 
+from tflo.engine.calls import call_each
 from tflo.engine.state import NEVER, NO_TIME, Core, Event, Worker, block, header, key_clock, later
-from tflo.engine.timers import REACH, Alarm
+from tflo.engine.timers import REACH, Alarm, is_firing
+from tflo.engine.values import no_tick
 from tflo.errors import LimitError
 from tflo.native import heap
 from tflo.native.arena import Piece, resize_piece
 from tflo.native.heap import ITEM_SIZE, NOWHERE, Item
 from tflo.native.jit import native, rarely
-from tflo.native.memory import address_of, call, copy, int32s, ints, view
-from tflo.native.vector import append
+from tflo.native.memory import address_of, call, copy, int32s, ints, store, view
+from tflo.native.structs import WORD
+from tflo.native.vector import append, reserve
 from tflo.plan.triggers import Clock
 
 BEFORE, WITH, AFTER = range(3)
@@ -35,24 +38,52 @@ def place_events(core: Core, worker: Worker, place: int, ts: int) -> None:
 
 
 @native
-def add_event(core: Core, worker: Worker, slot: int, ts: int, position: int) -> int:
-    """Start a row in which events tick, and give the address of its outputs' words."""
+def _add_event(core: Core, worker: Worker, slot: int, ts: int, position: int) -> None:
+    """Start a row for the step in hand, in which no event has ticked yet."""
     rank = view(Item, append(worker.ranks, ITEM_SIZE))
     rank.first, rank.second = worker.rank_time, worker.rank_order
     rank.third = worker.events.count * core.event_size
     event = view(Event, append(worker.events, core.event_size))
     event.place, event.ts, event.slot, event.position = worker.place, ts, slot, position
-    return int(address_of(event[1]))
+    worker.event = address_of(event[1])
+    for place in range(worker.event, address_of(event) + core.event_size, WORD):
+        store(place, no_tick())
+
+
+@rarely
+def event_of_record(
+    core: Core, worker: Worker, slot: int, item: int, ts: int, position: int
+) -> int:
+    """The address of the outputs' words in the row of the record that is being stepped."""
+    if not worker.event:
+        place_events(core, worker, 3 * item + WITH, ts)
+        _add_event(core, worker, slot, ts, position)
+    return worker.event
+
+
+@rarely
+def event_of_timer(core: Core, worker: Worker, slot: int) -> int:
+    """The address of the outputs' words in the row of the timer that is firing."""
+    if not worker.event:
+        _add_event(core, worker, slot, worker.ts, key_clock(core, slot).position)
+    return worker.event
 
 
 @native
-def _earliest(core: Core, slot: int) -> tuple[int, int]:
-    """The due time and order of a key's next timer or, if it has none, of its expiry."""
+def next_alarm(core: Core, slot: int) -> tuple[int, int]:
+    """The due time and order of a key's next timer."""
     due, order = NEVER, 0
     for index in range(ints(core.alarms)[0]):
         alarm = view(Alarm, block(core, slot) + ints(core.alarms)[1 + index])
         if alarm.due < due or (alarm.due == due and alarm.order < order):
             due, order = alarm.due, alarm.order
+    return due, order
+
+
+@native
+def _earliest(core: Core, slot: int) -> tuple[int, int]:
+    """The due time and order of a key's next timer or, if it has none, of its expiry."""
+    due, order = next_alarm(core, slot)
     if due == NEVER and core.ttl and header(core, slot).last != NO_TIME:
         return later(header(core, slot).last, core.ttl + 1), _EXPIRY
     return due, order
@@ -78,7 +109,16 @@ def fire_timer(core: Core, worker: Worker, slot: int, ending: bool) -> None:
     worker.culprit = -1
     if worker.firings > MOST_FIRINGS and not worker.muted:
         raise LimitError(_FIRINGS)
-    call(core.fire, (core, worker, slot, ending))
+    key, worker.event, worker.alone = key_clock(core, slot), 0, 0
+    # A timer can be set in the past, but the time that windows see never goes back.
+    key.fired = max(worker.ts, key.fired, header(core, slot).last)
+    lone = 0
+    for index in range(ints(core.lone_alarms)[0]):
+        alarm = view(Alarm, block(core, slot) + ints(core.lone_alarms)[1 + index])
+        lone = address_of(alarm) if is_firing(alarm, worker, REACH) else lone
+    worker.alone = lone
+    reserve(worker.timer_ports, WORD * core.port_count)
+    call_each(core.fire, core, worker, slot, 1 * ending)
 
 
 @native

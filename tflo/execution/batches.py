@@ -7,18 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from tflo.engine import admission, batch_steps, output_order, reorder_buffer
+from tflo.engine.chains import Chain
 from tflo.engine.state import BROKEN, FLUSHED, READY, Core, Worker
 from tflo.errors import LimitError
-from tflo.execution.machine import Machine
-from tflo.execution.threads import ROWS_PER_THREAD, divide_keys, share_out
+from tflo.execution.machine import Machine, Part
+from tflo.execution.threads import ROWS_PER_THREAD, Job, divide_keys, share_out, slices, take_jobs
 from tflo.native.arena import empty, pool_free_pieces
 from tflo.native.arrays import Floats, Ints, Slots, address, addresses, rows_at
 from tflo.native.jit import entry, parallel_entry
-from tflo.native.memory import ints
+from tflo.native.memory import call, ints
 from tflo.native.vector import Vector, populate
 from tflo.plan.triggers import Clock
 
 MOST_ROWS = 1_000_000_000
+_LONG_FRAME = 20_000
+"""From so many rows on, it pays to set up the block forms of a graph with no key."""
 
 
 @parallel_entry
@@ -43,15 +46,19 @@ def _reorder(core: Core) -> None:
 
 
 @parallel_entry
-def _step(core: Core, worker: Worker, share: int, shares: int, start: int, stop: int) -> None:
-    if start == 0:
-        batch_steps.begin(worker)
-    if start == 0 and shares > 1:
-        # Left to the loop, every thread would wait for every page of the outputs.
-        size = 8 * core.batch.count // shares
-        for column in range(core.column_count):
-            populate(ints(core.batch.outputs)[column] + share * size, size)
-    batch_steps.step(core, worker, start, stop)
+def _begin(core: Core, worker: Worker, share: int, shares: int) -> None:
+    batch_steps.begin(worker)
+    # Left to the stages, every thread would wait for every page of the outputs.
+    size = 8 * core.batch.count // shares
+    for column in range(core.column_count if shares > 1 else 0):
+        populate(ints(core.batch.outputs)[column] + share * size, size)
+
+
+@parallel_entry
+def _step(core: Core, worker: Worker, chain: Chain, start: int, stop: int) -> None:
+    worker.room = 0  # The columns may be laid out for another chain.
+    call(core.loop, (core, worker, chain, start, stop))
+    worker.room = 0
     if stop == core.batch.count:
         output_order.sort_worker(worker)
         worker.sorted = worker.ranks.count
@@ -155,33 +162,58 @@ class OpenBatch:
         return address(table)
 
     def _step_workers(self, core: Core) -> None:
-        count, step = self._batch.count, _step.compiled()
-        shares = min(self._machine.plan.workers, core.keys.count, count // ROWS_PER_THREAD) or 1
-        main, *others = workers = self._workers = self._machine.workers(shares)
-        if others:
-            core.group_shift, members = divide_keys(
-                self._batch.slots, count, core.keys.count, shares
-            )
-            for worker, groups in zip(workers, members, strict=True):
-                worker.share = address(groups)
-                pool_free_pieces(worker.arena, main.arena)
-        try:
-            if count:
-                share_out(
-                    lambda n, *rows: step(core, workers[n], n, shares, *rows),
-                    shares,
-                    0,
-                    count,
-                    self.report,
-                )
-            else:
-                step(core, main, 0, 1, 0, 0)
-        finally:
-            main.share = 0
-        for worker in others:
+        count, machine = self._batch.count, self._machine
+        shares = min(machine.plan.workers, count // ROWS_PER_THREAD) or 1
+        if core.keyed or count < _LONG_FRAME:
+            self._step_keys(core, min(shares, core.keys.count) or 1)
+        else:
+            # With late records to skip, the parts would each have to look after the clock.
+            self._step_parts(core, 1 if self._batch.slots else shares)
+        for worker in self._workers[1:]:
             _take_in(core, worker)
         if self.report:
             self.report(count, count)
+
+    def _enlist(self, count: int) -> list[Worker]:
+        self._workers = workers = self._machine.workers(count)
+        for worker in workers if count > 1 else ():
+            pool_free_pieces(worker.arena, workers[0].arena)
+        return workers
+
+    def _step_keys(self, core: Core, shares: int) -> None:
+        """Give each thread a share of the keys."""
+        count, step, workers = self._batch.count, _step.compiled(), self._enlist(shares)
+        if shares > 1:
+            slots = self._batch.slots
+            core.group_shift, members = divide_keys(slots, count, core.keys.count, shares)
+            for worker, groups in zip(workers, members, strict=True):
+                worker.share = address(groups)
+
+        def work(share: int, start: int, stop: int) -> None:
+            if start == 0:
+                _begin(core, workers[share], share, shares)
+            step(core, workers[share], core.chain, start, stop)
+
+        try:
+            share_out(work, shares, 0, count, self.report) if count else work(0, 0, 0)
+        finally:
+            for worker in workers:
+                worker.share = 0
+
+    def _step_parts(self, core: Core, shares: int) -> None:
+        """Let threads take independent parts of the graph. One with no state is split by rows."""
+        count, step, parts = self._batch.count, _step.compiled(), self._machine.parts
+        if self._batch.slots and core.clock:
+            parts = [Part(core.chain, 0, True)]
+        jobs = [
+            Job(chain, *bounds, rows)
+            for chain, rows, has_state in parts
+            for bounds in slices(0, count, count if has_state else -(-count // shares))
+        ]
+        workers = self._enlist(min(shares, len(jobs)))
+        for worker in workers:
+            _begin(core, worker, 0, 1)
+        take_jobs(lambda n, *job: step(core, workers[n], *job), jobs, len(workers), self.report)
 
     def taken(self) -> Ints:
         """A row of (slot, position) for each record that an operator has come to refer to."""
@@ -209,6 +241,7 @@ class OpenBatch:
             empty(worker.events)
             empty(worker.ranks)
             empty(worker.rows)
+            empty(worker.scratch)
             empty(worker.extras)
             empty(worker.taken)
         self._machine.labels.collect()

@@ -2,15 +2,17 @@
 
 import contextlib
 import ctypes
+import functools
+from array import array
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tflo.compiler.layout import Layout
-from tflo.compiler.program import compile_pass
-from tflo.engine import batch_steps, dictionaries
+from tflo.compiler.program import Program, table_of
+from tflo.engine import batch_steps, chains, dictionaries
 from tflo.engine.state import BROKEN, BUSY, FLUSHED, READY, Core, Worker
 from tflo.engine.timers import Alarm
 from tflo.errors import GraphStateError
@@ -21,9 +23,8 @@ from tflo.native.arrays import address, array_at
 from tflo.native.jit import entry
 from tflo.native.ring import Ring
 from tflo.native.structs import WORD, new, offsets_of
-from tflo.plan.node import Label, Labels, Op, Parameter, Span
+from tflo.plan.node import Label, Labels, Op, Parameter, Span, Table
 from tflo.plan.plan import Plan
-from tflo.plan.triggers import Pass
 from tflo.rows import Rejection, Row
 
 _REFUSALS = {
@@ -33,6 +34,26 @@ _REFUSALS = {
     "Restore it from a snapshot, or compile a new one.",
     FLUSHED: "The graph has been flushed, so its input has ended. Compile a new one.",
 }
+_OWN_FIELDS = (
+    "status",
+    "chain",
+    "event_stages",
+    "fire",
+    "fresh_block",
+    "alarms",
+    "lone_alarms",
+    "pieces",
+)
+"""The fields of a core that stay with their machine when the state is exchanged."""
+
+
+class Part(NamedTuple):
+    """A chain of stages that shares nothing with the graph's other parts but the inputs."""
+
+    chain: int
+    rows: int
+    """How many rows it steps at a time."""
+    has_state: bool
 
 
 @entry
@@ -71,7 +92,6 @@ class Machine:
         """What operators and adapters keep for this machine."""
         self._workers = _Workers()
         self._arrays: list[Any] = []
-        self._parameters = np.zeros(len(Pass), np.int64)
         _acquire.compiled(), _release.compiled()  # now, and not at a flush on an event loop
         dictionaries.seed(self.core.keys)
         self.labels = LabelTable(self.core, plan, self.layout)
@@ -80,9 +100,14 @@ class Machine:
 
     def _load_program(self) -> None:
         core, plan, layout, keep = self.core, self.plan, self.layout, self.keep
-        core.parameters = address(self._parameters)
-        core.loop = self.compile(Pass.RECORD)
-        core.fire = self.compile(Pass.TIMER) if plan.has_timers else 0
+        self._program = program = Program(plan, layout)
+        core.loop, core.chain = (
+            chains.step_routine().address,
+            self.table(program.chain(program.tasks)),
+        )
+        core.event_stages = self.table(table_of(program.later_events))
+        core.fire = self.table(table_of(list(program.timers.values()))) if plan.has_timers else 0
+        core.port_count, core.needs_items = program.column_count, program.needs_items
         core.fresh_block = keep(np.frombuffer(memoryview(new(layout.block)), np.uint8))
         core.block_size, core.state_offset = layout.size, layout.state_offset
         pieces = [
@@ -91,8 +116,8 @@ class Machine:
             if offset >= layout.state_offset
         ]
         alarms = offsets_of(Alarm, layout.block)
-        core.alarms, core.pieces = (
-            keep(np.array([len(o), *o], np.int64)) for o in (alarms, pieces)
+        core.alarms, core.lone_alarms, core.pieces = (
+            self.table((len(offsets), *offsets)) for offsets in (alarms, layout.lone_alarms, pieces)
         )
         core.input_count, core.column_count = len(plan.inputs), layout.columns
         core.event_size = layout.event_size
@@ -106,22 +131,36 @@ class Machine:
         core.buffers, core.delay = options.buffers, options.policy.delay
         core.ttl, core.max_jump, core.period = options.ttl_ns, options.max_jump_ns, plan.period
 
-    def compile(self, kind: Pass) -> int:
-        """The address of one of the graph's functions, with its parameters in place."""
-        routine, parameters = compile_pass(self.plan, self.layout, kind)
-        self._parameters[list(Pass).index(kind)] = self.parameters(parameters)
-        return routine
+    def revivals(self) -> int:
+        """The table of the calls that check restored state, and derive the rest from it."""
+        return self.table(self._program.revivals())
 
-    def keep(self, array: Any) -> int:
+    @functools.cached_property
+    def parts(self) -> list[Part]:
+        """The chains for a long frame of a graph with no key, the one with most stages first."""
+        program, parts = self._program, []
+        tasks = program.long_tasks
+        split = [tasks] if self.plan.options.ttl_ns else program.independent_parts(tasks) or [[]]
+        for index, own in enumerate(sorted(split, key=len, reverse=True)):
+            words = program.chain(own, passes_inputs=index == 0)
+            has_state = any(call.has_state for task in own for call in task)
+            parts.append(Part(self.table(words), self._word(words[-1]), has_state))
+        return parts
+
+    def keep(self, values: Any) -> int:
         """The address of an array, which now lives as long as the machine."""
-        self._arrays.append(array)
-        return address(array)
+        self._arrays.append(values)
+        return address(values)
 
-    def parameters(self, parameters: list[Parameter]) -> int:
+    def table(self, parameters: Table) -> int:
         """The address of some parameters as compiled code reads them."""
-        return self.keep(np.array([self._word(parameter) for parameter in parameters], np.int64))
+        words = array("q", [p if type(p) is int else self._word(p) for p in parameters])
+        self._arrays.append(words)
+        return words.buffer_info()[0]
 
     def _word(self, parameter: Parameter) -> int:
+        if isinstance(parameter, tuple):
+            return self.table(parameter)
         if isinstance(parameter, Op):
             if parameter not in self.companions:
                 self.companions[parameter] = parameter.bind(self)
@@ -167,7 +206,7 @@ class Machine:
 
     def exchange(self, other: "Machine") -> None:
         """Swap all state with a machine of the same plan. The cores stay where they are."""
-        for name in ("status", "parameters", "fresh_block", "alarms", "pieces"):
+        for name in _OWN_FIELDS:
             setattr(other.core, name, getattr(self.core, name))
         words = ctypes.sizeof(Core) // WORD
         ours, theirs = (array_at(ctypes.addressof(m.core), words) for m in (self, other))

@@ -1,13 +1,14 @@
 """Work on a long batch, shared between threads and cut short enough for Ctrl-C to be seen."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tflo.engine.batch_steps import GROUPS
+from tflo.engine.chains import GROUPS
 from tflo.native.arrays import array_at
 
 ROWS_PER_THREAD = 10_000
@@ -31,31 +32,85 @@ def share_out(
 
     The calling thread calls `report(first, stop)` before each of its slices.
     """
-    stopped = threading.Event()
     size = min(max(stop // 100, 1024), _ROWS_PER_CALL) if report else _ROWS_PER_CALL
 
-    def run(share: int) -> None:
+    def steps(share: int) -> Iterator[object]:
         for first, end in slices(start, stop, size):
             if report and not share:
                 report(first, stop)
-            if not stopped.is_set():
-                work(share, first, end)
+            yield work(share, first, end)
 
-    if shares == 1:
-        run(0)
+    _in_threads(steps, shares)
+
+
+class Job(NamedTuple):
+    """Some rows to take through a chain of stages, in order."""
+
+    chain: int
+    start: int
+    stop: int
+    rows: int
+    """How many the chain takes at a time."""
+
+
+def take_jobs(
+    work: Callable[[int, int, int, int], object],
+    jobs: list[Job],
+    threads: int,
+    report: Callable[[int, int], object] | None = None,
+) -> None:
+    """Let each thread take the next job, and call `work(thread, chain, first, end)` on slices."""
+    waiting, count = deque([*jobs, *[None] * threads]), max(job.stop for job in jobs)
+    total, done = sum(job.stop - job.start for job in jobs), [0] * threads
+
+    def steps(thread: int) -> Iterator[object]:
+        while job := waiting.popleft():
+            size = min(max(count // 100, 1024), _ROWS_PER_CALL) if report else 4 * _ROWS_PER_CALL
+            for first, end in slices(job.start, job.stop, max(size, job.rows)):
+                if report and not thread:
+                    report(sum(done) * count // total, count)
+                yield work(thread, job.chain, first, end)
+                done[thread] += end - first
+
+    _in_threads(steps, threads)
+
+
+def _in_threads(steps: Callable[[int], Iterator[object]], count: int) -> None:
+    """Exhaust `steps(n)` in the n-th thread. If one raises, the others stop at their next step."""
+    if count == 1:
+        deque(steps(0), 0)
         return
-    # A pool that outlived the call would have no threads in a forked child.
-    with ThreadPoolExecutor(shares - 1, "tflo") as pool:
+    errors: list[BaseException] = []
+
+    def run(number: int) -> None:
         try:
+            for _ in steps(number):
+                if errors:
+                    return
+        except BaseException as error:
+            errors.append(error)
+
+    # Threads that outlived the call would be missing in a forked child.
+    started = []
+    try:
+        for number in range(1, count):
+            thread = threading.Thread(target=run, args=(number,), name="tflo")
             try:
-                others = [pool.submit(run, share) for share in range(1, shares)]
+                thread.start()
             except RuntimeError as error:
                 raise MemoryError("tflo has no room to start a thread. Give threads=1.") from error
-            run(0)
-            for other in others:
-                other.result()
-        finally:
-            stopped.set()
+            started.append(thread)
+        run(0)
+    except BaseException as error:
+        errors.append(error)
+    while started:  # The threads use the caller's memory, so not even Ctrl-C may leave them behind.
+        try:
+            started[-1].join()
+            started.pop()
+        except BaseException as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
 
 
 def divide_keys(slots: int, count: int, keys: int, shares: int) -> tuple[int, NDArray[np.uint8]]:

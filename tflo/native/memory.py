@@ -177,29 +177,6 @@ def float_of(typing: Any, bits: Any) -> Any:
     return signature, lambda c, builder, _, args: builder.bitcast(args[0], ir.DoubleType())
 
 
-def _choice(comparison: str) -> Callable[..., Any]:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(comparison, *args), *args)
-
-    return instruction(lambda typing, a, b: (types.float64(types.float64, types.float64), emit))
-
-
-# `min` and `max` for floats that are not NaN, each as one instruction.
-lesser, greater = _choice("<"), _choice(">")
-
-
-@instruction
-def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c, in one instruction where the processor has it."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * 3)
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.fmuladd.f64")
-        return builder.call(function, args)
-
-    return types.float64(types.float64, types.float64, types.float64), emit
-
-
 @instruction
 def bit_length(typing: Any, number: Any) -> Any:
     """As `int.bit_length`, for a number that is not negative."""

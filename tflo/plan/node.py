@@ -25,6 +25,11 @@ class Kind:
     reader: Any = None
     """For a value such as a match, the object that builds it in Python from the fields."""
 
+    @property
+    def parts(self) -> list[str]:
+        """The names of a value's words: its own, which is empty, and then each field's number."""
+        return ["", *map(str, range(len(self.fields)))]
+
     @classmethod
     def of_enum(cls, members: type[enum.Enum]) -> "Kind":
         """The kind whose values are an enum's members."""
@@ -62,8 +67,10 @@ class Labels:
     values: tuple[str | int | bytes, ...]
 
 
-Parameter: TypeAlias = "int | float | Span | Label | Labels | Op"
+Parameter: TypeAlias = "int | float | Span | Label | Labels | Op | Table"
 """An argument that reaches the loop as data, so changing it compiles nothing. See `Op.bind`."""
+Table: TypeAlias = "tuple[Parameter, ...]"
+"""Parameters in a row. As a parameter itself, it is their address."""
 Argument: TypeAlias = "Node | Parameter | bool | None"
 """An argument of a node. A bool or None is written into the generated code."""
 
@@ -107,6 +114,8 @@ class Op:
     """Whether the operator retains whole records, which it lists in `Worker.taken`."""
     calls_python = False
     """Whether the operator calls users' Python functions, so that more threads would not help."""
+    joins_input = False
+    """Whether the operator reads the state of the window that is its input, so shares its stage."""
     compares_labels = False
     """Whether the operator tests its label arguments for equality, or one with its own past."""
     timestamp: Timestamp | None = None
@@ -153,6 +162,14 @@ class Op:
             constants = [arg.value for arg in node.args if isinstance(arg, Label)]
             constants += (v for arg in node.args if isinstance(arg, Labels) for v in arg.values)
             yield node.inputs, constants
+
+    def is_int(self, node: "Node", part: str) -> bool:
+        """Whether one of the variables that the operator sets is an int, and not a float."""
+        return part != "" and node.kind.fields[int(part)][1].is_int
+
+    def block_form(self, group: Any) -> Any:
+        """A `compiler.program.Call` that takes the place of a `Group` on many rows, or None."""
+        return None
 
     def reach(self, node: "Node") -> int:
         """For how many nanoseconds a sample affects the result. A ttl must be at least as long."""

@@ -11,7 +11,7 @@ from tflo.plan.inputs import Input
 from tflo.plan.node import INTERNAL, Expression, Node, Span
 from tflo.plan.triggers import Clock, Triggers
 
-MOST_NODES = 2000
+MOST_NODES = 20_000
 
 
 @dataclass(frozen=True)

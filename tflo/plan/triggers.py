@@ -87,6 +87,13 @@ class Triggers:
         """Whether a node ticks only now and then."""
         return self.ticks_on[node] != _RECORDS
 
+    def ticking_both_ways(self) -> list[Node]:
+        """The nodes that both their own timer and their step could tick in one timer's pass."""
+        timed = (
+            n for n in self.steps_on if n.op.timers and n.op.makes_events and n.op.ticks_on_step
+        )
+        return [node for node in timed if self.possible(self.steps_on[node], Pass.TIMER)]
+
     def possible(self, sources: Sources, kind: Pass) -> Sources:
         """Those of some sources that can tick in a pass."""
         return tuple(source for source in sources if source in self._active[kind])

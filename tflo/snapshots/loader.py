@@ -18,7 +18,7 @@ from tflo.execution.state_schema import Schema
 from tflo.native.arrays import Ints, address, addresses
 from tflo.plan.node import LABEL
 from tflo.plan.plan import Plan
-from tflo.plan.triggers import Clock, Pass
+from tflo.plan.triggers import Clock
 from tflo.rows import Record
 from tflo.snapshots import envelope, fingerprints, transfer
 from tflo.snapshots.saver import move_entries, move_words
@@ -30,7 +30,7 @@ class SnapshotLoader:
 
     def __init__(self, plan: Plan, lines: list[str], snapshots: Sequence[object]) -> None:
         self.machine = machine = Machine(plan)
-        routine, self._schema = machine.compile(Pass.RESTORE), Schema(machine)
+        routine, self._schema = machine.revivals(), Schema(machine)
         parts = [
             SnapshotContent(_content(data, lines, plan), machine, self._schema)
             for data in snapshots

@@ -1,11 +1,12 @@
 """Compiled copying between the keys' blocks and a snapshot's columns."""
 
 from tflo.engine import batch_steps, reorder_buffer, watermarks
+from tflo.engine.calls import call_each
 from tflo.engine.state import NEVER, Core, block
 from tflo.engine.timers import Alarm
 from tflo.native import ring
 from tflo.native.jit import parallel_entry
-from tflo.native.memory import bit_length, call, ints, view
+from tflo.native.memory import bit_length, ints, view
 from tflo.native.ring import Ring
 
 
@@ -60,9 +61,9 @@ def add_blocks(core: Core) -> None:
 
 
 @parallel_entry
-def revive(core: Core, routine: int) -> None:
+def revive(core: Core, revivals: int) -> None:
     """Check the operators' state, make what is derived from it, and queue the timers."""
-    call(routine, (core, core.worker, 0, core.blocks.count, False))
+    call_each(revivals, core, core.worker, 0, core.blocks.count)
     for slot in range(core.blocks.count if core.clock else 0):
         for index in range(ints(core.alarms)[0]):
             alarm = view(Alarm, block(core, slot) + ints(core.alarms)[1 + index])

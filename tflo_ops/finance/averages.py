@@ -8,7 +8,8 @@ from tflo.absent import Absent
 from tflo.compiler.kernel import Maybe, State, operator
 from tflo.engine.values import Value
 from tflo.native.jit import native
-from tflo.native.memory import multiply_add, unlikely
+from tflo.native.memory import unlikely
+from tflo.native.simd import multiply_add
 from tflo.plan.arguments import whole_number
 from tflo_ops.expr import Expr
 from tflo_ops.finance.bars import indicator, period

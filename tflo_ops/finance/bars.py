@@ -4,13 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-import numpy as np
-
 from tflo.absent import Absent
 from tflo.compiler.kernel import operator
 from tflo.engine.values import Value
 from tflo.native.jit import native
-from tflo.native.memory import bits_of, float_of, unlikely
+from tflo.native.memory import unlikely
 from tflo.plan.arguments import number_argument, whole_number
 from tflo.plan.node import Expression, WrittenCall
 from tflo_ops.expr import Expr
@@ -76,11 +74,3 @@ def percent_change(x: float, base: float) -> Value:
 def differ(a: float, b: float) -> bool:
     """Whether two prices differ by more than rounding."""
     return abs(a - b) > ROUNDING * (abs(a) + abs(b))
-
-
-@native
-def only_if(condition: bool, x: float) -> float:
-    """x if the condition holds, else 0. It has no branch, since price moves are unpredictable."""
-    all_bits_or_none = -np.int64(condition)
-    kept: float = float_of(bits_of(x) & all_bits_or_none)
-    return kept

@@ -6,10 +6,9 @@ from typing import Any
 
 from tflo.native.arena import Arena
 from tflo.native.jit import native
-from tflo.native.memory import greater, lesser
+from tflo.native.simd import greater, lesser, only_if
 from tflo.plan.node import Argument
 from tflo_ops.expr import Expr
-from tflo_ops.finance.bars import only_if
 from tflo_ops.windows import sliding
 from tflo_ops.windows.aggregates import Partial, SecondCoordinate, fold, merge_sums
 from tflo_ops.windows.moments import partner_of
@@ -107,5 +106,7 @@ def _follow_deviation(
     return mean, distance * share
 
 
-DEVIATION = dataclasses.replace(_OFFSETS, name="deviation", follow=_follow_deviation)
+DEVIATION = dataclasses.replace(
+    _OFFSETS, name="deviation", follow=_follow_deviation, summary=2, fold=None
+)
 """The mean minus the pivot, and the mean distance from the mean. It reads every sample."""

@@ -7,7 +7,8 @@ from tflo.absent import Absent
 from tflo.compiler.kernel import Maybe, operator
 from tflo.engine.values import Value
 from tflo.native.jit import native
-from tflo.native.memory import greater, lesser, unlikely
+from tflo.native.memory import unlikely
+from tflo.native.simd import greater, lesser
 from tflo.plan.arguments import number_argument
 from tflo_ops.expr import Expr
 from tflo_ops.finance.averages import MAType, average, kind_of

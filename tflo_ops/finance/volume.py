@@ -6,9 +6,10 @@ from tflo.absent import Absent
 from tflo.compiler.kernel import Maybe, State, operator
 from tflo.engine.values import NOT_YET, Value
 from tflo.native.jit import native
-from tflo.native.memory import greater, lesser, unlikely
+from tflo.native.memory import unlikely
+from tflo.native.simd import greater, lesser, only_if
 from tflo_ops.expr import Expr
-from tflo_ops.finance.bars import differ, indicator, only_if, period, typical_price, where_present
+from tflo_ops.finance.bars import differ, indicator, period, typical_price, where_present
 from tflo_ops.finance.folds import FLOWS, TURNOVER, over_pairs
 from tflo_ops.windows.aggregates import Partial
 from tflo_ops.windows.sliding import Length, WindowOptions

@@ -4,9 +4,10 @@ from tflo.absent import Absent
 from tflo.compiler.kernel import State
 from tflo.engine.values import Value
 from tflo.native.jit import native
-from tflo.native.memory import greater, multiply_add, unlikely
+from tflo.native.memory import unlikely
+from tflo.native.simd import greater, multiply_add, only_if
 from tflo_ops.expr import Expr
-from tflo_ops.finance.bars import indicator, only_if, period
+from tflo_ops.finance.bars import indicator, period
 from tflo_ops.overflow import smoothing_operator
 
 # The count `seen` stops at the end of the warm-up, so that later steps only read it.

@@ -14,7 +14,8 @@ import numpy as np
 from tflo.engine.values import NOT_YET
 from tflo.native.arena import Arena
 from tflo.native.jit import named, native
-from tflo.native.memory import greater, lesser, load, multiply_add, store, unlikely
+from tflo.native.memory import load, store, unlikely
+from tflo.native.simd import greater, lesser, multiply_add
 from tflo.native.structs import Struct, define
 from tflo_ops.windows.samples import Change, Samples, Strides, sample
 
@@ -35,9 +36,25 @@ class Aggregate:
     state: type[Struct]
     width: int
     follow: Callable[..., Any]
+    summary: int
+    """How many floats the summary is. If 0, it refers to the state, so it must be read at once."""
+    fold: "Fold | None" = None
+    taps: tuple[tuple[int, int], ...] = ()
+    """If each float of the summary is a sample of a full count window of n, its (a, b): the sample
+    is a * n + b before the newest."""
     stacked: bool = True
     remembers: str = ""
     """The state field, if any, that holds a sample which has left. Snapshots must save it."""
+
+
+class Fold(NamedTuple):
+    """The definition from which `blocks` makes the form for many windows at once."""
+
+    empty: Partial
+    add: Callable[..., Any]
+    add_older: Callable[..., Any]
+    merge: Callable[..., Any]
+    distance: Callable[..., Any] | None
 
 
 class SecondCoordinate(NamedTuple):
@@ -118,7 +135,10 @@ def fold(
 
     kind: Any = tuple[(float,) * len(empty)]  # type: ignore[misc]
     fields = {"back": kind} | ({"origin": second.kind} if second else {})
-    return Aggregate(name, define("Fold", fields, {"back": empty}), len(empty), follow)
+    state, distance = define("Fold", fields, {"back": empty}), second and second.distance
+    is_of_floats = not second or second.kind is float
+    definition = Fold(empty, add, add_older, merge, distance) if is_of_floats else None
+    return Aggregate(name, state, len(empty), follow, len(empty), definition)
 
 
 @native
@@ -214,7 +234,7 @@ def _follow_ends(
     return first, sample(window, tail - 1, strides[0])
 
 
-ENDS = Aggregate("ends", define("Nothing", {}), 0, _follow_ends)
+ENDS = Aggregate("ends", define("Nothing", {}), 0, _follow_ends, 2, taps=((1, -1), (0, 0)))
 """The first sample and the last."""
 
 
@@ -228,5 +248,7 @@ def _follow_departed(
 
 
 _Departed = define("Departed", {"last": float}, {"last": NOT_YET})
-DEPARTED = Aggregate("departed", _Departed, 0, _follow_departed, remembers="last")
+DEPARTED = Aggregate(
+    "departed", _Departed, 0, _follow_departed, 1, taps=((1, 0),), remembers="last"
+)
 """The latest sample that has left the window."""

@@ -11,8 +11,9 @@ from typing import Any
 from tflo.absent import Absent
 from tflo.engine.values import Value
 from tflo.native.jit import native
-from tflo.native.memory import greater, lesser, load, multiply_add
+from tflo.native.memory import load
 from tflo.native.ring import place
+from tflo.native.simd import greater, lesser, multiply_add
 from tflo.native.structs import WORD
 from tflo_ops.windows.aggregates import Partial, SecondCoordinate, fold, reciprocal
 from tflo_ops.windows.samples import Samples
@@ -141,7 +142,7 @@ def _corr(pairs: Partial, n: int, pivot: float) -> Value:
 
 @native
 def _cov(pairs: Partial, n: int, pivot: float, ddof: int) -> float:
-    return pairs[4] * reciprocal(n - ddof)
+    return pairs[4] * (1 / (n - ddof))
 
 
 @native

@@ -139,4 +139,4 @@ def _follow(
     return (below + step + step,)
 
 
-QUANTILE = Aggregate("quantile", Heaps, 1, _follow, stacked=False)
+QUANTILE = Aggregate("quantile", Heaps, 1, _follow, 1, stacked=False)

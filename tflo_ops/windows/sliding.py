@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias, TypedDict
 
 import numpy as np
 
+from tflo.compiler.program import Call, Group
 from tflo.compiler.site import Site
 from tflo.durations import Duration, nanoseconds
 from tflo.plan.arguments import number_argument, whole_number
@@ -22,7 +23,7 @@ from tflo.plan.node import (
     Span,
 )
 from tflo_ops.pointwise import condition, paired_with
-from tflo_ops.windows import moments, samples, statistics, tallies
+from tflo_ops.windows import blocks, moments, samples, statistics, tallies
 from tflo_ops.windows.statistics import Statistic
 from tflo_ops.windows.window_op import WindowOp
 
@@ -122,6 +123,13 @@ class Sliding(WindowOp):
             if warmup != "None":
                 with site.when(f"not {site.use(samples.warm)}({window}, ts, {take}, {warmup})"):
                     site.line(f"{site.result} = Absent.WarmingUp")
+
+    def block_form(self, group: Group) -> Call | None:
+        _, where, length, left, warmup, *partner = group.node.args
+        is_plain = where is None and warmup is None and not left
+        if not (is_plain and isinstance(length, int) and all(isinstance(y, Node) for y in partner)):
+            return None
+        return blocks.call_for(group, length, self.layout(group.readers)[0][0])
 
     def emit_restore(self, site: Site) -> None:
         super().emit_restore(site)

@@ -21,7 +21,6 @@ from tflo_ops.windows.aggregates import (
     WEIGHTED,
     Aggregate,
     Partial,
-    reciprocal,
 )
 from tflo_ops.windows.quantiles import QUANTILE
 
@@ -52,6 +51,10 @@ class Statistic(Op):
     def compares_labels(self) -> bool:  # type: ignore[override]
         return bool(self.modes)
 
+    @property
+    def joins_input(self) -> bool:  # type: ignore[override]
+        return self.aggregate is not None and not self.aggregate.summary
+
     def use(self, node: Node) -> Use | None:
         """The aggregate, with its parameters, that the window must keep for this node."""
         if self.aggregate is None:
@@ -69,8 +72,12 @@ class Statistic(Op):
         window, needed, *rest = site.node.args
         assert isinstance(window, Node)
         name, use = site.variable(window), self.use(site.node)
-        summary = f"{name}_{uses(site.readers_of(window)).index(use)}" if use else "0"
-        arguments = [summary, f"{name}_n", f"{name}_pivot"]
+        summary, count = "0", site.variable(window, "n", is_int=True)
+        if use:
+            index = uses(site.readers_of(window)).index(use)
+            words = (site.variable(window, f"{index}_{k}") for k in range(use[0].summary))
+            summary = f"({', '.join(words)},)" if use[0].summary else f"{name}_{index}"
+        arguments = [summary, count, site.variable(window, "pivot")]
         arguments += [] if self.tunes_aggregate else map(site.argument, rest)
         read = f"{site.use(from_result)}({site.use(self.read)}({', '.join(arguments)}))"
         if choices := site.node.kind.choices:
@@ -79,7 +86,7 @@ class Statistic(Op):
         has_where = window.args[1] is not None
         inputs = [site.variable(arg) for arg in rest if has_where and isinstance(arg, Node)]
         guards = "".join(f"{x} if unlikely({x} != {x}) else " for x in [*inputs, name])
-        answer = f"{read} if {name}_n >= {site.argument(needed)} else Absent.WarmingUp"
+        answer = f"{read} if {count} >= {site.argument(needed)} else Absent.WarmingUp"
         site.line(f"{site.result} = {guards}{answer}")
 
 
@@ -128,7 +135,7 @@ def _detrend(moments: Partial, n: int, pivot: float, x: float) -> float:
 
 @native
 def _var(moments: Partial, n: int, pivot: float, ddof: int) -> float:
-    return moments[1] * reciprocal(n - ddof)
+    return moments[1] * (1 / (n - ddof))
 
 
 @native

@@ -180,7 +180,7 @@ def _follow(
     return tree, window, stride, is_label
 
 
-TALLY = Aggregate("tally", CountingTree, 0, _follow, stacked=False)
+TALLY = Aggregate("tally", CountingTree, 0, _follow, 0, stacked=False)
 
 
 @native

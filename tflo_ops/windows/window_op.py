@@ -15,8 +15,8 @@ class WindowOp(Op):
     """A window, and the aggregates that its readers need.
 
     When the node's variable is absent, every statistic of the window gives that absence. Variables
-    with these suffixes hold the rest: `_n` the count of samples, `_pivot` the pivot, and `_0`, `_1`
-    and so on the aggregates' summaries.
+    with these suffixes hold the rest: `_n` the count of samples, `_pivot` the pivot, and `_1_0` the
+    first float of the second aggregate's summary.
     """
 
     of_labels: bool = False
@@ -31,6 +31,9 @@ class WindowOp(Op):
     def timed(self) -> bool:
         """Whether each entry of the ring holds the sample's time."""
         return False
+
+    def is_int(self, node: Node, part: str) -> bool:
+        return part == "n"
 
     def fields(self) -> dict[str, type[Struct]]:
         """The fields of the window's own state. Those of its aggregates are added to them."""
@@ -90,7 +93,8 @@ class WindowOp(Op):
             arguments = [f"{site.state}.a{n}, {window}, change, arena, {strides}, {offsets[n]}"]
             arguments += map(site.argument, parameters)
             call = f"{site.use(aggregate.follow)}({', '.join(arguments)})"
-            site.line(f"{site.result}_{n} = {call}" if read else call)
+            words = "".join(f"{site.result}_{n}_{k}, " for k in range(aggregate.summary))
+            site.line(f"{words or f'{site.result}_{n}'} = {call}" if read else call)
         if read:
             site.line(f"{site.result}_n = {window}.tail - {window}.ring.head + change.dropped")
             site.line(f"{site.result}_pivot = {window}.pivot")

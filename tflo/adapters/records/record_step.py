@@ -190,6 +190,7 @@ def _step(port: Port, core: Core, sink: int, bare: bool) -> None:
         reorder_buffer.reorder(core)
     _make_columns(port, core)
     batch_steps.begin(core.worker)
+    core.worker.gaps = -1  # Only a frame needs to know which outputs have been absent.
     if port.guard:
         guard = view(Guard, port.guard)
         call(guard.step_items, (guard, core))

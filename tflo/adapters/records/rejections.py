@@ -22,7 +22,6 @@ from tflo.native.arena import owned
 from tflo.native.arrays import array_at
 from tflo.native.jit import Routine
 from tflo.plan.node import LABEL
-from tflo.plan.triggers import Pass
 from tflo.rows import Rejection
 
 _routine = functools.cache(lambda function: Routine(function, stored=True))
@@ -54,7 +53,7 @@ class Rejecter:
     def prepare(self) -> None:
         """Compile the routine that a rollback needs, if that has not been done."""
         if not self.guard.recovery.revive:
-            self.guard.recovery.revive = self._machine.compile(Pass.RESTORE)
+            self.guard.recovery.revive = self._machine.revivals()
 
     def _reporter(self, slot: int, item: int, reported: int) -> Callable[[BaseException], None]:
         self.prepare()
