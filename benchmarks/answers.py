@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from typing import Any
 
 import narwhals as nw
@@ -38,6 +38,11 @@ def assert_same(ours: Any, theirs: Any, peer: str) -> None:
         np.testing.assert_allclose(
             actual[name], column, TOLERANCE, TOLERANCE, err_msg=f"{name!r} differs from {peer}'s"
         )
+
+
+def after_warm_up(rows: int) -> Callable[[Any], dict[str, np.ndarray]]:
+    """An `answer` without a result's first rows, in which each library warms up in its own way."""
+    return lambda result: {name: column[rows:] for name, column in _outputs(result).items()}
 
 
 def _outputs(result: Any) -> dict[str, np.ndarray]:

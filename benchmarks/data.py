@@ -71,6 +71,12 @@ def jittered(frame: pl.DataFrame, delay: timedelta) -> pl.DataFrame:
     return frame[np.argsort(frame["ts"].dt.epoch("us").to_numpy() + delays)].rechunk()
 
 
+def with_gaps(frame: pl.DataFrame, share: float) -> pl.DataFrame:
+    """The frame with NaN in place of this share of its values, chosen at random."""
+    absent = np.random.default_rng(2).random(len(frame)) < share
+    return frame.with_columns(value=np.where(absent, np.nan, frame["value"].to_numpy()))
+
+
 def with_numeric_time(frame: pl.DataFrame) -> pl.DataFrame:
     """The frame with `ts` as whole microseconds."""
     return frame.with_columns(pl.col("ts").cast(pl.Int64))

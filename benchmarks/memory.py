@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 
 import tflo
+from benchmarks import features
 
 FRAME_ROWS = 10_000
 Frame = dict[str, np.ndarray]
@@ -46,6 +47,17 @@ def many_keys(keys: int) -> int:
     graph = tflo.compile(mean_and_ema, key="key")
     for start in range(0, 2 * keys, FRAME_ROWS):
         graph.run(twice_each(keys, start, min(start + FRAME_ROWS, 2 * keys)))
+    assert graph.stats.keys == keys
+    return _resident() - before
+
+
+def wide_keys(keys: int) -> int:
+    """How much the process grows while `keys` keys of a graph with 100 features get one record."""
+    chosen, step = features.feature_set(100), FRAME_ROWS // 10
+    features.graph_of(chosen).run(features.frame_for(chosen, np.arange(step), 1))
+    graph, before = features.graph_of(chosen), _resident()
+    for start in range(0, keys, step):
+        graph.run(features.frame_for(chosen, np.arange(start, min(start + step, keys)), keys))
     assert graph.stats.keys == keys
     return _resident() - before
 

@@ -75,7 +75,7 @@ def by_symbol(keys: np.ndarray, columns: Columns) -> Columns:
 def test_indicator(race: Race, rows: int, name: str) -> None:
     columns = bars(rows)
     peers = {"TA-Lib": lambda: with_talib([name], columns)}
-    race(lambda: with_tflo([name], columns), peers, rows=rows, target=0.5)
+    race(lambda: with_tflo([name], columns), peers, rows=rows, target=0.7)
 
 
 @pytest.mark.catalogue
@@ -87,14 +87,14 @@ def test_indicator_vwap(race: Race, rows: int) -> None:
         return finance.vwap(t.prop("close"), t.prop("volume"), 20)
 
     peers = {"TA-Lib": lambda: {"value": talib.SUM(close * volume, 20) / talib.SUM(volume, 20)}}
-    race(lambda: tflo.compile(build).run(columns), peers, rows=rows, target=0.5)
+    race(lambda: tflo.compile(build).run(columns), peers, rows=rows, target=0.7)
 
 
 @pytest.mark.headline
 def test_ten_indicators(race: Race, rows: int) -> None:
     columns = bars(rows)
     peers = {"TA-Lib": lambda: with_talib(TEN, columns)}
-    race(lambda: with_tflo(TEN, columns), peers, rows=rows, target=1)
+    race(lambda: with_tflo(TEN, columns), peers, rows=rows, target=1.5)
 
 
 @pytest.mark.headline

@@ -22,6 +22,11 @@ def test_memory_per_key(footprints: list[Footprint], keys: int) -> None:
     footprints.append(Footprint("memory_per_key", size / keys, "bytes a key", most=400))
 
 
+def test_memory_per_key_of_100_features(footprints: list[Footprint], keys: int) -> None:
+    size = memory.measure("wide_keys", keys // 5) / (keys // 5)
+    footprints.append(Footprint("memory_per_key_of_100_features", size, "bytes a key", most=1_500))
+
+
 def test_memory_under_ttl(footprints: list[Footprint], rows: int) -> None:
     short, long = (memory.measure("passing_keys", length) for length in (rows, 10 * rows))
     unit = f"times {short / 2**20:.0f} MiB, at ten times the stream"
