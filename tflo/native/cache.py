@@ -3,14 +3,19 @@
 numba's own cache does not notice that a callee changed, and runs damaged object code. Here an
 entry is named by everything that shaped it and carries a checksum. An entry that cannot be read
 or written is compiled again.
+
+The cache has a folder for each version of tflo's source. An entry's modification time is that of
+its last use, and the least recently used entries are deleted when all together pass `MOST_BYTES`.
 """
 
 import contextlib
 import functools
 import hashlib
 import os
+import re
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,6 +35,11 @@ class Statistics:
 
 
 statistics = Statistics()
+MOST_BYTES = 500_000_000
+_BYTES_BETWEEN_TRIMS = 10_000_000
+_DIGEST = re.compile("[0-9a-f]{24}")
+_DRAFT = "tflo-draft-"
+"""The start of the name of an entry that is still being written, or whose writer was killed."""
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 _UNCOMPILED = ("cli", "connect", "files", "reactor", "store", "viz")
 """Layers above the engine. None of their source reaches compiled code."""
@@ -57,10 +67,15 @@ def _private_folder() -> Path:
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder = root / source_digest("tflo")
     folder.mkdir(mode=0o700, exist_ok=True)
-    status = folder.stat()
-    if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+    if not _is_private(folder.stat()):
         raise PermissionError(f"others can write to {folder}")
     return folder
+
+
+def _is_private(status: os.stat_result) -> bool:
+    if not hasattr(os, "getuid"):
+        return True
+    return status.st_uid == os.getuid() and not status.st_mode & 0o022
 
 
 class MemoryOnly(caching.NullCache):  # type: ignore[misc]
@@ -72,6 +87,9 @@ class MemoryOnly(caching.NullCache):  # type: ignore[misc]
 
 class DiskCache(MemoryOnly):
     """The stored compilations of one function. `identity` holds its name and its source hash."""
+
+    _until_trim = 0
+    """How many more bytes this process may write before it trims the cache."""
 
     def __init__(self, identity: tuple[object, ...]) -> None:
         self._identity = identity
@@ -88,9 +106,10 @@ class DiskCache(MemoryOnly):
             entry = path.read_bytes()
         except (OSError, RuntimeError):
             return None
-        checksum, code = entry[:_CHECKSUM_SIZE], entry[_CHECKSUM_SIZE:]
-        if checksum != _checksum(path, code):
+        if not (code := _code_in(path, entry)):
             return None
+        with contextlib.suppress(OSError):
+            os.utime(path)
         statistics.loaded += 1
         # numba's own serialisation of code that this user compiled: never users' data.
         return compiler.CompileResult._rebuild(context, *serialize.loads(code))
@@ -100,14 +119,54 @@ class DiskCache(MemoryOnly):
         code = serialize.dumps(result._reduce())
         with contextlib.suppress(OSError, RuntimeError):
             path = self._path(signature, result.target_context)
-            handle, draft = tempfile.mkstemp(dir=path.parent)
+            handle, draft = tempfile.mkstemp(prefix=_DRAFT, dir=path.parent)
             try:
                 with os.fdopen(handle, "wb") as file:
                     file.write(_checksum(path, code) + code)
                 Path(draft).replace(path)
             finally:
                 Path(draft).unlink(missing_ok=True)
+            DiskCache._until_trim -= len(code)
+            if DiskCache._until_trim < 0:
+                DiskCache._until_trim = _BYTES_BETWEEN_TRIMS
+                trim(path.parent.parent, MOST_BYTES)
 
 
 def _checksum(path: Path, code: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + code).digest()
+
+
+def _code_in(path: Path, entry: bytes) -> bytes | None:
+    """The code in a file's content, or None if that is damaged or is not an entry at all."""
+    checksum, code = entry[:_CHECKSUM_SIZE], entry[_CHECKSUM_SIZE:]
+    return code if checksum == _checksum(path, code) else None
+
+
+def trim(root: Path, most_bytes: int) -> None:
+    """Delete the least recently used entries of a cache until the rest fit in `most_bytes`.
+
+    It needs no lock: a process that loses an entry, or its folder, compiles that function again.
+    """
+    for _, size, name in sorted(_candidates(root), reverse=True):
+        most_bytes -= size
+        if most_bytes < 0:
+            path = Path(name)
+            with contextlib.suppress(OSError):
+                # The root may be shared with other programs. A checksum proves a file to be ours.
+                if path.name.startswith(_DRAFT) or _code_in(path, path.read_bytes()):
+                    path.unlink()
+                    path.parent.rmdir()  # This fails unless the folder is now empty.
+
+
+def _candidates(root: Path) -> Iterator[tuple[int, int, str]]:
+    """The time of last use, size and path of each file that is named and placed like an entry."""
+    for folder in root.iterdir():
+        if not _DIGEST.fullmatch(folder.name) or folder.is_symlink():
+            continue
+        with contextlib.suppress(OSError), os.scandir(folder) as files:
+            for file in files if _is_private(folder.stat()) else ():
+                is_named = _DIGEST.fullmatch(file.name) or file.name.startswith(_DRAFT)
+                with contextlib.suppress(OSError):
+                    if is_named and file.is_file(follow_symlinks=False):
+                        status = file.stat()
+                        yield status.st_mtime_ns, status.st_size, file.path

@@ -4,13 +4,15 @@
 Python calls. The private methods of numba that are overridden here are checked in `compatibility`.
 """
 
+import gc
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from numba.core import codegen, compiler, ir, registry, types
+from numba.core import codegen, compiler, ir, registry, typed_passes, types
 
 from tflo.native import cache
+from tflo.native.compile_notice import CompileNotice
 from tflo.native.structs import numba_type
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,7 +38,19 @@ class _Dispatcher(registry.CPUDispatcher):  # type: ignore[misc]
         return super().get_call_template(tuple(map(types.unliteral, args)), keywords)
 
 
-class _PartLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """The code of one function."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        # numba would also build a pipeline of passes for each function that is only declared.
+        module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            if not function.is_declaration:
+                passes, builder = self._codegen._function_pass_manager()
+                passes.run(function, builder)
+
+
+class _PartLibrary(_Library):
     """The code of a function that only compiled code calls.
 
     numba would optimise it and make machine code of it, and again within each caller, all the way
@@ -65,16 +79,45 @@ class _PartLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
         super()._finalize_final_module()
 
 
-class _PartCompiler(compiler.Compiler):  # type: ignore[misc]
+class _Compiler(compiler.Compiler):  # type: ignore[misc]
+    """Compiles a function that is not in the cache. numba lets one thread compile at a time."""
+
+    library_class = _Library
+    _notice = CompileNotice()
+    _is_running = False
+
     def define_pipelines(self) -> Any:
         name = self.state.func_id.func_qualname
-        self.state.library = _PartLibrary(self.state.targetctx.codegen(), name)
+        self.state.library = self.library_class(self.state.targetctx.codegen(), name)
         self.state.library.enable_object_caching()
-        return super().define_pipelines()
+        (pipeline,) = super().define_pipelines()
+        # This pass fuses expressions of whole arrays, which need the allocator that is left out.
+        pipeline.passes = [p for p in pipeline.passes if p[0] is not typed_passes.NopythonRewrites]
+        pipeline.finalize()
+        return [pipeline]
+
+    def compile_extra(self, function: Any) -> Any:
+        if _Compiler._is_running:  # A function is compiled while its caller is.
+            return super().compile_extra(function)
+        # Most of the objects that numba makes live to the end, so a collection would find little.
+        collects = gc.isenabled()
+        try:
+            _Compiler._is_running = True
+            gc.disable()
+            with self._notice.waiting():
+                return super().compile_extra(function)
+        finally:
+            _Compiler._is_running = False
+            if collects:
+                gc.enable()
+
+
+class _PartCompiler(_Compiler):
+    library_class = _PartLibrary
 
 
 def _dispatcher(function: Any, stored: bool = True, part: bool = False, **options: bool) -> Any:
-    pipeline = _PartCompiler if part else compiler.Compiler
+    pipeline = _PartCompiler if part else _Compiler
     dispatcher = _Dispatcher(function, {}, {**_OPTIONS, **options}, pipeline)
     identity = identity_of(function) if stored else None
     dispatcher._cache = cache.DiskCache(identity) if identity else cache.MemoryOnly()
