@@ -282,6 +282,3 @@ def record_store_of(machine: Machine) -> RecordStore:
         machine.companions[RecordStore] = RecordStore(machine)
     store: RecordStore = machine.companions[RecordStore]
     return store
-
-
-keeper_of = record_store_of

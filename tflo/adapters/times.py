@@ -1,5 +1,6 @@
 """Converts users' timestamps to int64 nanoseconds, and back."""
 
+import functools
 import numbers
 import re
 from dataclasses import dataclass
@@ -154,6 +155,7 @@ def _checked(ns: int) -> tuple[int]:
     return (ns,)
 
 
+@functools.lru_cache(maxsize=64)
 def datetime64_unit(dtype: np.dtype[Any]) -> tuple[np.dtype[Any], int]:
     """A datetime64 type that holds `dtype`'s times in whole nanoseconds, and how many a step is."""
     unit, step = np.datetime_data(dtype)

@@ -16,7 +16,7 @@ from tflo.native.arena import empty, pool_free_pieces
 from tflo.native.arrays import Floats, Ints, Slots, address, addresses, rows_at
 from tflo.native.jit import entry, parallel_entry
 from tflo.native.memory import call, ints
-from tflo.native.vector import Vector, populate
+from tflo.native.vector import populate
 from tflo.plan.triggers import Clock
 
 MOST_ROWS = 1_000_000_000
@@ -77,16 +77,26 @@ def _conclude(core: Core, arrange: bool) -> None:
 
 
 @entry
-def _settle(core: Core, stepped: bool) -> None:
-    if stepped:
-        batch_steps.commit(core)
-    else:
-        admission.retract(core)
+def _commit(core: Core) -> None:
+    batch_steps.commit(core)
+    core.batch.slots = 0
 
 
 @entry
-def _forget_unused(core: Core, slots: Vector) -> None:
-    batch_steps.forget_unused(core, slots)
+def _tidy(core: Core, worker: Worker, is_first: bool) -> None:
+    if is_first:
+        admission.retract(core)
+        batch_steps.forget_unused(core, core.keys.fresh)
+        empty(core.released)
+        empty(core.arranged)
+        empty(core.events)
+    batch_steps.forget_unused(core, worker.expired)
+    empty(worker.events)
+    empty(worker.ranks)
+    empty(worker.rows)
+    empty(worker.scratch)
+    empty(worker.extras)
+    empty(worker.taken)
 
 
 class Stamps(NamedTuple):
@@ -107,7 +117,7 @@ class OpenBatch:
         self._batch = machine.core.batch
         self._batch.slots = 0
         self._kept: list[object] = []
-        self._workers = machine.workers(1)
+        self._workers = [machine.core.worker]
         self.slots: Slots | None = None
         self.report: Callable[[int, int], object] | None = None
         """Told how many items have been stepped, and of how many."""
@@ -225,25 +235,13 @@ class OpenBatch:
 
     def finish(self) -> None:
         """Say that the rows have been made."""
-        _settle(self._machine.core, True)
-        self._batch.slots = 0
+        _commit(self._machine.core)
         self._machine.outcome = FLUSHED if self._batch.ending else READY
 
     def tidy(self) -> None:
         """Undo the admission if the batch was not stepped, and let go of what it took."""
-        core = self._machine.core
-        _settle(core, False)
-        for slots in [core.keys.fresh, *(worker.expired for worker in self._workers)]:
-            _forget_unused(core, slots)
-        for vector in (core.released, core.arranged, core.events):
-            empty(vector)
         for worker in self._workers:
-            empty(worker.events)
-            empty(worker.ranks)
-            empty(worker.rows)
-            empty(worker.scratch)
-            empty(worker.extras)
-            empty(worker.taken)
+            _tidy(self._machine.core, worker, worker is self._workers[0])
         self._machine.labels.collect()
 
 

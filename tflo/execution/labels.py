@@ -1,4 +1,4 @@
-"""Labels: in the loop, each is its number in a table that forgets those no longer needed."""
+"""Gives each label a dictionary code for compiled code, and forgets those no longer needed."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -43,9 +43,9 @@ def _is_crowded(core: Core) -> bool:
 
 @entry
 def _forget_others(table: Dictionary, needed: int) -> None:
-    for number in range(table.entries.count):
-        if not octets(needed)[number]:
-            dictionaries.remove(table, number)
+    for code in range(table.entries.count):
+        if not octets(needed)[code]:
+            dictionaries.remove(table, code)
     table.fresh.count = 0
 
 
@@ -60,18 +60,18 @@ class LabelTable:
             self._add(_FIRST)
 
     def _add(self, values: Iterable[object]) -> NDArray[np.int32]:
-        numbers = codes_of(self._core.labels, list(values), tuples=False)
-        self._constants = max(self._constants, int(numbers.max(initial=0)) + 1)
-        return numbers
+        codes = codes_of(self._core.labels, list(values), tuples=False)
+        self._constants = max(self._constants, int(codes.max(initial=0)) + 1)
+        return codes
 
     def constant(self, value: object) -> int:
-        """The number of a label that the graph names."""
+        """The dictionary code of a label that the graph names."""
         return int(self._add([value])[0])
 
     def constant_set(self, values: Iterable[object]) -> Floats:
-        """The count of some labels, then their canonical numbers in order."""
-        numbers = np.unique(self._add(bool(v) if v in _FIRST else v for v in values))
-        return np.array([len(numbers), *numbers], np.float64)
+        """The count of some labels, then their canonical dictionary codes in order."""
+        codes = np.unique(self._add(bool(v) if v in _FIRST else v for v in values))
+        return np.array([len(codes), *codes], np.float64)
 
     def _in_state(self) -> list[Any]:
         """Each column of labels that the state holds. The last is that of all rings."""

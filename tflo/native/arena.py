@@ -215,11 +215,12 @@ def dispose(struct: Struct) -> None:
             _dispose(addressof(struct) + offset, part is Arena)
 
 
+@rarely
 def empty(vector: Vector) -> None:
     """Remove a vector's elements, and free its memory if that is much."""
     vector.count = 0
     if vector.capacity > HUGE_PAGE // 8:
-        _dispose(addressof(vector), False)
+        free(vector.allocation)
         vector.data = vector.capacity = vector.allocation = 0
 
 

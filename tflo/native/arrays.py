@@ -10,11 +10,18 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Slots = NDArray[np.int32]
+# NumPy's C interface fixes the place of an array's data pointer: right after the object's header.
+_DATA_OFFSET = object.__basicsize__
+_word_at = ctypes.c_int64.from_address
 
 
 def address(array: NDArray[Any] | None) -> int:
     """The address of an array's data. The caller keeps the array alive."""
-    return 0 if array is None else int(array.__array_interface__["data"][0])
+    if isinstance(array, np.ndarray):
+        return _word_at(id(array) + _DATA_OFFSET).value
+    if array is None:
+        return 0
+    raise TypeError(f"Only a NumPy array has an address, but got {type(array).__name__}.")
 
 
 def addresses(arrays: Sequence[NDArray[Any]]) -> Ints:

@@ -1,4 +1,4 @@
-"""A column of any frame library as the numbers, times or symbols that the engine reads."""
+"""A column of any frame library as the numbers, times or dictionary codes that the engine reads."""
 
 import functools
 from collections.abc import Callable
@@ -26,6 +26,16 @@ from tflo.plan.fields import Field
 T = TypeVar("T")
 Array = NDArray[Any]
 Mask = NDArray[np.bool_]
+_MOMENTS = np.dtype("M8[us]"), np.dtype("M8[ms]")
+
+# Narwhals takes longer to wrap a series than the engine takes for a thousand rows. So the common
+# types of Polars and Arrow are recognised by their names, and Narwhals reads the others.
+_COMMON_TYPES = {
+    **dict.fromkeys(("Float64", "double"), "float"),
+    **dict.fromkeys(("Datetime", "timestamp"), "datetime"),
+    **dict.fromkeys(("Int64", "Int32", "int64", "int32"), "int"),
+    **dict.fromkeys(("String", "string", "large_string", "string_view"), "text"),
+}
 
 
 @parallel_entry
@@ -59,13 +69,25 @@ def _is_rounded(value: Any) -> bool:
 class Column:
     """One field of a frame. `position_of` gives a row's position, for errors.
 
-    `data` is a Narwhals series, a NumPy array or a list.
+    `native` is a library's series, a NumPy array or a list.
     """
 
     def __init__(self, data: Any, field: Field, position_of: Callable[[int], int] = int) -> None:
-        self.data = data
+        self.native = native = data.to_native() if type(data) is nw.Series else data
         self._field = field
         self._position_of = position_of
+        self._is_series = not isinstance(native, np.ndarray | list)
+        self._common_type = None
+        self._dtype = getattr(native, "dtype", None)
+        if self._is_series:
+            is_arrow = self._dtype is None
+            name = str(native.type).partition("[")[0] if is_arrow else type(self._dtype).__name__
+            self._common_type = _COMMON_TYPES.get(name)
+
+    @functools.cached_property
+    def data(self) -> Any:
+        """`native`, with a series wrapped by Narwhals."""
+        return nw.from_native(self.native, series_only=True) if self._is_series else self.native
 
     def values(self) -> list[Any]:
         """The column as Python objects."""
@@ -89,9 +111,7 @@ class Column:
 
     def with_none(self) -> list[Any]:
         """`values`, with None for NaN if the column has no other way to say null."""
-        native = self.data.to_native() if isinstance(self.data, nw.Series) else self.data
-        dtype = getattr(native, "dtype", None)
-        if isinstance(dtype, np.dtype) and dtype.kind == "f":
+        if isinstance(self._dtype, np.dtype) and self._dtype.kind == "f":
             return [x if x == x else None for x in self.values()]
         return self.values()
 
@@ -102,10 +122,13 @@ class Column:
 
     def look_alike_bits(self) -> int:
         """The bits in `look_alikes.BITS` of the types of label that the column can hold."""
-        is_typed = isinstance(self.data, nw.Series) and not self.data.implementation.is_pandas()
-        if is_typed and self.data.dtype in (nw.String, nw.Enum):
+        if self._common_type == "text":
             return BITS[str]
-        return BITS[int] if self._array else BITS[int] | BITS[str]
+        if self._array:
+            return BITS[int]
+        if self._is_series and self.data.implementation.is_polars() and self.data.dtype == nw.Enum:
+            return BITS[str]
+        return BITS[int] | BITS[str]
 
     def numpy_type(self) -> np.dtype[Any] | None:
         """What the column is as an array of numbers or datetimes, if it is one."""
@@ -116,36 +139,25 @@ class Column:
         """The column as an array, if it is plain int64 with no null."""
         if self.numpy_type() != np.int64:
             return None
-        native = self.data.to_native() if isinstance(self.data, nw.Series) else self.data
-        is_plain = (
-            isinstance(getattr(native, "dtype", None), np.dtype)
-            or not self.data.implementation.is_pandas()
-        )
+        is_plain = isinstance(self._dtype, np.dtype) or self._common_type == "int"
         array, nulls = self._array or (None, None)
         return _dense(array, np.int64) if is_plain and array is not None and nulls is None else None
 
     def time_zone(self) -> Any:
         """The zone of a column of datetimes, or None."""
-        if not isinstance(self.data, nw.Series):
+        if not self._is_series:
             return None
-        own = (
-            getattr(self.data.to_native().dtype, "tz", None)
-            if self.data.implementation.is_pandas()
-            else None
-        )
-        return own or getattr(self.data.dtype, "time_zone", None)
+        return getattr(self._dtype, "tz", None) or getattr(self.data.dtype, "time_zone", None)
 
     def at(self, index: int) -> Any:
         """One value, as a Python object."""
         array, nulls = vars(self).get("_array") or (None, None)
         if array is not None and nulls is None and array.dtype.kind in "iu":
             return array.item(index)
-        is_moment = array is not None and nulls is None and array.dtype in ("M8[ms]", "M8[us]")
-        if array is not None and is_moment and not np.isnat(array[index]):
-            native = self.data.to_native() if isinstance(self.data, nw.Series) else self.data
-            value = (native.array if hasattr(native, "array") else native)[
-                index
-            ]  # Slicing a series costs far more.
+        is_moment = array is not None and nulls is None and array.dtype in _MOMENTS
+        if array is not None and is_moment and array.item(index) is not None:
+            # Slicing a series would cost far more.
+            value = (self.native.array if hasattr(self.native, "array") else self.native)[index]
             return value.as_py() if hasattr(value, "as_py") else value
         return Column(self.data[index : index + 1], self._field).values()[0]
 
@@ -166,16 +178,18 @@ class Column:
     @functools.cached_property
     def _array(self) -> tuple[Array, Mask | None] | None:
         """Numbers, bools or datetimes as an array, if possible not a copy, and its nulls."""
-        data, nulls = self.data, None
-        if isinstance(data, np.ma.MaskedArray):
-            data, nulls = data.data, np.ma.getmaskarray(data)
-        if isinstance(data, np.ndarray):
-            return (data, nulls) if data.dtype.kind in "biufM" else None
-        if isinstance(data, list):
+        data, nulls, common = self.native, None, self._common_type
+        if common in ("float", "datetime") or (common == "int" and not _null_count(data)):
+            return data.to_numpy(), None
+        if isinstance(self._dtype, np.dtype):
+            if self._dtype.kind not in "biufM":
+                return None
+            if isinstance(data, np.ma.MaskedArray):
+                return data.data, np.ma.getmaskarray(data)
+            return data.to_numpy() if self._is_series else data, None
+        if common == "text" or not self._is_series:
             return None
-        dtype = data.dtype
-        if isinstance(getattr(data.to_native(), "dtype", None), np.dtype):
-            return Column(data.to_native().to_numpy(), self._field)._array
+        data, dtype = self.data, self.data.dtype
         if dtype == nw.Datetime or dtype == nw.Date:
             return _datetimes(data), None
         if dtype.is_float():
@@ -190,7 +204,7 @@ class Column:
     def numbers(self, rounds: bool = True) -> Floats:
         """The column as floats, with NaN for null. `rounds` is as for `plain_number`."""
         array, nulls = self._array or (None, None)
-        is_decimal = isinstance(self.data, nw.Series) and self.data.dtype.is_decimal()
+        is_decimal = array is None and self._is_series and self.data.dtype.is_decimal()
         if is_decimal:  # By way of text, since Arrow's own cast is not correctly rounded.
             array = self.data.cast(nw.String).cast(nw.Float64).to_numpy()
         if array is None or array.dtype.kind not in "biuf":
@@ -202,8 +216,10 @@ class Column:
         if array.dtype == np.int64:
             whole, array = _dense(array, np.int64), np.empty(len(array))
             may_round = _convert_ints(address(whole), len(whole), address(array))
-        with np.errstate(over="ignore"):
-            array = _dense(array, np.float64)
+        if array.itemsize > 8:
+            with np.errstate(over="ignore"):
+                array = array.astype(np.float64)
+        array = _dense(array, np.float64)
         array = array if nulls is None else np.where(nulls, np.nan, array)
         if may_round and not rounds and len(large := np.flatnonzero(abs(array) >= EXACT_UP_TO)):
             values = self.values()
@@ -223,7 +239,7 @@ class Column:
         if nulls is None and scale > 0 and array.dtype == np.int64 and len(array):
             stamps = _stamps(_dense(array, np.int64), scale)
             ends = (array[0], array[-1]) if stamps.ascending else (array.min(), array.max())
-            if max(abs(int(end)) for end in ends) <= times.limit_of(scale):
+            if max(-int(ends[0]), int(ends[1])) <= times.limit_of(scale):
                 return stamps
         if are_dates:
             nulls = (array == NO_TIME) if nulls is None else (array == NO_TIME) | nulls
@@ -255,7 +271,7 @@ class Column:
         return out
 
     def codes(self, table: Dictionary, threads: int, tuples: bool = False) -> Slots:
-        """Each value's number in `table`, or `NO_CODE` for null."""
+        """Each value's dictionary code in `table`, or `NO_CODE` for null."""
         numbers = self._encoded(table, threads)
         if numbers is None:
             values = self.values().copy()
@@ -270,7 +286,7 @@ class Column:
         return numbers
 
     def _encoded(self, table: Dictionary, threads: int) -> Slots | None:
-        """`symbols` for the layouts that need no Python object for each row."""
+        """`codes` for the layouts that need no Python object for each row."""
         array, nulls = self._array or (None, None)
         if array is not None:
             if array.dtype.kind == "f":
@@ -284,9 +300,11 @@ class Column:
             if nulls is not None:
                 numbers[nulls] = NO_CODE
             return numbers
-        if not isinstance(self.data, nw.Series):
+        native = self.native
+        if self._common_type == "text":
+            return dictionary_encoding.of_arrow(table, native, threads)
+        if not self._is_series:
             return None
-        native = self.data.to_native()
         if not self.data.implementation.is_pandas():
             if self.data.dtype in (nw.Categorical, nw.Enum):
                 native = _without_long_dictionaries(self.data)
@@ -312,7 +330,16 @@ def _stamps(values: Ints, scale: int = 1) -> Stamps:
 
 def _dense(array: Array, dtype: Any) -> Array:
     """The array as compiled code can read it. It is copied only if it must be."""
-    return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+    flags = array.flags
+    if array.dtype == dtype and flags.c_contiguous and flags.aligned:
+        return array
+    return np.array(array, dtype, order="C")
+
+
+def _null_count(series: Any) -> int:
+    """The number of nulls in a series of Polars or Arrow."""
+    count = series.null_count
+    return count() if callable(count) else count  # type: ignore[no-any-return]
 
 
 def _without_long_dictionaries(series: Any) -> Any:

@@ -10,9 +10,9 @@ from tflo.adapters import look_alikes, record_errors, times
 from tflo.adapters.frames import dictionary_encoding
 from tflo.adapters.frames.columns import Column
 from tflo.adapters.frames.libraries import table_of
-from tflo.adapters.frames.result_frame import Result, check_titles
+from tflo.adapters.frames.result_frame import Result, titles_of
 from tflo.adapters.frames.tables import Table
-from tflo.adapters.record_store import keeper_of
+from tflo.adapters.record_store import record_store_of
 from tflo.engine import admission, dictionaries
 from tflo.engine.dictionaries import Dictionary
 from tflo.engine.python_values import code_of, object_of, objects_of
@@ -23,6 +23,8 @@ from tflo.native.arena import owned
 from tflo.native.arrays import Floats, Slots, address, array_at
 from tflo.native.jit import entry
 from tflo.plan.node import LABEL
+
+_NOT_KEEPING = contextlib.nullcontext()
 
 
 class Reading(NamedTuple):
@@ -46,7 +48,7 @@ def run_frame(
     report: Callable[[int, int], object] | None = None,
 ) -> Any:
     """The pending rows and those of a frame's records, as a frame of the same library."""
-    check_titles(machine.plan, reasons)
+    titles_of(machine, reasons)
     with open_batch(machine) as batch:
         machine.raise_rejection()
         batch.report = report
@@ -88,7 +90,7 @@ def step(machine: Machine, batch: OpenBatch, reading: Reading, reasons: bool) ->
     """Step an admitted batch, and give the result frame."""
     table, _, keys, time, inputs, stamps, _ = reading
     keeps, pending = machine.plan.keeps_records, machine.pending
-    with _keeping(machine, batch, table) if keeps else contextlib.nullcontext():
+    with _keeping(machine, batch, table) if keeps else _NOT_KEEPING:
         result = Result(machine, batch, table, batch.step(inputs, bool(pending)), list(pending))
         made = result.frame(keys, time, stamps, reasons)
     pending.clear()
@@ -99,22 +101,22 @@ def step(machine: Machine, batch: OpenBatch, reading: Reading, reasons: bool) ->
 @contextlib.contextmanager
 def _keeping(machine: Machine, batch: OpenBatch, table: Table) -> Iterator[None]:
     """Let operators read the frame's records, and afterwards keep those that they refer to."""
-    keeper = keeper_of(machine)
-    keeper.open(table)
+    store = record_store_of(machine)
+    store.open(table)
     try:
         yield
         if machine.core.batch.ending:
-            keeper.records.clear()
+            store.records.clear()
             return
         slots, positions = batch.taken().T
         if machine.core.buffers and batch.slots is not None:
             slots, positions = batch.slots, table.position_of(np.arange(table.length))
-        if keeper.has_room(len(slots)):
-            keeper.keep_rows(slots, positions)
+        if store.has_room(len(slots)):
+            store.keep_rows(slots, positions)
         else:
-            keeper.collect(always=True)
+            store.collect(always=True)
     finally:
-        keeper.open(None)
+        store.open(None)
 
 
 def _labels(machine: Machine, table: Table, index: int) -> Floats:

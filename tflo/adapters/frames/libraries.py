@@ -1,12 +1,12 @@
-"""The tables of Polars, pandas and PyArrow. Narwhals reads them; each makes its own columns."""
+"""The tables of Polars, pandas and PyArrow. Each finds and makes its own columns."""
 
 import contextlib
 import functools
 import sys
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,7 +15,6 @@ from tflo.adapters.frames.tables import Choice, Codes, Table
 from tflo.engine.state import NO_TIME
 from tflo.errors import FieldError
 from tflo.native.arrays import Floats, Ints
-from tflo.plan.fields import Field
 
 
 def _arrow_array(kind: str, count: int, data: NDArray[Any], present: Mask) -> Any:
@@ -51,17 +50,32 @@ def _pandas_members(pd: Any, *names: str) -> Any:
     return pd.CategoricalDtype(names)
 
 
-class _NarwhalsTable(Table):
-    def __init__(self, frame: Any, start: int) -> None:
-        super().__init__(nw.from_native(frame, eager_only=True), start)
-        self.names, self.length = self._frame.columns, len(self._frame)
-        self._library = self._frame.implementation.to_native_namespace()
+class _LibraryTable(Table):
+    """A library's frame, whose columns have the given names. Those that repeat cannot be read."""
 
+    _repeated: Container[str] = ()
+
+    def __init__(self, frame: Any, start: int, library: Any, names: list[str]) -> None:
+        super().__init__(frame, start)
+        self._library, self.names, self.length = library, names, len(frame)
+        self._known = set(names)
+        if len(self._known) < len(names):
+            self._repeated = {name for name, count in Counter(names).items() if count > 1}
+            self.names = [name for name in names if name not in self._repeated]
+
+    def _has(self, name: str) -> bool:
+        if name in self._repeated:
+            raise FieldError(f"The frame has several columns named {name!r}.")
+        return name in self._known
+
+    def _data(self, name: str) -> Any:
+        return self._frame[name]
+
+
+class _PolarsTable(_LibraryTable):
     def _data(self, name: str) -> Any:
         return self._frame.get_column(name)
 
-
-class _PolarsTable(_NarwhalsTable):
     def numbers(self, values: Floats, gaps: bool = True) -> Any:
         return self._library.Series(values, nan_to_null=gaps)
 
@@ -114,10 +128,13 @@ class _PolarsTable(_NarwhalsTable):
         return native.gather(rows.astype(np.uint32) if len(native) < 2**32 else rows)
 
     def frame(self, columns: dict[str, Any], keep_index: bool) -> Any:
-        return self._library.DataFrame(columns)
+        # This is several times quicker than DataFrame(columns), which examines each of them.
+        (title, first), *others = columns.items()
+        frame = first.to_frame(title)
+        return frame.hstack([series.alias(name) for name, series in others]) if others else frame
 
 
-class _ArrowTable(_NarwhalsTable):
+class _ArrowTable(_LibraryTable):
     def numbers(self, values: Floats, gaps: bool = True) -> Any:
         return self._library.array(values, from_pandas=gaps)
 
@@ -161,17 +178,7 @@ class _ArrowTable(_NarwhalsTable):
         return self._library.table(columns)
 
 
-class _PandasTable(_NarwhalsTable):
-    def __init__(self, frame: Any, start: int) -> None:
-        names = frame.columns
-        self._repeated = [] if names.is_unique else names[names.duplicated()].tolist()
-        super().__init__(frame.drop(columns=self._repeated) if self._repeated else frame, start)
-
-    def column(self, field: Field) -> Column:
-        if isinstance(field.source, str) and field.source in self._repeated:
-            raise FieldError(f"The frame has several columns named {field.source!r}.")
-        return super().column(field)
-
+class _PandasTable(_LibraryTable):
     def wholes(self, values: Ints, nulls: Mask | None) -> Any:
         return values if nulls is None else self._library.arrays.IntegerArray(values, nulls)
 
@@ -216,22 +223,21 @@ class _PandasTable(_NarwhalsTable):
         return None
 
     def frame(self, columns: dict[str, Any], keep_index: bool) -> Any:
-        index = self._frame.to_native().index if keep_index else None
+        index = self._frame.index if keep_index else None
         return self._library.DataFrame(columns, index=index, copy=False)
 
 
 def table_of(frame: object, start: int) -> Table:
     """The table for a user's frame."""
+    if (pl := sys.modules.get("polars")) and isinstance(frame, pl.DataFrame):
+        return _PolarsTable(frame, start, pl, frame.columns)
     if isinstance(frame, Mapping):
         return Table(frame, start)
-    if nw.dependencies.is_polars_dataframe(frame):
-        return _PolarsTable(frame, start)
-    if nw.dependencies.is_pandas_dataframe(frame):
-        return _PandasTable(frame, start)
-    if nw.dependencies.is_pyarrow_table(frame):
-        return _ArrowTable(frame, start)
-    if (pa := sys.modules.get("pyarrow")) and isinstance(frame, pa.RecordBatch):
-        return _ArrowTable(pa.Table.from_batches([frame]), start)
+    if (pd := sys.modules.get("pandas")) and isinstance(frame, pd.DataFrame):
+        return _PandasTable(frame, start, pd, frame.columns.tolist())
+    if (pa := sys.modules.get("pyarrow")) and isinstance(frame, pa.Table | pa.RecordBatch):
+        table = frame if isinstance(frame, pa.Table) else pa.Table.from_batches([frame])
+        return _ArrowTable(table, start, pa, table.schema.names)
     raise TypeError(
         "run needs a Polars or pandas DataFrame, a PyArrow Table or a dict of NumPy arrays, but "
         f"got a {type(frame).__name__}. Collect a lazy frame first; give records to tflo.stream."

@@ -1,5 +1,6 @@
 """Makes the result frame of a stepped batch."""
 
+import functools
 from collections import Counter
 from typing import Any
 
@@ -35,19 +36,28 @@ def _titles(plan: Plan, name: str, kind: Kind) -> list[str]:
     return [prefix + field for field, _ in kind.fields] or [name]
 
 
-def check_titles(plan: Plan, reasons: bool) -> None:
-    """Refuse a graph whose result frame would repeat a name."""
-    titles = list(plan.key_titles)
+def titles_of(machine: Machine, reasons: bool) -> list[str]:
+    """The names of a result frame's columns, in order. They are worked out once for a machine."""
+    if (key := (_all_titles, reasons)) not in machine.companions:
+        machine.companions[key] = _all_titles(machine.plan, reasons)
+    titles: list[str] = machine.companions[key]
+    return titles
+
+
+def _all_titles(plan: Plan, reasons: bool) -> list[str]:
+    titles = [*plan.key_titles, *([plan.timestamp.title] if plan.timestamp else [])]
     for name, node in zip(plan.shape.names, plan.outputs, strict=True):
         titles += _titles(plan, name, node.kind) + [f"{name}_absent"] * reasons
-    if plan.timestamp and plan.timestamp.field not in plan.key_fields:
-        titles.append(plan.timestamp.title)
-    if len(set(titles)) < len(titles):
-        title, _ = Counter(titles).most_common(1)[0]
+    counts = Counter(titles)
+    if plan.timestamp and plan.timestamp.field in plan.key_fields:
+        counts[plan.timestamp.title] -= 1  # The time is also a key, and one column serves both.
+    title, count = counts.most_common(1)[0]
+    if count > 1:
         raise ValueError(
             f"The result would have two columns named {title!r}. "
             "Return a dict from build, and give the output another name."
         )
+    return titles
 
 
 class Result:
@@ -67,11 +77,14 @@ class Result:
         core = machine.core
         self.machine, self._batch, self.table = machine, batch, table
         self._dense, self._pending = dense, pending
-        self._events = row_gather.event_columns(machine)
         self._items: Slots | None = None
         if pending or not machine.plan.row_for_row:
             self._items = array_at(core.arranged.data, core.arranged.count, np.int32)
         self._count = len(pending) + (table.length if self._items is None else len(self._items))
+
+    @functools.cached_property
+    def _events(self) -> list[Ints]:
+        return row_gather.event_columns(self.machine)
 
     def frame(
         self, keys: list[Column], time: Column | None, stamps: Stamps | None, reasons: bool
@@ -80,34 +93,36 @@ class Result:
         plan, table = self.machine.plan, self.table
         self._time = time
         if self._items is None:
-            heads = [table.passed(column) for column in (*keys, time) if column]
+            made = [table.passed(column) for column in (*keys, time) if column]
         else:
             maker = Heads(self.machine, table, self._items, self._events, self._pending)
-            heads = maker.keys(keys) if keys else []
-            heads += [maker.times(time, stamps)] if time and stamps else []
-        titles = [*plan.key_titles, *([plan.timestamp.title] if plan.timestamp else [])]
-        columns = dict(zip(titles, heads, strict=True))
-        for index, name in enumerate(plan.shape.names):
-            columns |= self._output(index, name, reasons)
+            made = maker.keys(keys) if keys else []
+            made += [maker.times(time, stamps)] if time and stamps else []
+        for index, node in enumerate(plan.outputs):
+            made += self._output(index, node, reasons)
+        columns = dict(zip(titles_of(self.machine, reasons), made, strict=True))
         return table.frame(columns, keep_index=self._items is None)
 
     def _words(self, index: int) -> tuple[list[Ints], Ints | None]:
         """An output's words, a column for each. For an event, only at the rows also given."""
         machine, node = self.machine, self.machine.plan.outputs[index]
         first, width = machine.layout.first_words[index], 1 + len(node.kind.fields)
+        is_event = machine.plan.triggers.is_event(node)
+        words = [] if is_event else [c.view(np.int64) for c in self._dense[first : first + width]]
+        if self._items is None and not is_event:
+            return words, None
         earlier = [
             output_words.words_of(machine, node.kind, machine.plan.shape.part(row.value, index))
             for row in self._pending
         ]
         known = np.array(earlier, np.int64).reshape(len(earlier), width)
-        if machine.plan.triggers.is_event(node):
+        if is_event:
             words = self._events[_HEAD + first : _HEAD + first + width]
             if earlier:
                 words = [np.concatenate(parts) for parts in zip(known.T, words, strict=True)]
             if not machine.layout.columns:
                 return words, None
             return words, np.concatenate([np.arange(len(known)), self._events[0] + len(known)])
-        words = [column.view(np.int64) for column in self._dense[first : first + width]]
         if self._items is not None:
             words = [
                 row_gather.gather(machine, self._items, word, _NO_TICK, known[:, n].tolist())
@@ -115,27 +130,35 @@ class Result:
             ]
         return words, None
 
-    def _output(self, index: int, name: str, reasons: bool) -> dict[str, Any]:
-        plan, node = self.machine.plan, self.machine.plan.outputs[index]
+    def _output(self, index: int, node: Node, reasons: bool) -> list[Any]:
+        """An output's columns, in the order of their titles."""
         (own, *fields), rows = self._words(index)
-        tags = own.view(np.float64)
-        gaps = self._items is not None or self._batch.has_gaps(
-            self.machine.layout.first_words[index]
-        )
-        made = [] if fields else [self.column(node, node.kind, own, rows, gaps)]
-        complete = plan.triggers.is_event(node) and len(plan.outputs) == 1
-        absent = np.flatnonzero(np.isnan(tags)) if fields else None
-        for words, (_, kind) in zip(fields, node.kind.fields, strict=True):
-            words[absent] = NO_TIME if kind.is_int else _NO_TICK
-            if not node.kind.reader:
-                made.append(self.column(node, kind, words, rows, not (kind.is_int and complete)))
-        if node.kind.reader:
-            made = node.kind.reader.columns(self, fields, rows)
-        columns = dict(zip(_titles(plan, name, node.kind), made, strict=True))
+        if fields:
+            made = self._field_columns(node, own, fields, rows)
+        else:
+            first = self.machine.layout.first_words[index]
+            gaps = self._items is not None or self._batch.has_gaps(first)
+            made = [self.column(node, node.kind, own, rows, gaps)]
         if reasons:
-            codes = self.spread(reasons_of(tags) % REASON_MASK - 1, rows, -1)
-            columns[f"{name}_absent"] = self.table.choices(Choice(_REASON_NAMES, codes))
-        return columns
+            codes = self.spread(reasons_of(own.view(np.float64)) % REASON_MASK - 1, rows, -1)
+            made.append(self.table.choices(Choice(_REASON_NAMES, codes)))
+        return made
+
+    def _field_columns(
+        self, node: Node, tags: Ints, fields: list[Ints], rows: Ints | None
+    ) -> list[Any]:
+        """The columns of an output that has fields, which are null where the output is absent."""
+        plan, kinds = self.machine.plan, [kind for _, kind in node.kind.fields]
+        absent = np.flatnonzero(np.isnan(tags.view(np.float64)))
+        for words, kind in zip(fields, kinds, strict=True):
+            words[absent] = NO_TIME if kind.is_int else _NO_TICK
+        if node.kind.reader:
+            return list(node.kind.reader.columns(self, fields, rows))
+        complete = plan.triggers.is_event(node) and len(plan.outputs) == 1
+        return [
+            self.column(node, kind, words, rows, not (kind.is_int and complete))
+            for words, kind in zip(fields, kinds, strict=True)
+        ]
 
     def spread(self, values: Any, rows: Ints | None, filler: Any) -> Any:
         """A value for every row, given those of some."""

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
@@ -67,7 +66,7 @@ class Table:
     @functools.cached_property
     def length(self) -> int:
         """The number of rows."""
-        shapes = {name: self._data(name).shape for name in self.names}
+        shapes = {name: self._data(name).shape for name in self._frame}
         if len({shape[:1] for shape in shapes.values()}) > 1 or () in shapes.values():
             raise FieldError(f"Columns must be arrays of one length, but have shapes {shapes}.")
         return next((int(shape[0]) for shape in shapes.values()), 0)
@@ -82,6 +81,9 @@ class Table:
             return np.subtract(positions, self.start, out=out)
         return np.where(positions < 0, positions, self.positions.searchsorted(positions))
 
+    def _has(self, name: str) -> bool:
+        return name in self._frame
+
     def _data(self, name: str) -> Any:
         column = self._frame[name]
         if isinstance(column, list | tuple):  # NumPy would turn [1, "a"] into text.
@@ -92,7 +94,7 @@ class Table:
         """A field's values."""
         if not isinstance(field.source, str):
             return Column(self._computed(field, field.source), field, self.position_of)
-        if field.source not in self.names:
+        if not self._has(field.source):
             raise record_errors.no_field(field.source, self.start, self.names)
         data = self._data(field.source)
         if isinstance(data, np.ndarray) and data.ndim != 1:
@@ -117,7 +119,7 @@ class Table:
         """
         names = [name for name in self.names if name in (only or ())] or self.names
         rows = np.arange(self.length) if rows is None else rows
-        columns = [self._data(name) for name in names]
+        columns = [Column(self._data(name), Field("")).data for name in names]
         for first in range(0, len(rows), _RECORDS_AT_ONCE):
             some = rows[first : first + _RECORDS_AT_ONCE]
             parts = [Column(column[some], Field("")) for column in columns]
@@ -162,18 +164,17 @@ class Table:
 
     def passed(self, column: Column) -> Any:
         """An input column as a result column."""
-        data = column.data
+        data = column.native
         if isinstance(data, list):
             return self.choices(Choice(data, np.arange(len(data))))
-        return data.to_native() if isinstance(data, nw.Series) else data
+        return data
 
     def picked(self, column: Column, more: list[Any], rows: Ints) -> Any:
         """Some rows of an input column that has more values after its own, as a result column."""
-        data = column.data
-        native = data.to_native() if isinstance(data, nw.Series) else data
+        data = column.native
         # Libraries make an empty column of floats when they know no better.
         untyped = more and not len(data) and getattr(column.numpy_type(), "kind", "") == "f"
-        result = None if isinstance(data, list) or untyped else self._picked(native, more, rows)
+        result = None if isinstance(data, list) or untyped else self._picked(data, more, rows)
         return self.choices(Choice(column.values() + more, rows)) if result is None else result
 
     def _picked(self, native: Any, more: list[Any], rows: Ints) -> Any:
