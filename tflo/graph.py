@@ -5,20 +5,21 @@ import copy
 import dataclasses
 import os
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
 from tflo.adapters.records.port import RecordPort
 from tflo.atomic_write import write_whole
 from tflo.engine.state import BROKEN, FLUSHED, NO_TIME
-from tflo.errors import FingerprintMismatch, SnapshotError
+from tflo.errors import FingerprintMismatch, GraphStateError, SnapshotError
+from tflo.execution.footprint import bytes_of_state
 from tflo.execution.machine import Machine
 from tflo.native.arrays import array_at
 from tflo.options import GraphOptions, Options
 from tflo.plan.plan import Plan
-from tflo.rows import END, Row, Tick
+from tflo.rows import END, Row, Tick, drained, raise_with_rejections
 from tflo.serialization import pickling
 from tflo.snapshots import envelope, fingerprints, saver
 from tflo.snapshots.loader import SnapshotLoader
@@ -29,6 +30,9 @@ from tflo_ops.builder import Builder
 Build = Callable[[Builder], Any]
 FilePath = str | os.PathLike[str]
 Frame = TypeVar("Frame")
+
+_MOST_HOLDS = 4
+"""How many calls in a row may hold rows back in order to raise an error."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class Stats:
     """The keys that have state."""
     timers: int
     """The timers that are pending."""
+    bytes: int = field(compare=False)
+    """The memory that the state takes. It depends on how the graph was fed, so `==` ignores it."""
 
 
 def describe(build: Build, options: GraphOptions) -> Plan:
@@ -68,12 +74,14 @@ class Graph:
     def __init__(self, plan: Plan) -> None:
         self._machine = Machine(plan)
         self._description = fingerprints.Description(plan)
-        self._pending = self._machine.pending
+        self._pending = self._machine.undelivered
+        self._holds = 0
         self._port: RecordPort | None = None
-        self._opening = threading.Lock()
+        self._opening, self._moving_rows = threading.Lock(), threading.Lock()
 
     def __repr__(self) -> str:
-        counts = ", ".join(f"{name}={count}" for name, count in vars(self.stats).items())
+        stats = vars(self.stats)
+        counts = ", ".join(f"{name}={count}" for name, count in stats.items() if name != "bytes")
         state = {BROKEN: ", broken", FLUSHED: ", flushed"}.get(self._machine.core.status, "")
         plan = self._machine.plan
         lines = [f"Graph {diagram.heading(plan)} ({counts}{state})", *diagram.formulas(plan)]
@@ -85,7 +93,10 @@ class Graph:
     def __copy__(self) -> "Graph":
         twin = Graph(self._machine.plan)
         twin._description, lines = self._description, self._outline()
-        twin._restore([self._snapshot(lines)], lines)
+        with self._alone(), self._machine.held(FLUSHED):
+            snapshot, rejections = self._sealed(lines), self._machine.rejections.copy()
+        twin._restore([snapshot], lines)
+        twin._machine.rejections[:] = rejections  # A snapshot has only the text of their errors.
         return twin
 
     def __deepcopy__(self, memo: object) -> "Graph":
@@ -113,13 +124,30 @@ class Graph:
             self._port = self._port or RecordPort(self._machine)
         return self._port
 
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Keep out `run`, which moves undelivered rows before and after it holds the machine."""
+        if not self._moving_rows.acquire(blocking=False):
+            raise self._machine.refusal()
+        try:
+            yield
+        finally:
+            self._moving_rows.release()
+
+    def _raise_rejection(self) -> None:
+        if self._machine.rejections:
+            with self._machine.held(FLUSHED):
+                self._machine.raise_rejection()
+
     @property
     def stats(self) -> Stats:
         """The counters as they are now."""
         core = self._machine.core
         blocks = array_at(core.blocks.data, min(core.blocks.count, 1))
         keys = core.keys.count if core.keyed else int((blocks != NO_TIME).sum())
-        return Stats(core.records, core.late, keys, core.worker.timers)
+        return Stats(
+            core.records, core.late, keys, core.worker.timers, bytes_of_state(self._machine)
+        )
 
     @property
     def is_broken(self) -> bool:
@@ -143,33 +171,65 @@ class Graph:
         `reasons` adds a `<name>_absent` column for each output. `flush` ends the input, and adds
         the rows of that. `progress=True` shows a bar, and needs the extra `progress`; a function
         is called with (done, total) instead.
+
+        If errors of earlier calls are waiting, it raises a `GraphStateError` that carries them, and
+        does not take the frame.
         """
         from tflo.adapters.frames.frame_step import run_frame
 
-        with reporting(progress) as report:
-            result: Frame = run_frame(
-                self._machine, frame, reasons=reasons, flush=flush, report=report
-            )
+        machine = self._machine
+        if machine.rejections:
+            self._refuse_frame()
+        with self._alone(), reporting(progress) as report:
+            try:
+                machine.pending += drained(self._pending)
+                result: Frame = run_frame(
+                    machine, frame, reasons=reasons, flush=flush, report=report
+                )
+            finally:
+                self._pending.extendleft(reversed(machine.pending))
+                machine.pending.clear()
         return result
+
+    def _refuse_frame(self) -> None:
+        with self._machine.held(FLUSHED):
+            if self._machine.rejections:
+                error = GraphStateError(
+                    "The frame was not taken, because timers or buffered records failed in earlier "
+                    "calls and their errors had not been raised yet. Call run again."
+                )
+                raise_with_rejections(error, self._machine.rejections)
 
     def push(self, record: object) -> list[Row]:
         """Take one record, a mapping or an object with attributes, and give the rows that follow.
 
         If a function raises on this record, the graph stays as it was. If one raises on a timer
-        or on a buffered record, this record is taken, and its rows come out with the next call's.
+        or on a buffered record, this record is taken, and its rows come out with a later call's.
         """
+        if self._pending:
+            return self._push_after_pending(record)
         rows: list[Row] = []
         try:
             (self._port or self._open_port()).feed(rows.append, 0, record)
         except BaseException:
             self._pending += rows
+            self._holds = 1
+            if self._port:
+                self._port.tidy()
             raise
-        return self._after_pending(rows) if self._pending else rows
-
-    def _after_pending(self, rows: list[Row]) -> list[Row]:
-        rows[:0] = self._pending
-        self._pending.clear()
         return rows
+
+    def _push_after_pending(self, record: object) -> list[Row]:
+        """Push behind undelivered rows. If those have waited long, the errors wait instead."""
+        port, quiet = self._open_port(), self._holds >= _MOST_HOLDS and record is not END
+        try:
+            port.feeder(self._pending.append, quiet=quiet)(record)
+        except BaseException:
+            self._holds += 1
+            port.tidy()
+            raise
+        self._holds = 0
+        return list(drained(self._pending))
 
     def advance(self, ts: Any) -> list[Row]:
         """Move the watermark with no record, and give the rows of the timers that fire."""
@@ -182,8 +242,8 @@ class Graph:
         """
         if self._machine.core.status != FLUSHED:
             return self.push(END)
-        self._machine.raise_rejection()
-        return self._after_pending([])
+        self._raise_rejection()
+        return list(drained(self._pending))
 
     @property
     def _lines(self) -> list[str]:
@@ -198,8 +258,11 @@ class Graph:
         return self._snapshot(self._lines, cursor)
 
     def _snapshot(self, lines: list[str], cursor: object = None) -> bytes:
-        with self._machine.held(FLUSHED):
-            return envelope.seal({"graph": lines, **saver.content_of(self._machine, cursor)})
+        with self._alone(), self._machine.held(FLUSHED):
+            return self._sealed(lines, cursor)
+
+    def _sealed(self, lines: list[str], cursor: object = None) -> bytes:
+        return envelope.seal({"graph": lines, **saver.content_of(self._machine, cursor)})
 
     def restore(self, snapshot: bytes | Sequence[bytes]) -> Any:
         """Replace the state by a snapshot's, and give its cursor.
@@ -215,7 +278,7 @@ class Graph:
         return cursors if several else cursors[0]
 
     def _restore(self, snapshots: Sequence[object], lines: list[str]) -> list[Any]:
-        with self._machine.held(BROKEN, FLUSHED):
+        with self._alone(), self._machine.held(BROKEN, FLUSHED):
             restored = SnapshotLoader(self._machine.plan, lines, snapshots)
             restored.hand_to(self._machine)
         return restored.cursors
@@ -255,7 +318,7 @@ def compile(build: Build, **options: Unpack[GraphOptions]) -> Graph:  # noqa: A0
     Options:
         key: A field's name, a list of names or a function. Each key has state of its own.
         policy: What happens to a late record. The default is `OutOfOrderPolicy.Error`.
-        clock: "key" gives each key a clock of its own, for input that is sorted by key first.
+        clock: "key" gives each key a watermark of its own, for input that is sorted by key first.
         ttl: Forget a key that has been idle for longer, and has no timer pending.
         max_jump: A record further ahead of the latest time than this is late.
         router: Says which keys this graph owns. The default is all of them.

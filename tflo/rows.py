@@ -1,16 +1,20 @@
 """The records that users' functions see, and the rows that come out."""
 
+import contextlib
 import copy
 import dataclasses
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 SCALARS = frozenset({str, int, float, bool, bytes, type(None), datetime})
 """The usual types of a record's values. None of them can be changed in place."""
 END = object()
 """In place of a record, flushes the graph."""
+EXITS = (KeyboardInterrupt, SystemExit)
+"""The exceptions that ask the process to end. Any other can be put down to a record."""
 
 
 class Row(NamedTuple):
@@ -27,13 +31,34 @@ class Row(NamedTuple):
 class Rejection(NamedTuple):
     """A buffered record or a timer on which a function raised, during a call for another record."""
 
-    error: Exception
+    error: BaseException
     key: Any = None
     ts: Any = None
     position: int | None = None
     """The record's position in the stream, or None for a timer."""
     fields: dict[str, Any] | None = None
     """The fields that the graph read from the record."""
+
+
+def raise_with_rejections(error: BaseException, rejections: list[Rejection]) -> NoReturn:
+    """Raise an error whose cause is a group of the rejections' errors, and empty their list."""
+    errors = [rejection.error for rejection in rejections]
+    rejections.clear()
+    group = BaseExceptionGroup("Errors of timers and buffered records", errors)
+    group.__cause__ = error.__cause__ or error.__context__
+    with contextlib.suppress(AttributeError):  # A frozen dataclass takes no note.
+        error.add_note(f"Its __cause__.exceptions has the other waiting errors: {len(errors):,}.")
+    raise error from group
+
+
+def drained(rows: deque[Row]) -> Iterator[Row]:
+    """Take the rows out of a queue one by one. Two threads that do so never get the same row."""
+    while rows:
+        try:
+            row = rows.popleft()
+        except IndexError:
+            return
+        yield row
 
 
 class Record(Mapping[str, Any]):

@@ -56,10 +56,16 @@ def _as_condition(x: float) -> float:
     return x if x != x else 1.0 * (x != 0)
 
 
+def _is_rounded_id(result: object) -> bool:
+    """Whether a result is a 64-bit int that a float would change. A larger one is a quantity."""
+    is_whole = isinstance(result, numbers.Integral)
+    return is_whole and abs(whole := int(result)) < 2**64 and float(whole) != whole  # type: ignore[call-overload]
+
+
 class _Bound:
     """What `_call_python` needs, as a tuple."""
 
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, reads_labels: bool) -> None:
         def convert(result: object) -> float:
             if isinstance(result, Absent):
                 return encode(result)
@@ -67,6 +73,11 @@ class _Bound:
                 number = plain_number(result)
             except TypeError:
                 raise TypeError(f"{name} needs a number, but got {result!r}.") from None
+            if reads_labels and _is_rounded_id(result):
+                raise ValueError(
+                    f"The function of {name} returned {result}, which a float64 cannot hold "
+                    "exactly. Use the field itself for an id, or return a float to allow rounding."
+                )
             is_missing = number is None and not isinstance(result, numbers.Real)
             return encode(Absent.Missing) if is_missing else float(result)  # type: ignore[arg-type]
 
@@ -106,6 +117,7 @@ class Call(Op):
     initial: float | None
     compiled: Any
     version: str | None
+    reads_labels: bool
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -124,7 +136,7 @@ class Call(Op):
         return f"{self.name}[{code}]" + (f" from {self.initial}" if self.name == "scan" else "")
 
     def bind(self, machine: Machine) -> _Bound:
-        return _Bound(self.function, self.name)
+        return _Bound(self.function, self.name, self.reads_labels)
 
     def state(self, readers: Sequence[Node]) -> type[Struct] | None:
         scans = self.initial is not None
@@ -171,4 +183,4 @@ def call(
     compiled = _compiled(function, 1 + len(initial)) if jit else None
     returns = getattr(function, "__annotations__", {}).get("return")
     kind = CONDITION if returns in (bool, "bool") else NUMBER
-    return Node(Call(function, start, compiled, version), (source,), kind)
+    return Node(Call(function, start, compiled, version, x.node.kind is LABEL), (source,), kind)

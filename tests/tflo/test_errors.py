@@ -70,3 +70,17 @@ def test_locating_keeps_what_an_exception_has_or_refuses():
     own.key = "mine"
     assert place(locate(own, position=3, key="a")) == (3, None, "mine")
     assert not hasattr(locate(FrozenError(), position=3), "position")
+
+
+def fails(record):
+    return 1 / record["x"] > 0
+
+
+@pytest.mark.parametrize(
+    "failing", [lambda t: t.prop(fails), lambda t: t.field(fails), lambda t: t.test(fails), build]
+)
+def test_the_errors_of_readers_and_of_on_late_have_the_key(failing):
+    graph = tflo.compile(failing, key="k", policy=tflo.OutOfOrderPolicy.Drop, on_late=fails)
+    with pytest.raises(ZeroDivisionError) as caught:
+        feed_records(graph, [{"k": "a", "ts": n, "x": n} for n in (1, 0)])
+    assert place(caught.value) == (1, None, "a")

@@ -1,9 +1,14 @@
 """Snapshots in the middle of a match."""
 
+import copy
+import dataclasses
+import enum
 import random
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import msgpack
+import numpy as np
 import pytest
 
 import tflo
@@ -46,6 +51,32 @@ def test_fields_come_back_as_they_were():
     graph.push(record)
     (row,) = restarted(graph, build_of(LAPSE)).advance(10)
     assert dict(row.value.first()) == record
+
+
+class Side(enum.Enum):
+    BUY = 1
+
+
+class Point(NamedTuple):
+    side: Side
+
+
+@dataclasses.dataclass
+class Place:
+    points: list[Point]
+
+
+@pytest.mark.parametrize(
+    "value", [Side.BUY, (Point(Side.BUY),), Place([Point(Side.BUY)]), {"a": {1}}, np.arange(3)]
+)
+def test_held_records_and_undelivered_matches_keep_whatever_a_store_keeps(value):
+    graph = tflo.compile(build_of(LAPSE), key="k")
+    for key in "xy":
+        graph.push(spelled("a", [0], k=key)[0] | {"extra": value})
+    graph = restarted(graph, build_of(LAPSE))
+    first = next(tflo.stream([tflo.Tick(11)]).through(graph))
+    (second,) = copy.deepcopy(graph).flush()
+    assert repr(first.value.first().extra) == repr(second.value.first().extra) == repr(value)
 
 
 def test_a_field_that_cannot_be_saved_fails_the_snapshot_and_nothing_else():

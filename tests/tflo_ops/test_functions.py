@@ -117,3 +117,11 @@ def test_the_fingerprint_covers_the_function_and_the_start_but_not_jit():
 def test_a_call_that_makes_no_sense_is_refused_when_the_graph_is_built(describe, message):
     with pytest.raises((TypeError, ValueError), match=message):
         tflo.compile(lambda t: describe(t, t.prop("x")))
+
+
+def test_an_id_that_a_function_of_a_label_returns_is_never_rounded():
+    graph = tflo.compile(lambda t: t.field("x").map(int))
+    with pytest.raises(ValueError, match="return a float"):
+        graph.push({"x": 2**53 + 1})
+    assert [graph.push({"x": n})[0].value for n in (2**60, 10**30)] == [2**60, 1e30]
+    assert results(lambda x: x.map(lambda v: 3 ** int(v)), [39]) == [float(3**39)]

@@ -49,6 +49,11 @@ def _has_both_types(keys: Dictionary, index: int) -> bool:
     return keys.spellings >> (2 * index % 62) & 0b11 == 0b11
 
 
+def may_have_look_alikes(keys: Dictionary) -> bool:
+    """Whether any part of the key has had both types."""
+    return any(_has_both_types(keys, index) for index in range(31))
+
+
 def look_alike_keys(keys: Dictionary, key: object) -> list[Any]:
     """The keys in a dictionary that look like this one."""
     parts = key if isinstance(key, tuple) else (key,)

@@ -164,7 +164,7 @@ class RecordStore:
         self._copy: list[Any] = [None]
         shared = self.records, self._current, self._copy, Record, _DICT_NAME, SCALARS
         self.view = StoreView(_SPARE, *map(id, shared))
-        self._undelivered = machine.pending
+        self._undelivered = machine.undelivered, machine.pending
         self.origins: dict[tuple[int, int], tuple[Any, Any]] = {}
         """The match behind each value of `emit`. A snapshot holds the match, not the value."""
         self._moment: object = None
@@ -215,7 +215,7 @@ class RecordStore:
     def remember(self, maker: object, value: object, origin: object) -> None:
         """Note what a user's function made a value from, in case its row is not delivered."""
         moment = self._core.steps, self._core.records, self._core.clock
-        if moment != self._moment and not self._undelivered:
+        if moment != self._moment and not any(self._undelivered):
             self.origins, self._moment = {}, moment
         self.origins[id(maker), id(value)] = value, origin
 

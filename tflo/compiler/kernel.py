@@ -5,15 +5,18 @@ one, runs when one of its timers fires.
 """
 
 import contextlib
+import enum
 import functools
 import inspect
 import numbers
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, TypeAlias, TypeVar, overload
+from typing import Annotated, Any, NoReturn, TypeAlias, TypeVar, overload
 
 from numba.core.errors import NumbaError
+from numba.extending import typeof_impl
 
+from tflo.absent import Absent
 from tflo.compiler import return_types
 from tflo.compiler.return_types import Nanoseconds, Returns, Time, Truth
 from tflo.compiler.site import Site
@@ -38,7 +41,15 @@ Maybe: TypeAlias = Annotated[float, "may be absent"]
 
 _SUPPLIED = ("state", "ts", "timers", "alarm")
 """The arguments that tflo passes to a kernel. The caller gives all the others."""
-_PAYLOADS = "A payload is a float, an int, a bool or a member of an Enum with int values"
+_PAYLOADS = (
+    "A payload is a float, an int, a bool or a member of an Enum with int values "
+    "(not a Flag, and not Absent)"
+)
+
+
+@typeof_impl.register(Absent)  # type: ignore[untyped-decorator]
+def _refuse_captured_absent(member: Absent, context: object) -> NoReturn:
+    raise TypeError(f"Write {member!r} in the function itself. It cannot read it from a variable.")
 
 
 class _KernelFunction:
@@ -67,7 +78,7 @@ class _KernelFunction:
             self.float_fields = float_attributes(self.compiled, signature)
         except PayloadTypeError:
             raise
-        except (NumbaError, TypeError) as error:
+        except (NumbaError, TypeError, RuntimeError) as error:  # The last is from LLVM.
             raise TypeError(f"{self.source.__name__} cannot be compiled: {error}") from None
         return CONDITION if kind is NUMBER and annotation in (bool, Truth) else kind, optional
 
@@ -157,7 +168,7 @@ class Kernel(Op):
             return declared
         if isinstance(declared, type) and not issubclass(declared, numbers.Real):
             raise TypeError(f"{_PAYLOADS}, but that of {self.name} is a {declared.__name__}.")
-        return float
+        return payloads.UNDECLARED if isinstance(declared, enum.EnumType) else float
 
     def _compile_with_timers(self) -> tuple[Returns, Returns]:
         """Compile for the declared type of payload or, failing that, for the type that is given."""

@@ -11,6 +11,7 @@ from typing import Any
 from numba import typeof
 from numba.core import types
 
+from tflo.absent import Absent
 from tflo.native.jit import native
 from tflo.native.memory import bits_of, instruction
 
@@ -30,9 +31,15 @@ class PayloadTypeError(TypeError):
 
 
 def is_int_enum(annotation: Any) -> bool:
-    """Whether something is an `Enum` whose members all have int values."""
+    """Whether something is an `Enum` with int values, each of which comes back as its member.
+
+    A combination of flags is not among its class's members, and numba reads an `IntFlag`, or an
+    enum that mixes in `int`, as a plain number.
+    """
     members: list[Any] = list(annotation) if isinstance(annotation, enum.EnumType) else []
-    return bool(members) and all(type(member.value) is int for member in members)
+    are_ints = bool(members) and all(type(member.value) is int for member in members)
+    is_plain = are_ints and not isinstance(members[0], enum.Flag | Absent)
+    return is_plain and isinstance(typeof(members[0]), types.EnumMember)
 
 
 def numba_type_of(payload_type: Any) -> types.Type:

@@ -25,7 +25,7 @@ from tflo.native.ring import Ring
 from tflo.native.structs import WORD, new, offsets_of
 from tflo.plan.node import Label, Labels, Op, Parameter, Span, Table
 from tflo.plan.plan import Plan
-from tflo.rows import Rejection, Row
+from tflo.rows import Rejection, Row, raise_with_rejections
 
 _REFUSALS = {
     BUSY: "The graph is already in use, by another thread or by a call that is still running. "
@@ -34,6 +34,8 @@ _REFUSALS = {
     "Restore it from a snapshot, or compile a new one.",
     FLUSHED: "The graph has been flushed, so its input has ended. Compile a new one.",
 }
+_MOST_REJECTIONS = 1000
+"""How many rejections may wait for a call of their own."""
 _OWN_FIELDS = (
     "status",
     "chain",
@@ -82,8 +84,11 @@ class Machine:
         self.time_sample: list[Any] = [None]
         """A time of the kind that came in last. Compiled code sets it too."""
         self.outcome = READY
+        self.undelivered: deque[Row] = deque()
+        """The rows that have been computed and not yet given to the caller. A stream takes them
+        while another thread may hold the machine, so use `rows.drained` or `copy` to read them."""
         self.pending: deque[Row] = deque()
-        """The rows that have been computed and not yet given to the caller."""
+        """The undelivered rows that a frame has taken over, to put them first in its result."""
         self.rejections: list[Rejection] = []
         """The rejections that have not yet been reported."""
         self.receipts: dict[Any, Any] = {}
@@ -185,9 +190,16 @@ class Machine:
         return GraphStateError(_REFUSALS.get(self.core.status, _REFUSALS[BUSY]))
 
     def raise_rejection(self) -> None:
-        """Raise the error of the earliest rejection that has not been reported, if there is one."""
-        if self.rejections:
-            raise self.rejections.pop(0).error
+        """Raise the error of the earliest rejection that has not been reported, if there is one.
+
+        If very many are waiting, it carries all the others. The caller must hold the machine.
+        """
+        if not self.rejections:
+            return
+        error = self.rejections.pop(0).error
+        if len(self.rejections) >= _MOST_REJECTIONS:
+            raise_with_rejections(error, self.rejections)
+        raise error
 
     @contextlib.contextmanager
     def held(self, *also: int) -> Iterator[None]:
@@ -214,8 +226,8 @@ class Machine:
         self._workers, other._workers = other._workers, self._workers
         self.time_sample[:], self.rejections[:] = other.time_sample, other.rejections
         self.receipts = other.receipts
-        self.pending.clear()
-        self.pending += other.pending
+        self.undelivered.clear()
+        self.undelivered += other.undelivered
 
     def drop_released_receipts(self) -> None:
         """Keep only the receipts whose records are still in the buffer."""

@@ -93,21 +93,22 @@ class _Describer:
         self._resolver, self._is_own = resolver, resolver.is_own
         self._with_data = with_data
         self._is_read = with_data  # False within a value that a function only writes to.
+        self._lookups = 0.0  # In how many levels of containers the function only looks keys up.
         self._seen: dict[object, tuple[int, object]] = {}
         self._open: list[object] = []  # The values being described, which a cycle leads back to.
 
-    def _copy(self, is_read: bool) -> Self:
+    def _copy(self, is_read: bool, lookups: float = 0) -> Self:
         other = copy.copy(self)
-        other._is_read = is_read and self._with_data
+        other._is_read, other._lookups = is_read and self._with_data, lookups
         return other
 
     def value(self, value: Any) -> str:
         if type(value) in _LITERALS:
             return literal(value)
         if isinstance(value, enum.Enum):
-            return f"member({literal(value.name)},{self.value(value.value)})"
+            return f"member({literal(value.name)},{self.value(value.value)}){self._extras(value)}"
         if (text := plain_data.constant_text(value)) is not None:
-            return text
+            return text + self._extras(value)
         if isinstance(value, Variable):
             return self._variable(value, lambda fresh: fresh.value(value.value))
         if self._resolver.is_variable(value):
@@ -134,9 +135,41 @@ class _Describer:
         if id(value) in self._open:
             return f"<outer {self._open[::-1].index(id(value))}>"
         self._open.append(id(value))
-        text = self._container(value) or self._code(value) or self._instance(value)
+        inside = self._copy(self._is_read, self._lookups - 1) if self._lookups > 0 else self
+        if text := inside._container(value):
+            text += self._order(value) + self._extras(value)
+        else:  # A lookup in the user's own object runs code that may see any order.
+            whole = self._copy(self._is_read) if self._is_own(type(value).__module__) else self
+            text = whole._code(value) or whole._instance(value)
         self._open.pop()
         return text
+
+    def _order(self, value: object) -> str:
+        """The order of a dict's keys, if the function can see it.
+
+        Lookups cannot, and a table that was built from a set has another order in each process.
+        """
+        is_dict = isinstance(value, dict | types.MappingProxyType)
+        if not (self._is_read and is_dict and self._lookups <= 0):
+            return ""
+        keys = list(_entries(value))
+        return f"order({self._values(keys)})" if len(keys) > 1 else ""
+
+    def _extras(self, value: object) -> str:
+        """What the user's enum, or subclass of a built-in type, adds to its plain value."""
+        kind = type(value)
+        if not (self._is_read and self._is_own(kind.__module__)):
+            return ""
+        describer = self._copy(is_read=True)
+        if not issubclass(kind, enum.Enum):
+            return describer._instance(value)
+        methods = {}
+        for base in reversed(kind.__mro__):
+            for name, member in vars(base).items():
+                function = getattr(member, "fget", None) or getattr(member, "__func__", member)
+                if isinstance(function, types.FunctionType) and self._is_written(name, function):
+                    methods[name] = function
+        return f"methods({describer._items(methods)})" if methods else ""
 
     def _values(self, values: Iterable[object]) -> str:
         return ",".join(map(self.value, values))
@@ -164,10 +197,8 @@ class _Describer:
         if isinstance(value, set | frozenset):
             return f"set({self._values(self._sorted(value))})"
         if isinstance(value, dict | types.MappingProxyType):
-            if factory := getattr(value, "default_factory", None):  # Reading it adds items.
-                default = factory() if factory in (int, float, str, list, set, dict) else UNSET
-                items = {k: v for k, v in value.items() if not _same(v, default)}
-                return f"dict({self._items(items)},{self.value(factory)})"
+            if factory := getattr(value, "default_factory", None):
+                return f"dict({self._items(_entries(value))},{self.value(factory)})"
             return f"dict({self._items(value)})"
         if isinstance(value, slice):
             return f"slice({self._values((value.start, value.stop, value.step))})"
@@ -193,6 +224,8 @@ class _Describer:
             return f"{self.value(maker)}({self._values(arguments)})"
         if isinstance(value, staticmethod | classmethod):
             return self.value(value.__func__)
+        if isinstance(value, functools.singledispatchmethod) and self._with_data:
+            return self._items(value.dispatcher.registry)
         if isinstance(value, property):
             return self.value(value.fget)
         if isinstance(value, functools.cached_property):
@@ -204,7 +237,8 @@ class _Describer:
                 return self._function(value)
             wrapped = getattr(value, "__wrapped__", None)
             if wrapped is not None and self._is_own(getattr(wrapped, "__module__", None)):
-                return self.value(wrapped)
+                overloads = getattr(value, "registry", None) if self._is_read else None
+                return self.value(wrapped) + (self._items(overloads) if overloads else "")
             return name_of(value) if is_importable(value) else self._function(value)
         if isinstance(value, types.MethodType | types.BuiltinMethodType | types.MethodWrapperType):
             return self._method(value)
@@ -231,7 +265,9 @@ class _Describer:
         # Some functions of libraries, such as `isoparse`, are methods of a hidden instance.
         module = sys.modules.get(getattr(method, "__module__", ""))
         is_function = getattr(module, method.__name__, None) is method
-        return f"{self._copy(self._is_read and not is_function).value(owner)}.{method.__name__}"
+        is_lookup = method.__name__ in ("get", "__getitem__", "__contains__")
+        describer = self._copy(self._is_read and not is_function, lookups=int(is_lookup))
+        return f"{describer.value(owner)}.{method.__name__}"
 
     def _again(self, *parts: object) -> str | None:
         """A reference to code that was described before. Other code is recorded, and gives None."""
@@ -259,6 +295,8 @@ class _Describer:
         if isinstance(member, types.FunctionType):
             own = self._is_own(member.__globals__.get("__name__"))
             return own and (not name.startswith("_") or definition_of(member) is not None)
+        if isinstance(member, functools.singledispatchmethod):
+            return self._with_data
         made = name.startswith(("__", "_abc_", "_field", "_make"))
         return not made and (not hasattr(member, "__get__") or isinstance(member, _ACCESSORS))
 
@@ -269,7 +307,8 @@ class _Describer:
                 return self._variable(Variable(value, "", value), lambda fresh: fresh._data(value))
             return self._data(value)
         state = {}
-        hidden = [name for name in _PYDANTIC_SLOTS if self._is_read and getattr(value, name, None)]
+        has_slots = self._is_read and hasattr(kind, _PYDANTIC_SLOTS[0])
+        hidden = [name for name in _PYDANTIC_SLOTS if has_slots and getattr(value, name, None)]
         for name in {*getattr(value, "__dict__", ()), *_slots(kind), *hidden}:
             if isinstance(getattr(kind, name, None), functools.cached_property):
                 continue
@@ -300,13 +339,15 @@ class _Describer:
             raise _NoSourceError
         scope = Scope(function, node, owner)
         self._resolver.find_variables(node, scope)
-        reader, writer = self._copy(is_read=True), self._copy(is_read=False)
+        reader, depths = self._copy(is_read=True), syntax.lookup_depths(node)
         written, keys = syntax.only_written(node), syntax.lookup_keys(node)
 
         def replace(part: ast.AST) -> str | None:
             if isinstance(part, ast.Global | ast.Nonlocal):
                 return type(part).__name__
-            describer = writer if part in written else reader
+            describer = self._copy(part not in written, depths.get(part, 0))
+            if self._with_data and syntax.reaches_any_global(part):
+                raise plain_data.NotPlainDataError("global variables through globals, eval or exec")
             value = self._resolver.resolve(part, scope)
             if describer._is_read:
                 value = self._narrowed(part, value, keys.get(part), scope)
@@ -330,8 +371,8 @@ class _Describer:
         resolve = self._resolver.resolve
         if value is UNSET and isinstance(node, ast.Attribute):
             owner = resolve(node.value, scope)
-            if owner is UNSET and ast.unparse(node.value) == "os":  # A local import.
-                owner = os
+            if owner is UNSET:  # It may be a local import, or a library's attribute.
+                owner = {"os": os, "os.path": os.path}.get(ast.unparse(node.value), UNSET)
             if isinstance(owner, argparse.Namespace | types.FunctionType):
                 value = vars(owner).get(node.attr, UNSET)
                 if value is not UNSET and id(owner) in self._resolver.changed_objects:
@@ -341,7 +382,8 @@ class _Describer:
                 value = found if found is sys.argv or plain_data.is_environment(found) else UNSET
         if key and plain_data.is_environment(value):
             name = key.value if isinstance(key, ast.Constant) else resolve(key, scope)
-            return ("environment", os.environ.get(name)) if isinstance(name, str) else value
+            if isinstance(name, str | bytes):
+                return "environment", plain_data.environment_value(value, name)
         return value
 
 
@@ -350,8 +392,11 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _same(value: object, default: object) -> bool:
-    return type(value) is type(default) and value == default
+def _entries(table: Any) -> Mapping[Any, Any]:
+    """A dict's items, without those that reading a `defaultdict` adds."""
+    factory = getattr(table, "default_factory", None)
+    default = factory() if factory in (int, float, str, list, set, dict) else UNSET
+    return {k: v for k, v in table.items() if not (type(v) is type(default) and v == default)}
 
 
 def _slots(kind: type) -> list[str]:

@@ -8,6 +8,7 @@ import re
 import string
 import struct
 import sys
+import threading
 from collections.abc import Callable, Mapping, MappingView, Sequence
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
@@ -29,6 +30,10 @@ _PRINTABLE = (date, time, Decimal, Fraction, UUID, PurePath, ZoneInfo, timezone,
 _WITHOUT_DATA = re.compile(
     r"(logging|thread|threading|queue|io|asyncio|concurrent|random|numpy\.random)\..*"
     r"|itertools\.count|builtins\.(object|NotImplementedType)|pandas\..*NAType"
+)
+_ENVIRONMENT = (
+    *(os.environ, os.getenv, os.path.expandvars),
+    *(getattr(os, name) for name in ("environb", "getenvb") if hasattr(os, name)),
 )
 _initial: dict[int, tuple[object, dict[str, str]]] = {}
 
@@ -61,12 +66,20 @@ def constant_text(value: Any) -> str | None:
 
 def is_environment(value: object) -> bool:
     """Whether a value gives access to the environment variables."""
-    return value is os.environ or value is os.getenv
+    return any(value is access for access in _ENVIRONMENT)
+
+
+def environment_value(access: object, name: str | bytes) -> str | None:
+    """What a lookup finds in one of the values for which `is_environment` is true."""
+    text = os.fsdecode(name)
+    return os.path.expandvars(text) if access is os.path.expandvars else os.environ.get(text)
 
 
 def contents_of(value: Any) -> object:
     """A library's object as built-in containers and arrays, or None if it holds no data."""
     name = name_of(type(value))
+    if isinstance(value, threading.local):
+        raise NotPlainDataError("a threading.local, whose data differs from thread to thread")
     if _WITHOUT_DATA.fullmatch(name):
         return None
     if package_of(name) in ("pandas", "polars", "pyarrow") and hasattr(value, "__array__"):

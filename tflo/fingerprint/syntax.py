@@ -3,6 +3,7 @@
 import ast
 import functools
 import linecache
+import math
 import types
 import warnings
 from collections.abc import Callable
@@ -118,6 +119,32 @@ def lookup_keys(node: Definition) -> dict[ast.AST, ast.AST]:
             ):
                 keys[table] = key
     return keys
+
+
+def lookup_depths(node: Definition) -> dict[ast.AST, float]:
+    """Maps each table to how many of its levels are only looked up in: 2 for `a` in `a[i][j]`.
+
+    Nothing within `a` is seen by `key in a` or `len(a)`, so there the depth is infinite.
+    """
+    depths: dict[ast.AST, float] = {}
+    for part in ast.walk(node):  # It gives an expression before its parts.
+        match part:
+            case ast.Subscript(value=table) | ast.Call(func=ast.Attribute(value=table, attr="get")):
+                depths[table] = depths.get(part, 0) + 1
+            case (
+                ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[table])
+                | ast.Call(func=ast.Name(id="len"), args=[table])
+            ):
+                depths[table] = math.inf
+    return depths
+
+
+def reaches_any_global(node: ast.AST) -> bool:
+    """Whether a node calls `globals`, or `eval` or `exec` without a namespace of its own."""
+    match node:
+        case ast.Call(func=ast.Name(id="globals" | "eval" | "exec"), args=[] | [_], keywords=[]):
+            return True
+    return False
 
 
 def literal(value: object) -> str:

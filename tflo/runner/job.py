@@ -7,6 +7,7 @@ from tflo.errors import SnapshotError
 from tflo.graph import Build, Graph, describe
 from tflo.options import GraphOptions
 from tflo.plan.plan import Plan
+from tflo.runner.memory_estimate import estimates
 from tflo.runner.mentions import Mentions, mentions_of
 from tflo.runner.schema import Schema
 from tflo.runner.summary import readable
@@ -44,7 +45,7 @@ class Job:
         return Graph(self.plan)
 
     def explain(self) -> list[str]:
-        """Lines with the key, the time, the nodes, the outputs, the options and the fingerprint."""
+        """Lines with the key, time, nodes, outputs, estimated memory, options and fingerprint."""
         plan = self.plan
         try:
             lines = Description(plan).lines()
@@ -57,6 +58,8 @@ class Job:
             f"{'an event' if plan.triggers.is_event(node) else 'on every record'})"
             for name, node in zip(plan.shape.names, plan.outputs, strict=True)
         ]
+        each, fixed = estimates(plan)
+        memory = [f"  {name}: {size}" for name, size in zip(plan.shape.names, each, strict=True)]
         options = [
             f"{name}: {getattr(value, '__name__', value)}"
             for name, value in {"policy": plan.options.policy, **self._options}.items()
@@ -66,6 +69,8 @@ class Job:
             *readable(lines)[:-1],
             "outputs:",
             *outputs,
+            f"bytes for each key: {fixed:,} in all, and its entries. By output:",
+            *memory,
             *options,
             f"fingerprint: {fingerprint}",
         ]

@@ -1,12 +1,14 @@
 """Feeds a service's messages to a graph, so that no bad message can stop the others."""
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from tflo.absent import Absent
 from tflo.engine.state import READY
 from tflo.graph import Graph
-from tflo.rows import Rejection, Row
+from tflo.rows import Rejection, Row, drained
+from tflo.snapshots.saver import check_record
 
 _SPARE_RECEIPTS = 1024
 
@@ -56,11 +58,15 @@ class Runner:
         self.graph, self._machine = graph, graph._machine
         self._fatal = fatal
         plan = self._machine.plan
-        self.keeps_records = plan.keeps_records
-        """Whether checkpoints hold whole records, which must then be values that they can hold."""
         self._keeps_receipts = plan.can_raise and plan.options.buffers
         self._rows: list[Row] = []
-        self._feed = graph._open_port().feeder(self._rows.append, quiet=True)
+        self._port = graph._open_port()
+        self._feed = self._port.feeder(self._rows.append, quiet=True)
+
+    def expect_checkpoints(self) -> None:
+        """From now on, refuse each record that would make a checkpoint fail."""
+        if self._machine.plan.keeps_records:
+            self._feed = functools.partial(_feed_if_saveable, self._feed)
 
     def feed(
         self,
@@ -70,23 +76,25 @@ class Runner:
     ) -> Results:
         """Feed messages in order. `receipt(n)` is asked for the n-th only if it may be needed.
 
-        Rows that a restored checkpoint had not yet delivered come out first.
+        Rows that a restored checkpoint had not yet delivered come out first. Whatever a user's
+        function raises is a failure of its message, even a `CancelledError` or a `SystemExit`.
         """
         machine, rows, feed = self._machine, self._rows, self._feed
         ends: list[int] = []
         failures: list[Failure] = []
         deferred, late, keeps_receipts = machine.rejections, self._late, self._keeps_receipts
-        while machine.pending:
-            rows.append(machine.pending.popleft())
+        if machine.undelivered:
+            rows += drained(machine.undelivered)
         for message in messages:
             try:
                 if keeps_receipts:
                     machine.receipts[machine.core.records] = receipt(len(ends))
                 feed(decode(message) if decode else message)
-            except Exception as error:
+            except BaseException as error:
                 if isinstance(error, self._fatal) or machine.core.status != READY:
                     raise
                 failures.append(Failure(len(ends), Rejection(error), True))
+                self._port.tidy()
             if late:
                 first = ends[-1] if ends else 0
                 rows[first:] = [row for row in rows[first:] if not _is_late(row.value)]
@@ -111,6 +119,11 @@ class Runner:
     def checkpoint(self) -> bytes:
         """The graph's snapshot, which agrees with all the results that `feed` has given."""
         return self.graph.snapshot()
+
+
+def _feed_if_saveable(feed: Callable[[Any], None], record: object) -> None:
+    check_record(record)
+    feed(record)
 
 
 def _is_late(value: Any) -> bool:

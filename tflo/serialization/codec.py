@@ -5,6 +5,7 @@ Plain data is plain msgpack. Any other value is a tagged array: an empty extensi
 
 - `pack` and `unpack` are for snapshots. They limit the depth, and know only the classes that the
   caller lists. An int beyond 64 bits is an extension of type 0, in big-endian two's complement.
+  The records that a graph holds may also have whatever a store takes, under `Tag.ENCODED`.
 - `encode` and `decode` are for a reactor's store. They also take sets, arrays and users' classes,
   and leave plain data to msgpack's C code. A scalar that msgpack lacks, such as a time, is an
   extension of type `Tag.SCALAR` that holds what `pack` gives for it.
@@ -38,15 +39,16 @@ _STORE_TAGS = {int(tag): tag for tag in Tag if tag >= Tag.SCALAR}
 _read = functools.partial(msgpack.unpackb, strict_map_key=False, unicode_errors="surrogatepass")
 
 
-def pack(value: object, classes: Sequence[type] = ()) -> bytes:
+def pack(value: object, classes: Sequence[type] = (), *, encodes: bool = False) -> bytes:
     """A value as bytes. `classes` lists the enums and named tuples that keep their class.
 
-    Any other subclass of a plain type, and a NumPy scalar, is packed as the plain value.
+    Any other subclass of a plain type, and a NumPy scalar, is packed as the plain value. With
+    `encodes`, each part that `encode` keeps better, such as a set or a dataclass, is left to that.
 
     >>> unpack(pack({("orders", 3): 2**70, "why": Absent.Late}))
     {('orders', 3): 1180591620717411303424, 'why': Absent.Late}
     """
-    return _write(_lower(value, classes, DEEPEST), _pack_big_int)
+    return _write(_lower(value, classes, encodes, DEEPEST), _pack_big_int)
 
 
 def unpack(data: bytes | memoryview, classes: Sequence[type] = ()) -> Any:
@@ -160,15 +162,17 @@ def _store_extension(code: int, data: bytes) -> object:
     return unpack(data) if data else _STORE_TAGS[code]
 
 
-def _lower(value: Any, classes: Sequence[type], room: int) -> Any:
+def _lower(value: Any, classes: Sequence[type], encodes: bool, room: int) -> Any:
     """A value in terms of msgpack's own types. Arrays are tuples, so that they can be map keys."""
     if type(value) in _SCALARS:
         return value
     if not room:
         raise ValueError(f"A snapshot cannot hold a value nested more than {DEEPEST} deep.")
+    if encodes and type(value) not in classes and _needs_encoding(value):
+        return _MARKS[Tag.ENCODED], encode(value)
     if isinstance(value, dict):
         return {
-            _lower(key, classes, room - 1): _lower(item, classes, room - 1)
+            _lower(key, classes, encodes, room - 1): _lower(item, classes, encodes, room - 1)
             for key, item in value.items()
         }
     if isinstance(value, list):
@@ -181,8 +185,15 @@ def _lower(value: Any, classes: Sequence[type], room: int) -> Any:
     else:
         raise _unsupported(value)
     if not _SCALARS.issuperset(map(type, items)):
-        items = [_lower(item, classes, room - 1) for item in items]
+        items = [_lower(item, classes, encodes, room - 1) for item in items]
     return (*head, *items)
+
+
+def _needs_encoding(value: object) -> bool:
+    """Whether a store keeps the value's class, where a snapshot's own tags would not."""
+    if type(value) in (dict, list, tuple, msgpack.ExtType):
+        return False
+    return isinstance(value, Mapping) or bool(instances.parts_of(value) or tags.store_parts(value))
 
 
 def _lift(tree: Any, classes: Sequence[type], room: int) -> Any:
@@ -202,6 +213,8 @@ def _lift(tree: Any, classes: Sequence[type], room: int) -> Any:
     parts = list(tree[1:] if tag else tree)
     if not _SCALARS.issuperset(map(type, parts)):
         parts = [_lift(part, classes, room - 1) for part in parts]
+    if tag is Tag.ENCODED and list(map(type, parts)) == [bytes]:
+        return decode(parts[0])
     return tags.snapshot_value([tag, *parts], classes) if tag else parts
 
 

@@ -40,6 +40,7 @@ class Tag(enum.IntEnum):
     DECIMAL = 12
     UUID = 13
     EXTENSION = 14
+    ENCODED = 15
 
     SCALAR = 100
     STORED_TUPLE = 101

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tflo.adapters.frames import dictionary_encoding
-from tflo.adapters.look_alikes import label_checker
+from tflo.adapters.look_alikes import label_checker, look_alike_keys, may_have_look_alikes
 from tflo.adapters.record_store import handles, record_store_of
-from tflo.engine.python_values import codes_of
+from tflo.engine.python_values import code_of, codes_of
 from tflo.engine.state import FLUSHED, FOREIGN, READY, SLOT_BITS
 from tflo.engine.timers import REACH
 from tflo.errors import FingerprintMismatch, SnapshotError
@@ -40,7 +40,7 @@ class SnapshotLoader:
         self.status = FLUSHED if parts[0].flushed else READY
         self.cursors: list[Any] = [part.cursor for part in parts]
         owns = plan.options.owns or (lambda key: True)
-        machine.pending += (row for part in parts for row in part.rows if owns(row.key))
+        machine.undelivered += (row for part in parts for row in part.rows if owns(row.key))
         machine.rejections += (one for part in parts for one in part.rejections if owns(one.key))
         if len(parts) == 1:  # The positions of several shards can be equal.
             machine.receipts = parts[0].receipts
@@ -156,9 +156,22 @@ class SnapshotLoader:
                 f"The key {key!r} has state twice. Snapshots that are restored "
                 "together must have no key in common."
             )
+        if before and may_have_look_alikes(core.keys):
+            self._check_look_alikes(keys if isinstance(keys, list) else keys.tolist(), before)
         if len(keys):
             transfer.add_blocks(core)
         return slots
+
+    def _check_look_alikes(self, keys: list[Any], before: int) -> None:
+        """Refuse a key that looks like one of the `before` keys of the earlier snapshots."""
+        known = self.machine.core.keys
+        for key in keys:
+            for twin in look_alike_keys(known, key):
+                if code_of(known, twin) < before:
+                    raise SnapshotError(
+                        f"One snapshot has the key {twin!r} and another has {key!r}, which looks "
+                        "the same yet is another key. They cannot be restored together."
+                    )
 
     def _buffer_foreign_records(self) -> None:
         """Buffer the records whose keys other shards own, once each."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tflo.adapters.record_store import record_store_of
+from tflo.adapters.record_store import record_of, record_store_of
 from tflo.engine.python_values import ints_of, objects_of
 from tflo.engine.state import FLUSHED, NO_TIME
 from tflo.errors import SnapshotError
@@ -16,7 +16,7 @@ from tflo.execution.state_schema import COUNTERS, Queue, Schema, classes_of
 from tflo.native.arrays import Ints, address, rows_at
 from tflo.plan.node import LABEL
 from tflo.plan.triggers import Clock
-from tflo.rows import Row
+from tflo.rows import SCALARS, Row
 from tflo.serialization import codec
 from tflo.snapshots import transfer
 
@@ -50,7 +50,7 @@ def content_of(machine: Machine, cursor: object) -> dict[str, Any]:
     read = [waiting[f"input {n}"] for n, source in enumerate(plan.inputs) if source.kind is LABEL]
     held += [rings[name][word :: q.width] for name, q in schema.queues.items() for word in q.labels]
     return {
-        "cursor": _packed(cursor, "A cursor's parts"),
+        "cursor": _packed_cursor(cursor),
         "flushed": machine.outcome == FLUSHED,
         "shared_clock": bool(core.clock == Clock.SHARED),
         "counters": {name: getattr(core, field) for name, field in COUNTERS.items()},
@@ -60,8 +60,8 @@ def content_of(machine: Machine, cursor: object) -> dict[str, Any]:
         "columns": _as_bytes({name: _narrowed(column) for name, column in columns.items()}),
         "rings": _as_bytes(rings),
         "waiting": _as_bytes(waiting),
-        "rows": _packed(_rows(machine), "The fields of a match's records", classes_of(machine)),
-        "records": _packed(_records(machine, slots), "The fields of a pattern's records"),
+        "rows": _packed_records(_rows(machine), classes_of(machine)),
+        "records": _packed_records(_records(machine, slots)),
         **_unreported(machine),
     }
 
@@ -130,7 +130,7 @@ def _rows(machine: Machine) -> list[Any]:
 
     return [
         (row.key, row.ts, [part(row, n) for n in range(len(plan.outputs))])
-        for row in machine.pending
+        for row in machine.undelivered.copy()
     ]
 
 
@@ -144,11 +144,26 @@ def _records(machine: Machine, slots: Ints) -> list[Any]:
     return [[key, p, vars(store.get(slot, p))] for key, (slot, p) in zip(keys, held, strict=True)]
 
 
-def _packed(value: object, what: str, classes: Sequence[type] = ()) -> bytes:
+def _packed_cursor(cursor: object) -> bytes:
     try:
-        return codec.pack(value, classes)
+        return codec.pack(cursor)
     except TypeError as error:
-        raise SnapshotError(f"{what} must be msgpack values or datetimes: {error}") from None
+        message = f"A cursor's parts must be msgpack values or datetimes: {error}"
+        raise SnapshotError(message) from None
+
+
+def _packed_records(value: object, classes: Sequence[type] = ()) -> bytes:
+    try:
+        return codec.pack(value, classes, encodes=True)
+    except (TypeError, ValueError) as error:
+        raise SnapshotError(f"A record that a pattern holds cannot be saved. {error}") from None
+
+
+def check_record(record: object) -> None:
+    """Raise a `SnapshotError` if a graph that holds this record could take no snapshot."""
+    fields = record if type(record) is dict else vars(record_of(record))
+    if not SCALARS.issuperset(map(type, fields.values())):
+        _packed_records([[[[[fields]]]]])  # It lies this deep in an undelivered match.
 
 
 def _renumber(machine: Machine, columns: list[Ints]) -> list[object]:

@@ -11,9 +11,8 @@ from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, 
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
 
 from tflo.durations import Duration
-from tflo.errors import FieldError, OutOfOrderError
 from tflo.options import Getter, GraphOptions, Key, OutOfOrderPolicy, RunOptions
-from tflo.rows import END, Row
+from tflo.rows import END, Row, drained
 from tflo.streams import batcher
 
 if TYPE_CHECKING:
@@ -77,7 +76,8 @@ class Stream(Generic[Source]):
     def through(self, graph: Graph) -> Any:
         """Yield a `Row` for each result, going on from a graph's state. Nothing is flushed.
 
-        No record is read ahead, so a snapshot taken between two rows is exact.
+        No record is read ahead, so a snapshot taken between two rows is exact. After an error that
+        a record caused, the source is still open, and another call goes on with it.
         """
         if not hasattr(graph, "_pending"):
             raise TypeError(f"through needs a graph from tflo.compile, but got {graph!r}.")
@@ -184,20 +184,23 @@ def _rows(
     source: Iterable[Any], make: Callable[[], Graph], bare: bool, flush: bool
 ) -> Generator[Any, None, None]:
     graph = make()
-    pending = graph._pending
-    feed, take = graph._open_port().feeder(pending.append, bare=bare), pending.popleft
-    while pending:
-        yield take()
-    graph._machine.raise_rejection()
+    pending, port = graph._pending, graph._open_port()
+    feed, take = port.feeder(pending.append, bare=bare), pending.popleft
+    yield from drained(pending)
+    graph._raise_rejection()
     for record in itertools.chain(source, [END]) if flush else source:
         try:
             feed(record)
         except Exception:
-            while pending:
-                yield take()
+            port.tidy()
+            yield from drained(pending)
             raise
-        while pending:
-            yield take()
+        while pending:  # This is `drained`, without the cost of a generator for each record.
+            try:
+                row = take()
+            except IndexError:
+                break
+            yield row
 
 
 async def _async_rows(
@@ -213,23 +216,28 @@ async def _async_rows(
     records, goes_on = aiter(source), False
     try:
         graph = await asyncio.to_thread(start)
-        pending = graph._pending
-        feed, take = graph._open_port().feeder(pending.append, bare=bare), pending.popleft
-        while pending:
-            yield take()
-        goes_on = bool(graph._machine.rejections)
-        graph._machine.raise_rejection()
+        pending, port = graph._pending, graph._open_port()
+        feed, take = port.feeder(pending.append, bare=bare), pending.popleft
+        for row in drained(pending):
+            yield row
+        goes_on = True
+        graph._raise_rejection()
+        goes_on = False
         async for record in records:
             try:
                 feed(record)
-            except Exception as error:
-                while pending:
-                    yield take()
-                # After a rejection the caller of `through` may go on with the same source.
-                goes_on = not flush and not isinstance(error, FieldError | OutOfOrderError)
+            except Exception:
+                port.tidy()
+                for row in drained(pending):
+                    yield row
+                goes_on = not flush  # The caller of `through` may go on with the same source.
                 raise
             while pending:
-                yield take()
+                try:
+                    row = take()
+                except IndexError:
+                    break
+                yield row
         for row in _rows((), lambda: graph, bare, flush):
             yield row
     finally:

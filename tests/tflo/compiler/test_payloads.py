@@ -25,6 +25,20 @@ class Word(enum.Enum):
     YES = "yes"
 
 
+class Bits(enum.IntFlag):
+    A = 1
+    B = 2
+
+
+class Marks(enum.Flag):
+    A = 1
+    B = 2
+
+
+class Mixed(int, enum.Enum):
+    ONE = 1
+
+
 def compiled(first, second, annotation, *, compares=False):
     """A graph that schedules `first` for a positive x, and `second` for any other."""
 
@@ -77,6 +91,16 @@ def test_a_payload_comes_back_across_a_snapshot(first, second, annotation):
     assert {type(value) for value in values} == {type(first)}
 
 
+def test_an_int_flag_comes_back_as_its_number():
+    assert fired(*compiled(Bits.A | Bits.B, Bits.B, Bits)) == [3, 2]
+
+
+@pytest.mark.parametrize("payload", [tflo.Absent.Missing, Mixed.ONE])
+def test_a_payload_that_numba_cannot_read_is_a_type_error(payload):
+    with pytest.raises(TypeError, match="delay cannot be compiled"):
+        compiled(payload, payload, UNANNOTATED)
+
+
 def test_an_int_keeps_every_digit_or_is_refused():
     assert fired(*compiled(BIG, BIG - 1, int, compares=True)) == [True, False]
     graph, _ = compiled(BIG, 7, UNANNOTATED)
@@ -97,6 +121,9 @@ def test_an_int_keeps_every_digit_or_is_refused():
         (1.5, 2.5, int),
         (1, 2, Level),
         (1.0, 2.0, str),
+        (Marks.A | Marks.B, Marks.A, Marks),
+        (Marks.A | Marks.B, Marks.A, UNANNOTATED),
+        (1.0, 2.0, tflo.Absent),
     ],
 )
 def test_any_other_payload_is_refused_clearly(first, second, annotation):

@@ -1,6 +1,7 @@
 """A record on which a function raises is rejected, and the graph goes on as if it had not come."""
 
 import asyncio
+import copy
 import random
 
 import pytest
@@ -175,8 +176,13 @@ def test_rows_that_wait_come_out_first_in_a_frame():
     graph, rows = tflo.compile(inverse_sums, key="k"), []
     with pytest.raises(ZeroDivisionError):
         rows.extend(row for one in ZERO_SUMS for row in graph.push(one))
-    with pytest.raises(ZeroDivisionError):
+    before = graph.stats
+    with pytest.raises(tflo.GraphStateError, match=r"frame was not taken.*again") as raised:
         graph.run(frame_of("polars", ZERO_SUMS[7:]))
+    (waiting,) = raised.value.__cause__.exceptions
+    assert (type(waiting), waiting.key, graph.stats) == (ZeroDivisionError, "b", before)
+    with pytest.raises(tflo.FieldError):
+        graph.run({"k": ["a"], "ts": [30]})
     rest = graph.run(frame_of("polars", ZERO_SUMS[7:]), flush=True)
     assert plain(rows) + [(k, ts, {"y": y}) for k, ts, y in rest.rows()] == SKIPPED
 
@@ -248,3 +254,56 @@ def test_a_flush_that_would_close_too_many_empty_windows_is_refused_and_changes_
     with pytest.raises(tflo.LimitError, match="flush"):
         graph.flush()
     assert graph.snapshot() == before
+
+
+def carried(error):
+    """An error, and those that were raised with it."""
+    return [error, *getattr(error.__cause__, "exceptions", ())]
+
+
+def test_timers_that_fail_on_every_call_hold_no_row_back_for_long_and_do_not_pile_up():
+    hops = timed(lambda x: {"y": x.tumbling("30s", every="10s").sum().map(inverse)}, "s")
+    graph, rows, errors = tflo.compile(hops, key="k"), [], []
+    for n in range(1500):
+        for one in record("stuck", 30 * n, 0), record("fine", 30 * n, 2):
+            try:
+                rows += graph.push(one)
+            except ZeroDivisionError as error:
+                errors += carried(error)
+        assert len(rows) >= 3 * (n - 2)
+        assert 3 * n - len(errors) < 1010
+    last_rows, last_errors = survive(graph, [])
+    errors += (one for error in last_errors for one in carried(error))
+    assert len({id(error) for error in errors}) == len(errors) == len(rows + last_rows)
+
+
+@pytest.mark.parametrize(("keys", "raises"), [(1000, 1000), (1001, 1)])
+@pytest.mark.parametrize("by_stream", [False, True])
+def test_one_error_carries_the_rest_only_if_very_many_wait(keys, raises, by_stream):
+    graph, source, errors = tflo.compile(inverse_sums, key="k"), iter([tflo.Tick(10)]), []
+    for key in range(keys):
+        graph.push(record(key, 1, 0))
+    for _ in range(raises):
+        with pytest.raises(ZeroDivisionError) as raised:
+            list(tflo.stream(source).through(graph)) if by_stream else graph.advance(10)
+        errors += carried(raised.value)
+    assert ([error.key for error in errors], graph.flush()) == (list(range(keys)), [])
+    assert raises > 1 or "1,000" in errors[0].__notes__[-1]
+
+
+def test_a_copy_raises_the_waiting_errors_with_their_own_types():
+    graph = tflo.compile(inverse_sums, key="k")
+    with pytest.raises(ZeroDivisionError):
+        list(map(graph.push, ZERO_SUMS))
+    for one in copy.deepcopy(graph), graph:
+        assert [type(error) for error in survive(one, [])[1]] == [ZeroDivisionError]
+
+
+@pytest.mark.parametrize("x", [0.0, "text"])
+def test_the_labels_of_records_that_are_not_taken_are_forgotten(x):
+    graph = tflo.compile(lambda t: (t.field("l") == "a", t.prop("x").map(inverse)))
+    for n in range(40_000):
+        with pytest.raises((ZeroDivisionError, tflo.FieldError)):
+            graph.push({"l": f"label {n}", "x": x})
+    assert graph._machine.core.labels.count < 20_000
+    assert graph.push({"l": "a", "x": 2})[0].value == (True, 0.5)

@@ -1,6 +1,7 @@
 """Graphs and the caller's own threads and processes."""
 
 import contextlib
+import itertools
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -114,3 +115,31 @@ FORK_AFTER_THREADS = """
 @pytest.mark.skipif(sys.platform != "linux", reason="fork is only safe on Linux")
 def test_a_forked_child_can_use_threads_after_its_parent_did():
     assert processes.run(FORK_AFTER_THREADS) == ["0"]
+
+
+def test_threads_that_race_for_undelivered_rows_get_each_row_once():
+    def stream(n):
+        return (row.value for row in tflo.stream(iter([{"x": n}])).through(graph))
+
+    def push(n):
+        return [row.value for row in graph.push({"x": n})]
+
+    def run(n):
+        return graph.run({"x": np.array([n])})["value"].tolist()
+
+    def work(feed):
+        for _ in range(3000):
+            with contextlib.suppress(tflo.GraphStateError):
+                for value in feed(next(numbers)):
+                    values.append(value)
+
+    graph, numbers, values = tflo.compile(lambda t: t.prop("x")), itertools.count(2), []
+    values += push(0) + run(1)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(work, [stream, stream, push, run]))
+    finally:
+        sys.setswitchinterval(interval)
+    assert len(set(values)) == len(values) == graph.stats.records

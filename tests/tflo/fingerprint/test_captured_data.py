@@ -14,7 +14,7 @@ from tflo.plan.fields import identity_of_callable
 
 IMPORTS = """
 import argparse, array, collections, configparser, ipaddress, itertools, logging, os, queue, random
-import re, string, struct, sys, threading, types
+import enum, functools, re, string, typing, struct, sys, threading, types
 import numpy as np, pandas as pd, polars as pl, pyarrow as pa
 from xml.etree.ElementTree import Element
 """
@@ -65,6 +65,18 @@ READ = {
     "extra field": "import pydantic\nclass C(pydantic.BaseModel, extra='allow'): pass\n"
     "c = C(k=@)\nf = lambda r: c.k",
     "function attribute": "def f(r): return f.k\nf.k = @",
+    "order": "C = dict(sorted({1: 0, 2: 0}.items(), reverse=@ == 1))\nf = lambda r: next(iter(C))",
+    "inner order": "C = {0: dict.fromkeys([@, 3 - @])}\nf = lambda r: list(C[r])",
+    "__missing__": "class C(dict):\n def __missing__(s, k): return @\nc = C()\nf = lambda r: c[r]",
+    "dict's attribute": "class C(dict): pass\nc = C()\nc.k = @\nf = lambda r: r(c)",
+    "named tuple": "class C(typing.NamedTuple):\n def k(s): return @\nc = C()\nf = lambda r: r(c)",
+    "text's method": "class C(str):\n def k(s): return @\nc = C()\nf = lambda r: r(c)",
+    "enum's method": "class C(enum.Enum):\n a = 1\n def k(s): return @\nf = lambda r: C.a.k()",
+    "enum class": "class C(enum.Enum):\n a = 1\n def k(s): return @\nf = lambda r: C(r).k()",
+    "overload": "def g(r): pass\ng = functools.singledispatch(g)\ng.register(int, lambda r: @)\n"
+    "f = lambda r: g(r)",
+    "environb": SETTING + "f = lambda r: os.environb[b'TFLO_K']",
+    "expandvars": SETTING + "f = lambda r: os.path.expandvars('$TFLO_K')",
     "in the user's object": "class C: pass\nc = C()\nc.s = pd.Series([@])\nf = lambda r: r(c)",
     "in a helper's statement": "C = pd.Series([@])\ndef g(r): r.append(C[0])\ndef f(r): g(r)",
 }
@@ -82,6 +94,8 @@ CHANGED_AND_READ = {
 NOT_READ = {
     "other option": "C = argparse.Namespace(k=1, path='@')\nf = lambda r: C.k",
     "other environment variable": SETTING + "f = lambda r: os.getenv('TFLO_OTHER')",
+    "order of a table": "C = dict.fromkeys([@, 3 - @])\nf = lambda r: r in C and (C[r], len(C))",
+    "order of an inner table": "C = {1: dict.fromkeys([@, 3 - @])}\nf = lambda r: C[r].get(r)",
     "list of calls": "C = [@]\ndef f(r): C.append(r)",
     "dict of counts": "C = {'n': 0, 'started': @}\ndef f(r): C['n'] += 1",
     "count": "n = @\ndef f(r):\n global n\n n += 1",
@@ -127,6 +141,10 @@ def test_running_a_function_does_not_change_its_identity(name):
         ("f = lambda r: os.environ[r]", "environment variables"),
         ("f = lambda r: dict(os.environ)", "environment variables"),
         ("C = types.ModuleType('mine')\nf = lambda r: getattr(C, r)", "the module mine"),
+        ("f = lambda r: os.path.expandvars(r)", "environment variables"),
+        ("C = threading.local()\nf = lambda r: C.k", "threading.local"),
+        ("f = lambda r: globals()[r]", "global variables"),
+        ("f = lambda r: eval('k')", "global variables"),
         ("C = memoryview(b'')\nC.release()\nf = lambda r: C[r]", "cannot be read"),
     ],
 )
@@ -142,7 +160,7 @@ def test_the_hash_of_the_data_is_fixed():
     found = [identity(s.replace("@", "1"))[-17:-1] for s in [*sources, CHANGED_AND_READ["memo"]]]
     assert found == [
         "0cc76e0dbac7a1e4",
-        "5c1ee037d52e37f6",
+        "5bf522904bb3af13",
         "395d710322cbfe20",
         "0a2c31faff0340ad",
         "f9cd9f4eda9dff8e",

@@ -1,12 +1,17 @@
 """In a reactor, a failing timer or buffered record is one dead letter, and all else goes on."""
 
+import asyncio
+import contextlib
+import functools
+
 import pytest
 
 import tflo
 from tests.graphs import timed
 from tests.tflo.reactor.live import crashing, live, reading, recorder, send
-from tflo.reactor import Runtime, window_accumulator
+from tflo.reactor import Runtime, registry, window_accumulator
 from tflo.runner.runner import Runner
+from tflo_cep import Pattern
 
 BUFFER = tflo.OutOfOrderPolicy.Buffer("5s")
 inverses = timed(lambda x: x.map(lambda value: 1 / value).mean("10s"), "s")
@@ -58,3 +63,47 @@ async def test_a_graph_that_is_broken_stops_its_reactor_and_blames_no_event(monk
             graphs[-1].run({"key": ["a"], "ts": [0], "x": [0.0]})
         await runtime.send("w", reading(1))
         assert (handle.health.name, handle.dead_letters()) == ("Stopped", [])
+
+
+def falls(t):
+    t.timestamp("ts", unit="s")
+    return Pattern("fall").when(lambda e: e.x > 0).then(lambda e: e.x < 0).within("1m")
+
+
+@live
+async def test_a_record_that_no_checkpoint_could_hold_is_one_dead_letter(tmp_path):
+    window_accumulator("w", falls, key="key")
+    graph, seen = recorder("w")
+    deep = functools.reduce(lambda inner, _: [inner], range(200), [])
+    for part in ([reading(1) | {"tags": {"a"}}, reading(2) | {"tags": deep}], [reading(3, -1)]):
+        async with Runtime(graph, store=tmp_path / "store.db") as runtime:
+            await send(runtime, "w", *part)
+            (letter,) = runtime.reactor("r").dead_letters()
+    assert "cannot be saved" in letter.error
+    assert [row.value.first().tags for row in seen] == [{"a"}]
+
+
+@pytest.mark.parametrize("on_timer", [False, True])
+@pytest.mark.parametrize("kind", [asyncio.CancelledError, GeneratorExit, SystemExit])
+def test_no_event_of_a_burst_vanishes_whatever_a_function_raises(kind, on_timer):
+    def fussy(value):
+        if value == 2:
+            raise kind
+        return value
+
+    async def main():
+        build = timed(lambda x: (x.tumbling("1s").sum() if on_timer else x).map(fussy), "s")
+        window_accumulator("w", build)
+        graph, seen = recorder("w")
+        async with Runtime(graph) as runtime:
+            found.extend([runtime.reactor("r"), seen])
+            await send(runtime, "w", *(reading(n, n) for n in range(6)))
+
+    found = []
+    exits = pytest.raises(SystemExit) if kind is SystemExit else contextlib.nullcontext()
+    with registry.isolated(), exits:
+        asyncio.run(main())
+    if kind is not SystemExit:
+        assert [row.value for row in found[1]] == [0, 1, 3, 4, 5][: 5 - on_timer]
+    # An exit never skips a timer, so it refuses each event that would fire that timer.
+    assert len(found[0].dead_letters()) == (3 if kind is SystemExit and on_timer else 1)

@@ -105,3 +105,14 @@ def test_snapshots_that_share_a_key_are_refused_and_change_nothing():
     with pytest.raises(tflo.SnapshotError, match=r"twice|both|overlap|disjoint"):
         graph.restore([snapshot_of(record("a", 0), record("b", 0)), snapshot_of(record("b", 1))])
     assert plain(graph.flush()) == [("mine", 0, {"y": 1.0})]
+
+
+@pytest.mark.parametrize("keys", [(7, "7"), ("7", 7), (("a", 7), ("a", "7"))])
+def test_snapshots_with_keys_that_look_alike_are_refused(keys):
+    graphs = [tflo.compile(recent_sum, key="k") for _ in range(3)]
+    for graph, key in zip(graphs, [*keys, "8"], strict=True):
+        graph.push(record(key))
+    first, second, other = (graph.snapshot() for graph in graphs)
+    with pytest.raises(tflo.SnapshotError, match="looks the same"):
+        graphs[0].restore([first, second])
+    graphs[0].restore([first, other])

@@ -9,7 +9,7 @@ import tflo
 from tests import processes
 from tests.graphs import recent_sum, record, ys
 from tests.interfaces import as_async, drain, keyed
-from tests.tflo.streams.test_streams import each_pipe
+from tests.tflo.streams.test_streams import PIPES, each_pipe
 
 
 class Source:
@@ -83,8 +83,22 @@ def test_closing_the_rows_closes_the_source(pipe):
     assert asyncio.run(main())
 
 
-@each_pipe
-def test_a_bad_record_closes_the_source(pipe):
+@pytest.mark.parametrize("bad", [record(x="warm"), record(ts=-1)])
+def test_through_goes_on_with_its_source_after_a_bad_record(bad):
+    async def main():
+        graph, rows = tflo.compile(recent_sum, key="k"), []
+        source = as_async([record(), bad, record(x=2)])
+        first = tflo.stream(source).through(graph)
+        rows.append(await anext(first))
+        with pytest.raises(tflo.TfloError):
+            await anext(first)
+        return rows + [row async for row in tflo.stream(source).through(graph)]
+
+    assert ys(asyncio.run(main())) == [1, 3]
+
+
+@pytest.mark.parametrize("pipe", [PIPES["tflo"], PIPES["tflo_keyed"]])
+def test_a_bad_record_closes_the_source_of_a_whole_stream(pipe):
     source = Source([record(), record(x="warm")])
     with pytest.raises(tflo.FieldError):
         drain(pipe(source))

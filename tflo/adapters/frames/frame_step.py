@@ -50,7 +50,6 @@ def run_frame(
     """The pending rows and those of a frame's records, as a frame of the same library."""
     titles_of(machine, reasons)
     with open_batch(machine) as batch:
-        machine.raise_rejection()
         batch.report = report
         reading = read(machine, table_of(frame, machine.core.records))
         admit(machine, batch, reading, flush)

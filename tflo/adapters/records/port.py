@@ -1,5 +1,6 @@
 """Sets up the compiled step for Python records, and supplies the Python functions that it calls."""
 
+import contextlib
 import ctypes
 import functools
 import weakref
@@ -15,11 +16,11 @@ from tflo.adapters.records import record_step
 from tflo.adapters.records.field_reader import ATTRIBUTES, MAPPING, FieldReader
 from tflo.adapters.records.record_step import BARE, MANY, QUIET, Port
 from tflo.adapters.records.rejections import Rejecter
-from tflo.adapters.records.row_writer import OutputWriter
+from tflo.adapters.records.row_writer import OutputWriter, RowMaker
 from tflo.engine.python_values import is_missing, plain
 from tflo.engine.state import Core
 from tflo.engine.values import REASONS
-from tflo.errors import FieldError
+from tflo.errors import FieldError, GraphStateError
 from tflo.execution.machine import Machine
 from tflo.native.arena import owned
 from tflo.native.arrays import address
@@ -29,6 +30,7 @@ from tflo.plan.node import LABEL, SPAN, TIME, Kind
 from tflo.rows import END, Record, Row, Tick
 
 Sink = Callable[[Any], object]
+_FEW_LABELS = 1024
 
 
 class RecordPort:
@@ -52,7 +54,7 @@ class RecordPort:
         port.guard = ctypes.addressof(self._rejecter.guard) if self._rejecter else 0
         port.raise_rejection = self._method(RecordPort._raise_rejection)
         port.owns = self._keep(plan.options.owns) if plan.options.owns else 0
-        port.on_late = self._keep(plan.options.on_late) if plan.options.on_late else 0
+        port.on_late = self._method(RecordPort._report_late) if plan.options.on_late else 0
 
     def feeder(
         self, sink: Sink, *, bare: bool = False, many: bool = False, quiet: bool = False
@@ -64,6 +66,12 @@ class RecordPort:
         """Compile the rollback now, so that the first rejected record does not wait for it."""
         if self._rejecter:
             self._rejecter.prepare()
+
+    def tidy(self) -> None:
+        """Call this after an error. The step forgets unused labels only when it takes a record."""
+        if self._machine.core.labels.fresh.count > _FEW_LABELS:
+            with contextlib.suppress(GraphStateError), self._machine.held():
+                self._machine.labels.collect()
 
     def _keep(self, value: object) -> int:
         self._kept.append(value)
@@ -83,7 +91,8 @@ class RecordPort:
             reader.name = self._keep(field.source)
             reader.function = self._method(RecordPort._look_again, field.source)
         else:
-            reader.function = self._keep(_guarded(field, field.source, self._machine.core))
+            guarded = _guarded(field, field.source, self._machine.core, self._port.maker)
+            reader.function = self._keep(guarded)
         return reader
 
     def _input_reader(self, index: int, source: Input) -> FieldReader:
@@ -201,6 +210,16 @@ class RecordPort:
     def _with_key(self, error: FieldError) -> FieldError:
         return record_errors.locate(error, key=_object_at(self._port.maker.key))
 
+    def _report_late(self, record: object) -> None:
+        on_late = self._machine.plan.options.on_late
+        assert on_late is not None
+        try:
+            on_late(record)
+        except Exception as error:
+            key = _object_at(self._port.maker.key)
+            record_errors.locate(error, position=self._machine.core.records, key=key)
+            raise
+
     def _refuse_use(self, record: object) -> NoReturn:
         raise self._machine.refusal()
 
@@ -219,7 +238,9 @@ def _time_of_tick(tick: Tick) -> object:
     return tick.ts
 
 
-def _guarded(field: Field, function: Callable[[Any], Any], core: Core) -> Callable[[Any], Any]:
+def _guarded(
+    field: Field, function: Callable[[Any], Any], core: Core, maker: RowMaker
+) -> Callable[[Any], Any]:
     """Wrap a user's function so that its errors name the record, and it can use attributes."""
 
     def read(record: Any) -> Any:
@@ -228,7 +249,8 @@ def _guarded(field: Field, function: Callable[[Any], Any], core: Core) -> Callab
         except Exception as error:
             if record_errors.wants_attributes(error, record):
                 return read(Record(record))
-            raise record_errors.placed(error, field, record, core.records)  # noqa: B904
+            placed = record_errors.placed(error, field, record, core.records)
+            raise record_errors.locate(placed, key=_object_at(maker.key))  # noqa: B904
 
     return read
 

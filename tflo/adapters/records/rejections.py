@@ -22,7 +22,7 @@ from tflo.native.arena import owned
 from tflo.native.arrays import array_at
 from tflo.native.jit import Routine
 from tflo.plan.node import LABEL
-from tflo.rows import Rejection
+from tflo.rows import EXITS, Rejection
 
 _routine = functools.cache(lambda function: Routine(function, stored=True))
 
@@ -68,7 +68,7 @@ class Rejecter:
             if machine.plan.keeps_records:
                 record_store_of(machine).drop(slot, core.records)
             raise record_errors.locate(error, position=core.records, key=key)
-        if not isinstance(error, Exception):
+        if isinstance(error, EXITS):
             raise error
         ns = core.worker.ts if item == TIMER else self._word(core.batch.times, item)
         ts = output_words.style_of(machine)(ns) if machine.plan.timestamp else None

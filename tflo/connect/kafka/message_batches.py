@@ -12,8 +12,7 @@ from tflo.connect.kafka.cluster import log
 from tflo.connect.kafka.errors import PartitionerError
 from tflo.connect.kafka.partition_reader import MessageColumns
 from tflo.routers import key_bytes
-from tflo.rows import SCALARS, Row
-from tflo.serialization import codec
+from tflo.rows import Row
 from tflo.serialization.json_writer import to_json
 from tflo.service.errors import describe
 
@@ -28,14 +27,6 @@ _json = json.JSONDecoder().decode
 def from_json(payload: bytes) -> Any:
     """The default decoder."""
     return _json(payload.decode())
-
-
-def _saveable(decoder: Decoder, payload: bytes) -> Any:
-    """A pattern keeps whole records, so one that no snapshot can hold must not get in."""
-    record = decoder(payload)
-    if type(record) is dict and not SCALARS.issuperset(map(type, record.values())):
-        codec.pack([[record]])  # It lies this deep in a snapshot.
-    return record
 
 
 @dataclass(frozen=True)
@@ -84,9 +75,8 @@ class Feed:
         from tflo.runner.runner import Runner
 
         self._runner, self._topic = Runner(graph, fatal=(PartitionerError,)), topic
-        self._decode = (
-            functools.partial(_saveable, decoder) if self._runner.keeps_records else decoder
-        )
+        self._runner.expect_checkpoints()
+        self._decode = decoder
         self.snapshot = self._runner.checkpoint
 
     def take(self, partition: int, run: MessageColumns) -> Batch:

@@ -44,10 +44,11 @@ class WindowAccumulator(Accumulator):
             graph.restore(checkpoint)
         return Runner(graph, late=late)
 
-    def check_saveable(self) -> None:
-        """Raise unless a snapshot of the graph can be told from a snapshot of another graph."""
+    def expect_checkpoints(self) -> None:
+        """Get ready for a store. It raises if the graph has no fingerprint."""
         if self._unsaveable:
             raise self._unsaveable
+        self._runner.expect_checkpoints()
 
     def boundaries(self, event: Any) -> Iterable[Any]:
         return self.take_batch([event])
@@ -56,7 +57,7 @@ class WindowAccumulator(Accumulator):
         """Feed some events. Give their boundaries, with a `Rejected` for each dead letter."""
         try:
             results = self._runner.feed(events, lambda index: codec.encode_loosely(events[index]))
-        except Exception as error:  # The runner raises only if the graph is broken.
+        except BaseException as error:  # The runner raises only if the graph is broken.
             raise StateLostError(f"The graph of {self.name!r} failed: {describe(error)}") from error
         if not results.failures:
             return results.rows
@@ -79,7 +80,7 @@ class WindowAccumulator(Accumulator):
             return Rejected(event, error)
         try:
             (self.options.get("on_late") or bool)(event)
-        except Exception as raised:
+        except BaseException as raised:
             return Rejected(event, raised)
         return Rejected(event, "The record is late: it is out of order, or has no time.")
 

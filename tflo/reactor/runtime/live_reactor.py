@@ -58,8 +58,8 @@ class Reactor(ReactorCore):
             is_same_kind = kind == accumulator.kind
             fits = await self._prepare(name, saved if is_same_kind else None, reset_changed)
             checkpoints[name] = saved if is_same_kind and fits else None
-            if store and hasattr(accumulator, "check_saveable"):
-                accumulator.check_saveable()
+            if store and hasattr(accumulator, "expect_checkpoints"):
+                accumulator.expect_checkpoints()
             if kind is not None and (not is_same_kind or (kind == "window" and not fits)):
                 state["ledger"]["signature"] = None  # The journal's entries give other fires now.
         if state:

@@ -4,17 +4,19 @@ Applying the same entries to the same checkpoint gives the same state, and so th
 the same ids. That is all that recovery is.
 """
 
+import asyncio
 import dataclasses
 import json
 import logging
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from tflo.reactor.api.accumulators import Accumulator, BatchAccumulator, Rejected, StateLostError
 from tflo.reactor.api.specs import ReactorSpec
 from tflo.reactor.state.criteria import Criteria, Inputs, resolved
 from tflo.reactor.state.fires import DeadLetter, Fire
+from tflo.rows import EXITS
 from tflo.service.errors import describe
 
 # An entry is a list: one of these kinds, then the arguments of the ledger's method for that kind.
@@ -23,6 +25,10 @@ EVENT, REJECT, FLUSH, FORM, MANUAL, DONE, REPLAY, DISCARD, SEEN = range(9)
 Entry = list[Any]
 REMEMBERED_IDS = 100_000
 log = logging.getLogger("tflo.reactor")
+
+
+def _raise(error: BaseException) -> NoReturn:
+    raise error
 
 
 class Ledger:
@@ -47,6 +53,7 @@ class Ledger:
         self.next_id = 1
         self.on_lost: Callable[[Exception], None]
         """Stops the reactor, when an accumulator can take no more events."""
+        self._is_exiting = False
         self.applied = 0
         """How many entries have been applied."""
         self.trusted_below: int | None = None
@@ -70,6 +77,7 @@ class Ledger:
     def _dead_letter(
         self, source: str, payload: Any, error: BaseException | str, **more: Any
     ) -> None:
+        self._pass_on_exit(error)
         self.dead[self.next_id] = DeadLetter(
             self.next_id, "event", source, payload, describe(error), **more
         )
@@ -96,8 +104,8 @@ class Ledger:
             self.events[source] += 1
             boundaries = self.accumulators[source].boundaries(event)
         except StateLostError as error:
-            self.on_lost(error)
-        except Exception as error:
+            self._lose(error)
+        except BaseException as error:
             self._dead_letter(
                 source, event, error if source in self.accumulators else "The source is gone."
             )
@@ -112,7 +120,17 @@ class Ledger:
         try:
             self._add(source, accumulator.take_batch(events))
         except StateLostError as error:
-            self.on_lost(error)
+            self._lose(error)
+
+    def _lose(self, error: StateLostError) -> None:
+        self._pass_on_exit(error.__cause__)
+        self.on_lost(error)
+
+    def _pass_on_exit(self, error: object) -> None:
+        """If the error asks the process to end, raise it once the events in hand are applied."""
+        if isinstance(error, EXITS) and not self._is_exiting:  # A second would cut the exit short.
+            self._is_exiting = True
+            asyncio.get_running_loop().call_soon(_raise, error)
 
     def _add(self, source: str, boundaries: Iterable[Any]) -> None:
         for boundary in boundaries:
@@ -122,7 +140,7 @@ class Ledger:
             try:
                 self.criteria.add(source, boundary)
                 self.boundaries[source] += 1
-            except Exception as error:
+            except BaseException as error:
                 self._dead_letter(
                     source, resolved({source: boundary})[source], error, is_boundary=True
                 )

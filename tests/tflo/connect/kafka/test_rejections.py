@@ -5,8 +5,9 @@ import json
 import tflo
 from tests.tflo.connect.kafka.test_source import read, rows_of
 from tests.tflo.reactor.live import live
-from tests.tflo.runner.test_rejections_in_services import BUFFER, inverse_sums, inverses
+from tests.tflo.runner.test_rejections_in_services import BUFFER, falls, inverse_sums, inverses
 from tflo.connect.kafka import KafkaSource
+from tflo.rows import Record
 
 
 def letters_of(batches):
@@ -39,3 +40,16 @@ async def test_each_failing_timer_is_a_dead_letter_with_an_id_of_its_own(kafka):
         (f"{topic}:0:3:rejected:1", b"b"),
     ]
     assert rows_of(found) == [("c", 10, 0.25), ("a", 20, 0.5)]
+
+
+@live
+async def test_a_record_that_no_snapshot_could_hold_is_one_dead_letter(kafka):
+    def decoder(payload):
+        fields = json.loads(payload)
+        return Record(fields | {"extra": object() if fields["ts"] == 1 else {1}})
+
+    topic, graph = kafka.topic(), tflo.compile(falls, key="k")
+    kafka.send(topic, [{"k": "a", "ts": ts, "x": 1} for ts in range(3)])
+    found = await read(KafkaSource(topic, servers=kafka.servers, decoder=decoder), 3, graph)
+    assert [letter.id for letter in letters_of(found)] == [f"{topic}:0:1"]
+    assert graph.snapshot()
