@@ -74,13 +74,23 @@ def test_keyed_function(race: Race, rows: int, name: str) -> None:
         *(pytest.param(n, marks=pytest.mark.interface) for n in ("pandas", "pyarrow", "numpy")),
     ],
 )
-@pytest.mark.parametrize("job", ["keyed", "count_mean", "formula"])
+@pytest.mark.parametrize("job", ["keyed", "keyed_mean", "count_mean", "formula"])
 def test_200_rows(race: Race, job: str, library: str) -> None:
     """One `run` of a graph that is compiled, and that has seen the same keys in earlier rows."""
     frame, x = readings(200, 10), pl.col("value")
-    four, query = frame_jobs.four_statistics(frame, window_holding(5, 10))
+    window = window_holding(5, 10)
+    four, query = frame_jobs.four_statistics(frame, window)
+
+    def keyed_mean(t: tflo.Builder) -> tflo.Expr:
+        t.timestamp("ts")
+        return t.prop("value").mean(window)
+
     build, peer = {
         "keyed": (four, query.collect),
+        "keyed_mean": (
+            keyed_mean,
+            lambda: frame.select("key", "ts", x.rolling_mean_by("ts", window).over("key")),
+        ),
         "count_mean": (
             lambda t: t.prop("value").mean(20),
             lambda: frame.select(x.rolling_mean(20)),
@@ -91,7 +101,7 @@ def test_200_rows(race: Race, job: str, library: str) -> None:
     source, graphs = in_library(frame, library), []
 
     def prepare() -> None:
-        graphs[:] = [tflo.compile(build, key="key" if job == "keyed" else None)]
+        graphs[:] = [tflo.compile(build, key="key" if job.startswith("keyed") else None)]
         graphs[0].run(earlier)
 
     race(

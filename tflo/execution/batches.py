@@ -1,6 +1,7 @@
 """Takes a whole batch of records through a machine, over threads."""
 
 import contextlib
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from tflo.errors import LimitError
 from tflo.execution.machine import Machine, Part
 from tflo.execution.threads import ROWS_PER_THREAD, Job, divide_keys, share_out, slices, take_jobs
 from tflo.native.arena import empty, pool_free_pieces
-from tflo.native.arrays import Floats, Ints, Slots, address, addresses, rows_at
+from tflo.native.arrays import Floats, Ints, Slots, address, rows_at
 from tflo.native.jit import entry, parallel_entry
 from tflo.native.memory import call, ints
 from tflo.native.vector import populate
@@ -167,9 +168,9 @@ class OpenBatch:
         return columns
 
     def _table_of(self, arrays: Sequence[Floats]) -> int:
-        table = addresses(arrays)
+        table = array("q", map(address, arrays))
         self._kept += [arrays, table]
-        return address(table)
+        return table.buffer_info()[0]
 
     def _step_workers(self, core: Core) -> None:
         count, machine = self._batch.count, self._machine

@@ -9,6 +9,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from llvmlite import binding
 from numba.core import codegen, compiler, ir, registry, typed_passes, types
 
 from tflo.native import cache
@@ -38,19 +39,7 @@ class _Dispatcher(registry.CPUDispatcher):  # type: ignore[misc]
         return super().get_call_template(tuple(map(types.unliteral, args)), keywords)
 
 
-class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
-    """The code of one function."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        # numba would also build a pipeline of passes for each function that is only declared.
-        module.data_layout = self._codegen._data_layout
-        for function in module.functions:
-            if not function.is_declaration:
-                passes, builder = self._codegen._function_pass_manager()
-                passes.run(function, builder)
-
-
-class _PartLibrary(_Library):
+class _PartLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
     """The code of a function that only compiled code calls.
 
     numba would optimise it and make machine code of it, and again within each caller, all the way
@@ -72,17 +61,17 @@ class _PartLibrary(_Library):
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
-        self._final_module = self._get_module_for_linking().clone()
-        for function in self._final_module.functions:
-            if not function.is_declaration:
-                function.linkage = "available_externally"
+        # Callers link in the code. numba itself needs only the variables, which it writes to.
+        variables = self._get_module_for_linking().global_variables
+        shared = (str(each) for each in variables if each.linkage == binding.Linkage.common)
+        self._final_module = binding.parse_assembly("\n".join(shared))
         super()._finalize_final_module()
 
 
 class _Compiler(compiler.Compiler):  # type: ignore[misc]
     """Compiles a function that is not in the cache. numba lets one thread compile at a time."""
 
-    library_class = _Library
+    library_class = codegen.JITCodeLibrary
     _notice = CompileNotice()
     _is_running = False
 
