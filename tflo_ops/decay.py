@@ -13,7 +13,7 @@ from tflo.compiler.kernel import Kernel, Maybe, State, operator
 from tflo.engine.state import NO_TIME
 from tflo.engine.values import Value
 from tflo.native.jit import native
-from tflo.native.memory import bits_of, float_of, unlikely
+from tflo.native.memory import bits_of, float_of, keep_branch, unlikely
 from tflo.native.simd import lesser, multiply_add
 from tflo.plan.arguments import flag, number_argument
 from tflo.plan.node import Argument, Expression, Node, Span
@@ -50,7 +50,10 @@ def _weight_after(ts: int, earlier: int, half_life: int) -> float:
 def blend(mean: float, keep: float, x: float, weight: float) -> float:
     """keep * mean + weight * x, where `keep` and `weight` add up to 1."""
     # Not mean + weight * (x - mean), which would lose x beside a spike that has decayed away.
-    return x if x == mean else multiply_add(keep, mean, weight * x)
+    if unlikely(x == mean):
+        keep_branch()
+        return x
+    return multiply_add(keep, mean, weight * x)
 
 
 @smoothing_operator(state={"mean": 0.0, "seen": 0})
@@ -59,7 +62,10 @@ def count_ema(state: State, x: Maybe, where: Maybe, needed: int, length: int) ->
         if unlikely(x != x):
             return x
         state.seen += 1
-        weight = 1 / state.seen if state.seen <= length else 2 / (length + 1)
+        weight = 2 / (length + 1)
+        if unlikely(state.seen <= length):
+            keep_branch()
+            weight = 1 / state.seen
         state.mean = blend(state.mean, 1 - weight, x, weight)
     return state.mean if state.seen >= needed else Absent.WarmingUp
 

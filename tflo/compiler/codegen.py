@@ -141,13 +141,12 @@ def _fetch_ahead(draft: Draft) -> list[str]:
     offset, state = draft.layout.states[draft.stage]
     start, size = draft.parameter(offset), min(state._numba_.size, 8 * LINE)
     places = dict.fromkeys([*range(0, size, LINE), max(size - 1, 0)])
-    lines = [
-        f"far = blocks[j + {_LOOKAHEAD}] + {start}",
+    return [
+        f"far = blocks[min(j + {_LOOKAHEAD}, b - 1)] + {start}",
         *(f"prefetch(far + {place})" for place in places),
-        f"ahead = view(State, blocks[j + {_LOOKAHEAD // 2}] + {start})",
+        f"ahead = view(State, blocks[min(j + {_LOOKAHEAD // 2}, b - 1)] + {start})",
         *draft.lookahead,
     ]
-    return [f"if j + {_LOOKAHEAD} < b:", *_indent(lines)]
 
 
 def _fire(draft: Draft, writes: Sequence[Port], column_of: Columns) -> list[str]:

@@ -1,5 +1,7 @@
 """The compiled steps around a graph's generated loop, the same for a frame and for one record."""
 
+import sysconfig
+
 from tflo.engine import dictionaries, output_order, watermarks
 from tflo.engine.chains import Chain
 from tflo.engine.state import BUSY, NO_TIME, Core, Worker, block, header, waiting
@@ -17,10 +19,16 @@ from tflo.native.memory import (
 )
 from tflo.native.vector import Vector, append, reserve
 
+_HAS_GIL = not sysconfig.get_config_var("Py_GIL_DISABLED")
+
 
 @native
 def acquire(core: Core, status: int) -> bool:
-    """Take the graph for this caller alone, if it has this status."""
+    """Take the graph for this caller alone, if it has this status. The caller holds the GIL."""
+    if _HAS_GIL:  # An atomic instruction would wait for the last record's writes.
+        is_free = core.status == status
+        core.status = BUSY if is_free else core.status
+        return is_free
     return bool(swap_if(address_of(core), status, BUSY) == status)
 
 

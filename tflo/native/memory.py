@@ -165,6 +165,18 @@ def unlikely(typing: Any, condition: Any) -> Any:
 
 
 @instruction
+def keep_branch(typing: Any) -> Any:
+    """Keep the enclosing `if` a branch. LLVM would compute both sides, and wait to select one."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.sideeffect"), [])
+        return context.get_dummy_value()
+
+    return types.none(), emit
+
+
+@instruction
 def bits_of(typing: Any, number: Any) -> Any:
     """The bits of a float, as an int."""
     return types.int64(types.float64), lambda c, builder, _, args: builder.bitcast(args[0], _INT)

@@ -146,6 +146,7 @@ class RecordPort:
             len(writers),
         )
         maker.container = self._keep(plan.shape.container) if plan.shape.container else 0
+        maker.blank = self._keep(dict.fromkeys(plan.shape.names))
         maker.is_flat = not plan.shape.container and not plan.outputs[0].kind.fields
         maker.decoded = self._keep([]) if any(writer.decode for writer in writers) else 0
         maker.row_type, maker.reasons = id(Row), id(REASONS)

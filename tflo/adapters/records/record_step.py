@@ -16,14 +16,14 @@ from tflo.adapters.records.guarded_step import Guard, keep_record
 from tflo.adapters.records.row_writer import RowMaker
 from tflo.engine import admission, batch_steps, output_order, reorder_buffer
 from tflo.engine.dictionaries import has_look_alikes
-from tflo.engine.state import BROKEN, FLUSHED, FOREIGN, NO_TIME, READY, Core
+from tflo.engine.state import BROKEN, FLUSHED, FOREIGN, NO_TIME, READY, Core, block
 from tflo.execution import labels
 from tflo.native import cpython as py
 from tflo.native.exceptions import succeeds
 from tflo.native.jit import entry, native, rarely
-from tflo.native.memory import address_of, call, external, ints, stack_word, unlikely, view
+from tflo.native.memory import address_of, call, external, ints, prefetch, stack_word, unlikely, view
 from tflo.native.structs import WORD, Struct
-from tflo.native.vector import Vector, reserve
+from tflo.native.vector import LINE, Vector, reserve
 
 BARE, MANY, QUIET = 1, 2, 4
 """The bits of a mode. The sink gets values in place of rows; the input is a list of records; and
@@ -95,6 +95,8 @@ def _read_key(port: Port, core: Core, record: int) -> bool:
     is_doubtful = core.keys.fresh.count and has_look_alikes(core.keys) and port.slot >= 0
     if unlikely(bool(is_doubtful)) and not _call(port.check_key, port.maker.key):
         return False
+    for place in range(0, min(core.block_size, 4 * LINE), LINE):
+        prefetch(block(core, port.slot) + place)
     if unlikely(port.slot < 0):
         py.drop(port.maker.key)
         port.maker.key, core.batch.unowned = 0, 1

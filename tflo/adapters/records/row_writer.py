@@ -14,6 +14,9 @@ from tflo.native.jit import native, rarely
 from tflo.native.memory import address_of, bits_of, floats, int32s, ints, view
 from tflo.native.structs import WORD, Struct
 
+_FEW_NAMES = 5
+"""An empty dict has room for so many."""
+
 
 class OutputWriter(Struct):
     """How to convert one output, or one field of an output, to a Python value."""
@@ -41,6 +44,7 @@ class RowMaker(Struct):
     writers: int
     count: int
     container: int  # the type that holds a row's outputs; null for a lone one
+    blank: int  # a dict with None for each output
     is_flat: bool  # whether a row holds only scalars, so that it cannot be in a cycle
     row_type: int
     reasons: int
@@ -110,11 +114,17 @@ def _new_output(maker: RowMaker, core: Core, writer: OutputWriter, address: int)
 
 
 @native
+def _new_dict(maker: RowMaker) -> int:
+    """A dict for the outputs. One that has all their names already never has to grow."""
+    return int(py.new_dict_copy(maker.blank) if maker.count > _FEW_NAMES else py.new_dict())
+
+
+@native
 def _new_value(maker: RowMaker, core: Core, item: int, words: int) -> int:
     """What `build` returned, from an item's columns and an event's words. Either may be absent."""
     named, container = maker.container == py.DICT(), 0
     if maker.container:
-        container = py.new_dict() if named else py.new_tuple(maker.container, maker.count)
+        container = _new_dict(maker) if named else py.new_tuple(maker.container, maker.count)
         if not container:
             return 0
     for index in range(maker.count):
