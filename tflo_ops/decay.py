@@ -53,7 +53,15 @@ def blend(mean: float, keep: float, x: float, weight: float) -> float:
     if unlikely(x == mean):
         keep_branch()
         return x
-    return multiply_add(keep, mean, weight * x)
+    return float(multiply_add(keep, mean, weight * x))
+
+
+@native
+def _once_warm(result: float, seen: int, needed: int) -> Value:
+    if unlikely(seen < needed):
+        keep_branch()
+        return Absent.WarmingUp
+    return result
 
 
 @smoothing_operator(state={"mean": 0.0, "seen": 0})
@@ -67,7 +75,7 @@ def count_ema(state: State, x: Maybe, where: Maybe, needed: int, length: int) ->
             keep_branch()
             weight = 1 / state.seen
         state.mean = blend(state.mean, 1 - weight, x, weight)
-    return state.mean if state.seen >= needed else Absent.WarmingUp
+    return _once_warm(state.mean, state.seen, needed)
 
 
 @smoothing_operator(state={"mean": 0.0, "seen": 0, "weight": 0.0, "last": 0})
@@ -87,7 +95,7 @@ def time_ema(
         state.mean = blend(state.mean, keep, x, weight)
         state.seen += 1
         state.last = ts
-    return state.mean if state.seen >= needed else Absent.WarmingUp
+    return _once_warm(state.mean, state.seen, needed)
 
 
 @operator(state={"since": NO_TIME})
@@ -118,7 +126,7 @@ def decaying_sum(
             return x
         state.total, state.seen = left + x, state.seen + 1
     total = left if timed and where != 1 else state.total
-    return total if state.seen >= needed else Absent.WarmingUp
+    return _once_warm(total, state.seen, needed)
 
 
 _MOMENTS = ("weight", "x", "y", "mean_x", "mean_y", "keep", "xx", "yy", "xy", "freedom")

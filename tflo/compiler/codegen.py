@@ -11,6 +11,7 @@ from tflo.compiler import nodes
 from tflo.compiler.site import IS_OPEN, TICKED, VALUE, Draft, Port, Site
 from tflo.engine import calls, watermarks
 from tflo.engine.state import BLOCKS, ITEMS, TIMES, later
+from tflo.native.structs import WORD
 from tflo.native.vector import LINE
 from tflo.plan.triggers import Pass
 
@@ -134,7 +135,24 @@ def _over_rows(draft: Draft, body: list[str]) -> list[str]:
             # With no timer to reach it from outside, the state can live in registers.
             before.append("home, state = state, local_copy(state)")
             after.append("home[0] = state")
+    if names & {"state", "block"} and not draft.layout.stages.is_large:
+        row += _fetch_next_block(draft)
     return [*before, "for j in range(a, b):", *_indent(row + body), *after]
+
+
+def _fetch_next_block(draft: Draft) -> list[str]:
+    """Listing and loading a block would only wait for memory, while this loop has work to do."""
+    plan, places = draft.plan, draft.layout.input_numbers
+    read = (draft.parameter(places[node]) for node, _ in draft.reads if node in places)
+    columns = {f"ints(core.batch.inputs)[{index}]": WORD for index in read}
+    if columns and plan.key_fields:
+        columns |= {"core.batch.slots": 4} | ({"core.batch.times": WORD} if plan.timestamp else {})
+    draft.setup += (f"next{n} = {column}" for n, column in enumerate(columns))
+    draft.setup.append("next_row = worker.next_row")
+    draft.setup.append(f"listed = ints(columns[{ITEMS}])")
+    item = "listed[j]" if plan.key_fields else "j"
+    sizes = enumerate(columns.values())
+    return [f"prefetch(next{n} + {size} * (next_row + {item}))" for n, size in sizes]
 
 
 def _fetch_ahead(draft: Draft) -> list[str]:

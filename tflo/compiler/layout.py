@@ -8,6 +8,7 @@ from tflo.engine.state import Event, Header, KeyClock, Waiting
 from tflo.engine.values import NOT_YET
 from tflo.native.structs import WORD, Struct, define
 from tflo.native.vector import LINE
+from tflo.plan.inputs import Input
 from tflo.plan.node import Node
 from tflo.plan.plan import Plan
 
@@ -16,7 +17,10 @@ class Layout:
     """A block has the engine's parts, then each node's state `n`, timers `t` and value `h`."""
 
     def __init__(self, plan: Plan) -> None:
+        self._plan = plan
         self.numbers = {node: number for number, node in enumerate(plan.nodes)}
+        inputs = (node for node in plan.nodes if type(node.op) is Input)
+        self.input_numbers = {node: number for number, node in enumerate(inputs)}
         raising = (node for node in plan.nodes if node.op.can_raise)
         self.culprits = {node: 1 << index % 62 for index, node in enumerate(raising)}
         """The bit by which a worker names each node that can raise."""
@@ -37,8 +41,11 @@ class Layout:
             self.states[stage] = self.size, define("State", own)
             self.size += sizeof(self.states[stage][1])
         if plan.key_fields:  # No two threads share a line.
-            fields |= {f"spare{n}": int for n in range(-self.size % LINE // WORD)}
-            self.size += -self.size % LINE
+            spare = -self.size % LINE
+            # With an odd number of lines, one stage's part of the blocks is in all cache sets.
+            spare += LINE * (self.size > 8 * LINE and (self.size + spare) // LINE % 2 == 0)
+            fields |= {f"spare{n}": int for n in range(spare // WORD)}
+            self.size += spare
         initial = {name: NOT_YET for name, part in fields.items() if part is float}
         self.block = define("Block", fields, initial)
         self.lone_alarms = [
@@ -59,6 +66,14 @@ class Layout:
             counts[is_event] += len(node.kind.parts)
         self.columns = counts[False]
         self.event_size = sizeof(Event) + WORD * counts[True]
+
+    def fused(self, stages: list[Stage]) -> Stage:
+        """One stage for the nodes of some stages of values that follow each other."""
+        whole = Stage([node for stage in stages for node in stage.nodes])
+        parts = enumerate(_parts(self._plan, node, whole) for node in whole.nodes)
+        own = {f"{letter}{index}": part for index, some in parts for letter, part in some}
+        self.states[whole] = self.states[stages[0]][0], define("State", own)
+        return whole
 
     def offset_of(self, path: str) -> int:
         """Where the field with a dotted path is in a block."""

@@ -1,7 +1,6 @@
 """A plan's compiled stages, and the tables that say how `engine.chains` is to run them."""
 
-import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from tflo.compiler import codegen, routines
@@ -10,13 +9,13 @@ from tflo.compiler.site import VALUE, Draft, Port
 from tflo.compiler.stages import Stage
 from tflo.engine.state import FIRST_PORT
 from tflo.native.structs import define
-from tflo.plan.inputs import Input
 from tflo.plan.node import Node, Parameter, Table
 from tflo.plan.plan import Plan
 from tflo.plan.triggers import Pass
 
 BLOCK_ROWS = 2048
 """How many rows pass through the stages at a time, unless one needs more. They stay in cache."""
+_SCRATCH_WORDS = 1 << 19
 
 
 class Call(NamedTuple):
@@ -55,21 +54,12 @@ class Program:
         self._columns: dict[Port, int] = {}
         outputs = (node for node in plan.outputs if not plan.triggers.is_event(node))
         self._outputs = [(node, part) for node in outputs for part in node.kind.parts]
-        inputs = (node for node in plan.nodes if type(node.op) is Input)
-        self._inputs = {(node, VALUE): index for index, node in enumerate(inputs)}
+        self._inputs = {(node, VALUE): index for node, index in layout.input_numbers.items()}
         stages = layout.stages
-        self.calls = self._compile(stages.all, Pass.RECORD, self._outputs)
-        """The function of each stage for records."""
         self.timers = self._compile(stages.events if plan.has_timers else [], Pass.TIMER)
-        events = [self.calls[stage] for stage in stages.events if stage in self.calls]
-        self.later_events = events[1:]
         self.needs_items = bool(stages.events) or any(n.op.calls_python for n in plan.nodes)
-        self.tasks = [[self.calls[stage] for stage in group] for group in stages.groups]
+        self.tasks, self.later_events = self._tasks(stages.runs(), lambda group: False)
         """The calls for a block of rows, in the groups that belong together."""
-        if events:
-            reads = [port for call in events for port in call.reads]
-            writes = [port for call in events for port in call.writes]
-            self.tasks.append([events[0]._replace(reads=reads, writes=writes)])
         for port in (*self._inputs, *self._outputs):
             self.column_of(port)
 
@@ -111,16 +101,41 @@ class Program:
         """The calls that check restored state, and derive the rest from it."""
         return table_of(list(self._compile(self._layout.stages.all, Pass.RESTORE).values()))
 
-    @functools.cached_property
+    def _tasks(
+        self, runs: list[list[list[Stage]]], is_blocked: Callable[[list[Stage]], bool]
+    ) -> tuple[list[list[Call]], list[Call]]:
+        """The tasks, and the calls of the event stages after the first."""
+        layout, stages = self._layout, self._layout.stages
+        groups = [
+            run[0]
+            if stages.is_large or is_blocked(run[0])
+            else [layout.fused([stage for group in run for stage in group])]
+            for run in runs
+        ]
+        every = [*(stage for group in groups for stage in group), *stages.events]
+        calls = self._compile(every, Pass.RECORD, self._outputs)
+        tasks = [[calls[stage] for stage in group] for group in groups]
+        for run, task in zip(runs, tasks, strict=True):
+            if is_blocked(run[0]):
+                node, offset = run[0][0].nodes[0], layout.states[run[0][0]][0]
+                whole = Group(node, self._plan.readers[node], offset, task.copy(), self.column_of)
+                task[:] = [node.op.block_form(whole)]
+        events = [calls[stage] for stage in stages.events]
+        if events:
+            reads = [port for call in events for port in call.reads]
+            writes = [port for call in events for port in call.writes]
+            tasks.append([events[0]._replace(reads=reads, writes=writes)])
+        return tasks, events[1:]
+
     def long_tasks(self) -> list[list[Call]]:
-        """The tasks for many rows of a graph with no key, in which operators use block forms."""
-        tasks = self.tasks.copy()
-        for index, (group, task) in enumerate(zip(self._layout.stages.groups, tasks, strict=False)):
-            node, offset = group[0].nodes[0], self._layout.states[group[0]][0]
-            whole = Group(node, self._plan.readers[node], offset, task, self.column_of)
-            if call := node.op.block_form(whole):
-                tasks[index] = [call]
-        return tasks
+        """The tasks for a long frame. With no key, operators use their block forms."""
+        plan = self._plan
+
+        def is_blocked(group: list[Stage]) -> bool:
+            node = group[0].nodes[0]
+            return not plan.key_fields and node.op.has_block_form(node, plan.readers[node])
+
+        return self._tasks(self._layout.stages.runs(is_blocked), is_blocked)[0]
 
     def independent_parts(self, tasks: list[list[Call]]) -> list[list[list[Call]]]:
         """The tasks, split into lists that share nothing but the graph's inputs."""
@@ -162,8 +177,13 @@ class Program:
             *(len(inputs), tuple(sources)),
             *(len(copies) // 3, tuple(copies)),
             *(len(places), tuple(places), max(places) + 1),
-            max([BLOCK_ROWS, *(call.rows for call in calls)]),
+            max([BLOCK_ROWS, self._least_rows(max(places) + 1), *(call.rows for call in calls)]),
         )
+
+    def _least_rows(self, columns: int) -> int:
+        """A large graph's state is not in cache, so a block should have each key many times."""
+        is_scattered = self._plan.key_fields and self._layout.stages.is_large
+        return min(_SCRATCH_WORDS // columns, 16 * BLOCK_ROWS) if is_scattered else BLOCK_ROWS
 
     def _places(self, inputs: list[Port], tasks: list[list[Call]]) -> list[int]:
         """Where in the scratch memory each column is. One that is done with makes way."""

@@ -1,12 +1,15 @@
 """Cuts a plan into stages. Each is compiled by itself, and cached by its shape.
 
 A node that gives a value for every record is a stage of its own, which steps a block of rows at a
-time. So a graph needs only as much compiling as it has different operators.
+time. So a graph needs only as much compiling as it has different operators. A small graph's stages
+are fused again, since a record would pay more for the calls than for the work.
 
 Events, timers and all that reads them make up the *event stages*. These take one row at a time,
 since a key's timers must fire between its records.
 """
 
+import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tflo.plan.inputs import Input
@@ -15,6 +18,8 @@ from tflo.plan.plan import Plan
 
 _MOST_FUSED = 32
 """The time to compile a function grows with the square of its nodes, so a stage has few."""
+Group = list["Stage"]
+"""One stage, or a window and then its statistics."""
 
 
 @dataclass(eq=False)
@@ -31,8 +36,8 @@ class Stages:
     """A plan's stages, in the order in which they run."""
 
     def __init__(self, plan: Plan) -> None:
-        self.groups: list[list[Stage]] = []
-        """The stages of values. A group is one stage, or a window and then its statistics."""
+        self.groups: list[Group] = []
+        """The stages of values."""
         eventful: dict[Node, None] = {}
         units = []
         for unit in _units(plan):
@@ -53,6 +58,27 @@ class Stages:
             stage.holds = [source for source in read if source in unheld]
             unheld -= read.keys()
         self.all = [*(stage for group in self.groups for stage in group), *self.events]
+        self.is_large = sum(len(s.nodes) for group in self.groups for s in group) > _MOST_FUSED
+
+    def runs(self, apart: Callable[[Group], bool] | None = None) -> list[list[Group]]:
+        """The groups, in the runs that are to be fused.
+
+        With `apart`, those groups for which it holds stay alone, and a run has only related nodes.
+        """
+        if self.is_large:
+            return [[group] for group in self.groups]
+        if apart is None:
+            return [self.groups] if self.groups else []
+        nodes = [node for group in self.groups for stage in group for node in stage.nodes]
+        related = {node: {node} for node in nodes}
+        for node in nodes:
+            joined = related[node].union(*(related.get(source, ()) for source in node.inputs))
+            related |= dict.fromkeys(joined, joined)
+
+        def run_of(group: Group) -> int:
+            return id(group if apart(group) else related[group[0].nodes[0]])
+
+        return [list(run) for _, run in itertools.groupby(self.groups, run_of)]
 
 
 def _units(plan: Plan) -> list[list[Node]]:

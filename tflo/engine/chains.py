@@ -219,7 +219,7 @@ def step(core: Core, worker: Worker, chain: Chain, start: int, stop: int) -> Non
     items, is_plain = ints(columns[ITEMS]), not (batch.slots or core.ttl)
     while start < stop:
         end, done = min(start + rows, stop), 0
-        selected = end - start
+        selected, worker.next_row = end - start, rows if core.keyed else end
         if core.needs_items or not is_plain:
             selected = _select(core, worker, columns[ITEMS], start, end)
         while done < selected:

@@ -111,6 +111,7 @@ class Worker(Struct):
     pitch: int  # the bytes from one of those to the next
     room: int  # how many rows they have room for; 0 if they must be laid out again
     scale: int  # the nanoseconds in a unit of the column of times
+    next_row: int  # how far the next block is from a row's item or, with no key, from its index
     timer_ports: Vector  # what the columns are to a block of rows, a word each is to a timer
     rows: Vector  # memory that any stage may use while it runs; also for sorting
     events: Vector

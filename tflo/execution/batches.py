@@ -12,6 +12,7 @@ from tflo.engine.chains import Chain
 from tflo.engine.state import BROKEN, FLUSHED, READY, Core, Worker
 from tflo.errors import LimitError
 from tflo.execution.machine import Machine, Part
+from tflo.execution.stretches import Stretch, Stretches
 from tflo.execution.threads import ROWS_PER_THREAD, Job, divide_keys, share_out, slices, take_jobs
 from tflo.native.arena import empty, pool_free_pieces
 from tflo.native.arrays import Floats, Ints, Slots, address, rows_at
@@ -22,7 +23,7 @@ from tflo.plan.triggers import Clock
 
 MOST_ROWS = 1_000_000_000
 _LONG_FRAME = 20_000
-"""From so many rows on, it pays to set up the block forms of a graph with no key."""
+"""From so many rows on, it pays to set up the chains that are made for long frames."""
 
 
 @parallel_entry
@@ -194,6 +195,7 @@ class OpenBatch:
     def _step_keys(self, core: Core, shares: int) -> None:
         """Give each thread a share of the keys."""
         count, step, workers = self._batch.count, _step.compiled(), self._enlist(shares)
+        chain = self._machine.parts[0].chain if count >= _LONG_FRAME else core.chain
         if shares > 1:
             slots = self._batch.slots
             core.group_shift, members = divide_keys(slots, count, core.keys.count, shares)
@@ -203,7 +205,7 @@ class OpenBatch:
         def work(share: int, start: int, stop: int) -> None:
             if start == 0:
                 _begin(core, workers[share], share, shares)
-            step(core, workers[share], core.chain, start, stop)
+            step(core, workers[share], chain, start, stop)
 
         try:
             share_out(work, shares, 0, count, self.report) if count else work(0, 0, 0)
@@ -216,6 +218,10 @@ class OpenBatch:
         count, step, parts = self._batch.count, _step.compiled(), self._machine.parts
         if self._batch.slots and core.clock:
             parts = [Part(core.chain, 0, True)]
+        has_idle_thread = shares > sum(part.has_state for part in parts) and not self.report
+        if has_idle_thread and (stretches := Stretches(self._machine, count, shares)):
+            self._step_stretches(core, stretches)
+            return
         jobs = [
             Job(chain, *bounds, rows)
             for chain, rows, has_state in parts
@@ -225,6 +231,27 @@ class OpenBatch:
         for worker in workers:
             _begin(core, worker, 0, 1)
         take_jobs(lambda n, *job: step(core, workers[n], *job), jobs, len(workers), self.report)
+
+    def _step_stretches(self, core: Core, stretches: Stretches) -> None:
+        """Let each thread take a stretch of the rows through all parts of the graph."""
+        step, parts, workers = _step.compiled(), self._machine.parts, self._enlist(stretches.shares)
+        for worker in workers:
+            _begin(core, worker, 0, 1)
+
+        def step_each(some: list[Stretch]) -> None:
+            def work(thread: int, index: int, start: int, stop: int) -> None:
+                for part in parts:
+                    step(some[index].core, workers[thread], part.chain, start, stop)
+
+            rows = max(part.rows for part in parts)
+            jobs = [Job(n, stretch.start, stretch.stop, rows) for n, stretch in enumerate(some)]
+            take_jobs(
+                work,
+                jobs,
+                len(jobs),
+            )
+
+        stretches.step(step_each)
 
     def taken(self) -> Ints:
         """A row of (slot, position) for each record that an operator has come to refer to."""

@@ -142,10 +142,10 @@ class Machine:
 
     @functools.cached_property
     def parts(self) -> list[Part]:
-        """The chains for a long frame of a graph with no key, the one with most stages first."""
+        """The chains for a long frame. With no key there may be several, the longest first."""
         program, parts = self._program, []
-        tasks = program.long_tasks
-        split = [tasks] if self.plan.options.ttl_ns else program.independent_parts(tasks) or [[]]
+        tasks, is_whole = program.long_tasks(), self.plan.key_fields or self.plan.options.ttl_ns
+        split = [tasks] if is_whole else program.independent_parts(tasks) or [[]]
         for index, own in enumerate(sorted(split, key=len, reverse=True)):
             words = program.chain(own, passes_inputs=index == 0)
             has_state = any(call.has_state for task in own for call in task)

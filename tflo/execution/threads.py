@@ -44,13 +44,13 @@ def share_out(
 
 
 class Job(NamedTuple):
-    """Some rows to take through a chain of stages, in order."""
+    """Some rows to step in order. `subject` says through which stages, or with which state."""
 
-    chain: int
+    subject: int
     start: int
     stop: int
     rows: int
-    """How many the chain takes at a time."""
+    """How many are best stepped at a time."""
 
 
 def take_jobs(
@@ -59,7 +59,7 @@ def take_jobs(
     threads: int,
     report: Callable[[int, int], object] | None = None,
 ) -> None:
-    """Let each thread take the next job, and call `work(thread, chain, first, end)` on slices."""
+    """Let each thread take the next job, and call `work(thread, subject, first, end)` on it."""
     waiting, count = deque([*jobs, *[None] * threads]), max(job.stop for job in jobs)
     total, done = sum(job.stop - job.start for job in jobs), [0] * threads
 
@@ -69,7 +69,7 @@ def take_jobs(
             for first, end in slices(job.start, job.stop, max(size, job.rows)):
                 if report and not thread:
                     report(sum(done) * count // total, count)
-                yield work(thread, job.chain, first, end)
+                yield work(thread, job.subject, first, end)
                 done[thread] += end - first
 
     _in_threads(steps, threads)

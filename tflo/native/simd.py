@@ -128,10 +128,13 @@ def vectors(typing: Any, numbers: Any) -> Any:
 
 
 @instruction
-def transpose(typing: Any, source: Any, step: Any, target: Any, pitch: Any, count: Any) -> Any:
+def transpose(
+    typing: Any, source: Any, step: Any, target: Any, pitch: Any, count: Any, zero: Any
+) -> Any:
     """Copy 8 by 8 floats, so that rows become columns. Each row that is written has `count`.
 
-    The rows are `step` bytes apart in the source, and `pitch` bytes in the target.
+    The rows are `step` bytes apart in the source, and `pitch` bytes in the target. `zero` is added
+    to each float: 0.0 turns a negative zero positive, and -0.0 changes nothing.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -140,6 +143,7 @@ def transpose(typing: Any, source: Any, step: Any, target: Any, pitch: Any, coun
             return builder.inttoptr(place, _DOUBLES.as_pointer())
 
         rows = [builder.load(row(args[0], args[1], index), align=WORD) for index in range(WIDTH)]
+        rows = [builder.fadd(values, _repeated(builder, args[5])) for values in rows]
         for bit in (1, 2, 4):  # Each round exchanges one bit of the row's and the column's index.
             low = [n if not n & bit else WIDTH + n - bit for n in range(WIDTH)]
             masks = _INDEXES(low), _INDEXES([n + bit for n in low])
@@ -156,4 +160,4 @@ def transpose(typing: Any, source: Any, step: Any, target: Any, pitch: Any, coun
             builder.call(masked_store, [values, row(args[2], args[3], index), _INT32(WORD), mask])
         return context.get_dummy_value()
 
-    return types.none(*[types.int64] * 5), emit
+    return types.none(*[types.int64] * 5, types.float64), emit

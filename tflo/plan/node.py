@@ -91,6 +91,17 @@ class Storage:
     """The kind of each field that holds a value or an absence, such as a label."""
 
 
+class Cycle(NamedTuple):
+    """A state that, after `2 * length` samples, depends on earlier ones only by their count."""
+
+    length: int
+    """Counts that differ by a multiple of this give the same results."""
+    ring: int
+    """Where in the state the ring of samples is."""
+    indexes: tuple[int, ...]
+    """Where the state has other indexes into that ring."""
+
+
 class Op:
     """The base class of operators. Equal operators with equal arguments become one node.
 
@@ -167,9 +178,17 @@ class Op:
         """Whether one of the variables that the operator sets is an int, and not a float."""
         return part != "" and node.kind.fields[int(part)][1].is_int
 
-    def block_form(self, group: Any) -> Any:
-        """A `compiler.program.Call` that takes the place of a `Group` on many rows, or None."""
+    def cycle(self, node: "Node", readers: Sequence["Node"]) -> "Cycle | None":
+        """If the node's state depends only on its latest samples and their count, how it does."""
         return None
+
+    def has_block_form(self, node: "Node", readers: Sequence["Node"]) -> bool:
+        """Whether the node has a quicker way to step many rows of one key."""
+        return False
+
+    def block_form(self, group: Any) -> Any:
+        """That way: the `compiler.program.Call` that takes the place of a `Group`'s calls."""
+        raise NotImplementedError
 
     def reach(self, node: "Node") -> int:
         """For how many nanoseconds a sample affects the result. A ttl must be at least as long."""

@@ -19,7 +19,7 @@ from tflo.engine.chains import has_absent
 from tflo.engine.state import Core, Worker
 from tflo.native import ring
 from tflo.native.jit import Routine, named, native, rarely
-from tflo.native.memory import call, floats, ints, load, spill, store, view
+from tflo.native.memory import call, floats, ints, load, prefetch, spill, store, view
 from tflo.native.simd import VECTOR_SIZE, WIDTH, transpose, vectors
 from tflo.native.structs import WORD, Struct
 from tflo.native.vector import LINE, reserve
@@ -34,6 +34,8 @@ _BUFFER_SIZE = (_CHUNK + WIDTH + 1) * VECTOR_SIZE
 _PERIODS = 128
 """How many periods a block should have, so that few rows are left over at its ends."""
 _MOST_ROWS = 1 << 22
+LONGEST = int(__import__("os").environ.get("LG", 16_384))
+"""The stacks of a longer window fall out of the cache, and its usual stage is quicker."""
 
 
 class Form(Struct):
@@ -78,7 +80,7 @@ def _routine(aggregate: Aggregate) -> Routine:
 
     @named(aggregate.name)
     def sample(place: int, origin: Any) -> Any:
-        return load(place, origin) + 0.0
+        return load(place, origin)
 
     @named(aggregate.name)
     def pair(place: int, origin: Any) -> Any:
@@ -125,13 +127,19 @@ def _fold(form: Form, chunk: Chunk, stacks: int) -> None:
 
 
 @rarely
-def _copy_in(chunk: Chunk, column: int, buffer: int) -> None:
-    """Transpose a chunk of a column into a buffer. `column` is where the tiles start."""
-    n, first = chunk.length, chunk.first
+def _copy_in(chunk: Chunk, column: int, buffer: int, are_samples: bool, ahead: int) -> None:
+    """Transpose a chunk of a column into a buffer. `column` is where the tiles start.
+
+    Meanwhile it fetches the memory that is `ahead` bytes from what it reads.
+    """
+    n, first, zero = chunk.length, chunk.first, 0.0 if are_samples else -0.0
     for tile in range(chunk.tiles):
         for k in range(first, chunk.stop, WIDTH):
             target = buffer + (tile * n + k - first) * VECTOR_SIZE
-            transpose(column + (tile * WIDTH * n + k) * WORD, n * WORD, target, VECTOR_SIZE, WIDTH)
+            source = column + (tile * WIDTH * n + k) * WORD
+            transpose(source, n * WORD, target, VECTOR_SIZE, WIDTH, zero)
+            for period in range(WIDTH):
+                prefetch(source + period * n * WORD + ahead)
 
 
 @native
@@ -141,7 +149,7 @@ def _copy_out(chunk: Chunk, buffer: int, column: int) -> None:
         for k in range(first, chunk.stop, WIDTH):
             source = buffer + (tile * n + k - first) * VECTOR_SIZE
             target = column + (tile * WIDTH * n + k) * WORD
-            transpose(source, VECTOR_SIZE, target, n * WORD, chunk.stop - k)
+            transpose(source, VECTOR_SIZE, target, n * WORD, chunk.stop - k, -0.0)
 
 
 @native
@@ -167,18 +175,19 @@ def _step_tiles(
         chunk.first, chunk.stop = first, min(first + _CHUNK, n)
         for source in range(sources):
             windows = ints(places)[source] + at - WORD * (n - 1)
-            _copy_in(chunk, windows, buffers + source * _BUFFER_SIZE)
+            output = ints(places)[min(form.inputs_end + source, form.outputs_end - 1)] + at
+            _copy_in(chunk, windows, buffers + source * _BUFFER_SIZE, not source, output - windows)
         _fold(form, chunk, stacks)
     chunk.is_backward = False
     for first in range(0, n, _CHUNK):
         chunk.first, chunk.stop = first, min(first + _CHUNK, n)
         rows = chunk.stop - first
         for index in range(form.inputs_end):
-            _copy_in(chunk, ints(places)[index] + at, buffers + index * _BUFFER_SIZE)
+            column, buffer = ints(places)[index] + at, buffers + index * _BUFFER_SIZE
+            _copy_in(chunk, column, buffer, not index, WORD * worker.room)
         for index in range(form.outputs_end, form.taps_end):
             back, buffer = ints(form.taps)[index - form.outputs_end], buffers + index * _BUFFER_SIZE
-            _copy_in(chunk, ints(places)[0] + at - WORD * back, buffer)
-            _as_samples(buffer, buffer, WIDTH * chunk.tiles * rows)
+            _copy_in(chunk, ints(places)[0] + at - WORD * back, buffer, True, 0)
         for tile in range(chunk.tiles if first == 0 else 0):
             pivot = load(chunk.pivots + 2 * tile * VECTOR_SIZE, zero)
             for k in range(tile * n, tile * n + rows):
@@ -313,15 +322,14 @@ def _step(core: Core, worker: Worker, parameters: int, start: int, count: int) -
 _step_routine = functools.cache(lambda: Routine(_step, stored=True))
 
 
-def call_for(group: Group, length: int, stride: int) -> Call | None:
-    """The block form of a count window with its statistics, if all its aggregates have one."""
+def call_for(group: Group, length: int, stride: int) -> Call:
+    """The block form of a count window with its statistics."""
     window, (own, *statistics) = group.node, group.calls
     aggregates = [aggregate for aggregate, _ in uses(group.readers)]
-    if not all(aggregate.fold or aggregate.taps for aggregate in aggregates):
-        return None
     sampled = [(node, VALUE) for node in window.args if isinstance(node, Node)]
     read = dict.fromkeys(port for call in statistics for port in call.reads)
-    inputs = sampled + [port for port in read if port[0] is not window and port not in sampled]
+    # A statistic that reads x gets it a second time, since its zeros keep their sign.
+    inputs = sampled + [port for port in read if port[0] is not window]
     outputs = [port for call in statistics for port in call.writes]
     tapped = [(n, aggregate) for n, aggregate in enumerate(aggregates) if aggregate.taps]
     folded = [(n, aggregate) for n, aggregate in enumerate(aggregates) if aggregate.fold]

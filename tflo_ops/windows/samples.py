@@ -37,6 +37,8 @@ class Samples(Struct):
     since: int = NO_TIME  # The time of the first sample. It is kept only for `warmup`.
 
 
+INDEXES = vars(Samples)["ring"].offset, tuple(vars(Samples)[n].offset for n in ("flip", "tail"))
+"""Where a window's state has its ring, and its other indexes into that."""
 Strides = tuple[int, int]
 """The bytes for each sample in the ring, and in the front's stack."""
 

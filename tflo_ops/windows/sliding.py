@@ -1,6 +1,7 @@
 """Sliding windows: their options, their generated code, and the nodes of their statistics."""
 
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal, TypeAlias, TypedDict
@@ -17,6 +18,7 @@ from tflo.plan.node import (
     LABEL,
     NUMBER,
     Argument,
+    Cycle,
     Expression,
     Kind,
     Node,
@@ -124,11 +126,22 @@ class Sliding(WindowOp):
                 with site.when(f"not {site.use(samples.warm)}({window}, ts, {take}, {warmup})"):
                     site.line(f"{site.result} = Absent.WarmingUp")
 
-    def block_form(self, group: Group) -> Call | None:
-        _, where, length, left, warmup, *partner = group.node.args
-        is_plain = where is None and warmup is None and not left
-        if not (is_plain and isinstance(length, int) and all(isinstance(y, Node) for y in partner)):
+    def cycle(self, node: Node, readers: Sequence[Node]) -> Cycle | None:
+        _, where, length, left, warmup, *partner = node.args
+        if where is not None or warmup is not None or left or not isinstance(length, int):
             return None
+        is_folded = all(a.fold or a.taps for a, _ in statistics.uses(readers))
+        if not (is_folded and all(isinstance(y, Node) for y in partner)):
+            return None
+        return Cycle(length, *samples.INDEXES)
+
+    def has_block_form(self, node: Node, readers: Sequence[Node]) -> bool:
+        cycle, is_stacked = self.cycle(node, readers), self.layout(readers)[0][1] > 0
+        return cycle is not None and (cycle.length <= blocks.LONGEST or not is_stacked)
+
+    def block_form(self, group: Group) -> Call:
+        length = group.node.args[2]
+        assert isinstance(length, int)
         return blocks.call_for(group, length, self.layout(group.readers)[0][0])
 
     def emit_restore(self, site: Site) -> None:

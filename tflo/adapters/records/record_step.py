@@ -21,7 +21,16 @@ from tflo.execution import labels
 from tflo.native import cpython as py
 from tflo.native.exceptions import succeeds
 from tflo.native.jit import entry, native, rarely
-from tflo.native.memory import address_of, call, external, ints, prefetch, stack_word, unlikely, view
+from tflo.native.memory import (
+    address_of,
+    call,
+    external,
+    ints,
+    prefetch,
+    stack_word,
+    unlikely,
+    view,
+)
 from tflo.native.structs import WORD, Struct
 from tflo.native.vector import LINE, Vector, reserve
 
