@@ -1,5 +1,7 @@
 """Checks that a graph gives the same rows however it is fed."""
 
+from __future__ import annotations
+
 import asyncio
 import enum
 import functools
@@ -11,19 +13,20 @@ import random
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from tflo.absent import Absent
-from tflo.adapters.record_store import record_of
 from tflo.errors import FieldError
-from tflo.graph import Build, Graph, describe
 from tflo.options import GraphOptions
 from tflo.rows import Row, Tick
 from tflo.streams.stream import stream
 
-_Feed = Callable[[Graph, int, int], list[Any]]
+if TYPE_CHECKING:  # Importing this module does not load numba.
+    from tflo.graph import Build, Graph
+
+_Feed = Callable[["Graph", int, int], list[Any]]
 """Feeds the records from one position up to another to a graph, and returns the rows."""
 _Cells = dict[str, Any]
 _LIBRARIES = {"NumPy": "numpy", "Polars": "polars", "pandas": "pandas", "PyArrow": "pyarrow"}
@@ -59,8 +62,8 @@ class _Comparison:
 
     def __init__(self, build: Build, records: list[Any], options: GraphOptions) -> None:
         self._build, self._records, self._options = build, records, options
-        self._plan = describe(build, options)
         graph = self._compile()
+        self._plan = graph._machine.plan
         graph.fingerprint()  # If the graph cannot be snapshotted, this raises the reason.
         self._expected = self._push(graph, 0, len(records)) + graph.flush()
         self._options = {**options, "on_late": None}
@@ -93,6 +96,8 @@ class _Comparison:
         return None
 
     def _compile(self, threads: int | None = None) -> Graph:
+        from tflo.graph import Graph, describe
+
         options: GraphOptions = {**self._options, "threads": threads} if threads else self._options
         return Graph(describe(self._build, options))
 
@@ -121,6 +126,8 @@ class _Comparison:
         proper = [record for record in self._records if not isinstance(record, Tick)]
         if not proper:
             return
+        from tflo.adapters.record_store import record_of
+
         # A tick's place is filled with a copy of a record, so that positions stay the same.
         rows = [vars(record_of(proper[0] if isinstance(r, Tick) else r)) for r in self._records]
         names = dict.fromkeys(name for row in rows for name in row if isinstance(name, str))

@@ -136,12 +136,12 @@ def _over_rows(draft: Draft, body: list[str]) -> list[str]:
             before.append("home, state = state, local_copy(state)")
             after.append("home[0] = state")
     if names & {"state", "block"} and not draft.layout.stages.is_large:
-        row += _fetch_next_block(draft)
+        row += _fetch_columns(draft)
     return [*before, "for j in range(a, b):", *_indent(row + body), *after]
 
 
-def _fetch_next_block(draft: Draft) -> list[str]:
-    """Listing and loading a block would only wait for memory, while this loop has work to do."""
+def _fetch_columns(draft: Draft) -> list[str]:
+    """Fetch what `engine.chains` would only wait for: the next inputs, and the outputs' places."""
     plan, places = draft.plan, draft.layout.input_numbers
     read = (draft.parameter(places[node]) for node, _ in draft.reads if node in places)
     columns = {f"ints(core.batch.inputs)[{index}]": WORD for index in read}
@@ -152,7 +152,14 @@ def _fetch_next_block(draft: Draft) -> list[str]:
     draft.setup.append(f"listed = ints(columns[{ITEMS}])")
     item = "listed[j]" if plan.key_fields else "j"
     sizes = enumerate(columns.values())
-    return [f"prefetch(next{n} + {size} * (next_row + {item}))" for n, size in sizes]
+    lines = [f"prefetch(next{n} + {size} * (next_row + {item}))" for n, size in sizes]
+    outputs = zip(plan.outputs, draft.layout.first_words, strict=True) if plan.key_fields else ()
+    for node, column in outputs:  # Threads share these lines, since their rows alternate.
+        if node in draft.stage.nodes and not plan.triggers.is_event(node):
+            number = draft.parameter(column)
+            draft.setup.append(f"out_{number} = ints(core.batch.outputs)[{number}]")
+            lines.append(f"prefetch_to_write(out_{number} + {WORD} * {item})")
+    return lines
 
 
 def _fetch_ahead(draft: Draft) -> list[str]:

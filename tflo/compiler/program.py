@@ -1,6 +1,7 @@
 """A plan's compiled stages, and the tables that say how `engine.chains` is to run them."""
 
 from collections.abc import Callable, Iterable, Sequence
+from ctypes import sizeof
 from typing import NamedTuple
 
 from tflo.compiler import codegen, routines
@@ -41,6 +42,16 @@ class Group(NamedTuple):
     column_of: codegen.Columns
 
 
+class Tables(NamedTuple):
+    """What a core needs of a program. `engine.state.Core` describes the fields."""
+
+    chain: Table
+    event_stages: Table
+    fire: Table
+    port_count: int
+    needs_items: bool
+
+
 def table_of(calls: Sequence[Call]) -> Table:
     """The table for `engine.calls.call_each`."""
     return len(calls), *(word for call in calls for word in call[:2])
@@ -56,17 +67,30 @@ class Program:
         self._outputs = [(node, part) for node in outputs for part in node.kind.parts]
         self._inputs = {(node, VALUE): index for node, index in layout.input_numbers.items()}
         stages = layout.stages
-        self.timers = self._compile(stages.events if plan.has_timers else [], Pass.TIMER)
-        self.needs_items = bool(stages.events) or any(n.op.calls_python for n in plan.nodes)
-        self.tasks, self.later_events = self._tasks(stages.runs(), lambda group: False)
-        """The calls for a block of rows, in the groups that belong together."""
+        self._timers = self._compile(stages.events if plan.has_timers else [], Pass.TIMER)
+        self._short_tasks, self._later_events = self._tasks(stages.runs(), lambda group: False)
         for port in (*self._inputs, *self._outputs):
             self.column_of(port)
 
-    @property
-    def column_count(self) -> int:
-        """How many columns there are, with the engine's own."""
-        return FIRST_PORT + len(self._columns)
+    def tables(self) -> Tables:
+        """The program for records and short frames."""
+        calls_python = any(node.op.calls_python for node in self._plan.nodes)
+        return Tables(
+            self._chain(self._short_tasks),
+            table_of(self._later_events),
+            table_of(list(self._timers.values())),
+            FIRST_PORT + len(self._columns),
+            bool(self._layout.stages.events) or calls_python,
+        )
+
+    def parts(self) -> list[tuple[Table, bool]]:
+        """The chains for a long frame, the longest first, and whether each has state."""
+        tasks, is_whole = self._long_tasks(), self._plan.key_fields or self._plan.options.ttl_ns
+        split = [tasks] if is_whole else self._independent_parts(tasks) or [[]]
+        return [
+            (self._chain(own, index == 0), any(call.has_state for task in own for call in task))
+            for index, own in enumerate(sorted(split, key=len, reverse=True))
+        ]
 
     def column_of(self, port: Port) -> int:
         """The number of the column through which a port passes."""
@@ -89,7 +113,7 @@ class Program:
                 state = self._layout.states[stage][1]
                 routine, has_state = (
                     routines.compiled(text, draft, state),
-                    bool(state._annotations_),
+                    sizeof(state) > 0,
                 )
                 parameters = tuple(draft.parameters)
                 calls[stage] = Call(
@@ -104,7 +128,7 @@ class Program:
     def _tasks(
         self, runs: list[list[list[Stage]]], is_blocked: Callable[[list[Stage]], bool]
     ) -> tuple[list[list[Call]], list[Call]]:
-        """The tasks, and the calls of the event stages after the first."""
+        """The tasks, each the calls that belong together, and the event stages after the first."""
         layout, stages = self._layout, self._layout.stages
         groups = [
             run[0]
@@ -127,7 +151,7 @@ class Program:
             tasks.append([events[0]._replace(reads=reads, writes=writes)])
         return tasks, events[1:]
 
-    def long_tasks(self) -> list[list[Call]]:
+    def _long_tasks(self) -> list[list[Call]]:
         """The tasks for a long frame. With no key, operators use their block forms."""
         plan = self._plan
 
@@ -137,7 +161,7 @@ class Program:
 
         return self._tasks(self._layout.stages.runs(is_blocked), is_blocked)[0]
 
-    def independent_parts(self, tasks: list[list[Call]]) -> list[list[list[Call]]]:
+    def _independent_parts(self, tasks: list[list[Call]]) -> list[list[list[Call]]]:
         """The tasks, split into lists that share nothing but the graph's inputs."""
         leaders, makers = list(range(len(tasks))), dict[Port, int]()
 
@@ -155,7 +179,7 @@ class Program:
             parts.setdefault(leader(index), []).append(task)
         return list(parts.values())
 
-    def chain(self, tasks: list[list[Call]], passes_inputs: bool = True) -> Table:
+    def _chain(self, tasks: list[list[Call]], passes_inputs: bool = True) -> Table:
         """The words of an `engine.chains.Chain`. It may also give the outputs that are inputs."""
         outputs: dict[Port, list[int]] = {}
         for index, port in enumerate(self._outputs):

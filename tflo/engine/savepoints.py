@@ -47,12 +47,15 @@ class Savepoint(Struct):
 
 
 @native
-def _log_next_entries(core: Core, recovery: Recovery, slot: int) -> None:
-    """A full ring that has dropped its oldest entry puts the next one in the same place."""
+def _log_next_entries(core: Core, recovery: Recovery, slot: int, is_nested: bool) -> None:
+    """A full ring that has dropped its oldest entry puts the next one in the same place.
+
+    Within another savepoint, a ring that is no longer full may do so too.
+    """
     table = ints(recovery.rings)
     for index in range(table[0]):
         entries, stride = view(Ring, block(core, slot) + table[1 + 2 * index]), table[2 + 2 * index]
-        if entries.size:
+        if entries.size and (is_nested or entries.end - entries.head > entries.mask):
             will_change(core.worker.arena, ring.place(entries, entries.end, stride), stride)
 
 
@@ -68,7 +71,7 @@ def begin(core: Core, recovery: Recovery, point: Savepoint, slot: int) -> None:
     point.woken = worker.woken.count
     copy(address_of(point[1]), block(core, slot), core.block_size)
     worker.arena.undo = address_of(log)
-    _log_next_entries(core, recovery, slot)
+    _log_next_entries(core, recovery, slot, point.is_nested)
 
 
 @native
@@ -86,7 +89,7 @@ def end(core: Core, recovery: Recovery, point: Savepoint) -> None:
     """Keep the key's state as it is now."""
     log = recovery.log
     if point.is_nested:
-        _log_next_entries(core, recovery, point.slot)
+        _log_next_entries(core, recovery, point.slot, True)
     else:
         _release_from(core.worker.arena, log.released, 0)
         core.worker.arena.undo = log.overwritten.count = log.allocated.count = 0

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tflo.compiler.layout import Layout
-from tflo.compiler.program import Program, table_of
+from tflo.compiler.program import Program
+from tflo.compiler.program_cache import CachedProgram
 from tflo.engine import batch_steps, chains, dictionaries
 from tflo.engine.state import BROKEN, BUSY, FLUSHED, READY, Core, Worker
 from tflo.engine.timers import Alarm
@@ -105,14 +106,12 @@ class Machine:
 
     def _load_program(self) -> None:
         core, plan, layout, keep = self.core, self.plan, self.layout, self.keep
-        self._program = program = Program(plan, layout)
-        core.loop, core.chain = (
-            chains.step_routine().address,
-            self.table(program.chain(program.tasks)),
-        )
-        core.event_stages = self.table(table_of(program.later_events))
-        core.fire = self.table(table_of(list(program.timers.values()))) if plan.has_timers else 0
-        core.port_count, core.needs_items = program.column_count, program.needs_items
+        self._program = CachedProgram(plan, layout)
+        tables = self._program.get(Program.tables)
+        core.loop, core.chain = chains.step_routine().address, self.table(tables.chain)
+        core.event_stages = self.table(tables.event_stages)
+        core.fire = self.table(tables.fire) if plan.has_timers else 0
+        core.port_count, core.needs_items = tables.port_count, tables.needs_items
         core.fresh_block = keep(np.frombuffer(memoryview(new(layout.block)), np.uint8))
         core.block_size, core.state_offset = layout.size, layout.state_offset
         pieces = [
@@ -138,19 +137,13 @@ class Machine:
 
     def revivals(self) -> int:
         """The table of the calls that check restored state, and derive the rest from it."""
-        return self.table(self._program.revivals())
+        return self.table(self._program.get(Program.revivals))
 
     @functools.cached_property
     def parts(self) -> list[Part]:
         """The chains for a long frame. With no key there may be several, the longest first."""
-        program, parts = self._program, []
-        tasks, is_whole = program.long_tasks(), self.plan.key_fields or self.plan.options.ttl_ns
-        split = [tasks] if is_whole else program.independent_parts(tasks) or [[]]
-        for index, own in enumerate(sorted(split, key=len, reverse=True)):
-            words = program.chain(own, passes_inputs=index == 0)
-            has_state = any(call.has_state for task in own for call in task)
-            parts.append(Part(self.table(words), self._word(words[-1]), has_state))
-        return parts
+        parts = self._program.get(Program.parts)
+        return [Part(self.table(words), self._word(words[-1]), state) for words, state in parts]
 
     def keep(self, values: Any) -> int:
         """The address of an array, which now lives as long as the machine."""

@@ -19,6 +19,7 @@ from tflo.native.memory import (
     instruction,
     int32s,
     ints,
+    prefetch,
     spill,
     stack_word,
 )
@@ -35,6 +36,8 @@ INT = external_address("PyLong_Type")
 STR = external_address("PyUnicode_Type")
 TUPLE = external_address("PyTuple_Type")
 
+_TABLE_OFFSET = dict.__basicsize__ - 16
+"""A dict ends with the addresses of its table and of its values. A wrong one would only be slow."""
 _hold = external("Py_IncRef", "v:p")
 drop = external("Py_DecRef", "v:p")  # accepts null
 is_tracked = external("PyObject_GC_IsTracked", "i:p")
@@ -106,6 +109,14 @@ def hold(address: int) -> int:
     """A new reference to an object, or null for null."""
     _hold(address)
     return address
+
+
+@native
+def expect_lookup(address: int) -> None:
+    """If an object is a dict, prefetch the start of its table."""
+    if address and type_of(address) == DICT():
+        for place in (0, 64, 128):
+            prefetch(ints(address + _TABLE_OFFSET)[0] + place)
 
 
 @native

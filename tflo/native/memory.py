@@ -138,17 +138,21 @@ def copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
     return types.none(types.int64, types.int64, types.int64), emit
 
 
-@instruction
-def prefetch(typing: Any, address: Any) -> Any:
-    """Start to fetch the cache line of an address, which need not be valid."""
-
+def _prefetcher(writes: bool) -> Callable[..., Any]:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [_BYTES, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.inttoptr(args[0], _BYTES), _INT32(0), _INT32(3), _INT32(1)])
+        hints = _INT32(int(writes)), _INT32(3), _INT32(1)
+        builder.call(function, [builder.inttoptr(args[0], _BYTES), *hints])
         return context.get_dummy_value()
 
-    return types.none(types.int64), emit
+    return instruction(lambda typing, address: (types.none(types.int64), emit))
+
+
+prefetch = _prefetcher(writes=False)
+"""Start to fetch the cache line of an address, which need not be valid."""
+prefetch_to_write = _prefetcher(writes=True)
+"""The same, and take the line from any other core that has it."""
 
 
 @instruction

@@ -118,7 +118,7 @@ def fold(
         if unlikely(change.flipped):
             set_origin(state, window, stride)
             front, index = empty, flip
-            while index > head:
+            while index > head and window.front.size:
                 index -= 1
                 x = point(state, window, index, stride)
                 front = add_older(front, flip - index - 1, x, window.pivot)
@@ -130,7 +130,11 @@ def fold(
             index += 1
             if not change.several:
                 break
-        front = load(stack + (flip - 1 - head) * strides[1], empty) if flip > head else empty
+        front = empty
+        if flip > head and unlikely(window.front.size == 0):
+            front = add_older(empty, 0, point(state, window, head, stride), window.pivot)
+        elif flip > head:
+            front = load(stack + (flip - 1 - head) * strides[1], empty)
         return merge(front, flip - head, state.back, tail - flip + change.dropped)
 
     kind: Any = tuple[(float,) * len(empty)]  # type: ignore[misc]

@@ -33,8 +33,8 @@ _CHUNK = 32
 _BUFFER_SIZE = (_CHUNK + WIDTH + 1) * VECTOR_SIZE
 _PERIODS = 128
 """How many periods a block should have, so that few rows are left over at its ends."""
-_MOST_ROWS = 1 << 22
-LONGEST = int(__import__("os").environ.get("LG", 16_384))
+_MOST_ROWS = 1 << 20
+LONGEST = 8192
 """The stacks of a longer window fall out of the cache, and its usual stage is quicker."""
 
 

@@ -32,7 +32,7 @@ class Samples(Struct):
     ring: Ring
     flip: int
     tail: int
-    front: Piece  # The stack of the front's partial results.
+    front: Piece  # The stack of the front's partial results. A front of one may have none.
     pivot: float  # The front's newest sample, which is therefore always in the window.
     since: int = NO_TIME  # The time of the first sample. It is kept only for `warmup`.
 
@@ -73,11 +73,17 @@ def age(ts: int, then: int) -> np.uint64:
 
 
 @native
+def _stack_size(count: int, strides: Strides) -> int:
+    """Most keys of a large graph have few samples. One needs no stack."""
+    return count * strides[1] if count > 1 else 0
+
+
+@native
 def move(
     window: Samples, arena: Arena, strides: Strides, head: int, tail: int, several: bool
 ) -> Change:
     """Move the window to the entries from `head` to `tail`, and flip if the front has run out."""
-    stride, needed = strides[0], (tail - head) * strides[1]
+    stride, needed = strides[0], _stack_size(tail - head, strides)
     change = Change(window.ring.head, window.tail, head >= window.flip, several, 0)
     if unlikely(change.flipped):
         ring.trim(window.ring, arena, stride)
@@ -152,7 +158,7 @@ def revive(window: Samples, arena: Arena, strides: Strides, timed: bool, now: in
             latest = ts
     if window.tail > head:
         window.pivot = sample(window, max(window.flip - 1, head), stride)
-    resize_piece(window.front, arena, (window.flip - head) * strides[1])
+    resize_piece(window.front, arena, _stack_size(window.flip - head, strides))
     return Change(head, head, True, True, 0)
 
 

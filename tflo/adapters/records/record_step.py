@@ -37,6 +37,8 @@ from tflo.native.vector import LINE, Vector, reserve
 BARE, MANY, QUIET = 1, 2, 4
 """The bits of a mode. The sink gets values in place of rows; the input is a list of records; and
 the rejections of buffered records and of timers are left for the caller, and not raised."""
+_LOOKAHEAD = 4
+"""How many records of a list ahead their fields are fetched from memory."""
 _set_slice = external("PyList_SetSlice", "i:pllp")
 
 
@@ -273,7 +275,10 @@ def _feed(port: Port, record: int, sink: int, mode: int) -> bool:
 def feed(port: Port, sink: object, mode: int, records: object) -> object:
     """Take one record or a list of them, and call `sink` with each row."""
     given = py.reference(records)
-    for index in range(py.list_size(given) if mode & MANY else 1):
+    count = py.list_size(given) if mode & MANY else 1
+    for index in range(count):
+        if index + _LOOKAHEAD < count:
+            py.expect_lookup(py.list_item(given, index + _LOOKAHEAD))
         record = py.list_item(given, index) if mode & MANY else given
         if not _feed(port, record, py.reference(sink), mode):
             return py.result(0)
