@@ -324,7 +324,7 @@ def compile(build: Build, **options: Unpack[GraphOptions]) -> Graph:  # noqa: A0
         router: Says which keys this graph owns. The default is all of them.
         version: In a fingerprint, stands for the source of the graph's functions.
         on_late: Called with each record that is dropped for being late.
-        threads: How many threads share a frame's keys. Results do not depend on it.
+        threads: How many threads may share a long frame. Results do not depend on it.
     """
     return Graph(describe(build, options))
 

@@ -486,7 +486,7 @@ class Expr(Expression):
         """`function(x)` for each sample. It must be pure, and give a number, an `Absent` or None.
 
         None is `Missing`. A function annotated `-> bool` makes a condition. It is called in Python,
-        where x may be a label, or compiled into the loop with `jit=True`.
+        where x may be a label, or compiled with `jit=True`.
         """
         return Expr(udf.call(self, function, (), jit, version))
 

@@ -1,4 +1,4 @@
-"""`map` and `scan`: a user's function, called in Python or compiled into the loop."""
+"""`map` and `scan`: a user's function, called in Python or compiled."""
 
 import functools
 import inspect

@@ -383,7 +383,7 @@ def operator(
     state: Mapping[str, Any] | None = None,
     version: str | None = None,
 ) -> Any:
-    """Turn a plain function into an operator, which is compiled into the loop.
+    """Turn a plain function into an operator, which is compiled with the graph.
 
     >>> import math, tflo
     >>> @tflo.operator(state={"peak": -math.inf})

@@ -25,6 +25,7 @@ class Draft:
         self.plan, self.layout, self.stage, self.kind = plan, layout, stage, kind
         self.numbers = {node: n for n, node in enumerate([*stage.nodes, *stage.holds])}
         self._own = set(stage.nodes)
+        self._aliases: dict[Port, str] = {}  # The text must not show how another stage is laid out.
         self.reads: dict[Port, bool] = {}
         """The ports that it takes from earlier stages, and whether each is an int."""
         self.functions: dict[object, str] = {}
@@ -49,6 +50,8 @@ class Draft:
     def name(self, node: Node, part: str) -> str:
         """The name of a port's variable."""
         number = self.numbers.setdefault(node, len(self.numbers))
+        if node not in self._own and part not in (VALUE, TICKED):
+            part = self._aliases.setdefault((node, part), f"r{len(self._aliases)}")
         return f"t{number}" if part == TICKED else f"v{number}_{part}" if part else f"v{number}"
 
     def variable(self, node: Node, part: str = VALUE, is_int: bool = False) -> str:

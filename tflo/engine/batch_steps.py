@@ -1,4 +1,4 @@
-"""The compiled steps around a graph's generated loop, the same for a frame and for one record."""
+"""The compiled steps around a graph's stages, the same for a frame and for one record."""
 
 import sysconfig
 

@@ -11,7 +11,7 @@ from tflo.plan.fields import Timestamp
 
 @dataclass(frozen=True)
 class Kind:
-    """The type of a node's value. In the compiled loop, every value is one float."""
+    """The type of a node's value. In compiled code, every value is one float."""
 
     name: str
     choices: tuple[Any, ...] = ()
@@ -68,7 +68,7 @@ class Labels:
 
 
 Parameter: TypeAlias = "int | float | Span | Label | Labels | Op | Table"
-"""An argument that reaches the loop as data, so changing it compiles nothing. See `Op.bind`."""
+"""An argument that reaches a stage as data, so changing it compiles nothing. See `Op.bind`."""
 Table: TypeAlias = "tuple[Parameter, ...]"
 """Parameters in a row. As a parameter itself, it is their address."""
 Argument: TypeAlias = "Node | Parameter | bool | None"

@@ -68,9 +68,25 @@ def test_more_features_of_the_same_shapes_compile_nothing():
 
 def test_a_new_feature_compiles_only_its_own_stages():
     def edited(t):
-        return features(100)(t) | {"new": t.prop("x").kurtosis("7s")}
+        x = t.prop("x")
+        return features(100)(t) | {"alone": x.std("1h"), "new": x.kurtosis("7s")}
 
     tflo.compile(features(100), key="k")
     before = len(routines._routines)
     tflo.compile(edited, key="k")
-    assert len(routines._routines) - before <= 2  # the window and the statistic
+    assert len(routines._routines) - before <= 3  # two windows, and the new statistic
+
+
+def test_graphs_that_differ_a_little_do_not_share_a_program():
+    def last(build, **options):
+        graph = tflo.compile(build, **options)
+        graph.push({"k": 1, "x": 5.0, "y": 3.0, "s": "a"})
+        return repr(graph.push({"k": 2, "x": 1.0, "y": 4.0, "s": "a"})[0].value)
+
+    for _ in range(2):
+        assert [last(lambda t, c=c: t.prop("x") * c) for c in (0.0, -0.0)] == ["0.0", "-0.0"]
+        assert [last(lambda t, f=f: t.prop(f).cumsum()) for f in "xy"] == ["6.0", "7.0"]
+        assert last(lambda t: t.prop("x").cumsum(), key="k") == "1.0"
+        assert [last(lambda t, s=s: t.field("s") == s) for s in "ab"] == ["True", "False"]
+        assert last(lambda t: (x := t.prop("x"), -x, x)) == "(1.0, -1.0, 1.0)"
+        assert last(lambda t: (x := t.prop("x"), -x, -x)) == "(1.0, -1.0, -1.0)"

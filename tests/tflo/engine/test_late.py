@@ -115,3 +115,14 @@ def test_late_records_are_reported_in_input_order_on_any_threads(threads):
 def test_a_policy_that_is_none_gets_the_three_spelled_out(policy):
     with pytest.raises(TypeError, match=r'\.Error, \.Drop or \.Buffer\("5s"\)'):
         tflo.compile(recent_sum, policy=policy)
+
+
+def test_an_error_of_on_late_in_a_frame_has_the_position_and_the_key():
+    def build(t):
+        t.timestamp("ts", unit="s")
+        return t.prop("x").sum("5s")
+
+    graph = tflo.compile(build, key="k", policy=tflo.OutOfOrderPolicy.Drop, on_late=lambda r: 1 / 0)
+    with pytest.raises(ZeroDivisionError) as caught:
+        graph.run({"k": ["a", "b", "b"], "ts": [1, 5, 2], "x": [1.0, 2.0, 3.0]})
+    assert (caught.value.position, caught.value.key) == (2, "b")

@@ -191,8 +191,15 @@ def report_late(machine: Machine, batch: OpenBatch, reading: Reading) -> None:
     if not time or not stamps:
         return
     if core.batch.late and plan.options.on_late:
-        for record in table.records(np.flatnonzero(batch.slots == LATE)):
-            plan.options.on_late(record)
+        late = np.flatnonzero(batch.slots == LATE)
+        for row, record in zip(late.tolist(), table.records(late), strict=True):
+            try:
+                plan.options.on_late(record)
+            except Exception as error:
+                parts = tuple(column.at(row) for column in reading.keys)
+                key = parts if plan.key_is_list else parts[0] if parts else None
+                record_errors.locate(error, position=int(table.position_of(row)), key=key)
+                raise
     last, slots = len(stamps.values) - 1, batch.slots
     if last >= 0 and slots is not None and slots[last] < 0:
         usable = np.flatnonzero(slots >= 0)
