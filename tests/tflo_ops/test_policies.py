@@ -201,7 +201,7 @@ def test_arguments_of_the_wrong_type(build):
         (cel("x > 0"), "text", "No matching overloads"),
         (cel("x == 1 || y"), 2, "no field 'y'"),
         (cel("x == 1 ? dyn(true) : x"), 2, "2.0, which is no bool"),
-        (cel("x != 0"), object(), "field 'x', a object is no value"),
+        (cel("x != 0"), object(), "field 'x', a policy cannot read a value of type object"),
         (cel("x != 0"), "\ud800", "surrogate"),
         (rule("1 / input.x > 0"), 0, "divide by zero"),
         (rule("input.x != 0"), "\ud800", "surrogate"),
