@@ -9,6 +9,7 @@ import resource
 import sys
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -62,15 +63,21 @@ def sample_for(features: Sequence[Feature]) -> dict[str, np.ndarray]:
     return frame_for(features, np.arange(100), keys=3)
 
 
+def _peak_bytes() -> int:
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, `ru_maxrss` starts from the size of the parent process.
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+
 if __name__ == "__main__":
     chosen = feature_set(int(sys.argv[1]), edited="edited" in sys.argv)
     start = time.perf_counter()
     result = graph_of(chosen).run(sample_for(chosen))
     seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     report = {
         "seconds": seconds,
-        "peak_bytes": peak if sys.platform == "darwin" else peak * 1024,
+        "peak_bytes": _peak_bytes(),
         "last_row": {name: column[-1].item() for name, column in result.items()},
     }
     json.dump(report, sys.stdout)
