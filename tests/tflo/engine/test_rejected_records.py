@@ -12,6 +12,7 @@ from tests.frames import frame_of
 from tests.graphs import record, ticked, timed
 from tests.interfaces import as_async, bits, plain, restarted
 from tests.memory_checks import assert_no_leak, checked_memory  # noqa: F401
+from tests.operator_table import CEL
 from tests.own_operators import echo, reminders, watchdog
 from tests.table_cases import FUSED, INDICATORS, by_time, delayed, fused, seeded_stream
 from tflo import OutOfOrderPolicy
@@ -75,6 +76,8 @@ def assert_as_if_never_sent(build, records, **options):
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_every_operator_forgets_a_rejected_record(case):
+    if CEL in case.operators:  # `make test` has this extra, but `make test-core` does not.
+        pytest.importorskip("cel_expr_python")
     records = spoiled(seeded_stream(1500))
     for length in (4, 8, 400):  # A ring that is just full overwrites what has just left.
         assert_as_if_never_sent(
