@@ -15,7 +15,8 @@ from tflo.native.vector import HUGE_PAGE, PAGE, Vector, append, free, obtain, re
 
 _LARGEST_CHUNK = 1 << 24
 _SIZE_CLASSES = 256
-_TAKEN_AT_ONCE = 32
+_TAKEN_AT_ONCE = 2048
+"""The bytes that a thread takes from the pool. With more, others would have to grow."""
 _GUARD, _POISON = 0x5AFE_5AFE_5AFE_5AFE, 0x7FF4_DEAD_DEAD_DEAD
 
 
@@ -96,7 +97,7 @@ def _take(arena: Arena, size: int) -> int:
         lock = arena.pool + _SIZE_CLASSES * WORD
         while swap_if(lock, 0, 1):
             pass
-        _move_free(arena.pool, arena.free_lists, index, _TAKEN_AT_ONCE)
+        _move_free(arena.pool, arena.free_lists, index, max(_TAKEN_AT_ONCE // size, 1))
         publish(lock, 0)
     piece: int = ints(arena.free_lists)[index]
     if piece:

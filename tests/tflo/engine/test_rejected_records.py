@@ -76,7 +76,7 @@ def assert_as_if_never_sent(build, records, **options):
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_every_operator_forgets_a_rejected_record(case):
-    if CEL in case.operators:  # `make test` has this extra, but `make test-core` does not.
+    if CEL in getattr(case, "operators", ()):  # `make test-core` lacks this extra.
         pytest.importorskip("cel_expr_python")
     records = spoiled(seeded_stream(1500))
     for length in (4, 8, 400):  # A ring that is just full overwrites what has just left.
