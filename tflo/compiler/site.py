@@ -33,6 +33,7 @@ class Draft:
         self.setup: list[str] = []
         self.lookahead: list[str] = []
         self.body: list[str] = []
+        self.deferred: list[str] = []
         self._depth = 0
 
     def use(self, function: object) -> str:
@@ -97,6 +98,14 @@ class Site:
         self.result = f"v{number}"
         """The variable that the node must set. Its field or part k is this with `_k` added."""
         self.state = f"state.n{number}"
+        self.home = self.state
+        """The node's real state. In a peek, `state` is a copy of it that is thrown away."""
+        self.peeks = False
+        """Whether this is the code for a peek, which must change no later result or snapshot."""
+        self.idle = "False"
+        """The code for whether the node takes no sample, and answers from what it holds."""
+        self.afterwards = draft.deferred.append
+        """Adds a line that runs after those of the node's readers that have `joins_input`."""
         self.state_ahead = f"ahead.n{number}"
         """The state of a key whose record comes soon, for `prefetch`."""
         self.timers = f"state.t{number}"

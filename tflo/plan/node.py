@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
+from tflo.absent import Absent
 from tflo.native.structs import Struct
 from tflo.plan.fields import Timestamp
 
@@ -136,6 +137,22 @@ class Op:
     def needs_clock(self) -> bool:
         """Whether the operator's timers need the watermark to advance."""
         return self.timers is not None
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether the operator's result depends on nothing but its arguments."""
+        return False
+
+    def idle_inputs(self, node: "Node") -> list["Node"] | None:
+        """If the result changes as time passes, the inputs that it reads when it takes no sample.
+
+        None means that another source's record reads the result as last computed.
+        """
+        return None
+
+    def before_any(self, node: "Node") -> Absent | float:
+        """What another source's record reads as the result before the operator's first step."""
+        return Absent.WarmingUp
 
     def bind(self, machine: Any) -> SupportsIndex:
         """Create the operator's data for a whole machine. Its code is passed the address."""
