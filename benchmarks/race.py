@@ -57,12 +57,13 @@ class Race:
         same_answer: bool = True,
         answer: Callable[[Any], Any] = lambda result: result,
         prepare: Callable[[], None] = lambda: None,
+        prepare_peer: Callable[[], None] = lambda: None,
     ) -> None:
         """Check the answers, then compare tflo's best time with that of the fastest peer.
 
         A contender returns a frame, or a sync or async iterable of (key, ts, value) that is
-        exhausted on the clock. Off the clock, `answer` picks what to compare from each result, and
-        `prepare` runs before each call of `ours`.
+        exhausted on the clock. Off the clock, `answer` picks what to compare from each result,
+        `prepare` runs before each call of `ours`, and `prepare_peer` before a peer is timed.
         """
         for name, peer in peers.items():
             prepare()
@@ -71,14 +72,14 @@ class Race:
             else:
                 exhaust(ours())
 
-        times = {name: [_seconds(peer)] for name, peer in peers.items()}
+        times = {name: [_seconds(peer, prepare_peer)] for name, peer in peers.items()}
         rounds = self.rounds or _rounds_for(sum(first for (first,) in times.values()))
 
         # pytest-benchmark calls this before each round, which interleaves the contenders so that
         # a busy spell on the machine slows them all.
         def time_peers() -> None:
             for name, peer in peers.items():
-                times[name].append(_seconds(peer))
+                times[name].append(_seconds(peer, prepare_peer))
             prepare()
 
         self.benchmark.pedantic(lambda: exhaust(ours()), setup=time_peers, rounds=rounds)
@@ -93,7 +94,8 @@ class Race:
         self.outcomes.append(outcome)
 
 
-def _seconds(contender: Contender) -> float:
+def _seconds(contender: Contender, prepare: Callable[[], None]) -> float:
+    prepare()
     start = time.perf_counter()
     exhaust(contender())
     return time.perf_counter() - start
