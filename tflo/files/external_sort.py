@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from tflo.files import sources
 from tflo.files.errors import FileError
-from tflo.files.parquet_writer import ParquetWriter
 from tflo.files.sources import Batch
+from tflo.files.writers.parquet_writer import ParquetWriter
 
 
 def query(sql: str, scratch: Path) -> Iterator[pa.RecordBatch]:

@@ -13,11 +13,11 @@ import pyarrow as pa
 
 from tflo.atomic_write import PRIVATE, USUAL, publish
 from tflo.errors import OutOfOrderError, SnapshotError, TfloError
-from tflo.files import outputs
 from tflo.files.errors import FileError
 from tflo.files.input_schema import InputSchema
 from tflo.files.inputs import PIPE, Inputs, expand
 from tflo.files.sources import Batch, ReadOptions
+from tflo.files.writers import outputs
 from tflo.graph import Graph
 from tflo.runner.job import Job
 from tflo.runner.summary import SnapshotSummary

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import tflo as library
-from tflo.files.text_writer import TextWriter
+from tflo.files.writers.text_writer import TextWriter
 
 HEAD = "sensor,ts,value\n"
 EVERY_KIND = """

@@ -13,8 +13,8 @@ from typing import Any
 from tflo.atomic_write import draft_of, sync
 from tflo.files.errors import FileError
 from tflo.files.inputs import FORMATS, format_of
-from tflo.files.parquet_writer import ParquetWriter
-from tflo.files.text_writer import TextWriter
+from tflo.files.writers.parquet_writer import ParquetWriter
+from tflo.files.writers.text_writer import TextWriter
 
 _SYNC_SECONDS = 0.1
 
