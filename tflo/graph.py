@@ -16,7 +16,8 @@ from tflo.engine.state import BROKEN, FLUSHED, NO_TIME
 from tflo.errors import FingerprintMismatch, GraphStateError, SnapshotError
 from tflo.execution.footprint import bytes_of_state
 from tflo.execution.machine import Machine
-from tflo.native.arrays import array_at
+from tflo.lazy.inputs import any_lazy
+from tflo.native.arrays import Floats, array_at
 from tflo.options import GraphOptions, Options
 from tflo.plan.plan import Plan
 from tflo.rows import END, Row, Tick, drained, raise_with_rejections
@@ -162,19 +163,38 @@ class Graph:
         self,
         frame: Frame,
         *,
+        keep: bool | Sequence[str] = False,
         reasons: bool = False,
         flush: bool = False,
         progress: Progress = False,
     ) -> Frame:
         """Take a frame's records, and give their results as a frame of the same library.
 
+        `keep=True`, or a list of names, puts those input columns beside each record's row.
         `reasons` adds a `<name>_absent` column for each output. `flush` ends the input, and adds
         the rows of that. `progress=True` shows a bar, and needs the extra `progress`; a function
         is called with (done, total) instead.
 
+        A Polars `LazyFrame`, a PyArrow dataset or `RecordBatchReader` and a DuckDB relation are
+        read in batches. The first gives a Polars `DataFrame`, and the others a PyArrow `Table`.
+
         If errors of earlier calls are waiting, it raises a `GraphStateError` that carries them, and
         does not take the frame.
         """
+        options: dict[str, Any] = {
+            "keep": keep,
+            "reasons": reasons,
+            "flush": flush,
+            "progress": progress,
+        }
+        if any_lazy(frame):
+            from tflo.lazy.batched_run import run_in_batches
+
+            return run_in_batches(self, frame, **options)  # type: ignore[no-any-return]
+        return self._run(frame, **options)
+
+    def _run(self, frame: Frame, *, progress: Progress = False, **options: Any) -> Frame:
+        """`run` for frames in memory. The other options are those of `run_frame`."""
         from tflo.adapters.frames.frame_step import run_frame
 
         machine = self._machine
@@ -183,13 +203,27 @@ class Graph:
         with self._alone(), reporting(progress) as report:
             try:
                 machine.pending += drained(self._pending)
-                result: Frame = run_frame(
-                    machine, frame, reasons=reasons, flush=flush, report=report
-                )
+                result: Frame = run_frame(machine, frame, report=report, **options)
             finally:
                 self._pending.extendleft(reversed(machine.pending))
                 machine.pending.clear()
         return result
+
+    @property
+    def features(self) -> list[str]:
+        """The names of the columns of `matrix`, and of the entries of a row's `vector()`."""
+        from tflo.adapters.frames.feature_matrix import feature_names
+
+        return feature_names(self._machine.plan)
+
+    def matrix(self, result: object) -> Floats:
+        """A result frame, a row or a list of rows as a 2-D array of floats for a model.
+
+        It has a column for each output, and each of its rows is that row's `vector()`.
+        """
+        from tflo.adapters.frames.feature_matrix import matrix_of
+
+        return matrix_of(self._machine.plan, result)
 
     def _refuse_frame(self) -> None:
         with self._machine.held(FLUSHED):
@@ -327,23 +361,3 @@ def compile(build: Build, **options: Unpack[GraphOptions]) -> Graph:  # noqa: A0
         threads: How many threads may share a long frame. Results do not depend on it.
     """
     return Graph(describe(build, options))
-
-
-class Accessor:
-    """`frame.tflo`, which `tflo.polars` and `tflo.pandas` register."""
-
-    def __init__(self, frame: Any) -> None:
-        self._frame = frame
-
-    def __call__(
-        self,
-        build: Build,
-        *,
-        reasons: bool = False,
-        progress: Progress = False,
-        **options: Unpack[GraphOptions],
-    ) -> Any:
-        """Compile `build`, run it on the frame, and flush."""
-        return compile(build, **options).run(
-            self._frame, reasons=reasons, flush=True, progress=progress
-        )

@@ -1,6 +1,6 @@
 """Importing this gives a pandas DataFrame `.tflo(build, key=...)`."""
 
+from tflo.accessor import Accessor
 from tflo.extras import require
-from tflo.graph import Accessor
 
 require("pandas", "pandas").api.extensions.register_dataframe_accessor("tflo")(Accessor)

@@ -9,12 +9,20 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+import numpy as np
+
+from tflo.absent import Absent
+
 SCALARS = frozenset({str, int, float, bool, bytes, type(None), datetime})
 """The usual types of a record's values. None of them can be changed in place."""
 END = object()
 """In place of a record, flushes the graph."""
 EXITS = (KeyboardInterrupt, SystemExit)
 """The exceptions that ask the process to end. Any other can be put down to a record."""
+NO_FEATURE = (
+    "Only numbers and conditions can be a model's features. Return a comparison such as "
+    'label == "a", or an aggregate such as session.mean(), and use keep= for other columns.'
+)
 
 
 class Row(NamedTuple):
@@ -26,6 +34,27 @@ class Row(NamedTuple):
     """The time, of the kind that came in."""
     value: Any
     """What `build` returned, filled in."""
+
+    def vector(self) -> np.ndarray[Any, np.dtype[np.float64]]:
+        """The outputs as floats for a model, in the order in which `build` returned them.
+
+        A condition is 0 or 1. An output that is absent, or that did not tick, is NaN.
+
+        >>> Row("c7", 10, {"spent": 12.5, "large": True, "z": Absent.WarmingUp}).vector()
+        array([12.5,  1. ,  nan])
+        """
+        value = self.value
+        parts = value if isinstance(value, tuple) else (value,)
+        outputs = value.values() if isinstance(value, dict) else parts
+        return np.array([x if type(x) is float else _feature(x) for x in outputs])
+
+
+def _feature(output: object) -> float:
+    if output is None or type(output) is Absent:
+        return np.nan
+    if isinstance(output, bool | float):
+        return float(output)
+    raise TypeError(f"The row has the output {output!r}. {NO_FEATURE}")
 
 
 class Rejection(NamedTuple):

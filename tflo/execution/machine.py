@@ -94,6 +94,8 @@ class Machine:
         """The rejections that have not yet been reported."""
         self.receipts: dict[Any, Any] = {}
         """By position, what a service received for the buffered records, for its dead letters."""
+        self.kept: dict[str, Any] = {}
+        """By name, the values of the columns that `run(keep=)` holds for the buffered records."""
         self.companions: dict[object, Any] = {}
         """What operators and adapters keep for this machine."""
         self._workers = _Workers()
@@ -218,7 +220,7 @@ class Machine:
         ours[:], theirs[:] = theirs.copy(), ours.copy()
         self._workers, other._workers = other._workers, self._workers
         self.time_sample[:], self.rejections[:] = other.time_sample, other.rejections
-        self.receipts = other.receipts
+        self.receipts, self.kept = other.receipts, other.kept
         self.undelivered.clear()
         self.undelivered += other.undelivered
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tflo.adapters.frames import dictionary_encoding
+from tflo.adapters.frames import dictionary_encoding, kept_columns
 from tflo.adapters.look_alikes import label_checker, look_alike_keys, may_have_look_alikes
 from tflo.adapters.record_store import handles, record_store_of
 from tflo.engine.python_values import code_of, codes_of
@@ -47,12 +47,14 @@ class SnapshotLoader:
         self._labels = [label for part in parts for label in part.labels]
         self._foreign: set[tuple[int, ...]] = set()
         self.records: dict[int, Record] = {}
+        self._kept: dict[tuple[int, int], Record] = {}
         self._own: list[Ints] = []
         self._set_counters(parts)
         if len(parts) > 1:
             self._interleave_steps(parts)
         for part in parts:
             self._add_keys(part)
+        machine.kept = kept_columns.restored_values(self._kept)
         self._buffer_foreign_records()
         machine.core.keys.fresh.count = 0
         transfer.revive(machine.core, routine)
@@ -137,6 +139,9 @@ class SnapshotLoader:
                 position << SLOT_BITS | places[key]: record
                 for key, position, record in part.records
                 if places[key] >= 0
+            }
+            self._kept |= {
+                (places[key], at): kept for key, at, kept in part.kept if places[key] >= 0
             }
 
     def _new_slots(self, keys: list[Any] | Ints) -> Ints:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tflo.adapters.frames.kept_columns import saved_values
 from tflo.adapters.record_store import record_of, record_store_of
 from tflo.engine.python_values import ints_of, objects_of
 from tflo.engine.state import FLUSHED, NO_TIME
@@ -63,7 +64,18 @@ def content_of(machine: Machine, cursor: object) -> dict[str, Any]:
         "rows": _packed_records(_rows(machine), classes_of(machine)),
         "records": _packed_records(_records(machine, slots)),
         **_unreported(machine),
+        **_kept(machine, slots),
     }
+
+
+def _kept(machine: Machine, slots: Ints) -> dict[str, bytes]:
+    """The kept columns of buffered records, which a snapshot has only if there are any."""
+    values = saved_values(machine, slots)
+    try:
+        return {"kept": codec.pack(values, encodes=True)} if values else {}
+    except (TypeError, ValueError) as error:
+        message = f"A column that keep= holds for a buffered record cannot be saved. {error}"
+        raise SnapshotError(message) from None
 
 
 def _unreported(machine: Machine) -> dict[str, bytes]:

@@ -107,10 +107,9 @@ class SnapshotContent:
         if plan.key_is_list:
             width = len(plan.key_fields)
             require(all(type(key) is tuple and len(key) == width for key in self.keys), "its keys")
-        self.records: list[tuple[int, int, Record]] = []
-        for key, position, fields in _typed(codec.unpack(entry("records")), list, "its records"):
-            require(type(key) is type(position) is int and 0 <= key < len(self.keys), "a record")
-            self.records.append((key, position, Record(_typed(fields, dict, "a record"))))
+        self.records = self._read_records(entry("records"))
+        self.kept = self._read_records(entry("kept")) if "kept" in content else []
+        require([0 <= at < self.counters["records"] for _, at, _ in self.kept], "a kept column")
         rejections = codec.unpack(entry("rejections")) if "rejections" in content else []
         self.rejections = [
             Rejection(TfloError(text, position=position, key=key), key, ts, position, fields)
@@ -118,6 +117,14 @@ class SnapshotContent:
         ]
         self.receipts = dict(codec.unpack(entry("receipts"))) if "receipts" in content else {}
         self._read_rows(codec.unpack(entry("rows"), classes_of(machine)), machine)
+
+    def _read_records(self, data: bytes) -> list[tuple[int, int, Record]]:
+        """Decode a list of records, each with the index of its key and its position."""
+        records = []
+        for key, position, fields in _typed(codec.unpack(data), list, "its records"):
+            require(type(key) is type(position) is int and 0 <= key < len(self.keys), "a record")
+            records.append((key, position, Record(_typed(fields, dict, "a record"))))
+        return records
 
     def _read_rows(self, rows: object, machine: Machine) -> None:
         plan = machine.plan

@@ -115,6 +115,16 @@ class Column:
             return [x if x == x else None for x in self.values()]
         return self.values()
 
+    def exact_values(self) -> list[Any]:
+        """`with_none`, with the nanoseconds that Polars leaves out of a Python timedelta."""
+        if (
+            self._is_series
+            and self.data.implementation.is_polars()
+            and self.data.dtype == nw.Duration("ns")
+        ):
+            return list(self.native.to_numpy())
+        return self.with_none()
+
     def label_type(self) -> type:
         """The type of the labels that such a column holds, even if it has none."""
         array, _ = self._array or (None, None)

@@ -9,6 +9,7 @@ import numpy as np
 from tflo.adapters import look_alikes, record_errors, times
 from tflo.adapters.frames import dictionary_encoding
 from tflo.adapters.frames.columns import Column
+from tflo.adapters.frames.kept_columns import Keep, KeptColumns
 from tflo.adapters.frames.libraries import table_of
 from tflo.adapters.frames.result_frame import Result, titles_of
 from tflo.adapters.frames.tables import Table
@@ -20,7 +21,7 @@ from tflo.engine.state import FOREIGN, LATE, NO_TIME
 from tflo.execution.batches import OpenBatch, Stamps, open_batch
 from tflo.execution.machine import Machine
 from tflo.native.arena import owned
-from tflo.native.arrays import Floats, Slots, address, array_at
+from tflo.native.arrays import Floats, Ints, Slots, address, array_at
 from tflo.native.jit import entry
 from tflo.plan.node import LABEL
 
@@ -43,18 +44,25 @@ def run_frame(
     machine: Machine,
     frame: object,
     *,
+    keep: Keep,
     reasons: bool,
     flush: bool,
     report: Callable[[int, int], object] | None = None,
+    positions: list[Ints] | None = None,
 ) -> Any:
-    """The pending rows and those of a frame's records, as a frame of the same library."""
-    titles_of(machine, reasons)
+    """The pending rows and those of a frame's records, as a frame of the same library.
+
+    With `positions`, the rows are in the order in which they ran, and an array of their records'
+    positions is appended to that list.
+    """
+    titles = titles_of(machine, reasons)
     with open_batch(machine) as batch:
         batch.report = report
         reading = read(machine, table_of(frame, machine.core.records))
+        kept = KeptColumns(machine, reading.table, keep, titles) if keep or machine.kept else None
         admit(machine, batch, reading, flush)
         report_late(machine, batch, reading)
-        return step(machine, batch, reading, reasons)
+        return step(machine, batch, reading, reasons, kept, positions)
 
 
 def read(machine: Machine, table: Table, *, values: bool = True) -> Reading:
@@ -85,13 +93,24 @@ def admit(machine: Machine, batch: OpenBatch, reading: Reading, flush: bool) -> 
     core.batch.positions = address(table.positions)
 
 
-def step(machine: Machine, batch: OpenBatch, reading: Reading, reasons: bool) -> Any:
+def step(
+    machine: Machine,
+    batch: OpenBatch,
+    reading: Reading,
+    reasons: bool,
+    kept: KeptColumns | None = None,
+    positions: list[Ints] | None = None,
+) -> Any:
     """Step an admitted batch, and give the result frame."""
     table, _, keys, time, inputs, stamps, _ = reading
     keeps, pending = machine.plan.keeps_records, machine.pending
     with _keeping(machine, batch, table) if keeps else _NOT_KEEPING:
         result = Result(machine, batch, table, batch.step(inputs, bool(pending)), list(pending))
-        made = result.frame(keys, time, stamps, reasons)
+        if positions is not None:
+            positions.append(result.positions)
+        made = result.frame(keys, time, stamps, reasons, kept)
+    if kept is not None:
+        kept.hold_waiting()
     pending.clear()
     batch.finish()
     return made

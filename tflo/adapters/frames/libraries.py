@@ -40,6 +40,11 @@ def _arrow_lists(offsets: Ints, values: Ints, present: Mask) -> Any:
     return nanoarrow.c_array_from_buffers(kind, len(present), buffers, children=[items])
 
 
+def _time_array(values: list[Any]) -> NDArray[Any]:
+    """A list of NumPy's times or durations as an array, with NaT for None."""
+    return np.array(values, next(value.dtype for value in values if hasattr(value, "dtype")))
+
+
 @functools.lru_cache(maxsize=64)
 def _polars_members(pl: Any, *names: str) -> Any:
     return pl.Series([None, *names], dtype=pl.Enum(names))
@@ -58,10 +63,14 @@ class _LibraryTable(Table):
     def __init__(self, frame: Any, start: int, library: Any, names: list[str]) -> None:
         super().__init__(frame, start)
         self._library, self.names, self.length = library, names, len(frame)
-        self._known = set(names)
+        self._all_names, self._known = names, set(names)
         if len(self._known) < len(names):
             self._repeated = {name for name, count in Counter(names).items() if count > 1}
             self.names = [name for name in names if name not in self._repeated]
+
+    @property
+    def all_names(self) -> list[str]:
+        return self._all_names
 
     def _has(self, name: str) -> bool:
         if name in self._repeated:
@@ -127,6 +136,21 @@ class _PolarsTable(_LibraryTable):
             native = pl.concat([native, added], rechunk=True)
         return native.gather(rows.astype(np.uint32) if len(native) < 2**32 else rows)
 
+    def taken(self, native: Any, rows: Ints) -> Any:
+        return native.gather(self.wholes(rows, rows < 0 if rows.min(initial=0) < 0 else None))
+
+    def _concatenated(self, native: Any, more: Any) -> Any:
+        return self._library.concat([native, more])
+
+    def _converted(self, values: list[Any], native: Any) -> Any:
+        pl = self._library
+        with contextlib.suppress(TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
+            if {type(value) for value in values} & {np.datetime64, np.timedelta64}:
+                return pl.Series(_time_array(values)).cast(native.dtype)
+            added = pl.Series(values, dtype=native.dtype)
+            return added if added.dtype == native.dtype != pl.Null else None
+        return None
+
     def frame(self, columns: dict[str, Any], keep_index: bool) -> Any:
         # This is several times quicker than DataFrame(columns), which examines each of them.
         (title, first), *others = columns.items()
@@ -172,6 +196,31 @@ class _ArrowTable(_LibraryTable):
             added = pa.array(more, native.type)
             if added.to_pylist() == more:
                 return pa.chunked_array([*native.chunks, added]).take(rows)
+        return None
+
+    def taken(self, native: Any, rows: Ints) -> Any:
+        pa, indexes = self._library, self.wholes(rows, rows < 0)
+        try:
+            return native.take(indexes)
+        except pa.ArrowNotImplementedError:  # PyArrow takes nothing from the view types.
+            plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+            if native.type in plain:
+                return native.cast(plain[native.type]).take(indexes).cast(native.type)
+            values = [*native.to_pylist(), None]
+            return pa.array([values[row] for row in rows.tolist()], native.type)
+
+    def _type_of(self, native: Any) -> Any:
+        return native.type
+
+    def _concatenated(self, native: Any, more: Any) -> Any:
+        return self._library.chunked_array([*native.chunks, *getattr(more, "chunks", [more])])
+
+    def _converted(self, values: list[Any], native: Any) -> Any:
+        pa = self._library
+        with contextlib.suppress(pa.ArrowException, TypeError, OverflowError):
+            if pa.types.is_integer(native.type):  # Given the type, it would cut off fractions.
+                return pa.array(values).cast(native.type)
+            return pa.array(values, native.type)
         return None
 
     def frame(self, columns: dict[str, Any], keep_index: bool) -> Any:
@@ -220,6 +269,30 @@ class _PandasTable(_LibraryTable):
             added = pd.Series(more, dtype=native.dtype)
             if added.tolist() == more:
                 return pd.concat([native, added]).array.take(rows)
+        return None
+
+    def taken(self, native: Any, rows: Ints) -> Any:
+        pd, column = self._library, self._library.Series(native, dtype=native.dtype, copy=False)
+        if isinstance(native.dtype, np.dtype) and native.dtype.kind in "biu" and (rows < 0).any():
+            column = pd.Series(pd.array(column.to_numpy()))  # the nullable form of the same type
+        return pd.Series(column.array.take(rows, allow_fill=True), dtype=column.dtype, copy=False)
+
+    def _concatenated(self, native: Any, more: Any) -> Any:
+        pd = self._library
+        if native.dtype.name == "category":
+            unseen = more.cat.categories.difference(native.cat.categories, sort=False)
+            native = native.cat.add_categories(unseen)
+            more = more.astype(native.dtype)
+        return pd.concat([native, more], ignore_index=True)
+
+    def _converted(self, values: list[Any], native: Any) -> Any:
+        pd, dtype = self._library, native.dtype
+        if isinstance(dtype, np.dtype) and dtype.kind in "biu" and None in values:
+            dtype = pd.array(native.to_numpy()[:0]).dtype
+        with contextlib.suppress(TypeError, ValueError, OverflowError, NotImplementedError):
+            added = pd.Series(values, dtype="category" if dtype.name == "category" else dtype)
+            is_same = dtype.kind != "b" or {type(value) for value in values} <= {bool, type(None)}
+            return added if is_same else None
         return None
 
     def frame(self, columns: dict[str, Any], keep_index: bool) -> Any:

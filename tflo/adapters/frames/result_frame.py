@@ -11,6 +11,7 @@ from tflo.adapters import output_words
 from tflo.adapters.frames import dictionary_encoding, row_gather, time_columns
 from tflo.adapters.frames.columns import Column
 from tflo.adapters.frames.index_columns import Heads
+from tflo.adapters.frames.kept_columns import KeptColumns
 from tflo.adapters.frames.tables import Choice, Table
 from tflo.engine.python_values import objects_of
 from tflo.engine.state import NO_TIME, Event
@@ -86,21 +87,44 @@ class Result:
     def _events(self) -> list[Ints]:
         return row_gather.event_columns(self.machine)
 
+    @functools.cached_property
+    def positions(self) -> Ints:
+        """The position of each row's record. It is negative for a timer's row or a pending one."""
+        batch = self.machine.core.batch
+        if self._items is None:
+            return self.table.position_of(np.arange(self._count))  # type: ignore[no-any-return]
+        if batch.positions:
+            of_items = array_at(batch.positions, batch.count)
+        else:
+            of_items = self.table.position_of(np.arange(batch.count))
+        return row_gather.gather(self.machine, self._items, of_items, -1, [-1] * len(self._pending))
+
     def frame(
-        self, keys: list[Column], time: Column | None, stamps: Stamps | None, reasons: bool
+        self,
+        keys: list[Column],
+        time: Column | None,
+        stamps: Stamps | None,
+        reasons: bool,
+        kept: KeptColumns | None,
     ) -> Any:
-        """The key and time columns, and then the outputs'."""
+        """The key and time columns, the kept columns, and then the outputs'."""
         plan, table = self.machine.plan, self.table
         self._time = time
         if self._items is None:
+            beside = kept.row_for_row() if kept else {}
             made = [table.passed(column) for column in (*keys, time) if column]
         else:
+            # This comes first, because `Heads` overwrites the batch's positions.
+            beside = kept.beside(self._items, self.positions) if kept else {}
             maker = Heads(self.machine, table, self._items, self._events, self._pending)
             made = maker.keys(keys) if keys else []
             made += [maker.times(time, stamps)] if time and stamps else []
+        titles, heads = titles_of(self.machine, reasons), len(made)
+        if beside:
+            titles, made = [*titles[:heads], *beside, *titles[heads:]], [*made, *beside.values()]
         for index, node in enumerate(plan.outputs):
             made += self._output(index, node, reasons)
-        columns = dict(zip(titles_of(self.machine, reasons), made, strict=True))
+        columns = dict(zip(titles, made, strict=True))
         return table.frame(columns, keep_index=self._items is None)
 
     def _words(self, index: int) -> tuple[list[Ints], Ints | None]:

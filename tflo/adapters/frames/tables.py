@@ -63,6 +63,11 @@ class Table:
         """The columns' names."""
         return list(self._frame)
 
+    @property
+    def all_names(self) -> list[str]:
+        """`names`, with any that several columns have."""
+        return self.names
+
     @functools.cached_property
     def length(self) -> int:
         """The number of rows."""
@@ -90,13 +95,17 @@ class Table:
             return np.fromiter(column, object)
         return np.asanyarray(column)
 
+    def own_column(self, name: str) -> Any:
+        """A column as the frame's library has it."""
+        if not self._has(name):
+            raise record_errors.no_field(str(name), self.start, self.names)
+        return self._data(name)
+
     def column(self, field: Field) -> Column:
         """A field's values."""
         if not isinstance(field.source, str):
             return Column(self._computed(field, field.source), field, self.position_of)
-        if not self._has(field.source):
-            raise record_errors.no_field(field.source, self.start, self.names)
-        data = self._data(field.source)
+        data = self.own_column(field.source)
         if isinstance(data, np.ndarray) and data.ndim != 1:
             raise FieldError(f"The {field} must be a flat array, but has the shape {data.shape}.")
         return Column(data, field, self.position_of)
@@ -185,6 +194,53 @@ class Table:
             added = np.array(more, native.dtype.kind if native.dtype.kind in "US" else native.dtype)
             if added.tolist() == more and not np.ma.isMaskedArray(native):
                 return np.concatenate([native, added]).take(rows)
+        return None
+
+    def taken(self, native: Any, rows: Ints) -> Any:
+        """Some rows of a column in its own type, with null for the row -1.
+
+        An array whose type has no null is masked there.
+        """
+        present = rows >= 0
+        if present.all():
+            return native[rows]
+        shape, kind = (len(rows), *native.shape[1:]), native.dtype.kind
+        if kind in "fcmMO" and not np.ma.isMaskedArray(native):
+            column = np.full(shape, None, native.dtype)
+        else:
+            column = np.ma.masked_array(np.zeros(shape, native.dtype), mask=True)
+        column[present] = native[rows[present]]
+        return column
+
+    def extended(self, native: Any, more: Any) -> Any:
+        """A column followed by a list, or by a column of any library, in its type if that fits."""
+        if type(more) is type(native) and not len(native):
+            return more  # The type of an empty column is often only a guess.
+        if type(more) is type(native) and self._type_of(more) == self._type_of(native):
+            return self._concatenated(native, more)
+        values = Column(more, Field("")).exact_values()
+        if (added := self._converted(values, native)) is not None:
+            return self._concatenated(native, added)
+        values = Column(native, Field("")).exact_values() + values
+        return self.choices(Choice(values, np.arange(len(values))))
+
+    def _type_of(self, native: Any) -> Any:
+        return native.dtype
+
+    def _concatenated(self, native: Any, more: Any) -> Any:
+        is_masked = np.ma.isMaskedArray(native) or np.ma.isMaskedArray(more)
+        return (np.ma if is_masked else np).concatenate([native, more])
+
+    def _converted(self, values: list[Any], native: Any) -> Any:
+        """Python values in the type of a column, or None if that cannot hold them."""
+        kind, present = native.dtype.kind, [value for value in values if value is not None]
+        if kind == "O":
+            return np.fromiter(values, object)
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            added = np.array(present, kind if kind in "US" else native.dtype)
+            if kind in "mM" or added.tolist() == present:
+                known = np.array([value is not None for value in values])
+                return self.taken(added, np.where(known, np.cumsum(known) - 1, -1))
         return None
 
     def frame(self, columns: dict[str, Any], keep_index: bool) -> Any:

@@ -1,0 +1,1 @@
+"""Runs a graph over inputs that are read in batches, such as a Polars LazyFrame."""
