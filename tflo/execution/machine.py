@@ -96,6 +96,8 @@ class Machine:
         """By position, what a service received for the buffered records, for its dead letters."""
         self.kept: dict[str, Any] = {}
         """By name, the values of the columns that `run(keep=)` holds for the buffered records."""
+        self.lookahead: list[Any] = []
+        """The records that a merge of streams has read, and not yet fed to the graph."""
         self.companions: dict[object, Any] = {}
         """What operators and adapters keep for this machine."""
         self._workers = _Workers()
@@ -221,6 +223,7 @@ class Machine:
         self._workers, other._workers = other._workers, self._workers
         self.time_sample[:], self.rejections[:] = other.time_sample, other.rejections
         self.receipts, self.kept = other.receipts, other.kept
+        self.lookahead[:] = other.lookahead
         self.undelivered.clear()
         self.undelivered += other.undelivered
 

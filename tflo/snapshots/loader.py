@@ -8,6 +8,7 @@ import numpy as np
 
 from tflo.adapters.frames import dictionary_encoding, kept_columns
 from tflo.adapters.look_alikes import label_checker, look_alike_keys, may_have_look_alikes
+from tflo.adapters.lookahead import restored_records
 from tflo.adapters.record_store import handles, record_store_of
 from tflo.engine.python_values import code_of, codes_of
 from tflo.engine.state import FLUSHED, FOREIGN, READY, SLOT_BITS
@@ -44,6 +45,7 @@ class SnapshotLoader:
         machine.rejections += (one for part in parts for one in part.rejections if owns(one.key))
         if len(parts) == 1:  # The positions of several shards can be equal.
             machine.receipts = parts[0].receipts
+        machine.lookahead += restored_records(part.lookahead for part in parts)
         self._labels = [label for part in parts for label in part.labels]
         self._foreign: set[tuple[int, ...]] = set()
         self.records: dict[int, Record] = {}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tflo.adapters.frames.kept_columns import saved_values
+from tflo.adapters.lookahead import saved_records
 from tflo.adapters.record_store import record_of, record_store_of
 from tflo.engine.python_values import ints_of, objects_of
 from tflo.engine.state import FLUSHED, NO_TIME
@@ -64,18 +65,17 @@ def content_of(machine: Machine, cursor: object) -> dict[str, Any]:
         "rows": _packed_records(_rows(machine), classes_of(machine)),
         "records": _packed_records(_records(machine, slots)),
         **_unreported(machine),
-        **_kept(machine, slots),
+        **_optional("kept", saved_values(machine, slots), "A kept column of a buffered record"),
+        **_optional("lookahead", saved_records(machine), "The next record of a merged source"),
     }
 
 
-def _kept(machine: Machine, slots: Ints) -> dict[str, bytes]:
-    """The kept columns of buffered records, which a snapshot has only if there are any."""
-    values = saved_values(machine, slots)
+def _optional(name: str, records: list[Any], what: str) -> dict[str, bytes]:
+    """An entry that a snapshot has only if there are any such records."""
     try:
-        return {"kept": codec.pack(values, encodes=True)} if values else {}
+        return {name: codec.pack(records, encodes=True)} if records else {}
     except (TypeError, ValueError) as error:
-        message = f"A column that keep= holds for a buffered record cannot be saved. {error}"
-        raise SnapshotError(message) from None
+        raise SnapshotError(f"{what} cannot be saved. {error}") from None
 
 
 def _unreported(machine: Machine) -> dict[str, bytes]:

@@ -110,6 +110,10 @@ class SnapshotContent:
         self.records = self._read_records(entry("records"))
         self.kept = self._read_records(entry("kept")) if "kept" in content else []
         require([0 <= at < self.counters["records"] for _, at, _ in self.kept], "a kept column")
+        self.lookahead = codec.unpack(entry("lookahead")) if "lookahead" in content else []
+        for source, is_tick, fields in self.lookahead:
+            is_record = is_tick or type(fields) is dict
+            require(is_record and isinstance(source, str | None), "a source's next record")
         rejections = codec.unpack(entry("rejections")) if "rejections" in content else []
         self.rejections = [
             Rejection(TfloError(text, position=position, key=key), key, ts, position, fields)

@@ -1,0 +1,47 @@
+"""The records that a merge of streams has read from its sources and not yet fed to the graph.
+
+A merge must see each source's next record to know which is earliest. Those records are part of the
+graph's state, so that none is lost when the stream stops, and a snapshot has them.
+"""
+
+import operator
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from tflo.adapters.record_store import record_of
+from tflo.execution.machine import Machine
+from tflo.rows import Record, Tick
+
+
+class NextRecord(NamedTuple):
+    """A record or a `Tick` that waits for its turn."""
+
+    rank: tuple[float, float]
+    """Its time, and then its source's place among those with equal times."""
+    source: str | None
+    """The name of its side source, or None for the main one."""
+    record: Any
+
+
+BY_RANK = operator.itemgetter(0)
+
+
+def saved_records(machine: Machine) -> list[Any]:
+    """For a snapshot, in order: each one's source, whether it is a tick, and its time or fields."""
+    return [
+        [source, True, record.ts]
+        if type(record) is Tick
+        else [source, False, vars(record_of(record))]
+        for _, source, record in sorted(machine.lookahead, key=BY_RANK)
+    ]
+
+
+def restored_records(snapshots: Iterable[list[Any]]) -> list[NextRecord]:
+    """The reverse of `saved_records`. A record that several shards have read is taken once."""
+    saved: list[Any] = []
+    for entries in snapshots:
+        saved += [entry for entry in entries if entry not in saved]
+    return [
+        NextRecord((number, 0), source, Tick(content) if is_tick else Record(content))
+        for number, (source, is_tick, content) in enumerate(saved)
+    ]
