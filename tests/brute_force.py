@@ -234,10 +234,13 @@ def each_record(records, answer, where=False, warmup=None, reads_x=False):
     return rows
 
 
-def in_window(now, earlier, samples, window, closed):
+def in_window(now, earlier, samples, window, closed, delay=None, resolution=None):
     if isinstance(window, int):
         return Held((earlier if closed == "left" else samples)[-window:], counted=True)
+    now -= milliseconds(delay) if delay else 0
     start = now - milliseconds(window)
+    if resolution:
+        start, closed = start - start % milliseconds(resolution), "both"
     inside = {
         "right": lambda ts: start < ts <= now,
         "both": lambda ts: start <= ts <= now,
@@ -250,11 +253,12 @@ def sliding(statistic, fewest=lambda **_: 1, reads_x=False):
     """Define a sliding window from a statistic and the fewest samples on which it exists."""
 
     def define(records, window, closed="right", min_samples=None, where=False, warmup=None, **own):
+        edges = {name: own.pop(name, None) for name in ("delay", "resolution")}
         default = window if isinstance(window, int) else 0
         needed = max(fewest(**own), default if min_samples is None else min_samples)
 
         def answer(now, x, earlier, samples):
-            xs = in_window(now, earlier, samples, window, closed)
+            xs = in_window(now, earlier, samples, window, closed, **edges)
             if len(xs) < needed:
                 return Absent.WarmingUp
             return statistic(xs, x, **own) if reads_x else statistic(xs, **own)

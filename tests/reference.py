@@ -19,8 +19,8 @@ _HEAD = """\
 `x` is an expression, and `t` is the argument of `build`. Expressions also have `+ - * / **`,
 comparisons, and `& | ~`. A *sample* is a value that is present: an operator takes none from an
 absent input, and gives that same absence. A `window` is a count or a duration, and `**options` are
-`closed`, `min_samples`, `warmup` and `where`, as in [Windows](windows.md). Decaying statistics have
-no `closed`. What *ticks* is an [event](events.md).
+`min_samples`, `warmup`, `where`, `closed`, `delay` and `resolution`, as in [Windows](windows.md).
+Decaying statistics have only the first three. What *ticks* is an [event](events.md).
 """
 
 

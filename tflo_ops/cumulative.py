@@ -2,6 +2,7 @@
 
 import math
 
+from tflo.absent import Absent
 from tflo.compiler.kernel import State, operator
 from tflo.engine.values import Value
 from tflo.native.simd import greater, lesser
@@ -17,9 +18,19 @@ def cumsum(state: State, x: float) -> Value:
     return total + state.lost
 
 
+@cumsum.on_peek
+def _peek_cumsum(state: State) -> Value:
+    return state.total + state.lost
+
+
 @operator(state={"product": 1.0})
 def cumprod(state: State, x: float) -> Value:
     state.product *= x
+    return state.product
+
+
+@cumprod.on_peek
+def _peek_cumprod(state: State) -> Value:
     return state.product
 
 
@@ -29,7 +40,17 @@ def cummax(state: State, x: float) -> Value:
     return state.peak
 
 
+@cummax.on_peek
+def _peek_cummax(state: State) -> Value:
+    return state.peak if state.peak > -math.inf else Absent.WarmingUp
+
+
 @operator(state={"trough": math.inf})
 def cummin(state: State, x: float) -> Value:
     state.trough = lesser(x, state.trough)
     return state.trough
+
+
+@cummin.on_peek
+def _peek_cummin(state: State) -> Value:
+    return state.trough if state.trough < math.inf else Absent.WarmingUp

@@ -107,6 +107,9 @@ def after_warmup(
     return result if warm(state, ts, where == 1, warmup) else Absent.WarmingUp
 
 
+after_warmup.follow_time("result")
+
+
 @operator(state={"last": NO_TIME})
 def decay_since(state: State, ts: int, x: Maybe, where: Maybe, half_life: int) -> float:
     """The share of its weight that the previous sample still has."""
@@ -114,6 +117,9 @@ def decay_since(state: State, ts: int, x: Maybe, where: Maybe, half_life: int) -
     if where == 1 and not unlikely(x != x):
         state.last = ts
     return keep
+
+
+decay_since.follow_time()
 
 
 @smoothing_operator(state={"total": 0.0, "seen": 0})
@@ -128,6 +134,8 @@ def decaying_sum(
     total = left if timed and where != 1 else state.total
     return _once_warm(total, state.seen, needed)
 
+
+decaying_sum.follow_time("keep")
 
 _MOMENTS = ("weight", "x", "y", "mean_x", "mean_y", "keep", "xx", "yy", "xy", "freedom")
 

@@ -6,6 +6,7 @@ from tflo.absent import Absent
 from tflo.compiler.kernel import Maybe, State, operator
 from tflo.engine.state import NO_TIME
 from tflo.engine.values import NOT_YET, Value
+from tflo.native.jit import native
 from tflo.plan.arguments import number_argument, scalar_argument
 from tflo.plan.node import Expression, Node, Span
 from tflo_ops.windows import sliding, statistics
@@ -18,6 +19,11 @@ _NO_LIMIT = 2**62
 def prev(state: State, x: float) -> Value:
     before, state.last = state.last, x
     return before
+
+
+@prev.on_peek
+def _latest_sample(state: State) -> Value:
+    return state.last
 
 
 def lag(x: Expression, window: object) -> Node:
@@ -52,20 +58,54 @@ def time_since(state: State, ts: int, x: Maybe, where: Maybe, per: int) -> Value
     return age(ts, last) / per if last != NO_TIME else Absent.WarmingUp
 
 
+time_since.follow_time()
+
+
+@native
+def _absence_of(x: float) -> Value:
+    """What a fill gives for an x that it does not take, when it has no sample to put there."""
+    return x if x != x else Absent.Missing
+
+
+@native
+def _fill_up_to(state: State, x: float, limit: int) -> Value:
+    return state.last if state.filled < limit and state.last == state.last else _absence_of(x)
+
+
 @operator(state={"last": NOT_YET, "filled": 0})
 def fill_count(state: State, x: Maybe, limit: int) -> Value:
     if x == x:
         state.last, state.filled = x, 0
         return x
+    filled = _fill_up_to(state, x, limit)
     state.filled += 1
-    return state.last if state.filled <= limit and state.last == state.last else x
+    return filled
+
+
+@fill_count.on_peek
+def _peek_fill_count(state: State, x: Maybe, limit: int) -> Value:
+    return _fill_up_to(state, x, limit)
+
+
+@native
+def _fill_within(state: State, ts: int, x: float, limit: int) -> Value:
+    is_recent = state.since != NO_TIME and age(ts, state.since) <= limit
+    return state.last if is_recent else _absence_of(x)
 
 
 @operator(state={"last": NOT_YET, "since": NO_TIME})
 def fill_time(state: State, ts: int, x: Maybe, limit: int) -> Value:
     if x == x:
         state.last, state.since = x, ts
-    return state.last if state.since != NO_TIME and age(ts, state.since) <= limit else x
+    return _fill_within(state, ts, x, limit)
+
+
+@fill_time.on_peek
+def _peek_fill_time(state: State, ts: int, x: Maybe, limit: int) -> Value:
+    return _fill_within(state, ts, x, limit)
+
+
+fill_time.follow_time("x")
 
 
 def forward_fill(x: Expression, limit: object) -> Node:
@@ -79,6 +119,11 @@ def forward_fill(x: Expression, limit: object) -> Node:
 def deadband(state: State, x: float, width: float) -> Value:
     if not abs(x - state.last) <= width:
         state.last = x
+    return state.last
+
+
+@deadband.on_peek
+def _held_sample(state: State) -> Value:
     return state.last
 
 

@@ -131,6 +131,10 @@ class Call(Op):
     def is_users(self) -> bool:
         return True
 
+    @property
+    def is_pointwise(self) -> bool:
+        return self.initial is None
+
     def identity(self, version: str | None) -> str:
         code = identity_of_callable(self.function, self.version or version)
         return f"{self.name}[{code}]" + (f" from {self.initial}" if self.name == "scan" else "")
@@ -152,7 +156,12 @@ class Call(Op):
             given = f"{scans}, {source.kind is LABEL}, {last if scans else 0.0}, {x}"
             call = f"{site.use(_call_python)}({place}, {given})"
         site.line(f"{result} = {x}")
-        with site.when(f"{x} == {x}"):
+        takes = f"{x} == {x}"
+        if scans and site.idle != "False":
+            takes += f" and not ({site.idle})"
+            held = f"{site.use(_as_condition)}({last})" if site.node.kind is CONDITION else last
+            site.line(f"if {site.idle}: {result} = {held}")
+        with site.when(takes):
             site.line(f"{(answer := site.temporary())} = {call}")
             value = f"{site.use(from_result)}({site.use(return_types.present)}({answer}))"
             site.line(f"{result} = Absent.Missing if {answer} is None else {value}")

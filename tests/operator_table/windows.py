@@ -6,7 +6,16 @@ from hypothesis import strategies as st
 
 from tests import brute_force as exact
 from tests import brute_force_events as history
-from tests.operator_table.rows import DURATION, FORMS, Aggregate, Form, Operator, durations, method
+from tests.operator_table.rows import (
+    DURATION,
+    FORMS,
+    Aggregate,
+    Form,
+    Operator,
+    durations,
+    method,
+    ms,
+)
 
 
 def windowed(**own):
@@ -29,9 +38,37 @@ def windowed(**own):
     return parameters
 
 
+def unclosed(parameters):
+    return parameters.map(lambda drawn: {k: v for k, v in drawn.items() if k != "closed"})
+
+
 def decaying(form):
     """The parameters of an EMA, which has no edge to close."""
-    return windowed()(form).map(lambda drawn: {k: v for k, v in drawn.items() if k != "closed"})
+    return unclosed(windowed()(form))
+
+
+def delayed(name, define, fewest=lambda: 1):
+    """The row of a statistic with `delay=`."""
+    return Operator(
+        f"{name}_delayed",
+        method(name),
+        windowed(delay=durations(30)),
+        exact.sliding(define, fewest),
+        forms=tuple(form for form in FORMS if form.window == "duration"),
+        example={"delay": ms(7)},
+    )
+
+
+def bucketed(name, define, fewest=lambda: 1, reads_x=False):
+    """The row of a statistic with `resolution=`."""
+    return Operator(
+        f"{name}_bucketed",
+        method(name),
+        lambda form: unclosed(windowed(resolution=durations(8))(form)),
+        exact.sliding(define, fewest, reads_x),
+        forms=(DURATION, Form("duration", where=True)),
+        example={"resolution": ms(4)},
+    )
 
 
 def decaying_slowly(form):
@@ -219,6 +256,10 @@ SHAPES = [
         exact.sliding(partial(exact.upper_band, k=1.5), above_ddof),
         lambda *given: polars_rolling("mean")(*given) + 1.5 * polars_rolling("std")(*given),
     ),
+    delayed("mean", exact.mean),
+    delayed("median", exact.quantile),
+    bucketed("sum", exact.total, none),
+    bucketed("zscore", exact.zscore, above_ddof, reads_x=True),
     decayed("ema_sum", exact.ema_sum, pandas=pandas_ewm("sum")),
     decayed(
         "ema_var",

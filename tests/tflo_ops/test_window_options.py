@@ -83,6 +83,16 @@ BAD_OPTIONS = [
     (r"\bq\b", lambda x: x.quantile(3, math.nan)),
     ("warmup|duration", lambda x: x.mean(3, warmup="soon")),
     ("where", lambda x: x.mean(3, where="x > 0")),
+    ("delay= needs a duration", lambda x: x.sum(3, delay="1s")),
+    ("delay", lambda x: x.sum("1s", delay="-1s")),
+    ("delay", lambda x: x.sum("1s", delay=3)),
+    ("delay", lambda x: x.ema("1s", delay="1s")),
+    ("together", lambda x: x.sum("30000d", delay="30000d")),
+    ("resolution= needs a duration", lambda x: x.sum(3, resolution="1s")),
+    ("resolution", lambda x: x.sum("1s", resolution="0s")),
+    ("quantile cannot have a resolution", lambda x: x.median("1m", resolution="1s")),
+    ("resolution= and closed=", lambda x: x.sum("1m", resolution="1s", closed="right")),
+    ("resolution= and delay=", lambda x: x.sum("1m", resolution="1s", delay="1s")),
     ("adjust", lambda x: x.ema(3, adjust=True)),
 ]
 

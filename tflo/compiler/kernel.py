@@ -1,7 +1,7 @@
 """`@operator`, which makes a plain function an operator with state and timers for each key.
 
 Such an operator is a kernel. Its step function runs for each sample, and its callback, if it has
-one, runs when one of its timers fires.
+one, runs when one of its timers fires. It is *idle* when it must answer without taking a sample.
 """
 
 import contextlib
@@ -11,25 +11,21 @@ import inspect
 import numbers
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, NoReturn, TypeAlias, TypeVar, overload
+from typing import Annotated, Any, TypeAlias, TypeVar, overload
 
-from numba.core.errors import NumbaError
-from numba.extending import typeof_impl
-
-from tflo.absent import Absent
 from tflo.compiler import return_types
-from tflo.compiler.return_types import Nanoseconds, Returns, Time, Truth
+from tflo.compiler.kernel_function import KernelFunction, as_value
+from tflo.compiler.return_types import Nanoseconds, Returns, Time
 from tflo.compiler.site import Site
 from tflo.durations import nanoseconds
 from tflo.engine import payloads, restore_checks, timers
 from tflo.engine.payloads import PayloadTypeError
 from tflo.engine.timers import Alarm
-from tflo.engine.values import from_result
-from tflo.native.jit import float_attributes, identity_of, native
+from tflo.native.jit import identity_of
 from tflo.native.structs import Struct, define, numba_type
 from tflo.plan.arguments import number_argument, whole_number
 from tflo.plan.fields import identity_of_callable
-from tflo.plan.node import CONDITION, NUMBER, Argument, Expression, Kind, Node, Op, Span, Storage
+from tflo.plan.node import NUMBER, Argument, Expression, Kind, Node, Op, Span, Storage
 
 E = TypeVar("E", bound=Expression)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -47,54 +43,16 @@ _PAYLOADS = (
 )
 
 
-@typeof_impl.register(Absent)  # type: ignore[untyped-decorator]
-def _refuse_captured_absent(member: Absent, context: object) -> NoReturn:
-    raise TypeError(f"Write {member!r} in the function itself. It cannot read it from a variable.")
-
-
-class _KernelFunction:
-    """A kernel's step function or its timer callback."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        if not inspect.isfunction(function):
-            raise TypeError(f"An operator is made from a plain function, but got {function!r}.")
-        self.source = function
-        self.compiled: Any = native(function)
-        self.signature = inspect.signature(function, eval_str=True)
-        self.names = list(self.signature.parameters)
-        self.float_fields: set[str] = set()
-
-    def returns(self, argument_types: Mapping[str, Any]) -> Returns:
-        """What the function returns. A user's function is compiled to find out."""
-        annotation = self.signature.return_annotation
-        if identity_of(self.source):
-            return return_types.declared(annotation)
-        try:
-            signature = tuple(argument_types[name] for name in self.names)
-            self.compiled.compile(signature)
-            kind, optional = return_types.inferred(
-                self.compiled.overloads[signature].signature.return_type
-            )
-            self.float_fields = float_attributes(self.compiled, signature)
-        except PayloadTypeError:
-            raise
-        except (NumbaError, TypeError, RuntimeError) as error:  # The last is from LLVM.
-            raise TypeError(f"{self.source.__name__} cannot be compiled: {error}") from None
-        return CONDITION if kind is NUMBER and annotation in (bool, Truth) else kind, optional
-
-    def call(self, site: Site, values: Mapping[str, str]) -> str:
-        """The code that calls the function, given the code for each argument."""
-        return f"{site.use(self.compiled)}({', '.join(values[name] for name in self.names)})"
-
-
 class Kernel(Op):
     """An operator made from a function. Call it with expressions to get an expression."""
 
     def __init__(
         self, function: Callable[..., Any], state: Mapping[str, Any], version: str | None
     ) -> None:
-        self._step = _KernelFunction(function)
-        self._callback: _KernelFunction | None = None
+        self._step = KernelFunction(function)
+        self._callback: KernelFunction | None = None
+        self._peek: KernelFunction | None = None
+        self._idle_reads: tuple[str, ...] | None = None
         self._version = version
         self._storage = Storage()
         self._fingerprinted: tuple[Returns, Returns] | None = None
@@ -113,30 +71,62 @@ class Kernel(Op):
         self._state = define("State", {name: type(v) for name, v in state.items()}, state)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        functions = [function.source for function in self._functions]
+        source = self._step.source
         if not self.is_users:
-            return pkgutil.resolve_name, (f"{functions[0].__module__}:{functions[0].__name__}",)
+            return pkgutil.resolve_name, (f"{source.__module__}:{source.__name__}",)
         # A function that travels by value leaves behind the globals that only annotations name.
-        hints = [inspect.get_annotations(function, eval_str=True) for function in functions]
-        return _unpickled, (functions, hints, self._state._initial_, self._version)
+        functions = [
+            function and (function.source, inspect.get_annotations(function.source, eval_str=True))
+            for function in (self._step, self._callback, self._peek)
+        ]
+        return _unpickled, (functions, self._state._initial_, self._version)
 
     def on_timer(self, function: F) -> F:
         """Register the callback: the function to call when one of the operator's timers fires."""
-        callback = _KernelFunction(function)
-        if unknown := set(callback.names) - {*_SUPPLIED, "payload", *self._signature.parameters}:
-            raise TypeError(
-                f"The callback takes {min(unknown)!r}, but {self.name} has no such argument."
-            )
-        if self._callback or "_returns" in vars(self):
-            raise TypeError(
-                f"{self.name} already has a callback or has already been used. "
-                "Register one callback, before the operator's first use."
-            )
-        self._callback = callback
+        self._callback = self._added(function, "callback", self._callback, (*_SUPPLIED, "payload"))
         return function
 
+    def on_peek(self, function: F) -> F:
+        """Register the function that answers a peek which leaves out a field beneath the operator.
+
+        It may take `state`, `ts` and the operator's own arguments, of which an absent one is a NaN.
+        Without it, an operator that has state is `Missing` in such a peek.
+        """
+        self._peek = self._added(function, "peek function", self._peek, ("state", "ts"))
+        return function
+
+    def _added(
+        self, function: Callable[..., Any], role: str, existing: object, supplied: Sequence[str]
+    ) -> KernelFunction:
+        """Check a function that is registered beside the step."""
+        added = KernelFunction(function)
+        if unknown := set(added.names) - {*supplied, *self._signature.parameters}:
+            raise TypeError(
+                f"The {role} takes {min(unknown)!r}, but {self.name} has no such argument for it."
+            )
+        if existing or "_returns" in vars(self):
+            raise TypeError(
+                f"{self.name} already has a {role} or has already been used. "
+                f"Register one {role}, before the operator's first use."
+            )
+        return added
+
+    def follow_time(self, *reads: str) -> None:
+        """Declare that the result changes as time passes, and which arguments it then reads.
+
+        A kernel that does not read the time itself follows it where one of these is a node.
+        """
+        self._idle_reads = reads
+
+    def idle_inputs(self, node: Node) -> list[Node] | None:
+        if self._idle_reads is None:
+            return None
+        arguments = dict(zip(self._signature.parameters, node.args, strict=True))
+        read = [arg for name in self._idle_reads if isinstance(arg := arguments[name], Node)]
+        return read if read or self.uses_time else None
+
     @property
-    def _functions(self) -> list[_KernelFunction]:
+    def _functions(self) -> list[KernelFunction]:
         return [self._step, self._callback] if self._callback else [self._step]
 
     @functools.cached_property
@@ -150,10 +140,22 @@ class Kernel(Op):
             )
         if "payload" in (self._callback.names if self._callback else ()) and "alarm" in names:
             raise TypeError(f"The alarm of {self.name} has no payload. Use timers, or state.")
-        self.uses_time = "ts" in names or self._callback is not None
+        peek_names = self._peek.names if self._peek else []
+        self.uses_time = "ts" in {*names, *peek_names} or self._callback is not None
         step, timer = self._compile_with_timers() if "timers" in names else self._compile(None)
         self.makes_events, self.ticks_on_step = step[1] or timer[0] is not None, step[0] is not None
+        if self._peek and self.makes_events:
+            raise TypeError(
+                f"{self.name} is an event, so it is None in every peek. Remove on_peek."
+            )
+        if self._peek and self._peek.returns(self._argument_types()) != step:
+            raise TypeError(f"{self.name} and its peek function return different kinds of result.")
         return step, timer
+
+    def _argument_types(self) -> dict[str, Any]:
+        classes: dict[str, Any] = {name: self._type_of(name) for name in self._signature.parameters}
+        classes |= {"state": self._state, "ts": int, "timers": self.timers or Alarm, "alarm": Alarm}
+        return {name: numba_type(cls) for name, cls in classes.items()}
 
     def _declared_payload(self) -> Any:
         """The type of payload that the callback's annotation names, or None if it names none."""
@@ -201,9 +203,7 @@ class Kernel(Op):
         """Compile the step and the callback. `payload_type` is None for a kernel without timers."""
         if self._callback:
             self.timers = timers.timers_with(payload_type) if payload_type else Alarm
-        classes: dict[str, Any] = {name: self._type_of(name) for name in self._signature.parameters}
-        classes |= {"state": self._state, "ts": int, "timers": self.timers or Alarm, "alarm": Alarm}
-        types = {name: numba_type(cls) for name, cls in classes.items()}
+        types = self._argument_types()
         step = self._step.returns(types)
         types["payload"] = payloads.numba_type_of(payload_type)
         timer = self._callback.returns(types) if self._callback else (None, True)
@@ -286,8 +286,8 @@ class Kernel(Op):
     def storage(self, readers: Sequence[Node]) -> Storage:
         return self._storage
 
-    def _argument_code(self, site: Site, function: _KernelFunction) -> dict[str, str]:
-        """The code for each argument of the step or the callback, by name."""
+    def _argument_code(self, site: Site, function: KernelFunction) -> dict[str, str]:
+        """The code for each argument of one of the kernel's functions, by name."""
         values = {"state": site.state, "ts": "ts", "timers": site.timers, "alarm": site.timers}
         for name, arg in zip(self._signature.parameters, site.node.args, strict=True):
             if name in function.names:
@@ -297,7 +297,28 @@ class Kernel(Op):
         return values
 
     def emit(self, site: Site) -> None:
-        call = self._step.call(site, self._argument_code(site, self._step))
+        values = self._argument_code(site, self._step)
+        holds_state = self._state._annotations_ or self.timers
+        if site.idle == "False" or self.makes_events or not (holds_state or self._peek):
+            self._emit_step(site, values)
+        elif "where" in values and not self.is_users:
+            where = f"0.0 if {site.idle} else {values['where']}"
+            self._emit_step(site, values | {"where": where})
+        else:
+            with site.when(site.idle):
+                self._emit_idle(site)
+            with site.when(f"not ({site.idle})"):
+                self._emit_step(site, values)
+
+    def _emit_idle(self, site: Site) -> None:
+        if self._peek is None:
+            site.line(f"{site.result} = Absent.Missing")
+        else:
+            self._emit_guarded(
+                site, self._peek.call(site, self._argument_code(site, self._peek)), []
+            )
+
+    def _emit_step(self, site: Site, values: Mapping[str, str]) -> None:
         # When one of these inputs is absent (a NaN, so x != x), the step is not called.
         guarded = [
             site.variable(arg)
@@ -306,10 +327,14 @@ class Kernel(Op):
             )
             if isinstance(arg, Node) and parameter.annotation != Maybe
         ]
+        self._emit_guarded(site, self._step.call(site, values), guarded)
+
+    def _emit_guarded(self, site: Site, call: str, guarded: Sequence[str]) -> None:
+        """Write a call that gives the result, unless one of the `guarded` variables is absent."""
         kind = self._returns[0][0]
         if kind and not kind.fields and not self.makes_events:
             guards = "".join(f"{x} if unlikely({x} != {x}) else " for x in guarded)
-            site.line(f"{site.result} = {guards}{_as_value(site, call, kind)}")
+            site.line(f"{site.result} = {guards}{as_value(site, call, kind)}")
             return
         if not self.makes_events:
             site.line(f"{site.result} = {''.join(f'{x} if {x} != {x} else ' for x in guarded)}0.0")
@@ -339,35 +364,25 @@ class Kernel(Op):
         with site.when(f"{result} is not None" if optional else "True"):
             value = f"{site.use(return_types.present)}({result})"
             for index, (_, field) in enumerate(kind.fields):
-                site.line(f"{site.result}_{index} = {_as_value(site, f'{value}[{index}]', field)}")
+                site.line(f"{site.result}_{index} = {as_value(site, f'{value}[{index}]', field)}")
             if self.makes_events:
-                site.tick("0.0" if kind.fields else _as_value(site, value, kind))
+                site.tick("0.0" if kind.fields else as_value(site, value, kind))
 
     def emit_restore(self, site: Site) -> None:
         if self.timers not in (None, Alarm):
             site.line(f"{site.use(restore_checks.timers)}({site.timers}, core.steps)")
 
 
-def _unpickled(
-    functions: list[Callable[..., Any]],
-    hints: list[dict[str, Any]],
-    state: dict[str, Any],
-    version: str | None,
-) -> Kernel:
-    for function, annotations in zip(functions, hints, strict=True):
+def _unpickled(functions: list[Any], state: dict[str, Any], version: str | None) -> Kernel:
+    for function, annotations in filter(None, functions):
         function.__annotations__ = annotations
-    kernel = Kernel(functions[0], state, version)
-    for callback in functions[1:]:
-        kernel.on_timer(callback)
+    step, callback, peek = functions
+    kernel = Kernel(step[0], state, version)
+    if callback:
+        kernel.on_timer(callback[0])
+    if peek:
+        kernel.on_peek(peek[0])
     return kernel
-
-
-def _as_value(site: Site, code: str, kind: Kind) -> str:
-    """The code that converts a kernel's result, or a field of it, to the loop's own form."""
-    if kind.is_int:
-        return f"{code} + 0"
-    from_enum = kind.choices and kind is not CONDITION
-    return f"{site.use(return_types.index_of if from_enum else from_result)}({code})"
 
 
 @overload

@@ -23,7 +23,7 @@ class MemoryEstimate(NamedTuple):
 
     fixed: int
     per_entry: dict[int, int]
-    """By the number of a node, the bytes for each sample, timer or attempt that it holds."""
+    """By a node's number, the bytes for each sample, bucket, timer or attempt that it holds."""
 
     def __str__(self) -> str:
         parts = (f" + {size} for each entry of #{n}" for n, size in self.per_entry.items())

@@ -82,6 +82,11 @@ def adaptive_mean(state: State, x: float, weight: Maybe) -> Value:
     return mean
 
 
+@adaptive_mean.on_peek
+def _peek_adaptive_mean(state: State, weight: Maybe) -> Value:
+    return weight if weight != weight else state.mean
+
+
 @indicator
 def kama(real: Expr, timeperiod: int = 30) -> Expr:
     """Kaufman's adaptive moving average: the straighter the price's path, the faster it follows."""

@@ -46,16 +46,34 @@ def _follow_nested(state: State, x: float, n: int, depth: int) -> bool:
     return True
 
 
+@native
+def _double(state: State, warm: bool) -> Value:
+    return 2 * state.first - state.second if warm else Absent.WarmingUp
+
+
 @smoothing_operator(state=_NESTED)
 def double_ema(state: State, x: float, n: int) -> Value:
-    return 2 * state.first - state.second if _follow_nested(state, x, n, 2) else Absent.WarmingUp
+    return _double(state, _follow_nested(state, x, n, 2))
+
+
+@double_ema.on_peek
+def _peek_double_ema(state: State, n: int) -> Value:
+    return _double(state, state.seen > 2 * (n - 1))
+
+
+@native
+def _triple(state: State, warm: bool) -> Value:
+    return 3 * (state.first - state.second) + state.third if warm else Absent.WarmingUp
 
 
 @smoothing_operator(state=_NESTED)
 def triple_ema(state: State, x: float, n: int) -> Value:
-    if not _follow_nested(state, x, n, 3):
-        return Absent.WarmingUp
-    return 3 * (state.first - state.second) + state.third
+    return _triple(state, _follow_nested(state, x, n, 3))
+
+
+@triple_ema.on_peek
+def _peek_triple_ema(state: State, n: int) -> Value:
+    return _triple(state, state.seen > 3 * (n - 1))
 
 
 @smoothing_operator(state=_NESTED)
@@ -80,13 +98,31 @@ def _follow_pair(state: State, x: float, fast: int, slow: int, delay: int) -> bo
     return True
 
 
-@smoothing_operator(state=_PAIR)
-def ema_gap(state: State, x: float, fast: int, slow: int) -> Value:
-    warm = _follow_pair(state, x, fast, slow, slow - fast)
+@native
+def _gap(state: State, warm: bool) -> Value:
     return state.fast - state.slow if warm else Absent.WarmingUp
 
 
 @smoothing_operator(state=_PAIR)
-def ema_percent_gap(state: State, x: float, fast: int, slow: int) -> Value:
-    warm = _follow_pair(state, x, fast, slow, 0)
+def ema_gap(state: State, x: float, fast: int, slow: int) -> Value:
+    return _gap(state, _follow_pair(state, x, fast, slow, slow - fast))
+
+
+@ema_gap.on_peek
+def _peek_ema_gap(state: State, slow: int) -> Value:
+    return _gap(state, state.seen >= slow)
+
+
+@native
+def _percent_gap(state: State, warm: bool) -> Value:
     return percent_change(state.fast, state.slow) if warm else Absent.WarmingUp
+
+
+@smoothing_operator(state=_PAIR)
+def ema_percent_gap(state: State, x: float, fast: int, slow: int) -> Value:
+    return _percent_gap(state, _follow_pair(state, x, fast, slow, 0))
+
+
+@ema_percent_gap.on_peek
+def _peek_ema_percent_gap(state: State, slow: int) -> Value:
+    return _percent_gap(state, state.seen >= slow)

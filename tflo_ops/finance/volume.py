@@ -26,6 +26,11 @@ def on_balance_volume(state: State, x: float, volume: float) -> Value:
     return state.total
 
 
+@on_balance_volume.on_peek
+def _peek_on_balance_volume(state: State) -> Value:
+    return state.total if state.started else Absent.WarmingUp
+
+
 @indicator
 def obv(real: Expr, volume: Expr) -> Expr:
     """On-balance volume: the first bar's volume, plus that of each rise, minus each fall's."""

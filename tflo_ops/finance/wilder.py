@@ -60,9 +60,9 @@ def _follow_moves(state: State, x: float, n: int) -> bool:
     return True
 
 
-@smoothing_operator(state=_MOVES)
-def relative_strength(state: State, x: float, n: int) -> Value:
-    if not _follow_moves(state, x, n):
+@native
+def _strength(state: State, warm: bool) -> Value:
+    if not warm:
         return Absent.WarmingUp
     total = state.gain + state.loss
     if _is_zero_or_infinite(total):
@@ -71,13 +71,33 @@ def relative_strength(state: State, x: float, n: int) -> Value:
 
 
 @smoothing_operator(state=_MOVES)
-def chande_momentum(state: State, x: float, n: int) -> Value:
-    if not _follow_moves(state, x, n):
+def relative_strength(state: State, x: float, n: int) -> Value:
+    return _strength(state, _follow_moves(state, x, n))
+
+
+@relative_strength.on_peek
+def _peek_relative_strength(state: State, n: int) -> Value:
+    return _strength(state, state.seen > n)
+
+
+@native
+def _momentum(state: State, warm: bool) -> Value:
+    if not warm:
         return Absent.WarmingUp
     total = state.gain + state.loss
     if unlikely(total == 0):
         return Absent.DivideByZero
     return 100 * ((state.gain - state.loss) / total)
+
+
+@smoothing_operator(state=_MOVES)
+def chande_momentum(state: State, x: float, n: int) -> Value:
+    return _momentum(state, _follow_moves(state, x, n))
+
+
+@chande_momentum.on_peek
+def _peek_chande_momentum(state: State, n: int) -> Value:
+    return _momentum(state, state.seen > n)
 
 
 @native
@@ -94,6 +114,12 @@ def mean_true_range(state: State, high: float, low: float, close: float, n: int)
     return _follow_mean(state, _true_range(high, low, before), n)
 
 
+@wilder_mean.on_peek
+@mean_true_range.on_peek
+def _peek_mean(state: State, n: int) -> Value:
+    return state.mean if state.seen >= n else Absent.WarmingUp
+
+
 _DIRECTIONS = dict.fromkeys(("high", "low", "close", "plus", "minus", "range"), 0.0) | {"seen": 0}
 
 
@@ -106,34 +132,54 @@ def _follow_directions(state: State, high: float, low: float, close: float, n: i
     state.high, state.low, state.close = high, low, close
     # Unlike the ATR's mean, these sums start from plain sums over only n - 1 bars.
     keep, warm = (n - 1) / n, True
-    if unlikely(state.seen < n):
+    if unlikely(state.seen <= n):
         state.seen += 1
         if state.seen == 1:
             return False
-        keep, warm = 1.0, False
+        if state.seen <= n:
+            keep, warm = 1.0, False
     state.plus = multiply_add(keep, state.plus, plus)
     state.minus = multiply_add(keep, state.minus, minus)
     state.range = multiply_add(keep, state.range, extent)
     return warm
 
 
-@smoothing_operator(state=_DIRECTIONS)
-def directional_indicator(
-    state: State, high: float, low: float, close: float, n: int, upward: bool
-) -> Value:
-    if not _follow_directions(state, high, low, close, n):
+@native
+def _direction(state: State, warm: bool, n: int, upward: bool) -> Value:
+    if not warm:
         return Absent.WarmingUp
     if _is_zero_or_infinite(state.range):
         return Absent.DivideByZero if state.range == 0 else Absent.DomainError
     return (100.0 if n > 1 else 1.0) * ((state.plus if upward else state.minus) / state.range)
 
 
+@smoothing_operator(state=_DIRECTIONS)
+def directional_indicator(
+    state: State, high: float, low: float, close: float, n: int, upward: bool
+) -> Value:
+    return _direction(state, _follow_directions(state, high, low, close, n), n, upward)
+
+
+@directional_indicator.on_peek
+def _peek_directional_indicator(state: State, n: int, upward: bool) -> Value:
+    return _direction(state, state.seen > n, n, upward)
+
+
+@native
+def _has_index(state: State) -> bool:
+    return bool(state.plus + state.minus != 0 and state.range != 0)
+
+
+@native
+def _mean_index(state: State) -> Value:
+    return state.mean if _has_index(state) or state.mean != 0 else Absent.DivideByZero
+
+
 @smoothing_operator(state=_DIRECTIONS | {"mean": 0.0, "indexes": 0})
 def directional_index(state: State, high: float, low: float, close: float, n: int) -> Value:
     if not _follow_directions(state, high, low, close, n):
         return Absent.WarmingUp
-    total = state.plus + state.minus
-    defined = total != 0 and state.range != 0
+    total, defined = state.plus + state.minus, _has_index(state)
     index = 100 * (abs(state.plus - state.minus) / total) if defined else 0.0
     if unlikely(state.indexes < n):
         state.indexes += 1
@@ -142,7 +188,12 @@ def directional_index(state: State, high: float, low: float, close: float, n: in
             return Absent.WarmingUp
     elif defined:
         state.mean = _smoothed(state.mean, index, n)
-    return state.mean if defined or state.mean != 0 else Absent.DivideByZero
+    return _mean_index(state)
+
+
+@directional_index.on_peek
+def _peek_directional_index(state: State, n: int) -> Value:
+    return _mean_index(state) if state.indexes >= n else Absent.WarmingUp
 
 
 @indicator

@@ -14,9 +14,10 @@ import numpy as np
 from tflo.engine.values import NOT_YET
 from tflo.native.arena import Arena
 from tflo.native.jit import named, native
-from tflo.native.memory import load, store, unlikely
+from tflo.native.memory import load, store, unlikely, view
 from tflo.native.simd import greater, lesser, multiply_add
 from tflo.native.structs import Struct, define
+from tflo_ops.windows.previews import Memo, backs_of, settled_tail
 from tflo_ops.windows.samples import Change, Samples, Strides, sample
 
 Partial = tuple[float, ...]
@@ -30,6 +31,10 @@ class Aggregate:
     `follow(state, window, change, arena, strides, offset, *parameters)` gives the summary that the
     statistics read. `offset` is where its words are in an entry of the front's stack or, if
     it is not `stacked`, of the ring.
+
+    One that is not `stacked` holds memory of its own, so a peek moves its real state. It must keep
+    track of which entries it holds, follow the window in both directions, and give a summary that
+    does not depend on the way there.
     """
 
     name: str
@@ -99,15 +104,36 @@ def fold(
     *,
     prepend: Callable[..., Any] | None = None,
     second: SecondCoordinate | None = None,
+    read: Callable[..., Any] = _sample,
 ) -> Aggregate:
     """Make a Two-Stacks aggregate from a partial result that can be added to and merged.
 
     `add(partial, n, x, pivot)` adds x to a partial of n samples. `merge(a, n_a, b, n_b)` joins two.
     Each sample of the front has the partial from there to the flip. The back has one.
     Where order matters, `prepend` adds an older sample. With a `second`, x is a pair.
+    Otherwise it is what `read(state, window, index, stride)` finds in the ring.
     """
     add_older = prepend or add
-    set_origin, point = _points(name, second) if second else (_no_origin, _sample)
+    set_origin, point = _points(name, second) if second else (_no_origin, read)
+
+    @named(name)
+    def build_front(
+        state: Any, window: Samples, change: Change, strides: Strides, stack: int
+    ) -> None:
+        front, flip = empty, window.flip
+        index = view(Memo, change.memo).head if change.memo else flip
+        if index < flip:
+            front = load(stack + (flip - 1 - index) * strides[1], empty)
+        while index > window.ring.head and window.front.size:
+            index -= 1
+            x = point(state, window, index, strides[0])
+            front = add_older(front, flip - index - 1, x, window.pivot)
+            store(stack + (flip - 1 - index) * strides[1], front)
+
+    @named(name)
+    def add_to_back(state: Any, window: Samples, change: Change, index: int, stride: int) -> None:
+        x = point(state, window, index, stride)
+        state.back = add(state.back, index - window.flip + change.dropped, x, window.pivot)
 
     @named(name)
     def follow(
@@ -117,19 +143,19 @@ def fold(
         index, stride, stack = change.old_tail, strides[0], window.front.data + offset
         if unlikely(change.flipped):
             set_origin(state, window, stride)
-            front, index = empty, flip
-            while index > head and window.front.size:
-                index -= 1
-                x = point(state, window, index, stride)
-                front = add_older(front, flip - index - 1, x, window.pivot)
-                store(stack + (flip - 1 - index) * strides[1], front)
+            build_front(state, window, change, strides, stack)
             state.back, index = empty, flip
-        while index < tail:
-            x = point(state, window, index, stride)
-            state.back = add(state.back, index - flip + change.dropped, x, window.pivot)
-            index += 1
-            if not change.several:
-                break
+        if change.several or unlikely(change.flipped):
+            memo = view(Memo, change.memo)
+            if change.memo and memo.tail > index:
+                state.back, index = load(backs_of(memo) + offset, empty), memo.tail
+            while index < settled_tail(window, change):
+                add_to_back(state, window, change, index, stride)
+                index += 1
+            if change.memo:
+                store(backs_of(memo) + offset, state.back)
+        if not change.several and index < tail:
+            add_to_back(state, window, change, index, stride)
         front = empty
         if flip > head and unlikely(window.front.size == 0):
             front = add_older(empty, 0, point(state, window, head, stride), window.pivot)
@@ -199,13 +225,14 @@ def _add_moments(partial: Partial, n: int, x: float, pivot: float) -> Partial:
 
 
 @native
-def _merge_moments(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
+def merge_moments(a: Partial, n_a: int, b: Partial, n_b: int) -> Partial:
+    """Merge two means, measured from the same pivot, and their sums of squared distances."""
     gap = b[0] - a[0]
     step = gap * (n_b * reciprocal(n_a + n_b))
     return a[0] + step, multiply_add(step, gap * n_a, a[1] + b[1])
 
 
-MOMENTS = fold("moments", (0.0, 0.0), _add_moments, _merge_moments)
+MOMENTS = fold("moments", (0.0, 0.0), _add_moments, merge_moments)
 """The mean minus the pivot, and the sum of the squared distances from the mean."""
 
 

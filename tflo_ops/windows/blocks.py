@@ -1,7 +1,7 @@
 """The block form of a count window: eight stretches of one key's rows at once, in vectors.
 
-A full count window of n flips at every n-th sample. So the n rows from a flip on, a *period*,
-depend only on the window at that flip and on their own samples. Eight periods in a row make a
+A full count window of n + 1 flips at every n-th sample. So the n rows from a flip on, a *period*,
+depend only on the n samples before them and on their own. Eight periods in a row make a
 *tile*. Its columns are transposed, so that a vector has the k-th row of each period, and the
 aggregate's own `add` and `merge` run on vectors. They add in the same order, so no bit changes.
 
@@ -33,7 +33,6 @@ _CHUNK = 32
 _BUFFER_SIZE = (_CHUNK + WIDTH + 1) * VECTOR_SIZE
 _PERIODS = 128
 """How many periods a block should have, so that few rows are left over at its ends."""
-_MOST_ROWS = 1 << 20
 LONGEST = 8192
 """The stacks of a longer window fall out of the cache, and its usual stage is quicker."""
 
@@ -42,7 +41,7 @@ class Form(Struct):
     """A window's parameters."""
 
     offset: int  # of its state in the key's block
-    length: int
+    period: int  # one less than its length
     stride: int  # of its ring
     is_paired: bool
     window: int  # tables of calls
@@ -63,11 +62,11 @@ class Form(Struct):
 class Chunk(Struct):
     """The rows `first` to `stop` of each period of some tiles. With several, that is all rows."""
 
-    length: int
+    period: int
     tiles: int
     first: int
     stop: int
-    is_backward: bool  # whether the buffers hold the windows at the flips, and not the periods
+    is_backward: bool  # whether the buffers hold the fronts at the flips, and not the periods
     buffers: int
     pivots: int  # for each tile a vector of pivots, and then one of their partners
 
@@ -89,7 +88,7 @@ def _routine(aggregate: Aggregate) -> Routine:
     point = pair if distance else sample
 
     def follow(chunk: Chunk, stack: int, summaries: int) -> None:
-        n, first, stop, nothing = chunk.length, chunk.first, chunk.stop, vectors(empty)
+        n, first, stop, nothing = chunk.period, chunk.first, chunk.stop, vectors(empty)
         size, zero = len(empty) * VECTOR_SIZE, vectors((0.0,))[0]
         for tile in range(chunk.tiles):
             pivot, origin = load(chunk.pivots + 2 * tile * VECTOR_SIZE, (zero, zero))
@@ -104,10 +103,9 @@ def _routine(aggregate: Aggregate) -> Routine:
                 continue
             back = load(stack, nothing) if first else nothing
             for k in range(first, stop):
-                if k:
-                    back = add(back, k - 1, point(samples + k * VECTOR_SIZE, origin), pivot)
+                back = add(back, k, point(samples + k * VECTOR_SIZE, origin), pivot)
                 place = summaries + start + k * VECTOR_SIZE
-                for word in merge(load(fronts + k * size, nothing), n - k, back, k):
+                for word in merge(load(fronts + k * size, nothing), n - k, back, k + 1):
                     store(place, word)
                     place += _BUFFER_SIZE
             store(stack, back)
@@ -122,7 +120,7 @@ def _fold(form: Form, chunk: Chunk, stacks: int) -> None:
     for index in range(form.fold_count):
         routine, width = ints(form.folds)[2 * index], ints(form.folds)[2 * index + 1]
         call(routine, (chunk, stacks, summaries))
-        stacks += width * VECTOR_SIZE * (max(form.length, _CHUNK) + 1)
+        stacks += width * VECTOR_SIZE * (max(form.period, _CHUNK) + 1)
         summaries += width * _BUFFER_SIZE
 
 
@@ -132,7 +130,7 @@ def _copy_in(chunk: Chunk, column: int, buffer: int, are_samples: bool, ahead: i
 
     Meanwhile it fetches the memory that is `ahead` bytes from what it reads.
     """
-    n, first, zero = chunk.length, chunk.first, 0.0 if are_samples else -0.0
+    n, first, zero = chunk.period, chunk.first, 0.0 if are_samples else -0.0
     for tile in range(chunk.tiles):
         for k in range(first, chunk.stop, WIDTH):
             target = buffer + (tile * n + k - first) * VECTOR_SIZE
@@ -144,7 +142,7 @@ def _copy_in(chunk: Chunk, column: int, buffer: int, are_samples: bool, ahead: i
 
 @native
 def _copy_out(chunk: Chunk, buffer: int, column: int) -> None:
-    n, first = chunk.length, chunk.first
+    n, first = chunk.period, chunk.first
     for tile in range(chunk.tiles):
         for k in range(first, chunk.stop, WIDTH):
             source = buffer + (tile * n + k - first) * VECTOR_SIZE
@@ -163,20 +161,20 @@ def _step_tiles(
     core: Core, worker: Worker, form: Form, chunk: Chunk, places: int, row: int
 ) -> None:
     """Step the tiles whose first flip is at `row`. `places` has where the columns really are."""
-    n, at, buffers, zero = form.length, WORD * row, chunk.buffers, vectors((0.0,))[0]
+    n, at, buffers, zero = form.period, WORD * row, chunk.buffers, vectors((0.0,))[0]
     stacks, sources = buffers + form.column_count * _BUFFER_SIZE, 1 + form.is_paired
     for source in range(sources):
         for period in range(WIDTH * chunk.tiles):
-            x = floats(ints(places)[source])[row + period * n]
+            x = floats(ints(places)[source])[row + period * n - 1]
             index = (2 * (period // WIDTH) + source) * WIDTH + period % WIDTH
             floats(chunk.pivots)[index] = x if source else x + 0.0
     chunk.is_backward = True
     for first in range((n - 1) // _CHUNK * _CHUNK, -1, -_CHUNK):
         chunk.first, chunk.stop = first, min(first + _CHUNK, n)
         for source in range(sources):
-            windows = ints(places)[source] + at - WORD * (n - 1)
+            fronts = ints(places)[source] + at - WORD * n
             output = ints(places)[min(form.inputs_end + source, form.outputs_end - 1)] + at
-            _copy_in(chunk, windows, buffers + source * _BUFFER_SIZE, not source, output - windows)
+            _copy_in(chunk, fronts, buffers + source * _BUFFER_SIZE, not source, output - fronts)
         _fold(form, chunk, stacks)
     chunk.is_backward = False
     for first in range(0, n, _CHUNK):
@@ -219,7 +217,7 @@ def _step_periods(
     core: Core, worker: Worker, form: Form, memory: int, start: int, periods: int
 ) -> None:
     """Give the statistics of some periods, of which there are at least eight."""
-    columns, numbers, n = ints(worker.columns.data), ints(form.columns), form.length
+    columns, numbers, n = ints(worker.columns.data), ints(form.columns), form.period
     places, pivots = memory, memory + _padded(WORD * form.column_count)
     buffers = pivots + 2 * _CHUNK * VECTOR_SIZE
     for index in range(form.column_count):
@@ -228,7 +226,7 @@ def _step_periods(
         columns[numbers[index]] = buffers + index * _BUFFER_SIZE
     value, count = columns[numbers[form.column_count - 3]], columns[numbers[form.column_count - 2]]
     for index in range(WIDTH * _CHUNK):
-        floats(value)[index], ints(count)[index] = 0.0, n
+        floats(value)[index], ints(count)[index] = 0.0, n + 1
     if form.fold_count:
         tiles = min(max(_CHUNK // n, 1), periods // WIDTH)
         chunk = view(Chunk, spill((n, tiles, 0, 0, 0, buffers, pivots)))
@@ -251,8 +249,8 @@ def _step_rows(core: Core, worker: Worker, form: Form, start: int, stop: int) ->
 @rarely
 def _step_samples(core: Core, worker: Worker, form: Form, memory: int, count: int) -> None:
     """Step rows that all have a sample."""
-    n, window = form.length, view(Samples, core.blocks.data + form.offset)
-    start = min(n, count)  # A tile reads the samples before it from the column, not from the ring.
+    n, window = form.period, view(Samples, core.blocks.data + form.offset)
+    start = min(n + 1, count)  # A tile reads the samples before it from the column, not the ring.
     _step_rows(core, worker, form, 0, start)
     flip = start + window.flip - window.ring.head - 1
     periods = (count - WIDTH - flip) // n  # A transposition reads a little past its rows.
@@ -268,11 +266,11 @@ def _step_samples(core: Core, worker: Worker, form: Form, memory: int, count: in
             flip + skipped,
         )
         columns, numbers = ints(worker.columns.data), ints(form.columns)
-        for index in range(n):
+        for index in range(n + 1):
             entry = ring.place(entries, entries.head + index, form.stride)
-            floats(entry)[0] = floats(columns[numbers[0]])[start - n + index] + 0.0
+            floats(entry)[0] = floats(columns[numbers[0]])[start - n - 1 + index] + 0.0
             if form.is_paired:
-                floats(entry)[1] = floats(columns[numbers[1]])[start - n + index]
+                floats(entry)[1] = floats(columns[numbers[1]])[start - n - 1 + index]
     _step_rows(core, worker, form, start, count)
 
 
@@ -285,7 +283,7 @@ def _step(core: Core, worker: Worker, parameters: int, start: int, count: int) -
     """Step a block of rows from 0 on. Those with no sample are taken out, and put back after."""
     form, columns = view(Form, parameters), ints(worker.columns.data)
     numbers, table, pitch = ints(form.columns), _padded(WORD * form.column_count), worker.pitch
-    stacks = form.width * (max(form.length, _CHUNK) + 1) * (count >= WIDTH * form.length)
+    stacks = form.width * (max(form.period, _CHUNK) + 1) * (count >= WIDTH * form.period)
     size = 2 * table + (2 * _CHUNK + stacks) * VECTOR_SIZE + form.column_count * _BUFFER_SIZE
     x = floats(columns[numbers[0]])
     is_sparse = has_absent(columns[numbers[0]], count)
@@ -340,11 +338,11 @@ def call_for(group: Group, length: int, stride: int) -> Call:
     ports = [*inputs, *outputs, *taps, *summaries, *((window, p) for p in (VALUE, "n", "pivot"))]
     folds: list[Parameter] = [w for _, a in folded for w in (_routine(a).address, a.width)]
     parameters = (
-        *(group.offset, length, stride, len(sampled) - 1),
+        *(group.offset, length - 1, stride, len(sampled) - 1),
         *(table_of([own]), table_of(statistics), tuple(map(group.column_of, ports))),
         *(len(inputs), len(inputs + outputs), len(inputs + outputs + taps), len(ports)),
         tuple(a * length + b for _, aggregate in tapped for a, b in aggregate.taps),
         *(len(folded), tuple(folds), len(summaries)),
     )
-    rows = min(max(_PERIODS * length, 2 * BLOCK_ROWS), _MOST_ROWS)
+    rows = max(_PERIODS * min(length, LONGEST), 2 * BLOCK_ROWS)
     return Call(_step_routine().address, parameters, inputs, [*own.writes, *outputs], rows=rows)

@@ -6,12 +6,12 @@ its place in a heap, so that the sample can be removed when it leaves the window
 
 from tflo.native import ring
 from tflo.native.arena import Arena
-from tflo.native.jit import native
-from tflo.native.memory import address_of, ints, view
+from tflo.native.jit import native, rarely
+from tflo.native.memory import address_of, floats, ints, unlikely, view
 from tflo.native.ring import Ring
 from tflo.native.structs import Struct
 from tflo_ops.windows.aggregates import Aggregate
-from tflo_ops.windows.samples import Change, Samples, Strides, sample
+from tflo_ops.windows.samples import Change, Samples, Strides
 
 _ITEM_SIZE = 16
 
@@ -28,10 +28,14 @@ class Heaps(Struct):
 
     low: Ring
     high: Ring
+    head: int  # The heaps hold the window's entries from `head` to `tail`.
+    tail: int
 
 
 Column = tuple[int, int, int]
 """Where the samples' places are: the address of the first, the ring's mask and its stride."""
+Run = tuple[int, int]
+"""Some consecutive entries of the window's ring: the first index, and the one after the last."""
 
 
 @native
@@ -96,6 +100,47 @@ def _leave(heaps: Heaps, side: int, at: int, column: Column) -> None:
 
 
 @native
+def _low_count(q: float, count: int) -> int:
+    """How many samples belong in the low heap."""
+    return int(q * (count - 1)) + 1 if count else 0
+
+
+@native
+def _exchange(
+    heaps: Heaps, arena: Arena, column: Column, offset: int, old: Run, new: Run, q: float
+) -> None:
+    """Remove the `old` samples and add the `new`, and make the heaps meet at the quantile."""
+    (leaving, old_end), (entering, new_end) = old, new
+    count = heaps.low.end + heaps.high.end - (old_end - leaving) + (new_end - entering)
+    wanted = _low_count(q, count)
+    while leaving < old_end or entering < new_end or heaps.low.end != wanted:
+        side = int(heaps.low.end >= wanted)  # The heap that has too few samples.
+        if leaving < old_end:
+            place = ints(_place(column, leaving))[0]
+            side, at, leaving = place & 1, place >> 1, leaving + 1  # As `_put` packed them.
+            if entering == new_end:
+                _leave(heaps, side, at, column)
+                continue
+        else:
+            at = _heap(heaps, side).end
+            ring.push(_heap(heaps, side), arena, _ITEM_SIZE)
+        if entering < new_end:
+            index, entering = entering, entering + 1
+        else:
+            index = view(HeapEntry, _heap(heaps, 1 - side).data).index
+            _leave(heaps, 1 - side, 0, column)
+        _enter(heaps, side, at, floats(_place(column, index) - offset)[0], index, column)
+
+
+@rarely
+def _rewind(heaps: Heaps, arena: Arena, column: Column, offset: int, to: Run, q: float) -> None:
+    """Move back each end of the heaps that a peek has taken further than the window now is."""
+    head, tail = min(to[0], heaps.head), min(to[1], heaps.tail)
+    _exchange(heaps, arena, column, offset, (tail, heaps.tail), (head, heaps.head), q)
+    heaps.head, heaps.tail = head, tail
+
+
+@native
 def _follow(
     heaps: Heaps,
     window: Samples,
@@ -105,34 +150,21 @@ def _follow(
     offset: int,
     q: float,
 ) -> tuple[float]:
-    head, tail, stride = window.ring.head, window.tail, strides[0]
-    column = window.ring.data + offset, window.ring.mask, stride
-    rank = q * (tail - head - 1)
-    wanted = int(rank) + 1 if tail > head else 0
-    leaving, entering = change.old_head, max(change.old_tail, head)
-    if head >= change.old_tail:
+    head, tail = window.ring.head, window.tail
+    column = window.ring.data + offset, window.ring.mask, strides[0]
+    if head >= heaps.tail or unlikely(tail <= heaps.head):
         heaps.low.end = heaps.high.end = 0
-        leaving = head
-    while leaving < head or entering < tail or heaps.low.end != wanted:
-        side = int(heaps.low.end >= wanted)  # The heap that has too few samples.
-        if leaving < head:
-            place = ints(_place(column, leaving))[0]
-            side, at, leaving = place & 1, place >> 1, leaving + 1  # As `_put` packed them.
-            if entering == tail:
-                _leave(heaps, side, at, column)
-                continue
-        else:
-            at = _heap(heaps, side).end
-            ring.push(_heap(heaps, side), arena, _ITEM_SIZE)
-        if entering < tail:
-            index, entering = entering, entering + 1
-        else:
-            index = view(HeapEntry, _heap(heaps, 1 - side).data).index
-            _leave(heaps, 1 - side, 0, column)
-        _enter(heaps, side, at, sample(window, index, stride), index, column)
+        heaps.head = heaps.tail = head
+    elif unlikely(head < heaps.head or tail < heaps.tail):
+        _rewind(heaps, arena, column, offset, (head, tail), q)
+    _exchange(heaps, arena, column, offset, (heaps.head, head), (heaps.tail, tail), q)
+    heaps.head, heaps.tail = head, tail
     if tail == head:
         return (0.0,)
-    below, share = -view(HeapEntry, heaps.low.data).value, rank - (wanted - 1)
+    below, share = (
+        -view(HeapEntry, heaps.low.data).value,
+        q * (tail - head - 1) - (heaps.low.end - 1),
+    )
     above = view(HeapEntry, heaps.high.data).value if heaps.high.end else below
     # In halves, since the distance between two finite numbers can overflow.
     step = share * (0.5 * above - 0.5 * below)

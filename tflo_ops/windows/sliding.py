@@ -10,7 +10,7 @@ import numpy as np
 
 from tflo.compiler.program import Call, Group
 from tflo.compiler.site import Site
-from tflo.durations import Duration, nanoseconds
+from tflo.durations import LONGEST, Duration, nanoseconds
 from tflo.plan.arguments import number_argument, whole_number
 from tflo.plan.node import (
     CONDITION,
@@ -25,9 +25,10 @@ from tflo.plan.node import (
     Span,
 )
 from tflo_ops.pointwise import condition, paired_with
-from tflo_ops.windows import blocks, moments, samples, statistics, tallies
+from tflo_ops.windows import blocks, buckets, moments, samples, statistics, tallies
+from tflo_ops.windows.aggregates import DEPARTED
 from tflo_ops.windows.statistics import Statistic
-from tflo_ops.windows.window_op import WindowOp
+from tflo_ops.windows.window_op import TrailingWindow
 
 Length: TypeAlias = int | Duration
 """A window: a number of samples, or a duration."""
@@ -51,9 +52,15 @@ class WindowOptions(SampleOptions, total=False):
 
     closed: "right" is (t - d, t], "both" is [t - d, t] and "left" is [t - d, t). For a count
         window, "left" is the samples before this one.
+    delay: Move a duration window this far into the past: (t - delay - d, t - delay].
+    resolution: Round the start of a duration window down to a multiple of this, and keep one
+        partial result for each such interval in place of its samples. It is for `sum`, `count`,
+        `mean`, `min`, `max`, `var`, `std` and `zscore`, and not with `closed` or `delay`.
     """
 
     closed: Literal["right", "both", "left"]
+    delay: Duration | None
+    resolution: Duration | None
 
 
 def length_of(window: object, name: str = "window") -> int | Span:
@@ -94,37 +101,35 @@ class Sampling:
 
 
 @dataclass(frozen=True)
-class Sliding(WindowOp):
-    """A sliding window.
+class Sliding(TrailingWindow):
+    """A sliding window that holds its samples.
 
-    Its node's arguments are x, `where`, the length, whether it is closed left, and `warmup`.
+    The length of a duration window is the age at which a sample leaves. The node's own argument
+    is the age at which one enters, if there is a `delay`, and otherwise whether it is closed left.
     """
 
-    duration: int
-    """The nanoseconds that the user gave, whatever `closed` is, or 0 for a count window."""
     name = "sliding"
 
-    @property
-    def timed(self) -> bool:
-        return self.duration > 0
+    def _wait(self, site: Site) -> str:
+        """The code for the age at which a sample enters. Closed left, that is one nanosecond."""
+        wait = site.node.args[3]
+        return str(int(wait)) if isinstance(wait, bool) else site.argument(wait)
 
-    def reach(self, node: Node) -> int:
-        return self.duration
-
-    def emit(self, site: Site) -> None:
-        x, where, length, left, warmup = map(site.argument, site.node.args[:5])
-        window, (strides, _) = f"{site.state}.samples", self.layout(site.readers)
-        take = "True" if where == "None" else f"{where} == 1"
-        slide = site.use(samples.slide_time if self.timed else samples.slide_count)
-        arguments = f"{self.arguments(site)}, {x}, {take}, {length}, {left}"
-        site.prefetch(f"{site.use(samples.fetch_ends)}({site.state_ahead}.samples, {strides})")
-        # Where no sample is taken, the window answers even if x is absent.
-        site.line(f"{site.result} = {x} if {take} else 0.0")
-        with site.when(f"not unlikely({site.result} != {site.result})"):
-            self.follow(site, f"{slide}({arguments}{', ts' * self.timed})", entered=take)
-            if warmup != "None":
-                with site.when(f"not {site.use(samples.warm)}({window}, ts, {take}, {warmup})"):
-                    site.line(f"{site.result} = Absent.WarmingUp")
+    def emit_slide(self, site: Site, x: str, take: str) -> None:
+        length, waits = site.argument(site.node.args[2]), bool(site.node.args[3])
+        arguments = f"{self.arguments(site)}, {x}, {take}, {length}, {waits}"
+        if self.timed:
+            bounds = f"{site.use(samples.slide_time)}({arguments}, {self._wait(site)}, ts)"
+        else:
+            bounds = f"{site.use(samples.slide_count)}({arguments})"
+        self.follow(site, self.moved(site, bounds), entered=take)
+        kept = self.aggregates(site.readers)
+        if (DEPARTED, ()) in kept and not self.timed and site.idle != "False":
+            # A lag does not depend on x, so it is the sample that any x would push out.
+            window, stride = f"{site.state}.samples", self.layout(site.readers)[0][0]
+            oldest = f"{site.use(samples.sample)}({window}, {window}.ring.head, {stride})"
+            with site.when(f"({site.idle}) and {site.result}_n == {length}"):
+                site.line(f"{site.result}_{kept.index((DEPARTED, ()))}_0 = {oldest}")
 
     def cycle(self, node: Node, readers: Sequence[Node]) -> Cycle | None:
         _, where, length, left, warmup, *partner = node.args
@@ -133,11 +138,13 @@ class Sliding(WindowOp):
         is_folded = all(a.fold or a.taps for a, _ in statistics.uses(readers))
         if not (is_folded and all(isinstance(y, Node) for y in partner)):
             return None
-        return Cycle(length, *samples.INDEXES)
+        return Cycle(max(length - 1, 1), *samples.INDEXES)
 
     def has_block_form(self, node: Node, readers: Sequence[Node]) -> bool:
         cycle, is_stacked = self.cycle(node, readers), self.layout(readers)[0][1] > 0
-        return cycle is not None and (cycle.length <= blocks.LONGEST or not is_stacked)
+        if cycle is None or node.args[2] == 1:  # A window of one has no sample to flip before.
+            return False
+        return cycle.length <= blocks.LONGEST or not is_stacked
 
     def block_form(self, group: Group) -> Call:
         length = group.node.args[2]
@@ -146,10 +153,52 @@ class Sliding(WindowOp):
 
     def emit_restore(self, site: Site) -> None:
         super().emit_restore(site)
-        length, left = site.node.args[2:4]
-        most = "NEVER" if self.timed else site.argument(length)
-        waiting = "0" if not left else "NEVER" if self.timed else "1"
-        site.line(f"{site.use(samples.check_sliding)}({site.state}.samples, {most}, {waiting})")
+        window, (length, waits) = f"{site.state}.samples", site.node.args[2:4]
+        limits = "NEVER, NEVER" if self.timed else f"{site.argument(length)}, {int(bool(waits))}"
+        site.line(f"{site.use(samples.check_sliding)}({window}, {limits})")
+        if self.timed:
+            stride = self.layout(site.readers)[0][0]
+            site.line(f"{site.use(samples.check_waiting)}({window}, {stride}, {self._wait(site)})")
+
+
+def _reach(length: Span, further: int, option: str) -> int:
+    """How far back a window reaches with an option that adds to its length."""
+    if length.nanoseconds + further > LONGEST:
+        raise ValueError(f"The window and its {option} must together be at most 146 years.")
+    return length.nanoseconds + further
+
+
+def _sliding(length: int | Span, options: WindowOptions) -> tuple[int, Argument, Argument]:
+    """The duration of a `Sliding` window, and its node's length and own argument."""
+    closed, given = options.get("closed", "right"), options.get("delay")
+    if closed not in ("right", "both", "left"):
+        raise ValueError(f'closed must be "right", "both" or "left", but is {closed!r}.')
+    if not isinstance(length, Span):
+        if closed == "both":
+            raise ValueError('closed="both" needs a duration. A count window is "right" or "left".')
+        return 0, length, closed == "left"
+    delay = 0 if given is None else nanoseconds(given, "delay", zero=True)
+    duration = _reach(length, delay, "delay") if delay else length.nanoseconds
+    # Times are whole nanoseconds, so closing an end moves it by one.
+    wait = Span(delay + (closed == "left")) if delay else closed == "left"
+    return duration, Span(duration + (closed != "right")), wait
+
+
+def _resolution(statistic: Statistic, options: WindowOptions) -> Span:
+    """Check the option `resolution`."""
+    if statistic not in buckets.STATISTICS:
+        names = ", ".join(known.name for known in buckets.STATISTICS)
+        raise ValueError(
+            f"{statistic.name} cannot have a resolution, since it needs the samples themselves. "
+            f"These can: {names}."
+        )
+    for other in ("closed", "delay"):
+        if options.get(other) is not None:
+            raise ValueError(
+                f"A window cannot have both resolution= and {other}=. With a resolution, it "
+                "includes its rounded start and ends at the record's time."
+            )
+    return Span(nanoseconds(options["resolution"], "resolution"))
 
 
 def apply(
@@ -163,22 +212,30 @@ def apply(
     kind: Kind = NUMBER,
 ) -> Node:
     """Build the node of a statistic of `x` over a sliding window. It needs `fewest` samples."""
-    sampling = Sampling.of(statistic.name, options, WindowOptions)
-    length, closed = length_of(window), options.get("closed", "right")
-    if closed not in ("right", "both", "left"):
-        raise ValueError(f'closed must be "right", "both" or "left", but is {closed!r}.')
-    needed, duration = sampling.min_samples, length.nanoseconds if isinstance(length, Span) else 0
-    op = Sliding(duration, of_labels=x.node.kind is LABEL, paired=bool(partner))
-    if isinstance(length, Span):
-        length = Span(length.nanoseconds + (closed != "right"))  # Times are whole nanoseconds.
-    elif closed == "both":
-        raise ValueError('closed="both" needs a duration. A count window is "right" or "left".')
-    elif needed is None:
-        needed = length
-    elif needed > length:
-        raise ValueError(f"min_samples is {needed}, but the window holds only {length} samples.")
-    own = sampling.where, length, closed == "left", sampling.warmup
-    node = Node(op, (statistic.source(x), *own, *partner), INTERNAL)
+    sampling, length = Sampling.of(statistic.name, options, WindowOptions), length_of(window)
+    needed = sampling.min_samples
+    if not isinstance(length, Span):
+        for option in ("delay", "resolution"):
+            if options.get(option) is not None:
+                raise ValueError(
+                    f'{option}= needs a duration such as "1h", but the window is {length} samples.'
+                )
+        needed = length if needed is None else needed
+        if needed > length:
+            raise ValueError(
+                f"min_samples is {needed}, but the window holds only {length} samples."
+            )
+    op: TrailingWindow
+    own: Sequence[Argument]
+    if isinstance(length, Span) and options.get("resolution") is not None:
+        resolution = _resolution(statistic, options)
+        op = buckets.Bucketed(_reach(length, resolution.nanoseconds, "resolution"))
+        own = length, resolution
+    else:
+        duration, *own = _sliding(length, options)
+        op = Sliding(duration, of_labels=x.node.kind is LABEL, paired=bool(partner))
+    args = statistic.source(x), sampling.where, *own, sampling.warmup, *partner
+    node = Node(op, args, INTERNAL)
     return Node(statistic, (node, max(needed or 0, statistic.fewest, fewest), *arguments), kind)
 
 

@@ -11,7 +11,7 @@ from tflo.native.arena import Arena
 from tflo.native.jit import native
 from tflo.native.memory import floats, ints, unlikely
 from tflo.native.structs import Struct
-from tflo_ops.windows.samples import Change, Samples, Strides, move, sample
+from tflo_ops.windows.samples import Bounds, Change, Samples, Strides, gallop, move, sample, time_of
 
 
 class Closed(enum.Enum):
@@ -56,14 +56,14 @@ def enter(
         window.flip = entries.head = entries.end
     floats(ring.push(entries, arena, strides[0]))[0] = x + 0.0
     window.tail, extent.count = entries.end, count + 1
-    return Change(entries.head, entries.end - 1, count == 0, False, 0 if holds_all else count)
+    return Change(entries.head, entries.end - 1, count == 0, False, 0 if holds_all else count, 0)
 
 
 @native
 def unchanged(window: Samples, extent: Extent) -> Change:
     """A `Change` that changes nothing, with which the aggregates can be read."""
     head, tail = window.ring.head, window.tail
-    return Change(head, tail, extent.count == 0, False, extent.count - (tail - head))
+    return Change(head, tail, extent.count == 0, False, extent.count - (tail - head), 0)
 
 
 @native
@@ -135,7 +135,7 @@ def close_window(
     if extent.count:
         _empty(window, extent)
     elif window.tail > window.ring.head:
-        through = ints(ring.place(window.ring, window.tail - 1, stride))[1]
+        through = time_of(window.ring, window.tail - 1, stride)
     if empty:
         through = ts if ending else NEVER
     _next_window(extent, alarm, size, every, through)
@@ -147,16 +147,14 @@ def enter_hopping(window: Samples, arena: Arena, strides: Strides, x: float, ts:
     """Add a sample to overlapping windows."""
     entry = ring.push(window.ring, arena, strides[0])
     floats(entry)[0], ints(entry)[1] = x + 0.0, ts
-    return move(window, arena, strides, window.ring.head, window.ring.end, False)
+    return move(window, arena, strides, Bounds(window.ring.head, window.ring.end, False, False))
 
 
 @native
 def hop(window: Samples, arena: Arena, strides: Strides, extent: Extent, size: int) -> Change:
     """Evict the samples that are older than the window which is about to close."""
-    head, start = window.ring.head, earlier(extent.end, size)
-    while head < window.tail and ints(ring.place(window.ring, head, strides[0]))[1] < start:
-        head += 1
-    return move(window, arena, strides, head, window.tail, False)
+    head = gallop(window.ring, strides[0], window.ring.head, earlier(earlier(extent.end, size), 1))
+    return move(window, arena, strides, Bounds(head, window.tail, False, False))
 
 
 @native

@@ -46,6 +46,8 @@ class Statistic(Op):
     """If there are any, the aggregate is told whether the samples are labels, and then these."""
     takes_labels: bool = False
     """Whether the statistic also takes labels and the members of enums."""
+    needs_own_sample: bool = False
+    """Whether the statistic counts on the record's value being a sample of the window."""
 
     @property
     def compares_labels(self) -> bool:  # type: ignore[override]
@@ -62,6 +64,15 @@ class Statistic(Op):
         if self.modes:
             return self.aggregate, (node.inputs[0].inputs[0].kind is LABEL, *self.modes)
         return self.aggregate, node.args[2:] if self.tunes_aggregate else ()
+
+    def idle_inputs(self, node: Node) -> list[Node] | None:
+        window = node.inputs[0]
+        return None if window.op.idle_inputs(window) is None else node.inputs
+
+    def before_any(self, node: Node) -> Absent | float:
+        window, needed = node.inputs[0], node.args[1]
+        is_zero_if_empty = self.fewest == 0 and self.aggregate is not DEPARTED
+        return window.op.before_any(window) if is_zero_if_empty and not needed else Absent.WarmingUp
 
     def source(self, x: Expression) -> Argument:
         """Check that `x` is of a kind that this statistic takes, and return its node."""
@@ -82,10 +93,13 @@ class Statistic(Op):
         read = f"{site.use(from_result)}({site.use(self.read)}({', '.join(arguments)}))"
         if choices := site.node.kind.choices:
             read = f"{site.use(_member)}({read}, {len(choices)})"
-        # Under where=, a window answers for an absent x, but a statistic that reads x cannot.
-        has_where = window.args[1] is not None
-        inputs = [site.variable(arg) for arg in rest if has_where and isinstance(arg, Node)]
-        guards = "".join(f"{x} if unlikely({x} != {x}) else " for x in [*inputs, name])
+        # Taking no sample, a window answers for an absent x. A statistic that reads x cannot.
+        skips = "True" if window.args[1] is not None else site.idle
+        inputs = [site.variable(arg) for arg in rest if skips != "False" and isinstance(arg, Node)]
+        guards = "".join(f"{x} if ({skips}) and unlikely({x} != {x}) else " for x in inputs)
+        if self.needs_own_sample and site.peeks:
+            guards += f"Absent.Missing if {site.idle} else "
+        guards += f"{name} if unlikely({name} != {name}) else "
         answer = f"{read} if {count} >= {site.argument(needed)} else Absent.WarmingUp"
         site.line(f"{site.result} = {guards}{answer}")
 

@@ -38,6 +38,8 @@ class CountingTree(Struct):
     pairs: Ring
     free: int = -1
     distinct: int
+    head: int  # The window's entries from `head` to `tail` are counted, with a tree or without.
+    tail: int
 
 
 @native
@@ -159,24 +161,30 @@ def _follow(
     needs_distinct: bool,
 ) -> Counted:
     head, tail, stride = window.ring.head, window.tail, strides[0]
-    leaving, entering, had_tree = change.old_head, change.old_tail, tree.root.count > 0
+    first, end, had_tree = tree.head, tree.tail, tree.root.count > 0
     has_tree = tail - head > (_SHORT if had_tree else 2 * _SHORT)
     # A burst leaves pairs scattered over much memory, so the few that remain start afresh.
-    if unlikely(head >= entering or has_tree != had_tree or tree.pairs.end > 16 * (tail - head)):
+    is_scattered = tree.pairs.end > 16 * (tail - head)
+    if unlikely(head >= end or tail <= first or has_tree != had_tree or is_scattered):
         tree.root.count = tree.root.width = tree.pairs.end = tree.distinct = 0
-        tree.free, leaving, entering = -1, head, head
+        tree.free, first, end = -1, head, head
         if had_tree:
             ring.clear(tree.pairs, arena)
-    if has_tree:
-        for index in range(leaving, head):
+    # Only after a peek do samples leave at the new end, or enter at the old one.
+    while (has_tree or needs_distinct) and (first < head or unlikely(end > tail)):
+        index, first, end = (first, first + 1, end) if first < head else (end - 1, first, end - 1)
+        if has_tree:
             _remove(tree, _sort_key(sample(window, index, stride), is_label))
-        for index in range(entering, tail):
+        else:
+            tree.distinct -= _is_new(window, index, first, end, stride, is_label)
+    while (has_tree or needs_distinct) and (end < tail or unlikely(first > head)):
+        index = end if end < tail else first - 1
+        if has_tree:
             _add(tree, arena, _sort_key(sample(window, index, stride), is_label))
-    elif needs_distinct:
-        for index in range(leaving, head):
-            tree.distinct -= _is_new(window, index, index + 1, entering, stride, is_label)
-        for index in range(entering, tail):
-            tree.distinct += _is_new(window, index, head, index, stride, is_label)
+        else:
+            tree.distinct += _is_new(window, index, first, end, stride, is_label)
+        first, end = min(first, index), max(end, index + 1)
+    tree.head, tree.tail = head, tail
     return tree, window, stride, is_label
 
 
@@ -209,4 +217,6 @@ def _is_repeat(counted: Counted, n: int, pivot: float, x: float) -> bool:
 
 RANK = Statistic("rank", TALLY, _rank, modes=(False,))
 N_UNIQUE = Statistic("n_unique", TALLY, _n_unique, fewest=0, modes=(True,), takes_labels=True)
-IS_REPEAT = Statistic("is_repeat", TALLY, _is_repeat, modes=(False,), takes_labels=True)
+IS_REPEAT = Statistic(
+    "is_repeat", TALLY, _is_repeat, modes=(False,), takes_labels=True, needs_own_sample=True
+)

@@ -1,13 +1,14 @@
-"""The base of all window operators, which generates the code that updates their aggregates."""
+"""The bases of all window operators, which generate the code that updates their aggregates."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tflo.absent import Absent
 from tflo.compiler.site import Site
 from tflo.native.structs import WORD, Struct, define
 from tflo.plan.node import LABEL, NUMBER, Node, Op, Storage
-from tflo_ops.windows import samples
-from tflo_ops.windows.statistics import uses
+from tflo_ops.windows import previews, samples
+from tflo_ops.windows.statistics import Use, uses
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,15 @@ class WindowOp(Op):
         """Whether each entry of the ring holds the sample's time."""
         return False
 
+    @property
+    def entry_words(self) -> int:
+        """How many words an entry of the ring has, apart from those of the aggregates."""
+        return 1 + self.timed + self.paired
+
+    def aggregates(self, readers: Sequence[Node]) -> list[Use]:
+        """The aggregates that follow the ring."""
+        return uses(readers)
+
     def is_int(self, node: Node, part: str) -> bool:
         return part == "n"
 
@@ -43,22 +53,20 @@ class WindowOp(Op):
         """Whether the ring holds all of the window's samples."""
         return True
 
-    def _aggregates(self, readers: Sequence[Node]) -> dict[str, type[Struct]]:
-        return {f"a{n}": aggregate.state for n, (aggregate, _) in enumerate(uses(readers))}
-
     def state(self, readers: Sequence[Node]) -> type[Struct]:
-        return define("Window", self.fields() | self._aggregates(readers))
+        kept = {f"a{n}": use[0].state for n, use in enumerate(self.aggregates(readers))}
+        return define("Window", self.fields() | kept)
 
     def storage(self, readers: Sequence[Node]) -> Storage:
         kind, holds_all = LABEL if self.of_labels else NUMBER, self.holds_all(readers)
         derived, values = ["samples.pivot"], {"samples.pivot": kind} if self.of_labels else {}
-        for n, (aggregate, _) in enumerate(uses(readers)):
+        for n, (aggregate, _) in enumerate(self.aggregates(readers)):
             if aggregate.remembers:
                 values[f"a{n}.{aggregate.remembers}"] = kind
             else:
                 derived.append(f"a{n}")
         return Storage(
-            {"samples.ring": (self.layout(readers)[0][0], 1 + self.timed + self.paired)},
+            {"samples.ring": (self.layout(readers)[0][0], self.entry_words)},
             tuple(derived) if holds_all else (),
             {"samples.ring": (0,)} if self.of_labels else {},
             values={
@@ -68,8 +76,8 @@ class WindowOp(Op):
 
     def layout(self, readers: Sequence[Node]) -> tuple[samples.Strides, list[int]]:
         """The size of an entry in the ring and in the stack, and each aggregate's offset."""
-        sizes, offsets = [WORD * (1 + self.timed + self.paired), 0], []
-        for aggregate, _ in uses(readers):
+        sizes, offsets = [WORD * self.entry_words, 0], []
+        for aggregate, _ in self.aggregates(readers):
             offsets.append(sizes[aggregate.stacked])
             sizes[aggregate.stacked] += WORD * aggregate.width
         return (sizes[0], sizes[1]), offsets
@@ -78,22 +86,30 @@ class WindowOp(Op):
         """The code for the first arguments of the functions that change a window."""
         return f"{site.state}.samples, arena, {self.layout(site.readers)[0]}"
 
+    def updates(self, site: Site) -> list[str]:
+        """The code for each aggregate's call that follows `change`, and gives its summary."""
+        (strides, offsets), calls = self.layout(site.readers), []
+        for n, (aggregate, parameters) in enumerate(self.aggregates(site.readers)):
+            state = f"{site.state if aggregate.stacked else site.home}.a{n}"
+            arguments = [f"{state}, {site.state}.samples, change, arena, {strides}, {offsets[n]}"]
+            arguments += map(site.argument, parameters)
+            calls.append(f"{site.use(aggregate.follow)}({', '.join(arguments)})")
+        return calls
+
     def follow(self, site: Site, change: str, *, read: bool = True, entered: str = "") -> None:
         """Write the code that brings the aggregates up to date, and that sets their variables.
 
         `entered` is the code for whether the change has added a sample to the ring.
         """
-        window, (strides, offsets) = f"{site.state}.samples", self.layout(site.readers)
+        window, stride = f"{site.state}.samples", self.layout(site.readers)[0][0]
         site.line(f"change = {change}")
         if self.paired and entered:
             partner = "ts" if site.node.args[-1] is None else site.argument(site.node.args[-1])
             with site.when(entered):
-                site.line(f"{site.use(samples.pair)}({window}, {strides[0]}, {partner})")
-        for n, (aggregate, parameters) in enumerate(uses(site.readers)):
-            arguments = [f"{site.state}.a{n}, {window}, change, arena, {strides}, {offsets[n]}"]
-            arguments += map(site.argument, parameters)
-            call = f"{site.use(aggregate.follow)}({', '.join(arguments)})"
-            words = "".join(f"{site.result}_{n}_{k}, " for k in range(aggregate.summary))
+                site.line(f"{site.use(samples.pair)}({window}, {stride}, {partner})")
+        kept = self.aggregates(site.readers)
+        for n, call in enumerate(self.updates(site)):
+            words = "".join(f"{site.result}_{n}_{k}, " for k in range(kept[n][0].summary))
             site.line(f"{words or f'{site.result}_{n}'} = {call}" if read else call)
         if read:
             site.line(f"{site.result}_n = {window}.tail - {window}.ring.head + change.dropped")
@@ -103,3 +119,67 @@ class WindowOp(Op):
         if self.holds_all(site.readers):
             change = f"{site.use(samples.revive)}({self.arguments(site)}, {self.timed}, ts)"
             self.follow(site, change, read=False)
+
+
+@dataclass(frozen=True)
+class TrailingWindow(WindowOp):
+    """A window that trails the records, and answers on each of them.
+
+    Its node's arguments are x, `where`, the length, one of the subclass's own, and `warmup`.
+    """
+
+    duration: int
+    """How many nanoseconds back it reaches, whatever `closed` is, or 0 for a count window."""
+
+    @property
+    def timed(self) -> bool:
+        return self.duration > 0
+
+    def reach(self, node: Node) -> int:
+        return self.duration
+
+    def idle_inputs(self, node: Node) -> list[Node] | None:
+        return [] if self.timed else None
+
+    def before_any(self, node: Node) -> Absent | float:
+        return 0.0 if node.args[4] is None else Absent.WarmingUp
+
+    def emit(self, site: Site) -> None:
+        x, where, warmup = (site.argument(site.node.args[n]) for n in (0, 1, 4))
+        window, (strides, _) = f"{site.state}.samples", self.layout(site.readers)
+        conditions = [f"not ({site.idle})"] * (site.idle != "False")
+        take = " and ".join(conditions + [f"{where} == 1"] * (where != "None")) or "True"
+        if not site.peeks:
+            site.prefetch(f"{site.use(samples.fetch_ends)}({site.state_ahead}.samples, {strides})")
+        # Where no sample is taken, the window answers even if x is absent.
+        site.line(f"{site.result} = {x} if {take} else 0.0")
+        with site.when(f"not unlikely({site.result} != {site.result})"):
+            if site.peeks:
+                share = site.use(previews.share_ring)
+                site.line(f"{share}({window}, {site.home}.samples, arena, {strides})")
+            self.emit_slide(site, x, take)
+            if site.peeks:
+                site.line(f"{site.use(previews.note_progress)}({window}, change)")
+            if warmup != "None":
+                with site.when(f"not {site.use(samples.warm)}({window}, ts, {take}, {warmup})"):
+                    site.line(f"{site.result} = Absent.WarmingUp")
+        if site.peeks:
+            self._retract(site)
+
+    def emit_slide(self, site: Site, x: str, take: str) -> None:
+        """Write the code that moves the window, sets `change`, and sets the node's variables."""
+        raise NotImplementedError
+
+    def moved(self, site: Site, bounds: str) -> str:
+        """The code that moves the window, or in a peek its copy, to some `samples.Bounds`."""
+        arguments = f"{self.arguments(site)}, {bounds}"
+        if site.peeks:
+            return f"{site.use(previews.preview)}({arguments}, {site.home}.samples)"
+        return f"{site.use(samples.move)}({arguments})"
+
+    def _retract(self, site: Site) -> None:
+        """Write the code that takes a peeked sample out of the real state of the aggregates."""
+        pairs = zip(self.aggregates(site.readers), self.updates(site), strict=True)
+        if calls := "; ".join(call for (aggregate, _), call in pairs if not aggregate.stacked):
+            tail, end = f"{site.state}.samples.tail", f"{site.home}.samples.ring.end"
+            site.afterwards(f"if {tail} > {end}: {tail} = {end}; {calls}")
