@@ -124,6 +124,13 @@ def _fold(form: Form, chunk: Chunk, stacks: int) -> None:
         summaries += width * _BUFFER_SIZE
 
 
+@native
+def _copy_plain(source: int, target: int, count: int, zero: float) -> None:
+    """Copy floats and add a zero. 0.0 makes samples of them, since a ring holds no -0.0."""
+    for index in range(count):
+        floats(target)[index] = floats(source)[index] + zero
+
+
 @rarely
 def _copy_in(chunk: Chunk, column: int, buffer: int, are_samples: bool, ahead: int) -> None:
     """Transpose a chunk of a column into a buffer. `column` is where the tiles start.
@@ -131,6 +138,9 @@ def _copy_in(chunk: Chunk, column: int, buffer: int, are_samples: bool, ahead: i
     Meanwhile it fetches the memory that is `ahead` bytes from what it reads.
     """
     n, first, zero = chunk.period, chunk.first, 0.0 if are_samples else -0.0
+    if n == 1:  # Periods of one row already lie side by side.
+        _copy_plain(column, buffer, WIDTH * chunk.tiles, zero)
+        return
     for tile in range(chunk.tiles):
         for k in range(first, chunk.stop, WIDTH):
             target = buffer + (tile * n + k - first) * VECTOR_SIZE
@@ -143,17 +153,14 @@ def _copy_in(chunk: Chunk, column: int, buffer: int, are_samples: bool, ahead: i
 @native
 def _copy_out(chunk: Chunk, buffer: int, column: int) -> None:
     n, first = chunk.period, chunk.first
+    if n == 1:
+        _copy_plain(buffer, column, WIDTH * chunk.tiles, -0.0)
+        return
     for tile in range(chunk.tiles):
         for k in range(first, chunk.stop, WIDTH):
             source = buffer + (tile * n + k - first) * VECTOR_SIZE
             target = column + (tile * WIDTH * n + k) * WORD
             transpose(source, VECTOR_SIZE, target, n * WORD, chunk.stop - k, -0.0)
-
-
-@native
-def _as_samples(source: int, target: int, count: int) -> None:
-    for index in range(count):
-        floats(target)[index] = floats(source)[index] + 0.0  # A ring holds no negative zero.
 
 
 @native
@@ -208,7 +215,7 @@ def _step_taps(
             columns[numbers[index]] = ints(places)[index] + WORD * row
         for index in range(form.outputs_end, form.taps_end):
             earlier = ints(places)[0] + WORD * (row - ints(form.taps)[index - form.outputs_end])
-            _as_samples(earlier, buffers + index * _BUFFER_SIZE, count)
+            _copy_plain(earlier, buffers + index * _BUFFER_SIZE, count, 0.0)
         call_each(form.statistics, core, worker, 0, count)
 
 

@@ -207,13 +207,18 @@ def slide_time(
     If the window `waits`, a sample enters it only when it is `wait` old.
     """
     entries, stride = window.ring, strides[0]
-    head, tail = entries.head, window.tail
+    head, tail, end = entries.head, window.tail, entries.end
     if take or entries.size:  # A key that has had no sample needs no memory.
         entry = ring.push(entries, arena, stride)  # Taken or not, it stops the searches below.
         floats(entry)[0], ints(entry)[1] = x + 0.0, ts
         entries.end -= not take
         head = _first_after(entries, stride, head, earlier(ts, length))
-        tail = _first_after(entries, stride, tail, earlier(ts, wait)) if waits else entries.end
+        if not waits:
+            tail = entries.end
+        elif wait > 1:
+            tail = _first_after(entries, stride, tail, earlier(ts, wait))
+        elif time_of(entries, tail, stride) != ts:  # The entries that wait all have the same time.
+            tail = end
     return Bounds(head, tail, waits, True)
 
 
