@@ -10,7 +10,7 @@ from tflo_ops import finance
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 OWNERS = {"x": tflo.Expr, "t": tflo.Builder, "finance": finance}
 # These join operators together, or are other names for one, and so have no row.
-WIRING = ["timestamp", "prop", "field", "at", "get", "pipe"]
+WIRING = ["timestamp", "prop", "field", "source", "table", "over", "at", "get", "pipe"]
 _HEAD = """\
 # Operator reference
 
@@ -25,7 +25,7 @@ Decaying statistics have only the first three. What *ticks* is an [event](events
 
 
 def public(owner):
-    return [name for name in getattr(owner, "__all__", vars(owner)) if name[0].islower()]
+    return [name for name in getattr(owner, "__all__", dir(owner)) if name[0].islower()]
 
 
 def callable_of(name):

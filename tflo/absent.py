@@ -1,6 +1,10 @@
 """Why a result has no value."""
 
 import enum
+import struct
+
+TAG = 0x7FF8_7F10_0000_0000
+"""In compiled code, a member is the NaN that has these bits and its value in the lowest."""
 
 
 class AbsentClass(enum.EnumType):
@@ -28,3 +32,8 @@ class Absent(enum.Enum, metaclass=AbsentClass):
 
     def __repr__(self) -> str:
         return f"Absent.{self.name}"
+
+
+def encode(member: Absent) -> float:
+    """The NaN that stands for a member of `Absent` in compiled code."""
+    return float(struct.unpack("d", struct.pack("q", TAG | member.value))[0])

@@ -26,6 +26,10 @@ class TfloError(Exception):
     """The name of the field at fault."""
     key: Any = None
     """The key of the record or timer at fault."""
+    source: str | None = None
+    """The name of the side source whose record is at fault. Such a record has no position."""
+    row: int | None = None
+    """Which row of a side source's frame, or of a frame of peeks or queries, is at fault."""
     problem: str | None = None
     """The message without the position, for a caller that can name the place better."""
 
@@ -38,6 +42,9 @@ class TfloError(Exception):
 
 class FieldError(TfloError, ValueError, TypeError):
     """A record or frame lacks a field, or holds the wrong kind of value in it."""
+
+    is_missing = False
+    """Whether the field does not exist."""
 
 
 class OutOfOrderError(TfloError, ValueError):

@@ -5,22 +5,25 @@ import copy
 import dataclasses
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack, cast
 
+import numpy as np
+
+from tflo.adapters import erasure
 from tflo.adapters.records.port import RecordPort
 from tflo.atomic_write import write_whole
-from tflo.engine.state import BROKEN, FLUSHED, NO_TIME
+from tflo.engine.state import BROKEN, FLUSHED
 from tflo.errors import FingerprintMismatch, GraphStateError, SnapshotError
 from tflo.execution.footprint import bytes_of_state
 from tflo.execution.machine import Machine
 from tflo.lazy.inputs import any_lazy
-from tflo.native.arrays import Floats, array_at
+from tflo.native.arrays import Floats
 from tflo.options import GraphOptions, Options
 from tflo.plan.plan import Plan
-from tflo.rows import END, Row, Tick, drained, raise_with_rejections
+from tflo.rows import END, SCALARS, Row, Tick, drained, raise_with_rejections
 from tflo.serialization import pickling
 from tflo.snapshots import envelope, fingerprints, saver
 from tflo.snapshots.loader import SnapshotLoader
@@ -41,15 +44,17 @@ class Stats:
     """A graph's counters."""
 
     records: int
-    """All records that came in."""
+    """All records that came in, those of side sources and tables too."""
     late: int
     """Those that were dropped for being late."""
     keys: int
-    """The keys that have state."""
+    """The graph's own keys that have state."""
     timers: int
     """The timers that are pending."""
     bytes: int = field(compare=False)
     """The memory that the state takes. It depends on how the graph was fed, so `==` ignores it."""
+    over_keys: int = 0
+    """The keys that have state under an `over` or in a table."""
 
 
 def describe(build: Build, options: GraphOptions) -> Plan:
@@ -60,9 +65,21 @@ def describe(build: Build, options: GraphOptions) -> Plan:
         known = ", ".join(GraphOptions.__annotations__)
         raise TypeError(f"There is no option {min(unknown)!r}. The options are {known}.")
     checked, builder = Options(**options), Builder()
-    plan = Plan(build(builder), builder.declared_timestamp, checked)
+    plan = Plan(
+        build(builder), builder.declared_timestamp, checked, builder.declared_sources.values()
+    )
     plan.build = build
     return plan
+
+
+def _is_frame(given: object) -> bool:
+    """Whether something is a frame, and not a record. A dict is one if its values are columns."""
+    if type(given) is not dict:
+        return hasattr(type(given), "columns") or any_lazy(given)
+    for value in given.values():
+        if type(value) in SCALARS or not isinstance(value, np.ndarray | list):
+            return False
+    return bool(given)
 
 
 class Graph:
@@ -78,11 +95,13 @@ class Graph:
         self._pending = self._machine.undelivered
         self._holds = 0
         self._port: RecordPort | None = None
+        self._peek_port: RecordPort | None = None
         self._opening, self._moving_rows = threading.Lock(), threading.Lock()
 
     def __repr__(self) -> str:
-        stats = vars(self.stats)
-        counts = ", ".join(f"{name}={count}" for name, count in stats.items() if name != "bytes")
+        hidden = ("bytes",) if self._machine.scopes else ("bytes", "over_keys")
+        stats = vars(self.stats).items()
+        counts = ", ".join(f"{name}={count}" for name, count in stats if name not in hidden)
         state = {BROKEN: ", broken", FLUSHED: ", flushed"}.get(self._machine.core.status, "")
         plan = self._machine.plan
         lines = [f"Graph {diagram.heading(plan)} ({counts}{state})", *diagram.formulas(plan)]
@@ -92,12 +111,15 @@ class Graph:
         return diagram.of_plan(self._machine.plan)
 
     def __copy__(self) -> "Graph":
-        twin = Graph(self._machine.plan)
-        twin._description, lines = self._description, self._outline()
         with self._alone(), self._machine.held(FLUSHED):
-            snapshot, rejections = self._sealed(lines), self._machine.rejections.copy()
-        twin._restore([snapshot], lines)
-        twin._machine.rejections[:] = rejections  # A snapshot has only the text of their errors.
+            return self._twin()
+
+    def _twin(self) -> "Graph":
+        """A copy of the graph, which the caller holds."""
+        twin, lines = Graph(self._machine.plan), self._outline()
+        twin._description = self._description
+        twin._restore([self._sealed(lines)], lines)
+        twin._machine.rejections[:] = self._machine.rejections  # A snapshot has only their text.
         return twin
 
     def __deepcopy__(self, memo: object) -> "Graph":
@@ -143,12 +165,10 @@ class Graph:
     @property
     def stats(self) -> Stats:
         """The counters as they are now."""
-        core = self._machine.core
-        blocks = array_at(core.blocks.data, min(core.blocks.count, 1))
-        keys = core.keys.count if core.keyed else int((blocks != NO_TIME).sum())
-        return Stats(
-            core.records, core.late, keys, core.worker.timers, bytes_of_state(self._machine)
-        )
+        machine, core = self._machine, self._machine.core
+        *others, keys = (keyspace.count_keys() for keyspace in machine.keyspaces)
+        records, size = core.records + core.side_records, bytes_of_state(machine)
+        return Stats(records, core.late, keys, core.worker.timers, size, sum(others))
 
     @property
     def is_broken(self) -> bool:
@@ -163,12 +183,21 @@ class Graph:
         self,
         frame: Frame,
         *,
+        sources: Mapping[str, Any] | None = None,
+        at: Any = None,
+        inclusive: bool = False,
         keep: bool | Sequence[str] = False,
         reasons: bool = False,
         flush: bool = False,
         progress: Progress = False,
     ) -> Frame:
         """Take a frame's records, and give their results as a frame of the same library.
+
+        `sources` has the frames of side sources and tables by name, which are merged in by time.
+
+        With `at`, a frame of keys and times, the result has a row for each of those queries
+        instead: what `peek` gives once all records before its time are in or, if `inclusive`,
+        those of its time too.
 
         `keep=True`, or a list of names, puts those input columns beside each record's row.
         `reasons` adds a `<name>_absent` column for each output. `flush` ends the input, and adds
@@ -181,33 +210,92 @@ class Graph:
         If errors of earlier calls are waiting, it raises a `GraphStateError` that carries them, and
         does not take the frame.
         """
+        if at is None and inclusive:
+            raise ValueError("inclusive=True says which records a query sees, so it needs at=.")
+        if at is not None and keep not in (False, True, None):
+            raise ValueError("With at=, the result has the queries' columns. Leave out keep=.")
         options: dict[str, Any] = {
+            "sources": sources,
+            "at": at,
+            "inclusive": inclusive,
             "keep": keep,
-            "reasons": reasons,
-            "flush": flush,
-            "progress": progress,
         }
-        if any_lazy(frame):
+        options |= {"reasons": reasons, "flush": flush, "progress": progress}
+        if any_lazy(frame, sources, at):
             from tflo.lazy.batched_run import run_in_batches
 
             return run_in_batches(self, frame, **options)  # type: ignore[no-any-return]
         return self._run(frame, **options)
 
-    def _run(self, frame: Frame, *, progress: Progress = False, **options: Any) -> Frame:
+    def _run(
+        self,
+        frame: Frame,
+        *,
+        at: object = None,
+        inclusive: bool = False,
+        progress: Progress = False,
+        **options: Any,
+    ) -> Frame:
         """`run` for frames in memory. The other options are those of `run_frame`."""
-        from tflo.adapters.frames.frame_step import run_frame
+        from tflo.adapters.frames import frame_step, lookup_frames
 
         machine = self._machine
         if machine.rejections:
             self._refuse_frame()
         with self._alone(), reporting(progress) as report:
+            if at is not None:
+                options.pop("keep", None)
+                options |= {"inclusive": inclusive, "copy": lambda: self._twin()._machine}
+                return cast(
+                    Frame, lookup_frames.run_at(machine, frame, at, report=report, **options)
+                )
             try:
                 machine.pending += drained(self._pending)
-                result: Frame = run_frame(machine, frame, report=report, **options)
+                result: Frame = frame_step.run_frame(machine, frame, report=report, **options)
             finally:
                 self._pending.extendleft(reversed(machine.pending))
                 machine.pending.clear()
         return result
+
+    def peek(
+        self, record: Any, *, keep: bool | Sequence[str] = False, reasons: bool = False
+    ) -> Any:
+        """The `Row` that a record would get, or a frame with that of each row of a frame.
+
+        It changes nothing, and any thread may call it. No timer fires, and events are None. An
+        operator whose field is left out takes no sample, and answers from what it holds. With no
+        time, it is the latest that the graph has seen. `keep` and `reasons` are for frames.
+        """
+        if _is_frame(record):
+            return self._peek_frame(record, keep=keep, reasons=reasons)
+        port = self._peek_port or self._open_peek_port()
+        try:
+            return port.feed(record)
+        except Exception as error:
+            port.move_blame(error)
+            port.tidy()
+            raise
+
+    def _open_peek_port(self) -> RecordPort:
+        self._machine.prepare_lookups()
+        with self._opening:
+            self._peek_port = self._peek_port or RecordPort(self._machine, peeks=True)
+        return self._peek_port
+
+    def _peek_frame(self, frame: object, **options: Any) -> Any:
+        from tflo.adapters.frames.lookup_frames import peek_frame
+
+        return peek_frame(self._machine, frame, **options)
+
+    def forget(self, values: Mapping[str, Any]) -> int:
+        """Erase every key, of the graph and of each `over`, that has these values in these fields.
+
+        Their timers, buffered records, table values and partial matches go with them, and no later
+        snapshot holds them. Their samples in the windows of other keys stay until they are too
+        old. The result is how many keys were erased.
+        """
+        with self._alone(), self._machine.held(FLUSHED):
+            return erasure.forget(self._machine, values)
 
     @property
     def features(self) -> list[str]:
@@ -234,17 +322,22 @@ class Graph:
                 )
                 raise_with_rejections(error, self._machine.rejections)
 
-    def push(self, record: object) -> list[Row]:
+    def push(self, record: object, source: str | None = None) -> list[Row]:
         """Take one record, a mapping or an object with attributes, and give the rows that follow.
+
+        With `source`, it is a record of that side source or table, and has no row of its own.
 
         If a function raises on this record, the graph stays as it was. If one raises on a timer
         or on a buffered record, this record is taken, and its rows come out with a later call's.
         """
         if self._pending:
-            return self._push_after_pending(record)
+            return self._push_after_pending(record, source)
         rows: list[Row] = []
         try:
-            (self._port or self._open_port()).feed(rows.append, 0, record)
+            if source is None:
+                (self._port or self._open_port()).feed(rows.append, 0, record)
+            else:
+                (self._port or self._open_port()).feed_side(source, rows.append, 0, False, record)
         except BaseException:
             self._pending += rows
             self._holds = 1
@@ -253,11 +346,11 @@ class Graph:
             raise
         return rows
 
-    def _push_after_pending(self, record: object) -> list[Row]:
+    def _push_after_pending(self, record: object, source: str | None) -> list[Row]:
         """Push behind undelivered rows. If those have waited long, the errors wait instead."""
         port, quiet = self._open_port(), self._holds >= _MOST_HOLDS and record is not END
         try:
-            port.feeder(self._pending.append, quiet=quiet)(record)
+            port.feeder(self._pending.append, source=source, quiet=quiet)(record)
         except BaseException:
             self._holds += 1
             port.tidy()

@@ -22,6 +22,9 @@ class OutOfOrderPolicy:
     delay: int = 0
     """Under `Buffer`, by how many nanoseconds the clock trails the latest time."""
 
+    slack: int = 0
+    """Under `Clamp`, how many nanoseconds behind a record may be and still run."""
+
     Error: ClassVar["OutOfOrderPolicy"]
     """Raise `OutOfOrderError`, and leave the graph as it was."""
     Drop: ClassVar["OutOfOrderPolicy"]
@@ -35,9 +38,18 @@ class OutOfOrderPolicy:
         """
         return cls("Buffer", nanoseconds(delay, "The delay of Buffer", zero=True))
 
+    @classmethod
+    def Clamp(cls, slack: Duration) -> "OutOfOrderPolicy":  # noqa: N802
+        """Run a record that is at most `slack` behind at once, as if it were not behind.
+
+        Its row keeps its own time. One that is further behind is treated as under `Drop`.
+        """
+        return cls("Clamp", slack=nanoseconds(slack, "The slack of Clamp", zero=True))
+
     def __repr__(self) -> str:
-        delay = f'("{describe(self.delay)}")' if self.name == "Buffer" else ""
-        return f"OutOfOrderPolicy.{self.name}{delay}"
+        has_span = self.name in ("Buffer", "Clamp")
+        span = f'("{describe(self.delay + self.slack)}")' * has_span
+        return f"OutOfOrderPolicy.{self.name}{span}"
 
 
 OutOfOrderPolicy.Error = OutOfOrderPolicy("Error")
@@ -80,7 +92,7 @@ class Options:
     def __post_init__(self) -> None:
         if not isinstance(self.policy, OutOfOrderPolicy):
             raise TypeError(
-                'policy must be an OutOfOrderPolicy: .Error, .Drop or .Buffer("5s"). '
+                'policy must be an OutOfOrderPolicy: .Error, .Drop, .Buffer("5s") or .Clamp("5s"). '
                 f"It is {self.policy!r}."
             )
         if self.on_late is not None and not callable(self.on_late):

@@ -8,12 +8,11 @@ from typing import NoReturn
 
 import numpy as np
 
-from tflo.absent import Absent
+from tflo.absent import Absent, encode
 from tflo.adapters.record_store import record_store_of
 from tflo.compiler.program import compile_formula
 from tflo.engine.python_values import object_of
 from tflo.engine.state import NEVER
-from tflo.engine.values import encode
 from tflo.errors import LimitError
 from tflo.execution.machine import Machine
 from tflo.native.arena import owned

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 
 from tflo.plan.inputs import Input
 from tflo.plan.node import Expression, Node
-from tflo.plan.plan import Plan, distinct
+from tflo.plan.plan import Plan
+from tflo.plan.scope import distinct
 from tflo.plan.triggers import Triggers
 from tflo.viz.diagrams import Box, diagram
 from tflo.viz.svg import BLUE, GREEN, GREY, printable

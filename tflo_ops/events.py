@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tflo.compiler.site import Site
 from tflo.plan.arguments import scalar_argument
 from tflo.plan.node import NUMBER, SPAN, TIME, WHOLE, Expression, Node, Op
-from tflo.plan.triggers import is_event
+from tflo.plan.triggers import hears, is_event
 from tflo_ops.pointwise import sampled
 
 
@@ -58,5 +58,12 @@ def at(x: Expression, event: object) -> Node:
             f"at needs an event, such as a crossing or a session, but got {event!r}, "
             "which has a value on every record."
         )
-    op = AtEvent() if is_event(x.node) else sampled
+    whole = Node(sampled, (x.node, event.node), x.node.kind)
+    if not hears(whole, event.node):
+        raise TypeError(
+            "at cannot read the main records' value at a side source's event, since side records "
+            "give no row and a main record reads that event as a value. Use an event of the same "
+            "source as the value."
+        )
+    op = AtEvent() if is_event(x.node) and hears(whole, x.node) else sampled
     return Node(op, (scalar_argument(x, "at"), event.node), x.node.kind)

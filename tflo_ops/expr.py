@@ -17,6 +17,7 @@ from tflo_ops import (
     elementary,
     events,
     history,
+    keying,
     pointwise,
     selection,
     udf,
@@ -68,6 +69,14 @@ class Expr(Expression):
     ) -> R:
         """`function(self, ...)`, so that your own functions chain as methods do."""
         return function(self, *args, **keywords)
+
+    def over(self, *fields: str) -> Expr:
+        """x, with the state of its operators kept by these fields instead of the graph's key.
+
+        With no fields there is one state for all records. An inner `over` wins for its own part.
+        Where one of the fields is null, it is `Missing`. x must be a value with no timer in it.
+        """
+        return Expr(keying.over(self, fields))
 
     # Arithmetic
 
@@ -424,7 +433,7 @@ class Expr(Expression):
 
     def rate(self, per: Duration = "1s") -> Expr:
         """`delta()` divided by `time_since(per)`. `DivideByZero` if the two times are equal."""
-        return self.delta() / self.time_since(per)
+        return Expr(keying.as_last_computed(self.delta() / self.time_since(per)))
 
     def acceleration(self, per: Duration = "1s") -> Expr:
         """The `rate` of the `rate`."""

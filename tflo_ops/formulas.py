@@ -155,7 +155,8 @@ class FormulaWriter:
             return spelling or f"{op.name}({self._arguments(*node.args)})"
         source = op.field.source
         is_name = isinstance(source, str) and source.isidentifier()
-        return str(source) if is_name else f"{op.name}({_constant(source).text})"
+        text = str(source) if is_name else f"{op.name}({_constant(source).text})"
+        return f"{op.origin.name}.{text}" if op.origin else text
 
     def _call(self, node: Node, call: WrittenCall) -> _Text:
         name, args, keywords = call.name, call.args, call.keywords

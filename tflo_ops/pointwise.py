@@ -129,6 +129,9 @@ def sampled(x: Maybe, event: Maybe) -> float:
     return x
 
 
+ticked.reads_ticks = sampled.reads_ticks = True
+
+
 @operator
 def paired_with(x: float, other: float) -> float:
     return x

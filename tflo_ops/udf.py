@@ -10,17 +10,18 @@ from typing import Any
 from numba.core import types
 from numba.core.errors import NumbaError
 
-from tflo.absent import Absent
+from tflo.absent import Absent, encode
 from tflo.adapters.plain_numbers import plain_number
 from tflo.adapters.record_errors import locate
 from tflo.compiler import return_types
 from tflo.compiler.site import Site
 from tflo.engine import python_values
-from tflo.engine.state import Core
-from tflo.engine.values import encode, from_result
+from tflo.engine.state import NO_RECORD, Core
+from tflo.engine.values import from_result
 from tflo.execution.machine import Machine
 from tflo.native import cpython as py
 from tflo.native.jit import native, rarely
+from tflo.native.memory import view
 from tflo.native.structs import Struct, define
 from tflo.plan.arguments import number_argument
 from tflo.plan.fields import identity_of_callable
@@ -34,7 +35,11 @@ def _call_python(
     core: Core, bound: int, position: int, scans: bool, is_label: bool, state: float, x: float
 ) -> float:
     lock, function = py.take_lock(), py.tuple_item(bound, _FUNCTION)
-    sample = python_values.new_object(core.labels, int(x)) if is_label else py.new_float(x)
+    sample = (
+        python_values.new_object(view(Core, core.root).labels, int(x))
+        if is_label
+        else py.new_float(x)
+    )
     if scans:
         answer = py.call_with_two(function, py.new_float(state), sample)
     else:
@@ -83,6 +88,7 @@ class _Bound:
 
         def place(position: int, *_: int) -> Callable[[BaseException], object]:
             where = f"the record at position {position}" if position >= 0 else "a timer"
+            where = "a side record or a lookup" if position < NO_RECORD else where
             return functools.partial(annotate, f"the function of {name}, on {where}", position)
 
         self._parts = function, convert, place

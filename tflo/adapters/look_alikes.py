@@ -18,7 +18,7 @@ from tflo.execution.machine import Machine
 from tflo.native.jit import native
 from tflo.plan.fields import Field
 from tflo.plan.inputs import Input, compared_labels
-from tflo.plan.plan import Plan
+from tflo.plan.scope import Scope
 
 BITS = {int: 1, str: 2}
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,99}")
@@ -32,14 +32,14 @@ def bit_of(table: Dictionary, code: int) -> int:
     return (kind in (dictionaries.INT, dictionaries.BIG_INT)) + 2 * (kind == dictionaries.STR)
 
 
-def _look_alike(value: object) -> object:
+def look_alike(value: object) -> object:
     """The text that spells an int, the int that a text spells, or else None."""
     if type(value) is int:
         return str(value) if abs(value) < 10**100 else None
     return int(value) if type(value) is str and _WHOLE.fullmatch(value) else None
 
 
-def key_field_of(plan: Plan) -> Field:
+def key_field_of(plan: Scope) -> Field:
     """A field that stands for the whole key in error messages."""
     return Field(", ".join(plan.key_titles)) if plan.key_is_list else plan.key_fields[0]
 
@@ -59,7 +59,7 @@ def look_alike_keys(keys: Dictionary, key: object) -> list[Any]:
     parts = key if isinstance(key, tuple) else (key,)
     spellings = []
     for index, part in enumerate(parts):
-        twin = _look_alike(part) if _has_both_types(keys, index) else None
+        twin = look_alike(part) if _has_both_types(keys, index) else None
         spellings.append([part] if twin is None else [part, twin])
     twins = itertools.islice(itertools.product(*spellings), 1, 1024)
     whole = twins if isinstance(key, tuple) else (twin for (twin,) in twins)
@@ -82,7 +82,7 @@ class LabelChecker:
 
     def __init__(self, machine: Machine) -> None:
         self._labels, self._inputs = machine.core.labels, machine.plan.inputs
-        self._compared = compared_labels(machine.plan.nodes)
+        self._compared = compared_labels(machine.plan.definition)
         self.doubtful = np.zeros(len(self._inputs), np.int64)
         """For each input, the bits of the types of label that must be given to `check`."""
         self.restart([])
@@ -99,7 +99,7 @@ class LabelChecker:
 
     def _update(self) -> None:
         for source, (constants, fields) in self._compared.items():
-            twins = {_look_alike(constant) for constant in constants} - constants
+            twins = {look_alike(constant) for constant in constants} - constants
             doubtful = set(map(type, twins))
             if fields:
                 doubtful |= {
@@ -109,7 +109,7 @@ class LabelChecker:
 
     def check(self, source: Input, label: object) -> None:
         """Raise a ValueError if a label looks like one that it is compared with."""
-        twin, constants = _look_alike(label), self._compared[source].constants
+        twin, constants = look_alike(label), self._compared[source].constants
         if twin is not None and label not in constants:
             is_constant = any(type(one) is type(twin) and one == twin for one in constants)
             if is_constant or (

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tflo.absent import Absent
+from tflo.absent import Absent, encode
 from tflo.adapters import times
 from tflo.engine.python_values import codes_of
-from tflo.engine.values import NO_TICK, encode
+from tflo.engine.values import NO_TICK
 from tflo.execution.machine import Machine
 from tflo.plan.node import LABEL, SPAN, TIME, Kind
 

@@ -4,7 +4,7 @@ import contextlib
 import difflib
 import reprlib
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from tflo.engine.state import NO_TIME
 from tflo.errors import FieldError, LimitError, OutOfOrderError, TfloError
 from tflo.execution.machine import Machine
 from tflo.plan.fields import Field
+from tflo.plan.sources import Source
 from tflo.plan.triggers import Clock
 from tflo.rows import Record
 
@@ -53,6 +54,44 @@ def error_at(kind: type[_Own], head: str, position: int, tail: str, field: objec
     return error
 
 
+def move_blame(error: BaseException, place: str, source: Source | None, is_row: bool) -> None:
+    """Reword an error about a side record or a lookup, neither of which has a position.
+
+    If `is_row`, the position that it names is a row of a frame.
+    """
+    position = getattr(error, "position", None)
+    if type(position) is not int:
+        return
+    old, new = (
+        f" at position {position}",
+        f" at row {position} of {place}" if is_row else f" in {place}",
+    )
+    with contextlib.suppress(Exception):  # A user's class may be frozen, or have properties.
+        if isinstance(error, TfloError) and error.args:
+            error.args = (str(error.args[0]).replace(old, new, 1), *error.args[1:])
+        if notes := getattr(error, "__notes__", None):
+            notes[:] = [note.replace(old, new, 1) for note in notes]
+        vars(error).update(
+            position=None, row=position if is_row else None, source=source and source.name
+        )
+
+
+@contextlib.contextmanager
+def blaming_rows(place: str, source: Source | None = None) -> Iterator[None]:
+    """Let errors name a row of a side source's frame, or of a frame of lookups."""
+    try:
+        yield
+    except Exception as error:
+        move_blame(error, place, source, is_row=True)
+        raise
+
+
+def foreign_lookup(key: object, position: int) -> FieldError:
+    """The error for a peek or query whose key the router gives to another shard."""
+    head, tail = f"The key {_short.repr(key)}", " belongs to another shard, which has its state."
+    return locate(error_at(FieldError, head, position, tail), key=key)
+
+
 def bad_value(field: Field, position: int, value: object, reason: object) -> FieldError:
     """The error for a value that a field cannot have."""
     head = f"The {field} has {_short.repr(value)} ({type(value).__name__})"
@@ -65,17 +104,24 @@ def no_field(name: str, position: int, present: Iterable[object]) -> FieldError:
     names = [other for other in present if isinstance(other, str)]
     close = difflib.get_close_matches(name, names[:1000], 1)
     hint = f"Did you mean {close[0]!r}?" if close else f"It has {_short.repr(names)}."
-    return error_at(FieldError, "The record", position, f" has no field {name!r}. {hint}", name)
+    error = error_at(FieldError, "The record", position, f" has no field {name!r}. {hint}", name)
+    error.is_missing = True
+    return error
+
+
+def is_record(value: object) -> bool:
+    """Whether a value may be a record, and is not a text, a number, a list or a frame."""
+    is_plain = isinstance(value, str | bytes | int | float | None) or type(value) in (list, tuple)
+    return not is_plain and not hasattr(value, "__arrow_c_stream__")
 
 
 def not_in_record(name: str, position: int, record: object) -> FieldError:
     """The error for a record that lacks a field, or that is no record at all."""
+    if is_record(record):
+        return no_field(name, position, fields_of(record))
+    advice = "Give records one at a time, each with named fields; graph.run takes a frame."
     if isinstance(record, str | bytes):
         advice = "Decode it first, as with json.loads."
-    elif type(record) in (list, tuple) or hasattr(record, "__arrow_c_stream__"):
-        advice = "Give records one at a time, each with named fields; graph.run takes a frame."
-    else:
-        return no_field(name, position, fields_of(record))
     tail = f" is a {type(record).__name__}, so it has no field {name!r}. {advice}"
     return error_at(FieldError, "The record", position, tail, name)
 
@@ -124,7 +170,9 @@ def fields_of(record: Any) -> list[Any]:
     return [name for name in names if not name.startswith("_")]
 
 
-def out_of_order(machine: Machine, key: object, ts: object, ns: int, position: int) -> Exception:
+def out_of_order(
+    machine: Machine, key: object, ts: object, ns: int, position: int, is_lookup: bool = False
+) -> Exception:
     """The error for the record that admission refused. `ns` is its time `ts` in nanoseconds."""
     plan, batch = machine.plan, machine.core.batch
     who = "The stream" if key is None else f"{', '.join(plan.key_titles)} {_short.repr(key)}"
@@ -149,9 +197,17 @@ def out_of_order(machine: Machine, key: object, ts: object, ns: int, position: i
             "right, call advance first. If not, use OutOfOrderPolicy.Drop."
         )
         return refusal(OutOfOrderError, f"jumped {move}", advice)
-    shared = plan.key_fields and plan.clock is Clock.SHARED
-    hint = ' All keys share one watermark; if the input is sorted by key, use clock="key".'
+    hint = ""
+    if plan.scopes or plan.sources:
+        hint = " All keys and sources share one watermark."
+    elif plan.key_fields and plan.clock is Clock.SHARED:
+        hint = ' All keys share one watermark; if the input is sorted by key, use clock="key".'
     advice = 'Sort by time, or use OutOfOrderPolicy.Buffer("5s") or OutOfOrderPolicy.Drop.'
-    error = refusal(OutOfOrderError, f"went back {move}", f".{hint if shared else ''} {advice}")
+    if is_lookup:
+        advice = (
+            "The graph has taken records that it must not see. Give a query with the frame that "
+            "has its time, and peek at the latest time or later."
+        )
+    error = refusal(OutOfOrderError, f"went back {move}", f".{hint} {advice}")
     error.went_back = True
     return error

@@ -16,6 +16,7 @@ from tflo.engine.state import NO_TIME
 from tflo.native.arrays import Floats, Ints, address
 from tflo.native.jit import entry, native, parallel_entry
 from tflo.native.memory import bits_of, floats, ints
+from tflo.plan.fields import Timestamp
 from tflo.plan.plan import Plan
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -33,10 +34,10 @@ _EXTRA_DIGITS = re.compile(r"[.,]\d{6}(\d{1,3})")
 OUT_OF_RANGE = "the time is out of range: times reach from the year 1678 to 2261"
 
 
-def scale_of(plan: Plan) -> int:
-    """The nanoseconds in the unit of a plan's numeric times."""
-    if plan.timestamp and plan.timestamp.unit:
-        return UNITS[plan.timestamp.unit]
+def scale_of(plan: Plan, side: Timestamp | None = None) -> int:
+    """The nanoseconds in the unit of a plan's numeric times, or of those of a side source."""
+    if (timestamp := side or plan.timestamp) and timestamp.unit:
+        return UNITS[timestamp.unit]
     return UNIT_NEEDED if plan.uses_time else ORDER_ONLY
 
 

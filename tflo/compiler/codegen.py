@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from tflo.compiler import nodes
 from tflo.compiler.site import IS_OPEN, TICKED, VALUE, Draft, Port, Site
 from tflo.engine import calls, watermarks
-from tflo.engine.state import BLOCKS, ITEMS, TIMES, later
+from tflo.engine.state import BLOCKS, ITEMS, LOOKUP, TIMES, later, source_of
 from tflo.native.structs import WORD
 from tflo.native.vector import LINE
 from tflo.plan.triggers import Pass
@@ -62,14 +62,26 @@ def _loop(draft: Draft, writes: Sequence[Port], column_of: Columns) -> list[str]
     stage, plan = draft.stage, draft.plan
     leads = draft.layout.stages.events[:1] == [stage]
     has_clock = leads and (plan.has_timers or plan.options.ttl_ns > 0)
-    if has_clock:
-        _before_record(draft)
-    for node in stage.holds:
-        draft.line(f"state.h{draft.numbers[node]} = {draft.variable(node)}")
-    if leads:
-        draft.line("worker.event = 0")
-    nodes.write_steps(draft)
-    nodes.write_event_outputs(draft)
+    may_differ = any(node.op.can_raise or not node.op.is_pointwise for node in stage.nodes)
+    is_record = "True"
+    if draft.has_lookups and (may_differ or stage.has_events):
+        is_record = f"source != {LOOKUP}"
+        with draft.when(f"source == {LOOKUP}"):
+            draft.line("pass")
+            if leads and plan.has_timers:
+                _before_lookup(draft)
+            nodes.write_peeks(draft)
+    with draft.when(is_record):
+        draft.line("pass")
+        if has_clock:
+            _before_record(draft)
+        for node in stage.holds:
+            with draft.when(draft.is_among(plan.steps[node] | plan.idles[node])):
+                draft.line(f"state.h{draft.numbers[node]} = {draft.variable(node)}")
+        if leads:
+            draft.line("worker.event = 0")
+        nodes.write_steps(draft)
+        nodes.write_event_outputs(draft)
 
     def place(port: Port) -> str:
         number = draft.parameter(column_of(port))
@@ -79,9 +91,11 @@ def _loop(draft: Draft, writes: Sequence[Port], column_of: Columns) -> list[str]
     draft.setup.append("columns = ints(worker.columns.data)")
     body, draft.body = _between_ports(draft, writes, place), []
     if leads and len(draft.layout.stages.events) > 1:
-        draft.line(f"{draft.use(calls.call_each)}(core.event_stages, core, worker, j, j + 1)")
+        table = "core.lookup_stages" if draft.has_lookups else "core.event_stages"
+        draft.line(f"{draft.use(calls.call_each)}({table}, core, worker, j, j + 1)")
     if has_clock:
-        _after_record(draft)
+        with draft.when(is_record):
+            _after_record(draft)
     return _over_rows(draft, [*body, *draft.body])
 
 
@@ -92,15 +106,26 @@ def _due(draft: Draft) -> str:
     return f"min({', '.join(alarms)}, NEVER)" if alarms else "NEVER"
 
 
-def _catch_up(draft: Draft, side: int) -> None:
-    draft.line(f"{draft.use(watermarks.catch_up)}(core, worker, slot, i, {side}, ts)")
+def _catch_up(draft: Draft, side: int, ts: str = "ts") -> None:
+    draft.line(f"{draft.use(watermarks.catch_up)}(core, worker, slot, i, {side}, {ts})")
+
+
+def _before_lookup(draft: Draft) -> None:
+    """A lookup moves no watermark, but sees the timers that the records before it have fired."""
+    draft.line("reached = ints(core.batch.watermarks)[i]")
+    with draft.when(f"unlikely(reached >= {_due(draft)})"):
+        _catch_up(draft, watermarks.BEFORE, "reached")
 
 
 def _before_record(draft: Draft) -> None:
     with draft.when(f"unlikely(ts >= {_due(draft)})"):
         _catch_up(draft, watermarks.BEFORE)
-    number = "i" if draft.plan.options.buffers else "position - records"
-    draft.line(f"block.key_clock.position, worker.order = position, steps + {number}")
+    number, plan = "position - records", draft.plan
+    if plan.has_timers and (plan.options.buffers or plan.has_sources):
+        number = "ints(core.batch.numbers)[i]" if draft.has_lookups else "i"
+    draft.line(f"worker.order = steps + {number}")
+    with draft.when("position >= 0" if plan.has_sources else "True"):
+        draft.line("block.key_clock.position = position")
     draft.line("block.header.last = ts")
     draft.setup.append("steps, ttl = core.steps, core.ttl")
 
@@ -120,13 +145,16 @@ def _over_rows(draft: Draft, body: list[str]) -> list[str]:
         row.append("ts = times[j] * scale")
     elif "ts" in names:
         before.append("ts = 0")
-    if names & {"i", "slot", "position"}:
+    if names & {"i", "slot", "position", "source"}:
         before.append(f"items, slots = ints(columns[{ITEMS}]), int32s(core.batch.slots)")
         before.append("records, positions = core.records, core.batch.positions")
         row.append("i = items[j]")
         row.append(f"slot = {'slots[i] + 0' if draft.plan.key_fields else 0}")
         row.append("position = ints(positions)[i] if positions else records + i")
-    if names & {"state", "block"} and draft.plan.key_fields:
+    if "source" in names:
+        row.append(f"source = {draft.use(source_of)}(position)")
+    has_blanks = draft.has_lookups or draft.plan.has_sources
+    if names & {"state", "block"} and (draft.plan.key_fields or has_blanks):
         before.append(f"blocks = ints(columns[{BLOCKS}])")
         row += [*_fetch_ahead(draft), *_state_of(draft, "blocks[j]")]
     elif names & {"state", "block"}:
@@ -142,7 +170,7 @@ def _over_rows(draft: Draft, body: list[str]) -> list[str]:
 
 def _fetch_columns(draft: Draft) -> list[str]:
     """Fetch what `engine.chains` would only wait for: the next inputs, and the outputs' places."""
-    plan, places = draft.plan, draft.layout.input_numbers
+    plan, places = draft.plan, draft.plan.columns
     read = (draft.parameter(places[node]) for node, _ in draft.reads if node in places)
     columns = {f"ints(core.batch.inputs)[{index}]": WORD for index in read}
     if columns and plan.key_fields:
@@ -153,7 +181,8 @@ def _fetch_columns(draft: Draft) -> list[str]:
     item = "listed[j]" if plan.key_fields else "j"
     sizes = enumerate(columns.values())
     lines = [f"prefetch(next{n} + {size} * (next_row + {item}))" for n, size in sizes]
-    outputs = zip(plan.outputs, draft.layout.first_words, strict=True) if plan.key_fields else ()
+    is_by_item = plan.key_fields and not (draft.has_lookups or plan.has_sources)
+    outputs = zip(plan.outputs, draft.layout.first_words, strict=True) if is_by_item else ()
     for node, column in outputs:  # Threads share these lines, since their rows alternate.
         if node in draft.stage.nodes and not plan.triggers.is_event(node):
             number = draft.parameter(column)

@@ -8,19 +8,16 @@ from tflo.engine.state import Event, Header, KeyClock, Waiting
 from tflo.engine.values import NOT_YET
 from tflo.native.structs import WORD, Struct, define
 from tflo.native.vector import LINE
-from tflo.plan.inputs import Input
 from tflo.plan.node import Node
-from tflo.plan.plan import Plan
+from tflo.plan.scope import Scope
 
 
 class Layout:
     """A block has the engine's parts, then each node's state `n`, timers `t` and value `h`."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Scope) -> None:
         self._plan = plan
         self.numbers = {node: number for number, node in enumerate(plan.nodes)}
-        inputs = (node for node in plan.nodes if type(node.op) is Input)
-        self.input_numbers = {node: number for number, node in enumerate(inputs)}
         raising = (node for node in plan.nodes if node.op.can_raise)
         self.culprits = {node: 1 << index % 62 for index, node in enumerate(raising)}
         """The bit by which a worker names each node that can raise."""
@@ -64,6 +61,12 @@ class Layout:
             if is_event:
                 self.event_words.setdefault(node, []).append(counts[True])
             counts[is_event] += len(node.kind.parts)
+        self.timer_words: dict[int, int] = {}
+        """By its index, the first word in an event of each output that is a side event."""
+        for index, node in plan.timer_outputs.items():
+            self.timer_words[index] = counts[True]
+            self.event_words.setdefault(node, []).append(counts[True])
+            counts[True] += len(node.kind.parts)
         self.columns = counts[False]
         self.event_size = sizeof(Event) + WORD * counts[True]
 
@@ -83,7 +86,7 @@ class Layout:
         return offset
 
 
-def _parts(plan: Plan, node: Node, stage: Stage) -> list[tuple[str, Any]]:
+def _parts(plan: Scope, node: Node, stage: Stage) -> list[tuple[str, Any]]:
     if node in stage.holds:
         return [("h", float)]
     is_held = node in plan.triggers.held and stage.has_events

@@ -1,21 +1,95 @@
 """Writes the code of a stage's nodes for one step: when each runs, and which of its timers fire."""
 
 from tflo.compiler.site import IS_OPEN, Draft, Site
-from tflo.engine import timers, watermarks
+from tflo.engine import lookups, timers, watermarks
 from tflo.engine.timers import REACH
 from tflo.native.structs import WORD
-from tflo.plan.node import Node
+from tflo.plan.node import INTERNAL, Node
+from tflo.plan.sources import MAIN
 from tflo.plan.triggers import Pass
+
+
+def _either(*conditions: str) -> str:
+    possible = [condition for condition in conditions if condition != "False"]
+    return "True" if "True" in possible else " or ".join(possible) or "False"
+
+
+def _when_it_runs(draft: Draft, node: Node) -> tuple[str, str]:
+    """The code for whether a node's code runs in this step, and for whether it is then idle."""
+    plan, sources = draft.plan, draft.plan.triggers.steps_on[node]
+    if draft.kind is Pass.TIMER:
+        return draft.any_ticks(sources + plan.triggers.refreshed_on[node]), "False"
+    if None not in sources:
+        steps, mask = draft.any_ticks(sources), 0
+    elif node.op.is_pointwise and not (node.op.can_raise or node in plan.triggers.held):
+        return "True", "False"  # On other sources' records it does no harm, and a test costs more.
+    else:
+        ticks, mask = draft.any_ticks(tuple(filter(None, sources))), plan.steps[node]
+        steps = _either(draft.is_among(mask), ticks)
+    if not plan.idles[node]:
+        return steps, "False"
+    return _either(
+        draft.is_among(plan.idles[node] | mask), "False" if mask else steps
+    ), f"not ({steps})"
+
+
+def write_peeks(draft: Draft) -> None:
+    """Write how each node answers a lookup, from a copy of its state. Events do not tick."""
+    plan = draft.plan
+    for node in draft.stage.nodes:
+        if not any(source.kind is INTERNAL for source in node.inputs):
+            _write_deferred(draft)
+        if plan.idles[node] & MAIN:
+            idle = "True"
+        elif plan.steps[node] & MAIN and not plan.triggers.is_event(node):
+            idle = "False" if node.op.is_pointwise else _lacks(draft, node)
+        else:
+            continue
+        site = Site(draft, node, idle, peeks=True)
+        if node.op.state(plan.readers[node]):
+            draft.line(f"{site.state} = local_copy({site.home})")
+        if node.op.timers:
+            _write_with_spare_timers(site)
+        else:
+            node.op.emit(site)
+    _write_deferred(draft)
+
+
+def _write_with_spare_timers(site: Site) -> None:
+    """Write the peek of a value that sets timers. It sets them in a copy, which is thrown away."""
+    has_list, count = site.node.op.timers is not timers.Alarm, site.temporary()
+    site.line(f"{site.timers}, {count} = local_copy(state.t{site.number}), worker.timers")
+    lend_worker(site)
+    if has_list:
+        site.line(f"{site.use(timers.own_rings)}({site.timers}, arena, True)")
+    site.node.op.emit(site)
+    if has_list:
+        site.line(f"{site.use(timers.own_rings)}({site.timers}, arena, False)")
+    site.line(f"worker.timers = {count}")
+
+
+def _write_deferred(draft: Draft) -> None:
+    for line in draft.deferred:
+        draft.line(line)
+    draft.deferred.clear()
+
+
+def _lacks(draft: Draft, node: Node) -> str:
+    """The code for whether the lookups leave out a field that is beneath a node."""
+    words, name = lookups.words_of(draft.plan.beneath[node]), f"lacks{draft.numbers[node]}"
+    columns = draft.parameter((len(words), *words))
+    draft.setup.append(f"{name} = {draft.use(lookups.lacks)}(core, {columns})")
+    return name
 
 
 def write_steps(draft: Draft) -> None:
     """Write each node's step. In a timer's pass only the nodes that timers set off take one."""
     triggers = draft.plan.triggers
     for node in draft.stage.nodes:
-        site, op = Site(draft, node), node.op
-        steps, cell = draft.any_ticks(triggers.steps_on[node]), f"state.h{site.number}"
+        steps, idle = _when_it_runs(draft, node)
+        site, op = Site(draft, node, idle), node.op
         fires = draft.kind is Pass.TIMER and op.timers is not None
-        is_held = draft.stage.has_events and node in triggers.held
+        cell, is_held = f"state.h{site.number}", draft.stage.has_events and node in triggers.held
         last = cell if is_held else "0.0"
         if steps != "True" or op.makes_events:
             draft.line(f"{site.result} = {last}")
@@ -38,8 +112,11 @@ def write_steps(draft: Draft) -> None:
         if fires and op.makes_events and (readers := _culprits_after(draft, node)):
             with draft.when(f"unlikely(worker.muted & {draft.parameter(readers)} != 0)"):
                 draft.line(f"{site.result}, t{site.number} = {last}, False")
-        if is_held and site.ticked(node) != "False":
-            with draft.when(site.ticked(node)):
+        if (
+            is_held
+            and (ticked := site.ticked(node) if triggers.is_event(node) else steps) != "False"
+        ):
+            with draft.when(ticked):
                 draft.line(f"{cell} = {site.result}")
 
 
@@ -82,7 +159,8 @@ def write_event_outputs(draft: Draft) -> None:
     else:
         event = f"{draft.use(watermarks.event_of_timer)}(core, worker, slot)"
     for node in draft.stage.nodes:
-        for first in draft.layout.event_words.get(node, ()):
+        has_row = node.is_main or draft.kind is Pass.TIMER  # A side record gives none.
+        for first in draft.layout.event_words.get(node, ()) if has_row else ():
             if (ticked := draft.any_ticks(triggers.ticks_on[node])) != "False":
                 with draft.when(ticked):
                     draft.line(f"row = {event} + {draft.parameter(WORD * first)}")

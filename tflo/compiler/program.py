@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from tflo.compiler import codegen, routines
 from tflo.compiler.layout import Layout
-from tflo.compiler.site import VALUE, Draft, Port
+from tflo.compiler.site import Draft, Port
 from tflo.compiler.stages import Stage
 from tflo.engine.state import FIRST_PORT
 from tflo.native.structs import define
+from tflo.plan.lowering import Imported
 from tflo.plan.node import Node, Parameter, Table
-from tflo.plan.plan import Plan
+from tflo.plan.scope import Scope
 from tflo.plan.triggers import Pass
 
 BLOCK_ROWS = 2048
@@ -60,12 +61,16 @@ def table_of(calls: Sequence[Call]) -> Table:
 class Program:
     """Writes and compiles a plan's stages."""
 
-    def __init__(self, plan: Plan, layout: Layout) -> None:
+    def __init__(self, plan: Scope, layout: Layout) -> None:
         self._plan, self._layout = plan, layout
         self._columns: dict[Port, int] = {}
         outputs = (node for node in plan.outputs if not plan.triggers.is_event(node))
         self._outputs = [(node, part) for node in outputs for part in node.kind.parts]
-        self._inputs = {(node, VALUE): index for node, index in layout.input_numbers.items()}
+        self._inputs = {
+            (node, part): first + index
+            for node, first in plan.columns.items()
+            for index, part in enumerate(node.kind.parts)
+        }
         stages = layout.stages
         self._timers = self._compile(stages.events if plan.has_timers else [], Pass.TIMER)
         self._short_tasks, self._later_events = self._tasks(stages.runs(), lambda group: False)
@@ -85,19 +90,25 @@ class Program:
 
     def parts(self) -> list[tuple[Table, bool]]:
         """The chains for a long frame, the longest first, and whether each has state."""
-        tasks, is_whole = self._long_tasks(), self._plan.key_fields or self._plan.options.ttl_ns
+        plan, tasks = self._plan, self._long_tasks()
+        is_whole = plan.key_fields or plan.options.ttl_ns or plan.has_sources
         split = [tasks] if is_whole else self._independent_parts(tasks) or [[]]
         return [
             (self._chain(own, index == 0), any(call.has_state for task in own for call in task))
             for index, own in enumerate(sorted(split, key=len, reverse=True))
         ]
 
+    def for_lookups(self) -> tuple[Table, Table]:
+        """The chain and the later event stages for a batch in which some items are lookups."""
+        tasks, later = self._tasks(self._layout.stages.runs(), lambda group: False, True)
+        return self._chain(tasks), table_of(later)
+
     def column_of(self, port: Port) -> int:
         """The number of the column through which a port passes."""
         return self._columns.setdefault(port, FIRST_PORT + len(self._columns))
 
     def _compile(
-        self, stages: list[Stage], kind: Pass, needed: Iterable[Port] = ()
+        self, stages: list[Stage], kind: Pass, needed: Iterable[Port] = (), lookups: bool = False
     ) -> dict[Stage, Call]:
         """The last stage is written first, since a stage gives only what later ones read."""
         parts: dict[Node, set[str]] = {}
@@ -107,7 +118,7 @@ class Program:
                 parts.setdefault(node, set()).add(part)
             givers = stage.nodes + stage.holds * (kind is Pass.TIMER)
             writes = [(node, part) for node in givers for part in sorted(parts.get(node, ()))]
-            draft = Draft(self._plan, self._layout, stage, kind)
+            draft = Draft(self._plan, self._layout, stage, kind, lookups)
             text, needed = codegen.write(draft, writes, self.column_of), draft.reads
             if draft.body or kind is not Pass.RESTORE:
                 state = self._layout.states[stage][1]
@@ -126,7 +137,10 @@ class Program:
         return table_of(list(self._compile(self._layout.stages.all, Pass.RESTORE).values()))
 
     def _tasks(
-        self, runs: list[list[list[Stage]]], is_blocked: Callable[[list[Stage]], bool]
+        self,
+        runs: list[list[list[Stage]]],
+        is_blocked: Callable[[list[Stage]], bool],
+        lookups: bool = False,
     ) -> tuple[list[list[Call]], list[Call]]:
         """The tasks, each the calls that belong together, and the event stages after the first."""
         layout, stages = self._layout, self._layout.stages
@@ -137,7 +151,7 @@ class Program:
             for run in runs
         ]
         every = [*(stage for group in groups for stage in group), *stages.events]
-        calls = self._compile(every, Pass.RECORD, self._outputs)
+        calls = self._compile(every, Pass.RECORD, self._outputs, lookups)
         tasks = [[calls[stage] for stage in group] for group in groups]
         for run, task in zip(runs, tasks, strict=True):
             if is_blocked(run[0]):
@@ -157,7 +171,9 @@ class Program:
 
         def is_blocked(group: list[Stage]) -> bool:
             node = group[0].nodes[0]
-            return not plan.key_fields and node.op.has_block_form(node, plan.readers[node])
+            return not (plan.key_fields or plan.has_sources) and node.op.has_block_form(
+                node, plan.readers[node]
+            )
 
         return self._tasks(self._layout.stages.runs(is_blocked), is_blocked)[0]
 
@@ -194,7 +210,9 @@ class Program:
                 for n, output in enumerate(outputs.get(port, ())):
                     copies += self.column_of(port), output, int(n == 0 and call.routine != 0)
             links += call.routine, call.parameters, len(copies) // 3
-        sources = [word for port in inputs for word in (self._inputs[port], self.column_of(port))]
+        sources: list[Parameter] = []
+        for port in inputs:
+            sources += self._inputs[port], self.column_of(port), int(type(port[0].op) is Imported)
         places = self._places(inputs, tasks)
         return (
             *(len(calls) + 1, tuple(links)),
@@ -227,7 +245,7 @@ class Program:
         return places
 
 
-def compile_formula(plan: Plan) -> Call:
+def compile_formula(plan: Scope) -> Call:
     """One function for all of a plan that has no state. Its nodes without inputs read `given`."""
     draft = Draft(plan, Layout(plan), Stage(plan.nodes), Pass.FORMULA)
     text = codegen.write(draft, (), lambda port: 0)

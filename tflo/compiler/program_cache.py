@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from tflo.compiler.layout import Layout
 from tflo.compiler.program import Program
-from tflo.plan.inputs import Input
+from tflo.plan.inputs import Leaf
 from tflo.plan.node import Node
-from tflo.plan.plan import Plan
+from tflo.plan.scope import Scope
 
 T = TypeVar("T")
 
@@ -16,7 +16,7 @@ T = TypeVar("T")
 class CachedProgram:
     """A plan's `Program`, which is written only if no equal plan has left what is asked of it."""
 
-    def __init__(self, plan: Plan, layout: Layout) -> None:
+    def __init__(self, plan: Scope, layout: Layout) -> None:
         self._program = functools.cache(functools.partial(Program, plan, layout))
         # A user's function is not kept alive, and may have changed since it was last compiled.
         is_own = not any(n.op.can_raise or n.op.calls_python or n.kind.reader for n in plan.nodes)
@@ -35,16 +35,20 @@ def _results_for(outline: object) -> dict[object, Any]:
     return {}
 
 
-def _outline(plan: Plan, layout: Layout) -> object:
+def _outline(plan: Scope, layout: Layout) -> object:
     """All that a program depends on. Constants count with their repr, because 0.0 == -0.0."""
     numbers, options = layout.numbers, plan.options
     nodes = (
         (
-            type(node.op) is Input or node.op,
+            (type(node.op), plan.columns[node]) if isinstance(node.op, Leaf) else node.op,
+            (plan.steps[node], plan.idles[node], plan.beneath[node]),
+            plan.has_sources and (node.is_main, plan.triggers.is_event(node)),
             node.kind,
             *(numbers[arg] if isinstance(arg, Node) else (arg, repr(arg)) for arg in node.args),
         )
         for node in plan.nodes
     )
     flags = map(bool, (plan.key_fields, plan.timestamp, options.buffers, options.ttl_ns))
-    return *nodes, tuple(numbers[node] for node in plan.outputs), plan.clock, *flags
+    outputs = tuple(numbers[node] for node in plan.outputs)
+    timer_outputs = tuple((index, numbers[node]) for index, node in plan.timer_outputs.items())
+    return *nodes, outputs, timer_outputs, plan.clock, plan.has_sources, plan.visitors, *flags

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tflo.compiler.layout import Layout
 from tflo.compiler.stages import Stage
 from tflo.plan.node import Argument, Label, Node, Parameter
-from tflo.plan.plan import Plan
+from tflo.plan.scope import Scope
 from tflo.plan.triggers import Pass
 
 Port = tuple[Node, str]
@@ -21,8 +21,12 @@ class Draft:
     Its names count from the start of the stage, so that like stages have the same text.
     """
 
-    def __init__(self, plan: Plan, layout: Layout, stage: Stage, kind: Pass) -> None:
+    def __init__(
+        self, plan: Scope, layout: Layout, stage: Stage, kind: Pass, has_lookups: bool = False
+    ) -> None:
         self.plan, self.layout, self.stage, self.kind = plan, layout, stage, kind
+        self.has_lookups = has_lookups
+        """Whether some of the rows are lookups, which have code of their own."""
         self.numbers = {node: n for n, node in enumerate([*stage.nodes, *stage.holds])}
         self._own = set(stage.nodes)
         self._aliases: dict[Port, str] = {}  # The text must not show how another stage is laid out.
@@ -74,6 +78,14 @@ class Draft:
         yield
         self._depth -= condition != "True"
 
+    def is_among(self, sources: int) -> str:
+        """The code for whether a record's source is one of some, given as a mask."""
+        if not self.plan.has_sources or not self.plan.visitors & ~sources:
+            return "True"
+        if sources.bit_count() <= 1:
+            return f"source == {sources.bit_length() - 1}" if sources else "False"
+        return f"{sources} >> source & 1 != 0"
+
     def any_ticks(self, sources: tuple[Node | None, ...]) -> str:
         """The code for whether any of some sources has ticked in this step."""
         possible = self.plan.triggers.possible(sources, self.kind)
@@ -85,7 +97,7 @@ class Draft:
 class Site:
     """Where one node writes its code. There, `ts` is the time and `arena` the allocator."""
 
-    def __init__(self, draft: Draft, node: Node) -> None:
+    def __init__(self, draft: Draft, node: Node, idle: str = "False", peeks: bool = False) -> None:
         self._draft = draft
         self.use, self.line, self.when = draft.use, draft.line, draft.when
         self.variable = draft.variable
@@ -97,18 +109,18 @@ class Site:
         self.number = number = draft.numbers[node]
         self.result = f"v{number}"
         """The variable that the node must set. Its field or part k is this with `_k` added."""
-        self.state = f"state.n{number}"
-        self.home = self.state
+        self.state = f"copy{number}" if peeks else f"state.n{number}"
+        self.home = f"state.n{number}"
         """The node's real state. In a peek, `state` is a copy of it that is thrown away."""
-        self.peeks = False
+        self.peeks = peeks
         """Whether this is the code for a peek, which must change no later result or snapshot."""
-        self.idle = "False"
+        self.idle = idle
         """The code for whether the node takes no sample, and answers from what it holds."""
         self.afterwards = draft.deferred.append
         """Adds a line that runs after those of the node's readers that have `joins_input`."""
         self.state_ahead = f"ahead.n{number}"
         """The state of a key whose record comes soon, for `prefetch`."""
-        self.timers = f"state.t{number}"
+        self.timers = f"timers{number}" if peeks else f"state.t{number}"
         self.alarm = f"view(Alarm, address_of({self.timers}))"
 
     def temporary(self) -> str:
@@ -142,4 +154,5 @@ class Site:
 
     def prefetch(self, code: str) -> None:
         """Add a line that fetches what a later step will need."""
-        self._draft.lookahead.append(code)
+        if not self.peeks:
+            self._draft.lookahead.append(code)

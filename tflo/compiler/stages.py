@@ -12,9 +12,9 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tflo.plan.inputs import Input
+from tflo.plan.inputs import Leaf
 from tflo.plan.node import INTERNAL, Node
-from tflo.plan.plan import Plan
+from tflo.plan.scope import Scope
 
 _MOST_FUSED = 32
 """The time to compile a function grows with the square of its nodes, so a stage has few."""
@@ -35,7 +35,7 @@ class Stage:
 class Stages:
     """A plan's stages, in the order in which they run."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Scope) -> None:
         self.groups: list[Group] = []
         """The stages of values."""
         eventful: dict[Node, None] = {}
@@ -81,12 +81,12 @@ class Stages:
         return [list(run) for _, run in itertools.groupby(self.groups, run_of)]
 
 
-def _units(plan: Plan) -> list[list[Node]]:
+def _units(plan: Scope) -> list[list[Node]]:
     """The nodes other than inputs, each after what it reads. A window's readers follow it."""
     leader = {node: node for node in plan.nodes}
     members: dict[Node, list[Node]] = {}
     for node in plan.nodes:
-        if type(node.op) is not Input:
+        if not isinstance(node.op, Leaf):
             leader[node] = next((leader[n] for n in node.inputs if n.kind is INTERNAL), node)
             members.setdefault(leader[node], []).append(node)
     ordered: dict[Node, list[Node]] = {}

@@ -6,11 +6,14 @@ from tflo.engine.state import (
     LATE,
     NO_KEY,
     NO_TIME,
+    TIMELESS,
     Core,
     earlier,
     header,
     key_clock,
     later,
+    scope_at,
+    scope_slots,
     waiting,
 )
 from tflo.engine.watermarks import next_due
@@ -37,6 +40,7 @@ def begin(core: Core, count: int) -> None:
     batch.count = batch.records = count
     batch.watermark, batch.latest = core.watermark, core.latest
     batch.late = batch.unowned = batch.rejected = batch.positions = core.events.count = 0
+    batch.side_records = batch.lookups = batch.placing = 0
     batch.ending = batch.leaps = False
 
 
@@ -77,23 +81,36 @@ def _key_limits(core: Core, slot: int) -> tuple[int, int]:
 
 
 @native
+def _limits(core: Core, index: int) -> tuple[int, int, int, bool]:
+    """An item's time, the earliest that is allowed, the latest so far, and whether it jumps.
+
+    Under `Clamp`, a time that is only a little behind is replaced by the earliest.
+    """
+    batch, shared = core.batch, core.clock == Clock.SHARED
+    slot, ts = int32s(batch.slots)[index], ints(batch.times)[index] * batch.scale
+    earliest, latest = batch.watermark if shared else NO_TIME, batch.latest
+    if slot >= 0 and not shared:
+        earliest, own = _key_limits(core, slot)
+        latest = own if core.jumps_by_key else latest
+    elif slot >= 0 and unlikely(ts < core.ahead):
+        earliest = max(earliest, _reached(core, slot))
+    if unlikely(ts < earliest) and ts != NO_TIME and ts >= earlier(earliest, core.slack):
+        ts = ints(batch.times)[index] = earliest  # Under Clamp, the column is a copy with scale 1.
+    jumps = core.max_jump != 0 and latest != NO_TIME and ts > later(latest, core.max_jump)
+    return ts, earliest, latest, jumps
+
+
+@native
 def admit(core: Core) -> int:
     """Mark the late records. Return `ADMITTED`, or the index of the first that is refused."""
     batch = core.batch
-    slots, times, watermarks = int32s(batch.slots), ints(batch.times), ints(batch.watermarks)
+    slots, watermarks = int32s(batch.slots), ints(batch.watermarks)
     shared = core.clock == Clock.SHARED
     keys = _keys_with_state(core) if shared else 1
     for index in range(batch.count if batch.times else 0):
-        slot, ts = slots[index], times[index] * batch.scale
-        earliest, latest = batch.watermark if shared else NO_TIME, batch.latest
-        if slot >= 0 and not shared:
-            earliest, own = _key_limits(core, slot)
-            latest = own if core.jumps_by_key else latest
-        elif slot >= 0 and unlikely(ts < core.ahead):
-            earliest = max(earliest, _reached(core, slot))
-        jumps = core.max_jump and latest != NO_TIME and ts > later(latest, core.max_jump)
-        watermark = batch.watermark
-        if slot == NO_KEY:
+        slot, watermark = slots[index], batch.watermark
+        ts, earliest, latest, jumps = _limits(core, index)
+        if slot in (NO_KEY, TIMELESS):
             pass
         elif ts >= earliest and ts != NO_TIME and not jumps:
             if (shared or slot >= 0) and _closes_too_many(core, latest, ts, keys):
@@ -115,6 +132,38 @@ def admit(core: Core) -> int:
             batch.late += 1
         if batch.watermarks:
             watermarks[index] = watermark
+    return ADMITTED
+
+
+@native
+def _has_taken(core: Core, index: int, ts: int) -> bool:
+    """Whether any of an item's keys has taken a record of this time, or a later one."""
+    found = header(core, int32s(core.batch.slots)[index]).last >= ts
+    for number in range(core.scope_count):
+        scope, slots = scope_at(core, number), ints(core.batch.inputs)[scope_slots(core, number)]
+        slot = ints(slots)[index]
+        found |= slot >= 0 and not scope.is_table and header(scope, slot).last >= ts
+    return found
+
+
+@native
+def admit_lookups(core: Core, is_peek: bool, inclusive: bool) -> int:
+    """Do as `admit` does for a batch of lookups, which move no watermark.
+
+    A query that is not `inclusive` is late once a record of its own time is in the state.
+    """
+    batch, slots = core.batch, int32s(core.batch.slots)
+    for index in range(batch.count if batch.times else 0):
+        ts, earliest, latest, jumps = _limits(core, index)
+        jumps &= is_peek  # A query may follow records that are yet to be admitted.
+        if slots[index] < 0:
+            continue
+        is_behind = ts < earliest or (not inclusive and _has_taken(core, index, ts))
+        if is_behind or jumps or ts == NO_TIME:
+            if not core.drops_late:
+                batch.behind = latest if jumps else earliest
+                return index
+            slots[index] = LATE
     return ADMITTED
 
 

@@ -4,13 +4,14 @@ import sysconfig
 
 from tflo.engine import dictionaries, output_order, watermarks
 from tflo.engine.chains import Chain
-from tflo.engine.state import BUSY, NO_TIME, Core, Worker, block, header, waiting
+from tflo.engine.state import NO_TIME, Core, Worker, block, header, scope_at, waiting
 from tflo.native.heap import NOWHERE
 from tflo.native.jit import native, rarely
 from tflo.native.memory import (
     address_of,
     call,
     copy,
+    external,
     int32s,
     publish,
     swap_if,
@@ -22,33 +23,41 @@ from tflo.native.vector import Vector, append, reserve
 _HAS_GIL = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
+_thread_id = external("PyThread_get_thread_ident", "l:")
+
+
 @native
-def acquire(core: Core, status: int) -> bool:
-    """Take the graph for this caller alone, if it has this status. The caller holds the GIL."""
+def acquire(core: Core, status: int, use: int) -> bool:
+    """Take the graph if it has this status, as `BUSY` or `PEEKING`. The caller holds the GIL."""
     if _HAS_GIL:  # An atomic instruction would wait for the last record's writes.
         is_free = core.status == status
-        core.status = BUSY if is_free else core.status
-        return is_free
-    return bool(swap_if(address_of(core), status, BUSY) == status)
+        core.status = use if is_free else core.status
+    else:
+        is_free = swap_if(address_of(core), status, use) == status
+    if is_free:
+        core.owner = _thread_id()
+    return is_free
 
 
 @native
 def release(core: Core, status: int) -> None:
     """Let other callers have the graph, with this status."""
+    core.owner = 0
     publish(address_of(core), status)
 
 
 @native
-def add_blocks(core: Core) -> None:
-    """Give each new key a block."""
-    blocks = core.blocks
-    needed = core.keys.entries.count if core.keyed else 1
-    while unlikely(blocks.count < needed):
-        reserve(blocks, needed * core.block_size)
-        copy(block(core, blocks.count), core.fresh_block, core.block_size)
-        if core.clock:
-            int32s(append(core.places, 4))[0] = NOWHERE
-        blocks.count += 1
+def add_blocks(root: Core) -> None:
+    """Give each new key of each scope a block."""
+    for index in range(root.scope_count + 1):
+        core = scope_at(root, index)
+        blocks, needed = core.blocks, core.keys.entries.count if core.keyed else 1
+        while unlikely(blocks.count < needed):
+            reserve(blocks, needed * core.block_size)
+            copy(block(core, blocks.count), core.fresh_block, core.block_size)
+            if core.clock:
+                int32s(append(core.places, 4))[0] = NOWHERE
+            blocks.count += 1
 
 
 @native
@@ -59,9 +68,12 @@ def begin(worker: Worker) -> None:
 
 
 @native
-def step(core: Core, worker: Worker, start: int, stop: int) -> None:
-    """Take the items from `start` to `stop` through the whole graph."""
-    call(core.loop, (core, worker, view(Chain, core.chain), start, stop))
+def step(root: Core, start: int, stop: int) -> None:
+    """Take the items from `start` to `stop` through all scopes of the graph, on this thread."""
+    for index in range(root.scope_count + 1):
+        core = scope_at(root, index)
+        chain = core.lookup_chain if root.batch.lookups else core.chain
+        call(core.loop, (core, core.worker, view(Chain, chain), start, stop))
 
 
 @native
@@ -76,11 +88,12 @@ def take_in(core: Core, worker: Worker) -> None:
 @native
 def conclude(core: Core) -> None:
     """Bring the idle keys up to the watermark, and carry out the flush if one follows the batch."""
-    if core.clock:
-        watermarks.queue_woken(core, core.worker)
-        watermarks.drain(core)
-        if unlikely(core.batch.ending) and core.fire:
-            watermarks.close_all(core)
+    for index in range(core.scope_count + 1 if core.clock else 0):
+        scope = scope_at(core, index)
+        watermarks.queue_woken(scope, scope.worker)
+        watermarks.drain(scope)
+    if unlikely(core.batch.ending) and core.fire:
+        watermarks.close_all(core)
     output_order.gather(core, core.worker)
 
 
@@ -89,7 +102,8 @@ def commit(core: Core) -> None:
     """Count a batch that has been stepped."""
     batch = core.batch
     core.watermark, core.latest = batch.watermark, batch.latest
-    core.steps += batch.count
+    core.steps += batch.count - batch.lookups
+    core.side_records += batch.side_records
     core.records += batch.records
     core.late += batch.late
     core.unowned += batch.unowned
@@ -106,3 +120,13 @@ def forget_unused(core: Core, slots: Vector) -> None:
             copy(block(core, slot), core.fresh_block, core.state_offset)
         dictionaries.remove(core.keys, slot)
     slots.count = 0
+
+
+@native
+def forget_unused_keys(root: Core) -> None:
+    """Drop the keys of all scopes that are new or have expired, unless they have state."""
+    for index in range(root.scope_count + 1):
+        core = scope_at(root, index)
+        if unlikely(core.keys.fresh.count + core.worker.expired.count > 0):
+            forget_unused(core, core.keys.fresh)
+            forget_unused(core, core.worker.expired)

@@ -9,22 +9,31 @@ import functools
 import math
 
 from tflo.absent import Absent
-from tflo.engine import watermarks
+from tflo.engine import lookups, watermarks
 from tflo.engine.state import (
     BLOCKS,
+    BY_ITEM,
+    BY_POSITION,
     ITEMS,
     LATE,
+    LOOKUP,
+    NEVER,
+    NO_RECORD,
     NO_TIME,
+    PLACES,
+    SIDE,
+    SOURCE_BITS,
     TIMES,
     Core,
     Head,
     Worker,
     block,
     later,
+    source_of,
 )
 from tflo.engine.values import from_input
 from tflo.native.jit import Routine, native, rarely
-from tflo.native.memory import call, copy, floats, int32s, ints, octets, unlikely, view
+from tflo.native.memory import address_of, call, copy, floats, int32s, ints, octets, unlikely, view
 from tflo.native.structs import WORD, Struct
 from tflo.native.vector import LINE, reserve
 
@@ -45,6 +54,7 @@ class Source(Struct):
 
     input: int
     column: int
+    is_imported: bool  # whether another scope made it, so that it needs no check
 
 
 class Target(Struct):
@@ -80,6 +90,7 @@ def scratch(worker: Worker, chain: Chain, column: int) -> int:
 def _lay_out(worker: Worker, chain: Chain, rows: int) -> None:
     # An odd number of cache lines, so that the columns do not all fall into the same cache sets.
     worker.pitch, worker.room = (rows * WORD // LINE + 2 | 1) * LINE, rows
+    worker.chain = address_of(chain)
     reserve(worker.scratch, chain.place_count * worker.pitch)
     reserve(worker.columns, chain.column_count * WORD)
     for column in range(chain.column_count):
@@ -101,10 +112,13 @@ def _load(core: Core, worker: Worker, chain: Chain, first: int, count: int) -> N
     for index in range(chain.source_count):
         source = view(Source, chain.sources)[index]
         given, place = ints(core.batch.inputs)[source.input], scratch(worker, chain, source.column)
-        if first < 0:
+        if first < 0 and source.is_imported:
+            for row in range(count):
+                ints(place)[row] = ints(given)[items[row]]
+        elif first < 0:
             for row in range(count):
                 floats(place)[row] = from_input(floats(given)[items[row]])
-        elif has_absent(given + WORD * first, count):
+        elif not source.is_imported and has_absent(given + WORD * first, count):
             for row in range(count):
                 floats(place)[row] = from_input(floats(given)[first + row])
         else:
@@ -112,7 +126,7 @@ def _load(core: Core, worker: Worker, chain: Chain, first: int, count: int) -> N
         columns[source.column] = place
     for index in range(chain.target_count):
         target = view(Target, chain.targets)[index]
-        if target.is_direct and first >= 0:
+        if target.is_direct and first >= 0 and not core.batch.placing:
             columns[target.column] = ints(core.batch.outputs)[target.output] + WORD * first
         elif target.is_direct:
             columns[target.column] = scratch(worker, chain, target.column)
@@ -122,7 +136,11 @@ def _load(core: Core, worker: Worker, chain: Chain, first: int, count: int) -> N
 def _store(core: Core, worker: Worker, target: Target, first: int, count: int) -> None:
     columns, output = ints(worker.columns.data), ints(core.batch.outputs)[target.output]
     made, items, bit = columns[target.column], ints(columns[ITEMS]), 1 << min(target.output, 62)
-    if first < 0:
+    if core.batch.placing:
+        for index in range(worker.placed):
+            pair = int32s(columns[PLACES] + WORD * index)
+            ints(output)[pair[0]] = ints(made)[pair[1]]
+    elif first < 0:
         for row in range(count):
             ints(output)[items[row]] = ints(made)[row]
     elif not target.is_direct:
@@ -132,9 +150,35 @@ def _store(core: Core, worker: Worker, target: Target, first: int, count: int) -
 
 
 @native
+def _place_of(core: Core, item: int) -> int:
+    """An item's row in the outputs, which is negative if it has none."""
+    if core.batch.placing == BY_ITEM:
+        return item
+    position: int = ints(core.batch.positions)[item]
+    if core.batch.placing == BY_POSITION:
+        return position - core.records
+    return position - SIDE >> SOURCE_BITS if source_of(position) == LOOKUP else -1
+
+
+@rarely
+def _list_places(core: Core, worker: Worker, count: int) -> None:
+    """List the rows that have a place in the outputs, each after that place."""
+    columns, placed = ints(worker.columns.data), 0
+    items, pairs = ints(columns[ITEMS]), int32s(columns[PLACES])
+    for row in range(count):
+        place = _place_of(core, items[row])
+        pairs[2 * placed], pairs[2 * placed + 1] = place, row
+        placed += place >= 0
+    worker.placed = placed
+
+
+@native
 def _run(core: Core, worker: Worker, chain: Chain, first: int, count: int) -> None:
     """Step the listed rows. If they are consecutive items, `first` is the first, and else -1."""
     _load(core, worker, chain, first, count)
+    if core.batch.placing:
+        _list_places(core, worker, count)
+        first = -1
     done = 0
     for index in range(chain.link_count):
         link = view(Link, chain.links)[index]
@@ -150,10 +194,11 @@ def _run(core: Core, worker: Worker, chain: Chain, first: int, count: int) -> No
 @rarely
 def _skip(core: Core, worker: Worker, chain: Chain, item: int, slot: int) -> None:
     """Give the outputs of a record that takes no step."""
-    worker.gaps = -1
-    for index in range(chain.target_count):
+    place = _place_of(core, item)
+    worker.gaps |= -(place >= 0)
+    for index in range(chain.target_count if place >= 0 else 0):
         output = ints(core.batch.outputs)[view(Target, chain.targets)[index].output]
-        floats(output)[item] = Absent.Late if slot == LATE else Absent.Missing
+        floats(output)[place] = Absent.Late if slot == LATE else Absent.Missing
 
 
 @native
@@ -181,31 +226,38 @@ def _list(core: Core, worker: Worker, done: int, selected: int, chain: Chain) ->
     columns[TIMES], worker.scale = scratch(worker, chain, TIMES), 1
     items, blocks, times = ints(columns[ITEMS]), ints(columns[BLOCKS]), ints(columns[TIMES])
     slots, given, scale = batch.slots, batch.times, batch.scale
-    start, size, ttl, keeps_clock = (
-        core.blocks.data,
-        core.block_size,
-        core.ttl,
-        core.fire or core.ttl,
-    )
-    positions = batch.positions if core.buffers else 0
+    start, size, ttl = core.blocks.data, core.block_size, core.ttl
+    keeps_clock, writers = core.fire or ttl, core.writers
+    positions = batch.positions if core.buffers or core.has_sources or batch.lookups else 0
+    # For how long after a key's last record a listed lookup may be reading its state.
+    read_for = 0 if not batch.lookups else NEVER // 2 if core.fire else ttl
     for index in range(done, selected):
         item = items[index]
         slot = int32s(slots)[item] + 0 if slots else 0
         if unlikely(slot < 0):
             _skip(core, worker, chain, item, slot)
             continue
-        key, ts = view(Head, start + slot * size), ints(given)[item] * scale if given else 0
-        is_record = not positions or ints(positions)[item] >= 0
-        if keeps_clock:
-            last = max(key.header.last, key.key_clock.listed)
-            if unlikely(not is_record or bool(ttl and last != NO_TIME and ts > later(last, ttl))):
-                if count and (not is_record or last >= times[0]):
+        place, ts = start + slot * size, ints(given)[item] * scale if given else 0
+        key, position = view(Head, place), ints(positions)[item] if positions else 0
+        is_record = is_written = position != NO_RECORD
+        last = max(key.header.last, key.key_clock.listed) if keeps_clock else NO_TIME
+        is_idle = bool(ttl and last != NO_TIME and ts > later(last, ttl))
+        if positions and not writers >> source_of(position) & 1:
+            if is_idle and core.fire and count and last >= times[0]:
+                return index, count
+            is_gone = is_idle and not lookups.has_timer_after(core, slot, ts)
+            if is_gone or max(last, key.header.last) == NO_TIME:
+                place, is_written = lookups.blank_block(core, worker), False
+            is_written &= source_of(position) != LOOKUP
+        if keeps_clock and (is_written or not is_record):
+            if unlikely(is_idle or not is_record):
+                if count and (not is_record or later(last, read_for) >= times[0]):
                     return index, count
                 watermarks.catch_up(core, worker, slot, item, watermarks.BEFORE, ts)
             key.key_clock.listed = ts
-        elif is_record:
+        elif is_written:
             key.header.last = ts
-        items[count], blocks[count], times[count] = item, start + slot * size, ts
+        items[count], blocks[count], times[count] = item, place, ts
         count += is_record
     return selected, count
 
@@ -213,10 +265,10 @@ def _list(core: Core, worker: Worker, done: int, selected: int, chain: Chain) ->
 def step(core: Core, worker: Worker, chain: Chain, start: int, stop: int) -> None:
     """Step those items from `start` to `stop` whose keys are a worker's."""
     batch, rows = core.batch, min(chain.rows, stop - start)
-    if unlikely(worker.room < max(rows, 1)):
+    if unlikely(worker.room < max(rows, 1) or worker.chain != address_of(chain)):
         _lay_out(worker, chain, rows)
     columns = ints(worker.columns.data)
-    items, is_plain = ints(columns[ITEMS]), not (batch.slots or core.ttl)
+    items, is_plain = ints(columns[ITEMS]), not (batch.slots or core.ttl or batch.placing)
     while start < stop:
         end, done = min(start + rows, stop), 0
         selected, worker.next_row = end - start, rows if core.keyed else end

@@ -292,3 +292,13 @@ def add_part(table: Dictionary, kind: int, address: int, size: int) -> None:
 def intern_parts(table: Dictionary) -> int:
     """The code of the tuple that `add_part` has put together."""
     return intern(table, TUPLE, table.scratch.data, table.scratch.count)
+
+
+@native
+def has_part(table: Dictionary, code: int, index: int, probe: Dictionary) -> bool:
+    """Whether a value is a tuple whose part at an index is the first value of `probe`."""
+    (whole, at, _), (kind, address, size) = content(table, code), content(probe, 0)
+    for _ in range(index if whole == TUPLE else 0):
+        at += PART_HEADER + load(at + 1, 0)
+    is_alike = whole == TUPLE and octets(at)[0] == kind and load(at + 1, 0) == size
+    return bool(is_alike and _compare(at + PART_HEADER, address, size) == 0)

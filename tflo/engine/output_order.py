@@ -77,7 +77,8 @@ def arrange(core: Core) -> None:
     """
     batch, count, has_values = core.batch, core.events.count, core.column_count > 0
     reserve(core.arranged, 4 * (batch.count * has_values + count + 1))
-    filters = core.routes or batch.rejected > 0 or (core.buffers and core.clock != Clock.SHARED)
+    filters = core.routes or core.has_sources or batch.rejected > 0
+    filters |= core.buffers and core.clock != Clock.SHARED
     listed, watermarks = view(Item, core.events.data), ints(batch.watermarks)
     row, done, cursor = 0, 0, batch.count if core.clock != Clock.SHARED else 0
     for index in range(count):

@@ -1,10 +1,22 @@
 """`OutOfOrderPolicy.Buffer`: records wait for the watermark, then run in (time, arrival) order."""
 
-from tflo.engine.state import FOREIGN, NO_RECORD, Core, waiting
+from tflo.engine.state import (
+    FOREIGN,
+    KEYLESS,
+    NO_RECORD,
+    NO_TIME,
+    TIMELESS,
+    Core,
+    header,
+    scope_at,
+    scope_slots,
+    waiting,
+)
 from tflo.native import heap, ring
 from tflo.native.heap import ITEM_SIZE, Item, Triple
 from tflo.native.jit import native, rarely
-from tflo.native.memory import int32s, ints, local_copy, unlikely, view
+from tflo.native.memory import int32s, ints, local_copy, octets, store, unlikely, view
+from tflo.native.ring import Ring
 from tflo.native.structs import WORD
 from tflo.native.vector import append, reserve
 from tflo.plan.triggers import Clock
@@ -48,12 +60,23 @@ def _enqueue(core: Core, value: Triple) -> None:
     item.first, item.second, item.third = value
 
 
+@rarely
+def count_waiting(core: Core, row: int, change: int) -> None:
+    """Count a buffered record in or out at its key of each other scope, which must outlast it."""
+    for index in range(core.scope_count):
+        scope, slot = scope_at(core, index), ints(row)[1 + scope_slots(core, index)]
+        if slot >= 0:
+            waiting(scope, slot).count += change
+            if not waiting(scope, slot).count and header(scope, slot).last == NO_TIME:
+                int32s(append(scope.worker.expired, 4))[0] = slot  # The record may only read it.
+
+
 @native
 def hold(core: Core, slot: int, ts: int, position: int, inputs: int, index: int) -> None:
     """Put a record into the buffer. Its values are at `index` in the columns `inputs`."""
     buffered = core.buffered
     buffered.count += 1
-    if unlikely(slot < 0):
+    if unlikely(slot == FOREIGN):
         _enqueue(core, (ts, position, -1))
         return
     key, row = waiting(core, slot), buffered.free
@@ -66,7 +89,10 @@ def hold(core: Core, slot: int, ts: int, position: int, inputs: int, index: int)
     words[0] = slot
     for column in range(core.input_count):
         words[1 + column] = ints(ints(inputs)[column])[index]
-    key.count += 1
+    if slot >= 0:
+        key.count += 1
+    if core.scope_count:
+        count_waiting(core, _row(core, row), 1)
     if core.clock != Clock.SHARED:
         key.latest = max(key.latest, ts)
         heap.push(key.heap, core.worker.arena, (ts, position, row), 0)
@@ -85,18 +111,29 @@ def _add_item(core: Core, slot: int, ts: int, watermark: int, position: int) -> 
 
 
 @native
+def free_row(core: Core, row: int) -> None:
+    """Let go of a buffered record that has been taken out of its queue."""
+    words, buffered = ints(_row(core, row)), core.buffered
+    if words[0] >= 0:
+        waiting(core, words[0]).count -= 1
+    if core.scope_count:
+        count_waiting(core, _row(core, row), -1)
+    words[0], buffered.free = _free_link(buffered.free), row
+    buffered.count -= 1
+
+
+@native
 def _release_one(core: Core, value: Triple) -> None:
     ts, position, row = value
-    words, buffered = ints(_row(core, row)), core.buffered
-    buffered.count -= 1
+    words = ints(_row(core, row))
     if unlikely(row < 0):
+        core.buffered.count -= 1
         _add_item(core, FOREIGN, ts, ts, position)
         return
     index = _add_item(core, words[0], ts, ts, position)
     for column in range(core.input_count):
         ints(ints(core.batch.inputs)[column])[index] = words[1 + column]
-    waiting(core, words[0]).count -= 1
-    words[0], buffered.free = _free_link(buffered.free), row
+    free_row(core, row)
 
 
 @rarely
@@ -148,7 +185,7 @@ def reorder(core: Core) -> None:
         slot, watermark = int32s(arrived.slots)[index] + 0, ints(arrived.watermarks)[index]
         ts = ints(arrived.times)[index] * arrived.scale
         position = ints(arrived.positions)[index] if arrived.positions else core.records + index
-        if slot >= 0 or (slot == FOREIGN and core.clock == Clock.SHARED):
+        if slot >= 0 or (slot in (FOREIGN, KEYLESS) and core.clock == Clock.SHARED):
             hold(core, slot, ts, position, arrived.inputs, index)
             if core.clock != Clock.SHARED:
                 waiting(core, slot).watermark = watermark
@@ -159,7 +196,9 @@ def reorder(core: Core) -> None:
                 _release(core, watermark)
         else:
             _release(core, watermark)
-            _add_item(core, slot, ts, watermark, position)
+            item = _add_item(core, slot, ts, watermark, position)
+            for column in range(core.input_count if slot == TIMELESS else 0):
+                ints(ints(batch.inputs)[column])[item] = ints(ints(arrived.inputs)[column])[index]
     watermark = arrived.latest if arrived.ending else arrived.watermark
     moves_all_keys = core.clock != Clock.SHARED and (arrived.ending or watermark > core.watermark)
     if moves_all_keys and core.buffered.count:
@@ -167,3 +206,28 @@ def reorder(core: Core) -> None:
             _unqueue_key(core, slot, watermark)
     _release(core, watermark)
     ring.trim(core.buffered.line, core.worker.arena, ITEM_SIZE)
+
+
+@rarely
+def _drop_from(core: Core, queue: Ring, is_heap: bool, marks: int) -> None:
+    end, queue.end = queue.end, queue.head
+    for index in range(queue.head, end):  # What is put back never overtakes what is yet to be read.
+        value = heap.triple(view(Item, ring.place(queue, index, ITEM_SIZE)))
+        if value[2] >= 0 and octets(marks)[value[2]]:
+            free_row(core, value[2])
+        elif is_heap:
+            heap.push(queue, core.worker.arena, value, 0)
+        else:
+            store(ring.push(queue, core.worker.arena, ITEM_SIZE), value)
+
+
+@native
+def drop_rows(core: Core, marks: int) -> None:
+    """Take some records out of the buffer. `marks` has a byte for each row, 1 for those."""
+    _drop_from(core, core.buffered.line, False, marks)
+    _drop_from(core, core.buffered.heap, True, marks)
+    for slot in range(core.blocks.count if core.clock != Clock.SHARED else 0):
+        own = waiting(core, slot).heap
+        _drop_from(core, own, True, marks)
+        if not own.end:
+            ring.clear(own, core.worker.arena)

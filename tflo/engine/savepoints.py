@@ -22,11 +22,12 @@ from tflo.native.vector import Vector
 
 
 class Recovery(Struct):
-    """What the savepoints of one graph share."""
+    """What the savepoints of one scope share."""
 
     log: UndoLog
     rings: int  # how many rings a snapshot holds of a key, and then the offset and stride of each
     kept: int  # a byte for each word of a block: 1 if a rollback keeps it, 0 if it is derived
+    record_point: int  # the address of the savepoint of the record that is being stepped
     revive: int  # the table of the calls that derive state
 
 

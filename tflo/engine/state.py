@@ -5,7 +5,7 @@ from ctypes import sizeof
 from tflo.engine.dictionaries import Dictionary
 from tflo.native.arena import Arena
 from tflo.native.jit import native
-from tflo.native.memory import view
+from tflo.native.memory import ints, view
 from tflo.native.ring import Ring
 from tflo.native.structs import Struct
 from tflo.native.vector import Vector
@@ -21,15 +21,26 @@ LATE = -2
 FOREIGN = -3  # Another shard owns the key.
 FOREIGN_LATE = -4
 REJECTED = -5
+# These records step the other scopes, but not that of the graph's key.
+KEYLESS = -6  # It is a side record that has no such key, or needs none.
+TIMELESS = -7  # It is a table's record.
 
 SLOT_BITS = 30
 NO_RECORD = -1
 """In place of a position."""
+SIDE = -(2**62)
+"""In place of a position, the n-th side record has `SIDE + (n << SOURCE_BITS | its source)`. So of
+records with equal times, side records sort first. A call's n-th lookup has the source `LOOKUP`."""
+SOURCE_BITS = 6
+LOOKUP = 62
 
-BLOCKS, TIMES, ITEMS, FIRST_PORT = range(4)
-"""The columns that say each row's key, time and item. Those between stages follow them."""
+BY_ITEM, BY_POSITION, BY_LOOKUP = range(3)
+"""Which rows the columns of the outputs have: the items, the main records, or the lookups."""
 
-READY, BUSY, BROKEN, FLUSHED = range(4)
+BLOCKS, TIMES, ITEMS, PLACES, FIRST_PORT = range(5)
+"""The columns that say each row's key, time, item and place in the outputs. Ports follow them."""
+
+READY, BUSY, BROKEN, FLUSHED, PEEKING = range(5)
 
 
 class Header(Struct):
@@ -77,11 +88,16 @@ class Batch(Struct):
     watermarks: int  # the watermark as each left it; null in a graph with no clock
     watermark_scale: int = 1
     positions: int  # null if they follow on from the graph's count of records
-    inputs: int  # the address of each input's floats
+    inputs: int  # the address of each column: the fields, each scope's slots, the scopes' outputs
     outputs: int  # the address of each column of the outputs that are values
+    placing: int  # which rows those have, such as `BY_ITEM`
     ending: bool  # whether a flush follows
+    lookups: int  # how many of the items only read the state: peeks, or a training set's queries
+    left_out: int  # words with a bit for each column that the lookups lack
+    numbers: int  # if there are lookups, each item's index without them
     # What admission found:
-    records: int
+    records: int  # the main ones
+    side_records: int
     watermark: int
     latest: int
     late: int
@@ -109,6 +125,9 @@ class Worker(Struct):
     columns: Vector  # where each column is, for the block of rows in hand
     scratch: Vector  # the columns that are not the batch's own
     pitch: int  # the bytes from one of those to the next
+    chain: int  # for which they are laid out
+    placed: int  # how many rows of the block in hand have a place in the outputs
+    blank: Vector  # a block with no samples, which is read in place of a key that has no state
     room: int  # how many rows they have room for; 0 if they must be laid out again
     scale: int  # the nanoseconds in a unit of the column of times
     next_row: int  # how far the next block is from a row's item or, with no key, from its index
@@ -153,9 +172,11 @@ class Buffered(Struct):
 
 
 class Core(Struct):
-    """All the state of a graph."""
+    """All the state of one scope. That of the graph's own key has the labels and counters too."""
 
     status: int  # first, so that the struct's address is its address
+    owner: int  # the thread that is using the graph
+    is_wanted: bool  # whether a thread is waiting for its turn
     batch: Batch
     worker: Worker  # the one that a single thread uses
     keys: Dictionary
@@ -167,20 +188,25 @@ class Core(Struct):
     places: Vector  # where each key is in the queue, as int32
     buffered: Buffered
     released: Vector  # the columns of the items that the buffer has released
+    imported: Vector  # the batch's table of columns, and the other scopes' outputs
+    slots: Vector  # in another scope than the graph's own, each item's slot
     events: Vector  # those of all workers
     arranged: Vector  # what each row of the batch is
     watermark: int = NO_TIME  # under clock="key", the time that `advance` has brought all keys to
     latest: int = NO_TIME
     ahead: int = NO_TIME  # after a restore, the latest time that any key is at
     steps: int
-    records: int
+    records: int  # the main ones
+    side_records: int
     late: int
     unowned: int
-    label_references: int  # how many labels the rings held when they were last looked through
+    label_references: int  # how many labels the state held when they were last looked through
     # The program:
     loop: int  # the routine that steps items through a chain
     chain: int
     event_stages: int  # a table of calls: the event stages after the first
+    lookup_chain: int  # these two also serve lookups; they are null until one is made
+    lookup_stages: int
     fire: int  # the same, of all event stages for a timer; null if no operator has timers
     port_count: int
     needs_items: bool  # whether a stage asks which item a row is
@@ -191,7 +217,17 @@ class Core(Struct):
     state_offset: int  # where the operators' part of a block starts
     alarms: int  # how many there are in a block, then their offsets
     pieces: int  # the same for the pieces of the arena that the operators hold
-    input_count: int
+    root: int  # the core of the graph's own key
+    scopes: (
+        int  # the address of each other scope's core, in the order of their steps, then this one
+    )
+    scope_count: int  # how many others there are
+    input_count: int  # the columns that come from records: the fields, and each scope's slots
+    import_count: int  # the columns of the other scopes' outputs
+    first_output: int  # in another scope, which of the batch's columns its outputs start at
+    writers: int  # a bit for each source whose records change this scope's state
+    has_sources: bool
+    is_table: bool
     column_count: int
     event_size: int
     group_shift: int
@@ -203,6 +239,7 @@ class Core(Struct):
     drops_late: bool
     buffers: bool
     delay: int
+    slack: int
     ttl: int  # 0 for none, as are the next two
     max_jump: int
     period: int  # the shortest time between the rows of an operator that needs no records
@@ -216,6 +253,25 @@ _WAITING = _KEY_CLOCK + sizeof(KeyClock)
 def block(core: Core, slot: int) -> int:
     """The address of a key's block."""
     return core.blocks.data + slot * core.block_size
+
+
+@native
+def scope_at(core: Core, index: int) -> Core:
+    """The core of another scope or, for the index `scope_count`, this one."""
+    scope: Core = view(Core, ints(core.scopes)[index])
+    return scope
+
+
+@native
+def scope_slots(core: Core, index: int) -> int:
+    """Which of a batch's columns has the slots of another scope, as int64."""
+    return core.input_count - core.scope_count + index
+
+
+@native
+def source_of(position: int) -> int:
+    """The number of an item's source, which is 0 for a main record."""
+    return position >> 63 & position & (1 << SOURCE_BITS) - 1
 
 
 @native

@@ -14,7 +14,7 @@ from tflo.engine.payloads import payload_types, to_word
 from tflo.engine.state import NEVER, NO_TIME, Worker, later
 from tflo.errors import LimitError
 from tflo.native import heap, ring
-from tflo.native.arena import will_change
+from tflo.native.arena import Arena, Piece, own_piece, will_change
 from tflo.native.jit import native, rarely
 from tflo.native.memory import address_of, unlikely, view
 from tflo.native.ring import Ring
@@ -215,3 +215,11 @@ def take_earliest(variant: Any) -> int:
     word: int = entry.payload
     _drop(timers, entry)
     return word
+
+
+@rarely
+def own_rings(variant: Any, arena: Arena, keeps: bool) -> None:
+    """Give a copy of some `Timers` rings of its own or, unless it `keeps` them, free those."""
+    timers = _plain(variant)
+    own_piece(view(Piece, address_of(timers.pending)), arena, keeps)
+    own_piece(view(Piece, address_of(timers.heap)), arena, keeps)

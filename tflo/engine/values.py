@@ -17,30 +17,24 @@ from numba.core import imputils, types
 from numba.core.typing import templates
 from numpy.typing import NDArray
 
-from tflo.absent import Absent, AbsentClass
+from tflo.absent import TAG, Absent, AbsentClass, encode
 from tflo.native.jit import native
 from tflo.native.memory import bits_of, float_of, unlikely
 
-_TAG = 0x7FF8_7F10_0000_0000
 REASON_MASK = 7
 REASONS: tuple[Absent | None, ...] = (None, *Absent, None)
 """What each reason, the low bits of an absent value, stands for."""
 
 
-def encode(member: Absent) -> float:
-    """The NaN that stands for a member of `Absent`."""
-    return float(np.int64(_TAG | member.value).view(np.float64))
-
-
 NOT_YET = encode(Absent.WarmingUp)
 """The initial value of a state field that has not seen a sample yet."""
-NO_TICK = float(np.int64(_TAG | REASON_MASK).view(np.float64))
+NO_TICK = float(np.int64(TAG | REASON_MASK).view(np.float64))
 """The value of an output in a row where it did not tick."""
 
 
 def is_value(words: NDArray[np.int64]) -> NDArray[np.bool_]:
     """Whether each word is a finite float or an absent value."""
-    reasons = words - _TAG
+    reasons = words - TAG
     return np.isfinite(words.view(np.float64)) | ((reasons > 0) & (reasons < REASON_MASK))
 
 
@@ -67,7 +61,7 @@ class _Members(templates.AttributeTemplate):  # type: ignore[misc]
 
 @imputils.lower_getattr_generic(_AbsentType)
 def _member(context: Any, builder: Any, kind: Any, value: Any, name: str) -> Any:
-    return builder.bitcast(ir.IntType(64)(_TAG | Absent[name].value), ir.DoubleType())
+    return builder.bitcast(ir.IntType(64)(TAG | Absent[name].value), ir.DoubleType())
 
 
 Value = Any
@@ -77,7 +71,7 @@ Value = Any
 @native
 def no_tick() -> float:
     """`NO_TICK`. As a constant it would lose its bits on the way through the compiler."""
-    tagged: float = float_of(_TAG | REASON_MASK)
+    tagged: float = float_of(TAG | REASON_MASK)
     return tagged
 
 
@@ -93,6 +87,6 @@ def from_input(x: float) -> Value:
 def from_result(result: float) -> Value:
     """A kernel's result as a value: never infinite, and no NaN without a reason."""
     x = np.float64(result)
-    if unlikely(not abs(x) < math.inf) and bits_of(x) & ~REASON_MASK != _TAG:
+    if unlikely(not abs(x) < math.inf) and bits_of(x) & ~REASON_MASK != TAG:
         return Absent.DomainError
     return x

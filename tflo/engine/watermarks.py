@@ -145,12 +145,15 @@ def _close(core: Core, worker: Worker, slot: int) -> None:
 
 
 @rarely
-def _expire(core: Core, worker: Worker, slot: int) -> None:
+def expire(core: Core, worker: Worker, slot: int) -> None:
+    """Free a key's state. The key itself is forgotten at the end of the batch."""
     start, offset = block(core, slot), core.state_offset
     for index in range(ints(core.pieces)[0]):
         resize_piece(view(Piece, start + ints(core.pieces)[1 + index]), worker.arena, 0)
     copy(start + offset, core.fresh_block + offset, core.block_size - offset)
-    header(core, slot).last = key_clock(core, slot).fired = NO_TIME
+    header(core, slot).last = NO_TIME
+    if core.clock:
+        key_clock(core, slot).fired = NO_TIME
     int32s(append(worker.expired, 4))[0] = slot
 
 
@@ -164,7 +167,7 @@ def _fire(core: Core, worker: Worker, slot: int, watermark: int, by_time: bool) 
             if by_time:
                 worker.place, worker.rank_time, worker.rank_order = BY_TIME, due, worker.order
             _close(core, worker, slot)  # Nothing that it holds back may be lost with it.
-            _expire(core, worker, slot)
+            expire(core, worker, slot)
         else:
             if (due, order) > furthest:  # One that was set in the past keeps its parent's rank.
                 furthest, worker.repeats = (due, order), 0

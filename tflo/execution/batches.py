@@ -1,29 +1,41 @@
 """Takes a whole batch of records through a machine, over threads."""
 
 import contextlib
+import functools
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tflo.engine import admission, batch_steps, output_order, reorder_buffer
-from tflo.engine.chains import Chain
-from tflo.engine.state import BROKEN, FLUSHED, READY, Core, Worker
+from tflo.engine import admission, batch_steps, output_order, reorder_buffer, scopes
+from tflo.engine.lookups import words_of
+from tflo.engine.state import (
+    BROKEN,
+    BY_LOOKUP,
+    BY_POSITION,
+    FLUSHED,
+    FOREIGN,
+    FOREIGN_LATE,
+    KEYLESS,
+    NO_KEY,
+    PEEKING,
+    READY,
+    Core,
+    Worker,
+)
 from tflo.errors import LimitError
-from tflo.execution.machine import Machine, Part
-from tflo.execution.stretches import Stretch, Stretches
-from tflo.execution.threads import ROWS_PER_THREAD, Job, divide_keys, share_out, slices, take_jobs
-from tflo.native.arena import empty, pool_free_pieces
-from tflo.native.arrays import Floats, Ints, Slots, address, rows_at
+from tflo.execution import merging
+from tflo.execution.crew import Crew, Report
+from tflo.execution.machine import Machine
+from tflo.execution.merging import Items, Stamps
+from tflo.native.arena import empty
+from tflo.native.arrays import Floats, Ints, Slots, address, array_at, rows_at
 from tflo.native.jit import entry, parallel_entry
-from tflo.native.memory import call, ints
-from tflo.native.vector import populate
+from tflo.native.memory import ints
 from tflo.plan.triggers import Clock
 
 MOST_ROWS = 1_000_000_000
-_LONG_FRAME = 20_000
-"""From so many rows on, it pays to set up the chains that are made for long frames."""
 
 
 @parallel_entry
@@ -43,32 +55,25 @@ def _admit(core: Core, count: int, in_order: bool, ending: bool) -> int:
 
 
 @parallel_entry
+def _admit_lookups(core: Core, count: int, is_peek: bool, inclusive: bool) -> int:
+    batch_steps.add_blocks(core)
+    admission.begin(core, count)
+    return admission.admit_lookups(core, is_peek, inclusive)
+
+
+@entry
+def _retract(core: Core) -> None:
+    admission.retract(core)
+
+
+@parallel_entry
+def _share_batch(core: Core) -> None:
+    scopes.share_batch(core)
+
+
+@parallel_entry
 def _reorder(core: Core) -> None:
     reorder_buffer.reorder(core)
-
-
-@parallel_entry
-def _begin(core: Core, worker: Worker, share: int, shares: int) -> None:
-    batch_steps.begin(worker)
-    # Left to the stages, every thread would wait for every page of the outputs.
-    size = 8 * core.batch.count // shares
-    for column in range(core.column_count if shares > 1 else 0):
-        populate(ints(core.batch.outputs)[column] + share * size, size)
-
-
-@parallel_entry
-def _step(core: Core, worker: Worker, chain: Chain, start: int, stop: int) -> None:
-    worker.room = 0  # The columns may be laid out for another chain.
-    call(core.loop, (core, worker, chain, start, stop))
-    worker.room = 0
-    if stop == core.batch.count:
-        output_order.sort_worker(worker)
-        worker.sorted = worker.ranks.count
-
-
-@parallel_entry
-def _take_in(core: Core, worker: Worker) -> None:
-    batch_steps.take_in(core, worker)
 
 
 @parallel_entry
@@ -87,11 +92,12 @@ def _commit(core: Core) -> None:
 @entry
 def _tidy(core: Core, worker: Worker, is_first: bool) -> None:
     if is_first:
-        admission.retract(core)
         batch_steps.forget_unused(core, core.keys.fresh)
         empty(core.released)
         empty(core.arranged)
         empty(core.events)
+        empty(core.imported)
+        empty(core.slots)
     batch_steps.forget_unused(core, worker.expired)
     empty(worker.events)
     empty(worker.ranks)
@@ -99,16 +105,18 @@ def _tidy(core: Core, worker: Worker, is_first: bool) -> None:
     empty(worker.scratch)
     empty(worker.extras)
     empty(worker.taken)
+    worker.room = 0  # The scratch memory may be gone.
 
 
-class Stamps(NamedTuple):
-    """A column of times."""
+class Lookups(NamedTuple):
+    """The rows of a frame that only read the state: peeks, or a training set's queries."""
 
-    values: Ints
-    scale: int = 1
-    """The nanoseconds in a unit of the values. It is 1 if any is `NO_TIME`."""
-    ascending: bool = False
-    """True only if none is missing or earlier than the one before."""
+    items: Items
+    left_out: int
+    """A bit for each of the batch's columns that they lack."""
+    is_peek: bool
+    inclusive: bool
+    """Whether each sees the records of its own time."""
 
 
 class OpenBatch:
@@ -119,10 +127,21 @@ class OpenBatch:
         self._batch = machine.core.batch
         self._batch.slots = 0
         self._kept: list[object] = []
-        self._workers = [machine.core.worker]
+        self._crews = [Crew(keyspace) for keyspace in machine.keyspaces]
+        self._is_sorted = False
         self.slots: Slots | None = None
-        self.report: Callable[[int, int], object] | None = None
-        """Told how many items have been stepped, and of how many."""
+        """Each item's slot, in the order in which they came."""
+        self.is_arranged = False
+        """Whether `core.arranged` lists the rows. If not, there is one for each record."""
+        self.report: Report | None = None
+
+    def _point_to(self, times: Stamps | None) -> None:
+        if times and self._machine.core.slack:  # Admission overwrites the times that it clamps.
+            times = Stamps(times.values * times.scale)
+        self._kept.append(times)
+        self._batch.times, self._batch.scale = (
+            (address(times.values), times.scale) if times else (0, 1)
+        )
 
     def admit(self, count: int, slots: Slots | None, times: Stamps | None, ending: bool) -> int:
         """Mark the late records in `self.slots`, or give the index of one that is refused."""
@@ -131,17 +150,19 @@ class OpenBatch:
             raise LimitError(f"A frame has at most {MOST_ROWS:,} rows. Run this one in parts.")
         sifted = slots is not None and count and (not plan.row_for_row or core.clock)
         unowned = int(np.count_nonzero(slots < 0)) if sifted and slots is not None else 0
-        in_order = times is None or (
+        if unowned and slots is not None and plan.sources:
+            unowned -= int(np.count_nonzero(slots == KEYLESS))
+        self._is_sorted = in_order = times is None or (
             times.ascending
             and not (core.buffers or core.max_jump or core.period or unowned)
-            and (slots is None or slots[-1] >= 0)
+            and (slots is None or slots[-1] >= 0 or slots[-1] == KEYLESS)
             and int(times.values[0]) * times.scale >= core.latest
         )
         self.slots = np.zeros(count, np.int32) if slots is None and not in_order else slots
         clocks = times if in_order else Stamps(np.empty(count, np.int64)) if core.clock else None
-        self._kept += [times, clocks]
+        self._kept.append(clocks)
         batch.slots = address(self.slots)
-        batch.times, batch.scale = (address(times.values), times.scale) if times else (0, 1)
+        self._point_to(times)
         batch.watermarks, batch.watermark_scale = (
             (address(clocks.values), clocks.scale) if clocks else (0, 1)
         )
@@ -149,117 +170,123 @@ class OpenBatch:
         batch.unowned = unowned
         return refused
 
-    def step(self, inputs: Sequence[Floats], arrange: bool) -> list[Floats]:
+    def note_positions(self, positions: Ints | None, side_records: int) -> None:
+        """Say where the admitted items are in the stream, and how many are side records."""
+        batch = self._batch
+        self._kept.append(positions)
+        batch.positions, batch.side_records = address(positions), side_records
+        batch.records -= side_records
+        if side_records and batch.unowned and positions is not None and self.slots is not None:
+            is_unowned = np.isin(self.slots, (NO_KEY, FOREIGN, FOREIGN_LATE)) & (positions >= 0)
+            batch.unowned = int(np.count_nonzero(is_unowned))
+
+    def admit_lookups(self, lookups: Lookups) -> tuple[Lookups, int]:
+        """Judge lookups by the state before this batch, so call it before `admit`.
+
+        The result has their late ones marked or clamped, and the index of one that is refused.
+        """
+        items, batch = lookups.items, self._batch
+        batch.count = items.count
+        batch.slots, batch.inputs = address(items.slots), self._table_of(items.columns)
+        self._point_to(items.times)
+        refused = _admit_lookups(
+            self._machine.core, items.count, lookups.is_peek, lookups.inclusive
+        )
+        if items.times:
+            times = Stamps(array_at(batch.times, items.count), batch.scale)
+            lookups = lookups._replace(items=items._replace(times=times))
+        return lookups, refused
+
+    def release(self, inputs: Sequence[merging.Words | None]) -> None:
+        """Take the admitted items' columns and, under `Buffer`, replace them by those it releases.
+
+        The graph counts as broken from here until `finish`.
+        """
+        self._batch.inputs = self._table_of(inputs)
+        self._machine.outcome = BROKEN
+        if self._machine.core.buffers:
+            _reorder(self._machine.core)
+
+    def step(self, in_own_order: bool, arrange: bool) -> list[Floats]:
         """Step the items, and give the columns of the outputs that are values.
 
-        The rows are arranged if they need to be, or if `arrange`.
-        The graph counts as broken until `finish`.
+        They have a row for each of the frame's records if they can, unless the rows are to be
+        arranged. Without `in_own_order`, that is only if the records ran in the frame's order.
         """
-        machine, batch = self._machine, self._batch
-        batch.inputs = self._table_of(inputs)
-        machine.outcome = BROKEN
-        if machine.core.buffers:
-            _reorder(machine.core)
-        columns = [np.empty(batch.count) for _ in range(machine.layout.columns)]
-        batch.outputs = self._table_of(columns)
-        self._step_workers(machine.core)
-        arrange = arrange or not machine.plan.row_for_row
-        if arrange or machine.core.clock:
-            _conclude(machine.core, arrange)
+        core, plan, batch = self._machine.core, self._machine.plan, self._batch
+        self.is_arranged = arrange or not plan.gives_values or core.routes
+        if core.buffers and not self.is_arranged:
+            self.is_arranged = not (in_own_order and self._are_all_released())
+        if not self.is_arranged and (core.buffers or batch.side_records):
+            batch.placing = BY_POSITION
+        columns = self._step_scopes(batch.records if batch.placing else batch.count)
+        if self.is_arranged or core.clock:
+            _conclude(core, self.is_arranged)
         return columns
 
-    def _table_of(self, arrays: Sequence[Floats]) -> int:
+    def _are_all_released(self) -> bool:
+        """Whether the main records that the buffer has released are just those of this frame."""
+        positions, first = (
+            array_at(self._batch.positions, self._batch.count),
+            self._machine.core.records,
+        )
+        own = np.count_nonzero(positions >= first)
+        return bool(own == self._batch.records == np.count_nonzero(positions >= 0))
+
+    def step_lookups(self, lookups: Lookups, concludes: bool = True) -> list[Floats]:
+        """Step the items with some lookups among them. The columns have a row for each lookup."""
+        machine, batch, count = self._machine, self._batch, lookups.items.count
+        if count:
+            items, watermarks, numbers = merging.with_lookups(
+                machine, lookups.items, lookups.inclusive, self._is_sorted
+            )
+            left_out = np.array(words_of(lookups.left_out, machine.core.input_count), np.int64)
+            self._kept += items, watermarks, numbers, left_out
+            batch.count, batch.lookups, batch.left_out = items.count, count, address(left_out)
+            batch.slots, batch.positions = address(items.slots), address(items.positions)
+            batch.times, batch.scale = address(items.times and items.times.values), 1
+            batch.watermarks, batch.numbers = address(watermarks), address(numbers)
+            batch.inputs = self._table_of(items.columns)
+        elif not batch.positions:
+            self._kept.append(positions := machine.core.records + np.arange(batch.count))
+            batch.positions = address(positions)
+        batch.placing = BY_LOOKUP
+        columns = self._step_scopes(count)
+        if machine.core.clock and concludes:
+            _conclude(machine.core, False)
+        return columns
+
+    def _table_of(self, arrays: Sequence[merging.Words | None]) -> int:
+        """The address of a table of columns. One that is None has nulls for the whole batch."""
+        if any(column is None for column in arrays):
+            nulls = np.full(self._batch.count, merging.NULL)
+            arrays = [nulls if column is None else column for column in arrays]
         table = array("q", map(address, arrays))
         self._kept += [arrays, table]
         return table.buffer_info()[0]
 
-    def _step_workers(self, core: Core) -> None:
-        count, machine = self._batch.count, self._machine
-        shares = min(machine.plan.workers, count // ROWS_PER_THREAD) or 1
-        if core.keyed or count < _LONG_FRAME:
-            self._step_keys(core, min(shares, core.keys.count) or 1)
-        else:
-            # With late records to skip, the parts would each have to look after the clock.
-            self._step_parts(core, 1 if self._batch.slots else shares)
-        for worker in self._workers[1:]:
-            _take_in(core, worker)
-        if self.report:
-            self.report(count, count)
-
-    def _enlist(self, count: int) -> list[Worker]:
-        self._workers = workers = self._machine.workers(count)
-        for worker in workers if count > 1 else ():
-            pool_free_pieces(worker.arena, workers[0].arena)
-        return workers
-
-    def _step_keys(self, core: Core, shares: int) -> None:
-        """Give each thread a share of the keys."""
-        count, step, workers = self._batch.count, _step.compiled(), self._enlist(shares)
-        chain = self._machine.parts[0].chain if count >= _LONG_FRAME else core.chain
-        if shares > 1:
-            slots = self._batch.slots
-            core.group_shift, members = divide_keys(slots, count, core.keys.count, shares)
-            for worker, groups in zip(workers, members, strict=True):
-                worker.share = address(groups)
-
-        def work(share: int, start: int, stop: int) -> None:
-            if start == 0:
-                _begin(core, workers[share], share, shares)
-            step(core, workers[share], chain, start, stop)
-
-        try:
-            share_out(work, shares, 0, count, self.report) if count else work(0, 0, 0)
-        finally:
-            for worker in workers:
-                worker.share = 0
-
-    def _step_parts(self, core: Core, shares: int) -> None:
-        """Let threads take independent parts of the graph. One with no state is split by rows."""
-        count, step, parts = self._batch.count, _step.compiled(), self._machine.parts
-        if self._batch.slots and core.clock:
-            parts = [Part(core.chain, 0, True)]
-        has_idle_thread = shares > sum(part.has_state for part in parts) and not self.report
-        if has_idle_thread and (stretches := Stretches(self._machine, count, shares)):
-            self._step_stretches(core, stretches)
-            return
-        jobs = [
-            Job(chain, *bounds, rows)
-            for chain, rows, has_state in parts
-            for bounds in slices(0, count, count if has_state else -(-count // shares))
-        ]
-        workers = self._enlist(min(shares, len(jobs)))
-        for worker in workers:
-            _begin(core, worker, 0, 1)
-        take_jobs(lambda n, *job: step(core, workers[n], *job), jobs, len(workers), self.report)
-
-    def _step_stretches(self, core: Core, stretches: Stretches) -> None:
-        """Let each thread take a stretch of the rows through all parts of the graph."""
-        step, parts, workers = _step.compiled(), self._machine.parts, self._enlist(stretches.shares)
-        for worker in workers:
-            _begin(core, worker, 0, 1)
-
-        def step_each(some: list[Stretch]) -> None:
-            def work(thread: int, index: int, start: int, stop: int) -> None:
-                for part in parts:
-                    step(some[index].core, workers[thread], part.chain, start, stop)
-
-            rows = max(part.rows for part in parts)
-            jobs = [Job(n, stretch.start, stretch.stop, rows) for n, stretch in enumerate(some)]
-            take_jobs(
-                work,
-                jobs,
-                len(jobs),
-            )
-
-        stretches.step(step_each)
+    def _step_scopes(self, rows: int) -> list[Floats]:
+        machine, count, report = self._machine, self._batch.count, self.report
+        columns = [np.empty(rows) for _ in range(machine.layout.columns)]
+        self._batch.outputs = self._table_of(columns)
+        if machine.scopes:
+            _share_batch(machine.core)
+        for index, keyspace in enumerate(machine.keyspaces):
+            share = report and functools.partial(_report_share, report, index, len(self._crews))
+            self._crews[index] = Crew(keyspace, share)
+            self._crews[index].step(machine.plan.workers)
+        if report:
+            report(count, count)
+        return columns
 
     def taken(self) -> Ints:
         """A row of (slot, position) for each record that an operator has come to refer to."""
-        return np.concatenate([rows_at(n.taken.data, n.taken.count, 16) for n in self._workers])
+        workers = self._crews[-1].workers
+        return np.concatenate([rows_at(n.taken.data, n.taken.count, 16) for n in workers])
 
     def has_gaps(self, column: int) -> bool:
         """Whether a column may have an absent value."""
-        return bool(self._workers[0].gaps >> min(column, 62) & 1)
+        return bool(self._machine.core.worker.gaps >> min(column, 62) & 1)
 
     def finish(self) -> None:
         """Say that the rows have been made."""
@@ -268,15 +295,21 @@ class OpenBatch:
 
     def tidy(self) -> None:
         """Undo the admission if the batch was not stepped, and let go of what it took."""
-        for worker in self._workers:
-            _tidy(self._machine.core, worker, worker is self._workers[0])
+        _retract(self._machine.core)
+        for keyspace, crew in zip(self._machine.keyspaces, self._crews, strict=True):
+            for worker in crew.workers:
+                _tidy(keyspace.core, worker, worker is crew.workers[0])
         self._machine.labels.collect()
 
 
+def _report_share(report: Report, scope: int, scopes: int, done: int, total: int) -> None:
+    report((scope * total + done) // scopes, total)
+
+
 @contextlib.contextmanager
-def open_batch(machine: Machine) -> Iterator[OpenBatch]:
+def open_batch(machine: Machine, peeks: bool = False) -> Iterator[OpenBatch]:
     """Read, admit and step a batch. An error before the step leaves the graph as it was."""
-    with machine.held():
+    with machine.held(FLUSHED, use=PEEKING) if peeks else machine.held():
         batch = OpenBatch(machine)
         try:
             yield batch

@@ -1,6 +1,7 @@
 """Measures the memory that a machine's state takes."""
 
 from tflo.engine.dictionaries import Dictionary
+from tflo.execution.keyspace import Keyspace
 from tflo.execution.machine import Machine
 from tflo.native.arena import Arena
 
@@ -10,8 +11,12 @@ def bytes_of_state(machine: Machine) -> int:
 
     Free pieces of an arena count, since they are kept for reuse. Python objects do not.
     """
-    core = machine.core
-    arenas = sum(_bytes_cut(worker.arena) for worker in (core.worker, *machine._workers))
+    return sum(map(_bytes_of_scope, machine.keyspaces))
+
+
+def _bytes_of_scope(keyspace: Keyspace) -> int:
+    core = keyspace.core
+    arenas = sum(_bytes_cut(worker.arena) for worker in (core.worker, *keyspace.other_workers))
     tables = _bytes_of_dictionary(core.keys) + _bytes_of_dictionary(core.labels)
     vectors = core.places.capacity + core.buffered.rows.capacity
     return core.blocks.count * core.block_size + arenas + tables + vectors

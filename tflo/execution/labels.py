@@ -18,6 +18,7 @@ from tflo.native.memory import octets
 from tflo.native.structs import WORD
 from tflo.plan.node import LABEL
 from tflo.plan.plan import Plan
+from tflo.plan.scope import Scope
 
 _SPARE = 1 << 14
 _FIRST = (False, True, 0, 1)
@@ -49,13 +50,27 @@ def _forget_others(table: Dictionary, needed: int) -> None:
     table.fresh.count = 0
 
 
+def _held_by(core: Core, plan: Scope, layout: Layout) -> list[Any]:
+    blocks = rows_at(core.blocks.data, core.blocks.count, layout.size).view(np.float64)
+    held = [f"h{layout.numbers[node]}" for node in plan.triggers.held if node.kind is LABEL]
+    for node, number in layout.numbers.items():
+        values = node.op.storage(plan.readers[node]).values
+        held += [f"n{number}.{path}" for path, kind in values.items() if kind is LABEL]
+    return [
+        *(blocks[:, layout.offset_of(name) // WORD] for name in held),
+        references.in_rings(core, plan, layout, "labels").view(np.float64)[:, 1],
+    ]
+
+
 class LabelTable:
     """The owner of a graph's labels. The constants come first, and stay."""
 
-    def __init__(self, core: Core, plan: Plan, layout: Layout) -> None:
-        self._core, self._plan, self._layout = core, plan, layout
+    def __init__(self, plan: Plan, keyspaces: list[tuple[Core, Scope, Layout]]) -> None:
+        """The last of `keyspaces` is that of the graph's own key."""
+        self._core = core = keyspaces[-1][0]
+        self._plan, self._keyspaces = plan, keyspaces
         self._constants = 0
-        if any(node.kind is LABEL for node in plan.nodes):
+        if any(node.kind is LABEL for node in plan.definition):
             dictionaries.seed(core.labels)
             self._add(_FIRST)
 
@@ -74,22 +89,11 @@ class LabelTable:
         return np.array([len(codes), *codes], np.float64)
 
     def _in_state(self) -> list[Any]:
-        """Each column of labels that the state holds. The last is that of all rings."""
-        core, layout = self._core, self._layout
-        blocks = rows_at(core.blocks.data, core.blocks.count, layout.size).view(np.float64)
-        held = [
-            f"h{layout.numbers[node]}" for node in self._plan.triggers.held if node.kind is LABEL
-        ]
-        for node, number in layout.numbers.items():
-            values = node.op.storage(self._plan.readers[node]).values
-            held += [f"n{number}.{path}" for path, kind in values.items() if kind is LABEL]
-        waiting = references.in_buffer(core)[2].view(np.float64)
-        inputs = [n for n, source in enumerate(self._plan.inputs, 1) if source.kind is LABEL]
-        return [
-            *(blocks[:, layout.offset_of(name) // WORD] for name in held),
-            *(waiting[:, column] for column in inputs),
-            references.in_rings(core, self._plan, layout, "labels").view(np.float64)[:, 1],
-        ]
+        """Each column of labels that the buffer and the keys' state hold."""
+        waiting = references.in_buffer(self._core)[2].view(np.float64)
+        inputs = enumerate(self._plan.inputs, 1)
+        columns = [waiting[:, column] for column, source in inputs if source.kind is LABEL]
+        return columns + [column for each in self._keyspaces for column in _held_by(*each)]
 
     def collect(self) -> None:
         """If many labels have been added, forget those that nothing refers to."""
@@ -97,7 +101,7 @@ class LabelTable:
             needed = np.zeros(self._core.labels.entries.count, np.bool_)
             needed[: self._constants] = True
             columns = self._in_state()
-            self._core.label_references = len(columns[-1])
+            self._core.label_references = sum(map(len, columns))
             for column in columns:
                 needed[column[~np.isnan(column)].astype(np.int64)] = True
             _forget_others(self._core.labels, address(needed))

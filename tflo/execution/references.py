@@ -14,7 +14,7 @@ from tflo.native.memory import ints, view
 from tflo.native.ring import Ring
 from tflo.native.structs import WORD
 from tflo.plan.node import Storage
-from tflo.plan.plan import Plan
+from tflo.plan.scope import Scope
 from tflo.plan.triggers import Clock
 
 
@@ -32,14 +32,14 @@ def _list_words(core: Core, offset: int, stride: int, word: int, out: int) -> in
     return count
 
 
-def _rings(plan: Plan, layout: Layout) -> Iterator[tuple[Storage, str, int]]:
+def _rings(plan: Scope, layout: Layout) -> Iterator[tuple[Storage, str, int]]:
     for node, number in layout.numbers.items():
         storage = node.op.storage(plan.readers[node])
         for path in storage.rings:
             yield storage, path, layout.offset_of(f"n{number}.{path}")
 
 
-def in_rings(core: Core, plan: Plan, layout: Layout, what: str) -> Ints:
+def in_rings(core: Core, plan: Scope, layout: Layout, what: str) -> Ints:
     """A row of (slot, word) for each word that a `Storage` lists as "labels" or "positions"."""
     found = [np.empty((0, 2), np.int64)]
     for storage, path, offset in _rings(plan, layout):

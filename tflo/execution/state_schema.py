@@ -9,6 +9,7 @@ import numpy as np
 
 from tflo.compiler.layout import Layout
 from tflo.engine.timers import PENDING_SIZE, Alarm
+from tflo.execution.keyspace import Keyspace
 from tflo.execution.machine import Machine
 from tflo.native.arena import Piece
 from tflo.native.ring import Ring
@@ -52,10 +53,10 @@ class Queue:
 
 
 class Schema:
-    """The saved parts of a machine's blocks."""
+    """The saved parts of one scope's blocks."""
 
-    def __init__(self, machine: Machine) -> None:
-        plan, layout = machine.plan, machine.layout
+    def __init__(self, keyspace: Keyspace) -> None:
+        plan, layout = keyspace.plan, keyspace.layout
         self.scalars: dict[str, Scalar] = {}
         self.queues: dict[str, Queue] = {}
         self.alarms: list[str] = []

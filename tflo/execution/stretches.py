@@ -15,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tflo.engine.state import Core, Worker
-from tflo.execution.machine import Machine
-from tflo.native.arena import Piece, allocate, resize_piece
+from tflo.execution.keyspace import Keyspace
+from tflo.native.arena import Piece, own_piece
 from tflo.native.arrays import Ints, address, array_at
 from tflo.native.jit import entry
-from tflo.native.memory import copy, ints, view
+from tflo.native.memory import ints, view
 from tflo.native.ring import Ring
 from tflo.native.structs import WORD
 from tflo.plan.node import Cycle
@@ -46,19 +46,14 @@ Step = Callable[[list[Stretch]], None]
 def _own_pieces(core: Core, worker: Worker, keeps: bool) -> None:
     """Replace the pieces of a core's one key with copies or, unless it `keeps` them, free them."""
     for index in range(ints(core.pieces)[0]):
-        piece = view(Piece, core.blocks.data + ints(core.pieces)[1 + index])
-        if not keeps:
-            resize_piece(piece, worker.arena, 0)
-        elif piece.size:
-            shared, piece.data = piece.data, allocate(worker.arena, piece.size)
-            copy(piece.data, shared, piece.size)
+        own_piece(view(Piece, core.blocks.data + ints(core.pieces)[1 + index]), worker.arena, keeps)
 
 
 class Stretches:
     """How to split the rows of the batch in hand. It is false if that cannot be done."""
 
-    def __init__(self, machine: Machine, count: int, shares: int) -> None:
-        self._core, self._count, self._cycles = machine.core, count, _cycles(machine)
+    def __init__(self, keyspace: Keyspace, count: int, shares: int) -> None:
+        self._core, self._count, self._cycles = keyspace.core, count, _cycles(keyspace)
         lengths = [cycle.length for _, cycle in self._cycles]
         self._period, self._memory = math.lcm(*lengths), 2 * sum(lengths)
         self.shares = min(shares, count // (_FEWEST_ROWS + self._period + 2 * self._memory))
@@ -124,9 +119,9 @@ def _ring(block: Ints, offset: int, cycle: Cycle) -> Ring:
     return Ring.from_address(address(block) + offset + cycle.ring)
 
 
-def _cycles(machine: Machine) -> list[tuple[int, Cycle]]:
+def _cycles(keyspace: Keyspace) -> list[tuple[int, Cycle]]:
     """Where each window's state is, and its cycle. There are none if anything else has state."""
-    plan, layout, cycles = machine.plan, machine.layout, []
+    plan, layout, cycles = keyspace.plan, keyspace.layout, []
     if layout.stages.events or any(node.op.can_raise for node in plan.nodes):
         return []
     for node, number in layout.numbers.items():

@@ -198,6 +198,16 @@ def resize_piece(piece: Piece, arena: Arena, size: int) -> None:
     piece.data, piece.size = allocate(arena, size) if size else 0, size
 
 
+@rarely
+def own_piece(piece: Piece, arena: Arena, keeps: bool) -> None:
+    """Replace a piece that another holder shares by a copy or, unless it `keeps` that, free it."""
+    if not keeps:
+        resize_piece(piece, arena, 0)
+    elif piece.size:
+        shared, piece.data = piece.data, allocate(arena, piece.size)
+        copy(piece.data, shared, piece.size)
+
+
 @entry
 def _dispose(address: int, is_arena: bool) -> None:
     if not is_arena:

@@ -6,16 +6,27 @@ from typing import Any, NamedTuple
 
 from tflo.plan.fields import Field
 from tflo.plan.node import CONDITION, INTERNAL, LABEL, Kind, Node, Op
+from tflo.plan.sources import ONLY_MAIN, Origins, Source
+
+
+class Leaf(Op):
+    """An operator whose values reach the stages as a column of the batch."""
 
 
 @dataclass(frozen=True)
-class Input(Op):
+class Input(Leaf):
     """Reads a number, a label or a policy's verdict from each record."""
 
     field: Field
     kind: Kind
     rounds: bool = False
     """Whether a whole number may be rounded to a float. It is no part of the fingerprint."""
+    origin: Source | None = None
+    """The side source whose records have the field, or None for the main records."""
+
+    @property
+    def origins(self) -> Origins:
+        return frozenset([self.origin]) if self.origin else ONLY_MAIN
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -23,14 +34,16 @@ class Input(Op):
 
     @property
     def is_users(self) -> bool:
-        return callable(self.field.source)
+        time = self.origin and self.origin.timestamp
+        return callable(self.field.source) or bool(time and callable(time.field.source))
 
     @property
     def can_raise(self) -> bool:
         return False  # Fields are read before the step.
 
     def identity(self, version: str | None) -> str:
-        return f"{self.name}[{self.field.identity(version)}]"
+        side = f" of {self.origin.identity(version)}" if self.origin else ""
+        return f"{self.name}[{self.field.identity(version)}{side}]"
 
 
 def label_sources(label: Node) -> list[Node]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 from tflo.absent import Absent
 from tflo.native.structs import Struct
 from tflo.plan.fields import Timestamp
+from tflo.plan.sources import ONLY_MAIN, Origins, stepping
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,10 @@ class Op:
 
     watches_records = False
     """Whether the operator steps on every record, even if one of its inputs is an event."""
+    reads_ticks = False
+    """Whether it matters to the operator when its last argument ticks, not only what that is."""
+    hides_ticks = False
+    """Whether the operator is a value even if its input is an event."""
     keeps_records = False
     """Whether the operator retains whole records, which it lists in `Worker.taken`."""
     calls_python = False
@@ -137,6 +142,11 @@ class Op:
     def needs_clock(self) -> bool:
         """Whether the operator's timers need the watermark to advance."""
         return self.timers is not None
+
+    @property
+    def origins(self) -> Origins:
+        """The sources whose records the operator reads by itself, and not through its inputs."""
+        return ONLY_MAIN if self.watches_records else frozenset()
 
     @property
     def is_pointwise(self) -> bool:
@@ -251,6 +261,19 @@ class Node:
     args: tuple[Argument, ...] = field(repr=False)
     kind: Kind
     call: WrittenCall | None = field(default=None, repr=False)
+    origins: Origins = field(init=False, repr=False)
+    """The sources beneath the node."""
+
+    def __post_init__(self) -> None:
+        self.origins = self.op.origins
+        for arg in self.args:
+            if isinstance(arg, Node) and arg.origins is not self.origins:
+                self.origins = self.origins | arg.origins if self.origins else arg.origins
+
+    @property
+    def is_main(self) -> bool:
+        """Whether the node steps on the main records, and not on a side source's."""
+        return self.origins is ONLY_MAIN or stepping(self.origins) is ONLY_MAIN
 
     @property
     def inputs(self) -> list["Node"]:

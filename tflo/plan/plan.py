@@ -1,17 +1,18 @@
 """From what `build` returned to the ordered list of distinct nodes that must run."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tflo.durations import describe
 from tflo.options import Options
-from tflo.plan.fields import Timestamp, key_fields_of
+from tflo.plan.fields import Field, Timestamp, key_fields_of
 from tflo.plan.inputs import Input
-from tflo.plan.node import INTERNAL, Expression, Node, Span
+from tflo.plan.lowering import Imported, Keying, Lowering, Over
+from tflo.plan.node import INTERNAL, Expression, Node, Op, Span
+from tflo.plan.scope import Scope, distinct
+from tflo.plan.sources import MAIN, MOST_SOURCES, Source, are_tables
 from tflo.plan.triggers import Clock, Triggers
-
-MOST_NODES = 20_000
 
 
 @dataclass(frozen=True)
@@ -36,59 +37,195 @@ class Shape:
         return tuple.__new__(self.container, parts) if self.container else parts[0]
 
 
-class Plan:
-    """A graph, described and checked, but not compiled."""
+class Plan(Scope):
+    """A graph, described and checked, but not compiled. As a scope, it is that of its own key."""
 
     build: Callable[..., Any]
     """The user's function that described it."""
 
-    def __init__(self, returned: object, timestamp: Timestamp | None, options: Options) -> None:
-        self.options = options
-        self.key_fields, self.key_titles = key_fields_of(options.key)
-        self.key_is_list = isinstance(options.key, list | tuple)
-        self.shape, roots = _outputs(returned)
-        self.nodes, self.outputs = distinct(roots)
-        self.written_outputs = roots
+    def __init__(
+        self,
+        returned: object,
+        timestamp: Timestamp | None,
+        options: Options,
+        sources: Iterable[Source] = (),
+    ) -> None:
+        key_fields, key_titles = key_fields_of(options.key)
+        self.shape, self.written_outputs = _outputs(returned)
         """The outputs before equal nodes were merged. Only these record the user's calls."""
-        declared = {timestamp, *(node.op.timestamp for node in self.nodes)} - {None}
+        self.definition, self.defined_outputs = whole = distinct(self.written_outputs)
+        """All nodes as the user described them, whatever their key or source, and the outputs."""
+        ops = [node.op for node in self.definition]
+        declared = {timestamp, *(op.timestamp for op in ops)} - {None}
         if len(declared) > 1:
             raise ValueError("A graph has one timestamp, but its parts name different ones.")
-        self.timestamp = timestamp = next(iter(declared), None)
-        self.inputs = [node.op for node in self.nodes if isinstance(node.op, Input)]
-        self.readers: dict[Node, list[Node]] = {node: [] for node in self.nodes}
-        for node in self.nodes:
-            for source in node.inputs:
-                self.readers[source].append(node)
-        self.triggers = Triggers(self.nodes)
-        self.has_timers = any(node.op.timers for node in self.nodes)
-        self.clock = Clock.WITHIN_STEP if self.has_timers else Clock.NONE
-        if options.buffers or options.ttl_ns or any(node.op.needs_clock for node in self.nodes):
-            self.clock = Clock.PER_KEY if options.clock == "key" else Clock.SHARED
-        self.can_raise = any(node.op.can_raise for node in self.nodes)
+        timestamp = next(iter(declared), None)
+        self.inputs = [op for op in ops if isinstance(op, Input)]
+        self.sources = _sources(self.inputs, sources, timestamp)
+        self.scopes: list[Scope] = []
+        """The other scopes, each before those that read it."""
+
+        keying = Keying(tuple(key_fields), isinstance(options.key, list | tuple))
+        if self.sources or any(isinstance(op, Over) for op in ops):
+            self._lower(keying, timestamp, options)
+        else:
+            super().__init__(keying, whole, timestamp, options)
+            self.columns = {node: index for index, node in enumerate(self.leaves)}
+        self.key_titles = key_titles
+        self._note_what_is_beneath()
+
+        self.can_raise = any(op.can_raise for op in ops)
         """Whether a record or a timer can be rejected in the middle of its step."""
-        self.keeps_records = any(node.op.keeps_records for node in self.nodes)
-        self.workers = 1 if any(node.op.calls_python for node in self.nodes) else options.workers
+        self.keeps_records = any(op.keeps_records for op in ops)
+        self.workers = 1 if any(op.calls_python for op in ops) else options.workers
         self.period = min(filter(None, (node.op.period(node) for node in self.nodes)), default=0)
-        self.row_for_row = not (
-            options.buffers or options.owns or any(map(self.triggers.is_event, self.outputs))
+        self.gives_values = not self.timer_outputs and not any(
+            map(self.triggers.is_event, self.outputs)
         )
-        """Whether each record gives one row, at once, and nothing else gives any."""
+        """Whether each main record gives one row, and nothing else gives any."""
+        self.row_for_row = self.gives_values and not (options.buffers or options.owns)
+        """Whether each main record also gives its row at once, whatever its key."""
         self.uses_time = (
-            self.clock >= Clock.PER_KEY
-            or options.max_jump_ns > 0
-            or any(map(_uses_time, self.nodes))
+            options.buffers
+            or options.ttl_ns + options.max_jump_ns + options.policy.slack > 0
+            or any(node.op.needs_clock or _uses_time(node) for node in self.definition)
         )
-        if self.uses_time and timestamp is None:
+        self._check_time()
+
+    def _lower(self, keying: Keying, timestamp: Timestamp | None, options: Options) -> None:
+        """Cut the graph into scopes, from the graph's own to the most deeply nested."""
+        written, outputs = Triggers(self.definition), self.defined_outputs
+        numbers = {source: n for n, source in enumerate([None, *self.sources])}
+        forms = Lowering(keying, outputs, written)
+        events = [
+            n for n, node in enumerate(outputs) if not node.is_main and written.is_event(node)
+        ]
+        roots = [*(forms.value[node] for node in outputs), *(forms.own[outputs[n]] for n in events)]
+        nodes, roots = distinct(roots)
+        super().__init__(keying, (nodes, roots[: len(outputs)]), timestamp, options)
+        self.give_timers(list(zip(events, roots[len(outputs) :], strict=True)))
+        self.route([MAIN] * len(outputs), numbers)
+        if timestamp:
+            self.clock = Clock.SHARED
+
+        imports: dict[Keying, dict[Imported, int]] = {}
+        outer: Scope = self
+        while True:
+            for leaf in outer.leaves:
+                if isinstance(op := leaf.op, Imported):
+                    needs = imports.setdefault(op.keying, {})
+                    needs[op] = needs.get(op, 0) | outer.steps[leaf]
+            made = {scope.keying for scope in self.scopes}
+            waiting = [inner for inner in imports if inner not in made]
+            if not waiting:
+                break
+            inner = min(waiting, key=lambda one: one.depth)
+            forms = Lowering(inner, [op.node for op in imports[inner]], written)
+            roots = [(forms.value if op.as_value else forms.own)[op.node] for op in imports[inner]]
+            outer = Scope(inner, distinct(roots), timestamp, options)
+            outer.route(imports[inner].values(), numbers)
+            self.scopes.insert(0, outer)
+        self._number_columns(imports)
+        self._check_scopes()
+
+    def _number_columns(self, imports: Mapping[Keying, Iterable[Imported]]) -> None:
+        """A batch's columns are the fields, each scope's keys, and each scope's outputs."""
+        columns: dict[Op, int] = {op: index for index, op in enumerate(self.inputs)}
+        count = len(self.inputs) + len(self.scopes)
+        for scope in self.scopes:
+            for op in imports[scope.keying]:
+                columns[op], count = count, count + len(op.node.kind.parts)
+        for scope in (*self.scopes, self):
+            scope.columns = {leaf: columns[leaf.op] for leaf in scope.leaves}
+
+    def _note_what_is_beneath(self) -> None:
+        """Fill in each scope's `beneath`. A scope's output depends on that scope's key too."""
+        bits = {n: 1 << n for n, source in enumerate(self.inputs) if not source.origin}
+        column = len(self.inputs) + len(self.scopes)
+        for index, scope in enumerate((*self.scopes, self), len(self.inputs)):
+            for node in scope.nodes:
+                scope.beneath[node] = bits.get(scope.columns.get(node, -1), 0)
+                for source in node.inputs:
+                    scope.beneath[node] |= scope.beneath[source]
+            for node in scope.outputs:
+                bits[column] = scope.beneath[node] | 1 << index
+                column += len(node.kind.parts)
+
+    def _check_scopes(self) -> None:
+        if self.options.clock == "key":
+            raise ValueError(
+                'clock="key" cannot work with over or a side source, since records of different '
+                'keys then affect each other. Sort the input by time, and leave out clock="key".'
+            )
+        for scope in self.scopes if self.options.owns else ():
+            if lacking := [field for field in self.key_fields if field not in scope.key_fields]:
+                raise ValueError(
+                    f"A router shares out records by the graph's key, so no shard would see all "
+                    f"records of over({', '.join(map(repr, scope.key_titles))}), which lacks the "
+                    f"key's {lacking[0]}. Add that to the over, or leave out the router."
+                )
+        for node in self.definition:
+            if are_tables(node.origins) and (_uses_time(node) or node.op.timers):
+                raise ValueError(
+                    f"{node.op.name} needs the time, but reads only the "
+                    f"{min(map(str, node.origins))}, whose records have none. Use t.source."
+                )
+
+    def _check_time(self) -> None:
+        ttl, reach = self.options.ttl_ns, max(node.op.reach(node) for node in self.definition)
+        if self.uses_time and self.timestamp is None:
             raise ValueError(
                 "The graph uses a duration, so it needs the records' time. "
                 'Call t.timestamp("name") in build.'
             )
-        reach = max(node.op.reach(node) for node in self.nodes)
-        if 0 < options.ttl_ns < reach:
+        if 0 < ttl < reach:
             raise ValueError(
-                f"ttl is {describe(options.ttl_ns)}, but the graph has a window of "
+                f"ttl is {describe(ttl)}, but the graph has a window of "
                 f"{describe(reach)}, whose samples it would forget. Make the ttl at least as long."
             )
+
+    def number_of(self, name: object) -> int:
+        """The number of the side source with a name, from 1, or 0 for None: the main records."""
+        names = [None, *(source.name for source in self.sources)]
+        if name not in names:
+            known = f"It has {', '.join(map(repr, names[1:]))}" if self.sources else "It has none"
+            raise ValueError(f"The graph has no side source or table {name!r}. {known}.")
+        return names.index(name)
+
+    def needs_key(self, number: int) -> bool:
+        """Whether the records of the source with a number must have the graph's own key."""
+        scopes = (*self.scopes, self) if self.options.owns else (self,)
+        return not number or any(scope.visitors >> number & 1 for scope in scopes)
+
+    def fields_of(self, name: str | None) -> list[Field]:
+        """The key fields that the records of a side source, or for None the main ones, need."""
+        number = self.number_of(name)
+        scopes = [self] * self.needs_key(number)
+        keyed = (*scopes, *(scope for scope in self.scopes if scope.visitors >> number & 1))
+        return list(dict.fromkeys(field for scope in keyed for field in scope.key_fields))
+
+
+def _sources(
+    inputs: list[Input], declared: Iterable[Source], timestamp: Timestamp | None
+) -> list[Source]:
+    """The side sources with their timestamps: those that are read by name, and then the others."""
+    read = {source.origin for source in inputs if source.origin}
+    sources = sorted({*read, *declared}, key=lambda source: (source not in read, source.name))
+    if len(sources) > MOST_SOURCES:
+        raise ValueError(f"A graph has at most {MOST_SOURCES} side sources and tables.")
+    return [source if source.is_table else _timed(source, timestamp) for source in sources]
+
+
+def _timed(source: Source, timestamp: Timestamp | None) -> Source:
+    if timestamp is None:
+        raise ValueError(
+            f'The {source} is merged with the main records by time. Call t.timestamp("name") in '
+            "build or, for values that have no time, use t.table."
+        )
+    own = source.timestamp or timestamp
+    if own.unit and not timestamp.unit:
+        raise ValueError(f"The {source} has a unit of time, so t.timestamp needs a unit= too.")
+    return replace(source, timestamp=replace(own, unit=own.unit or timestamp.unit))
 
 
 def _uses_time(node: Node) -> bool:
@@ -120,25 +257,3 @@ def _outputs(returned: object) -> tuple[Shape, list[Node]]:
             )
         nodes.append(output.node)
     return shape, nodes
-
-
-def distinct(roots: Iterable[Node]) -> tuple[list[Node], list[Node]]:
-    """The nodes that the roots need, inputs first and equal ones merged, and the new roots."""
-    merged: dict[Node, Node] = {}
-    known: dict[object, Node] = {}
-    roots = list(roots)
-    stack = roots[::-1]
-    while stack:
-        node = stack[-1]
-        waiting = [source for source in node.inputs if source not in merged]
-        if waiting:
-            stack.extend(reversed(waiting))
-            continue
-        stack.pop()
-        args = tuple(merged[arg] if isinstance(arg, Node) else arg for arg in node.args)
-        # By repr, because 0.0 == -0.0 and 1 == True.
-        key = node.op, tuple(arg if isinstance(arg, Node) else repr(arg) for arg in args)
-        merged[node] = known.setdefault(key, Node(node.op, args, node.kind))
-        if len(known) > MOST_NODES:
-            raise ValueError(f"A graph has at most {MOST_NODES} distinct nodes. Split this one.")
-    return list(known.values()), [merged[root] for root in roots]

@@ -4,6 +4,7 @@ import enum
 from collections.abc import Sequence
 
 from tflo.plan.node import Node
+from tflo.plan.sources import stepping
 
 Sources = tuple[Node | None, ...]
 """The nodes whose ticks set something off. None stands for every record."""
@@ -32,6 +33,13 @@ class Pass(enum.Enum):
     FORMULA = "formula"
 
 
+def hears(node: Node, source: Node) -> bool:
+    """Whether the ticks of an input set a node off. If not, the node reads it as a value."""
+    if node.op.hides_ticks or node.origins is source.origins:
+        return not node.op.hides_ticks
+    return not stepping(node.origins).isdisjoint(stepping(source.origins))
+
+
 def is_event(node: Node) -> bool:
     """Whether a node ticks only now and then."""
     seen, stack = {node}, [node]
@@ -39,8 +47,9 @@ def is_event(node: Node) -> bool:
         node = stack.pop()
         if node.op.makes_events:
             return True
-        stack += set(node.inputs) - seen
-        seen.update(node.inputs)
+        heard = {source for source in node.inputs if hears(node, source)}
+        stack += heard - seen
+        seen |= heard
     return False
 
 
@@ -54,6 +63,8 @@ class Triggers:
         """The events that can set a node off, directly or not."""
         self.timer_owners: dict[Node, set[Node]] = {}
         """The nearest of those events that have timers."""
+        self.refreshed_on: dict[Node, Sources] = {}
+        """For a value made of side events, the ticks on which a timer's pass works it out again."""
         self._active: dict[Pass, set[Node | None]] = {
             Pass.RECORD: {None},
             Pass.TIMER: set(),
@@ -65,7 +76,7 @@ class Triggers:
             self._add(node)
 
     def _add(self, node: Node) -> None:
-        events = [source for source in node.inputs if self.is_event(source)]
+        events = [source for source in node.inputs if self.is_event(source) and hears(node, source)]
         steps = tuple(dict.fromkeys(s for event in events for s in self.ticks_on[event]))
         if not steps or node.op.watches_records:
             steps = _RECORDS + steps
@@ -80,8 +91,17 @@ class Triggers:
             if by_timer or (node.op.ticks_on_step and self.possible(steps, kind)):
                 active.add(node)
         self.held.update(event for event in events if set(self.ticks_on[event]) != set(steps))
-        if self.possible(steps, Pass.TIMER):
+        if self.possible(steps + self._refresh(node), Pass.TIMER) and not node.op.hides_ticks:
             self.held.update(source for source in node.inputs if source not in events)
+
+    def _refresh(self, node: Node) -> Sources:
+        ticks: Sources = ()
+        if node.op.hides_ticks:
+            ticks = self.ticks_on[node.inputs[0]]
+        elif not node.is_main and node.op.is_pointwise and not self.is_event(node):
+            ticks = tuple(s for source in node.inputs for s in self.refreshed_on[source])
+        self.refreshed_on[node] = tuple(filter(None, dict.fromkeys(ticks)))
+        return self.refreshed_on[node]
 
     def is_event(self, node: Node) -> bool:
         """Whether a node ticks only now and then."""

@@ -16,10 +16,12 @@ import numpy as np
 from tflo.adapters import times
 from tflo.adapters.frames import dictionary_encoding, frame_step
 from tflo.adapters.frames.libraries import table_of
+from tflo.adapters.frames.reading import Reading, read
 from tflo.engine.python_values import codes_of, objects_of
 from tflo.engine.state import FOREIGN_LATE, LATE, NO_KEY, NO_TIME, Core
-from tflo.execution.batches import OpenBatch, Stamps, open_batch
+from tflo.execution.batches import OpenBatch, open_batch
 from tflo.execution.machine import Machine
+from tflo.execution.merging import Stamps
 from tflo.plan.triggers import Clock
 from tflo.runner.job import Job
 from tflo.snapshots import envelope, saver
@@ -115,7 +117,7 @@ class PartitionedRun:
         if self.is_sequential:
             core.max_jump = core.period = 0
         with open_batch(machine) as batch:
-            reading = frame_step.read(machine, table)
+            reading = read(machine, table)
             judged = reading._replace(stamps=_without_late(reading.stamps, places & 1))
             frame_step.admit(machine, batch, judged, self._flush)
             frame_step.report_late(machine, batch, reading)
@@ -132,7 +134,7 @@ class PartitionedRun:
     @contextlib.contextmanager
     def _opened(
         self, rows: Any, before: StreamPrefix
-    ) -> Iterator[tuple[Machine, OpenBatch, frame_step.Reading]]:
+    ) -> Iterator[tuple[Machine, OpenBatch, Reading]]:
         """Read keys and times into a machine with the stream's watermark, but no key's state."""
         machine = Machine(self.job.plan)
         core = machine.core
@@ -145,14 +147,14 @@ class PartitionedRun:
                 core.keys.fresh.count, latest = 0, np.full(len(keys), before.latest, np.int64)
                 batch.admit(len(keys), slots, Stamps(latest), ending=False)
             table = table_of(rows, before.records)
-            yield machine, batch, frame_step.read(machine, table, values=False)
+            yield machine, batch, read(machine, table, values=False)
 
 
 def _watermark_at(core: Core, latest: int) -> int:
     return max(latest - core.delay, NO_TIME)
 
 
-def _latest(reading: frame_step.Reading, counted: Any) -> StreamPrefix:
+def _latest(reading: Reading, counted: Any) -> StreamPrefix:
     """The latest time in the rows of the mask `counted`, or in all rows if that is None."""
     if not reading.time or not reading.stamps or not reading.length:
         return StreamPrefix()

@@ -38,6 +38,10 @@ def _pieces(value: Any) -> Iterator[bytes | memoryview]:
         for name, part in value.items():
             yield msgpack.packb(name)
             yield from _pieces(part)
+    elif isinstance(value, list) and value and isinstance(value[0], dict):
+        yield msgpack.Packer().pack_array_header(len(value))
+        for part in value:
+            yield from _pieces(part)
     elif isinstance(value, memoryview) and len(value) >= 1 << 16:
         if len(value) >= 1 << 32:
             raise SnapshotError("One part of the state is over 4 GiB. Use more shards.")

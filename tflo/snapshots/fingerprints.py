@@ -43,7 +43,7 @@ class Description:
         self._plan = plan
         self._lines: list[str] | None = None
         fields = [*plan.key_fields, *([plan.timestamp.field] if plan.timestamp else [])]
-        if any(callable(f.source) for f in fields) or any(n.op.is_users for n in plan.nodes):
+        if any(callable(f.source) for f in fields) or any(n.op.is_users for n in plan.definition):
             with contextlib.suppress(SnapshotError):  # It matters only once a snapshot is wanted.
                 self.lines()
 
@@ -84,14 +84,14 @@ def without_data(lines: list[str]) -> list[str]:
 
 
 def _lines_of(plan: Plan, version: str | None) -> list[str]:
-    numbers = {node: n for n, node in enumerate(plan.nodes)}
+    numbers = {node: n for n, node in enumerate(plan.definition)}
     key = ", ".join(field.identity(version) for field in plan.key_fields) or "none"
     time = plan.timestamp and f"{plan.timestamp.field.identity(version)} in {plan.timestamp.unit}"
     lines = [f"key: {f'[{key}]' if plan.key_is_list else key}", f"time: {time or 'none'}"]
     for node, number in numbers.items():
         arguments = ", ".join(_argument(argument, numbers) for argument in node.args)
         lines.append(f"#{number} = {node.op.identity(version)}({arguments})")
-    return [*lines, "outputs: " + ", ".join(f"#{numbers[node]}" for node in plan.outputs)]
+    return [*lines, "outputs: " + ", ".join(f"#{numbers[node]}" for node in plan.defined_outputs)]
 
 
 def fingerprint_of(lines: Sequence[str]) -> bytes:

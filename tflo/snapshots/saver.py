@@ -13,6 +13,7 @@ from tflo.engine.python_values import ints_of, objects_of
 from tflo.engine.state import FLUSHED, NO_TIME
 from tflo.errors import SnapshotError
 from tflo.execution import references
+from tflo.execution.keyspace import Keyspace
 from tflo.execution.machine import Machine
 from tflo.execution.state_schema import COUNTERS, Queue, Schema, classes_of
 from tflo.native.arrays import Ints, address, rows_at
@@ -23,44 +24,65 @@ from tflo.serialization import codec
 from tflo.snapshots import transfer
 
 
-def move_words(machine: Machine, slots: Ints, columns: Mapping[int, Ints], inward: bool) -> None:
+def move_words(keyspace: Keyspace, slots: Ints, columns: Mapping[int, Ints], inward: bool) -> None:
     """Copy columns out of some keys' blocks, or into them. Each is keyed by its word's index."""
     table = np.array([(word, address(column)) for word, column in columns.items()], np.int64)
     transfer.move_words(
-        machine.core, address(slots), len(slots), address(table), len(table), inward
+        keyspace.core, address(slots), len(slots), address(table), len(table), inward
     )
 
 
-def move_entries(machine: Machine, slots: Ints, queue: Queue, entries: Ints, inward: bool) -> None:
+def move_entries(
+    keyspace: Keyspace, slots: Ints, queue: Queue, entries: Ints, inward: bool
+) -> None:
     """Copy the entries of one ring out of some keys' blocks, or into them."""
     ring = queue.offset, queue.stride, queue.width
-    transfer.move_entries(machine.core, address(slots), len(slots), *ring, address(entries), inward)
+    transfer.move_entries(
+        keyspace.core, address(slots), len(slots), *ring, address(entries), inward
+    )
+
+
+class _ScopeState:
+    """The state of one scope's keys as columns. `waiting` has the slots of buffered records."""
+
+    def __init__(self, keyspace: Keyspace, waiting: Ints) -> None:
+        core, schema, owned = keyspace.core, Schema(keyspace), waiting >= 0
+        live = rows_at(core.blocks.data, core.blocks.count, core.block_size)[:, 0] != NO_TIME
+        live[waiting[owned]] = True
+        self._keyspace, self.slots = keyspace, np.flatnonzero(live)
+        waiting[owned] = np.searchsorted(self.slots, waiting[owned])
+        self._columns, self._rings = columns, rings = _state(keyspace, schema, self.slots)
+        self.labels = [columns[name] for name, s in schema.scalars.items() if s.held is LABEL]
+        """The columns that hold labels."""
+        for name, queue in schema.queues.items():
+            self.labels += (rings[name][word :: queue.width] for word in queue.labels)
+
+    def content(self) -> dict[str, Any]:
+        """The scope's entries in a snapshot."""
+        return {
+            "keys": _keys(self._keyspace, self.slots),
+            "columns": _as_bytes({name: _narrowed(c) for name, c in self._columns.items()}),
+            "rings": _as_bytes(self._rings),
+        }
 
 
 def content_of(machine: Machine, cursor: object) -> dict[str, Any]:
     """The entries of a snapshot, except for the graph's description."""
-    core, plan, schema = machine.core, machine.plan, Schema(machine)
-    waiting = _waiting(machine)
-    lasts = rows_at(core.blocks.data, core.blocks.count, core.block_size)[:, 0]
-    live = lasts != NO_TIME
-    owned = waiting["key"] >= 0
-    live[waiting["key"][owned]] = True
-    slots = np.flatnonzero(live)
-    waiting["key"][owned] = np.searchsorted(slots, waiting["key"][owned])
-    columns, rings = _state(machine, schema, slots)
-    held = [columns[name] for name, scalar in schema.scalars.items() if scalar.held is LABEL]
+    core, plan, waiting = machine.core, machine.plan, _waiting(machine)
+    keys = [*(f"input {n}" for n in range(len(plan.inputs), core.input_count)), "key"]
+    *others, own = map(_ScopeState, machine.keyspaces, (waiting[name] for name in keys))
     read = [waiting[f"input {n}"] for n, source in enumerate(plan.inputs) if source.kind is LABEL]
-    held += [rings[name][word :: q.width] for name, q in schema.queues.items() for word in q.labels]
+    labels = _renumber(machine, [*(c for each in (*others, own) for c in each.labels), *read])
+    slots, side_records = own.slots, {"side_records": core.side_records} if plan.sources else {}
     return {
         "cursor": _packed_cursor(cursor),
         "flushed": machine.outcome == FLUSHED,
         "shared_clock": bool(core.clock == Clock.SHARED),
-        "counters": {name: getattr(core, field) for name, field in COUNTERS.items()},
+        "counters": {name: getattr(core, field) for name, field in COUNTERS.items()} | side_records,
         "time_sample": codec.pack(machine.time_sample[0]),
-        "keys": _keys(machine, slots),
-        "labels": codec.pack_keys(_renumber(machine, held + read)),
-        "columns": _as_bytes({name: _narrowed(column) for name, column in columns.items()}),
-        "rings": _as_bytes(rings),
+        **own.content(),
+        **({"scopes": [each.content() for each in others]} if others else {}),
+        "labels": codec.pack_keys(labels),
         "waiting": _as_bytes(waiting),
         "rows": _packed_records(_rows(machine), classes_of(machine)),
         "records": _packed_records(_records(machine, slots)),
@@ -89,8 +111,8 @@ def _unreported(machine: Machine) -> dict[str, bytes]:
     return {name: codec.pack(entry) for name, entry in entries.items() if entry}
 
 
-def _keys(machine: Machine, slots: Ints) -> Any:
-    core = machine.core
+def _keys(keyspace: Keyspace, slots: Ints) -> Any:
+    core = keyspace.core
     if not core.keyed:
         return codec.pack_keys([None] * len(slots))
     ints = ints_of(core.keys, slots)
@@ -113,16 +135,16 @@ def _as_bytes(arrays: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _state(
-    machine: Machine, schema: Schema, slots: Ints
+    keyspace: Keyspace, schema: Schema, slots: Ints
 ) -> tuple[dict[str, Ints], dict[str, Ints]]:
     words = schema.words
     columns = dict(zip(words, np.empty((len(words), len(slots)), np.int64), strict=True))
-    move_words(machine, slots, {words[name]: columns[name] for name in words}, inward=False)
+    move_words(keyspace, slots, {words[name]: columns[name] for name in words}, inward=False)
     rings = {}
     for name, queue in schema.queues.items():
         entries = int((columns[f"{name}.end"] - columns[f"{name}.head"]).sum())
         rings[name] = np.empty(entries * queue.width, np.int64)
-        move_entries(machine, slots, queue, rings[name], inward=False)
+        move_entries(keyspace, slots, queue, rings[name], inward=False)
     return columns, rings
 
 

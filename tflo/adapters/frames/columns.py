@@ -17,7 +17,7 @@ from tflo.engine.dictionaries import NO_CODE, Dictionary
 from tflo.engine.python_values import EXACT_UP_TO
 from tflo.engine.state import NO_TIME
 from tflo.errors import INEXACT
-from tflo.execution.batches import Stamps
+from tflo.execution.merging import Stamps
 from tflo.native.arrays import Floats, Ints, Slots, address
 from tflo.native.jit import parallel_entry
 from tflo.native.memory import floats, ints

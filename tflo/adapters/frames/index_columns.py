@@ -9,8 +9,8 @@ from tflo.adapters.frames import dictionary_encoding, row_gather, time_columns
 from tflo.adapters.frames.columns import Column
 from tflo.adapters.frames.tables import Table
 from tflo.engine.python_values import ints_of, objects_of
-from tflo.execution.batches import Stamps
 from tflo.execution.machine import Machine
+from tflo.execution.merging import Stamps
 from tflo.native.arrays import Ints, Slots, address, array_at
 from tflo.rows import Row
 
@@ -29,14 +29,15 @@ class Heads:
         count = len(events[0]) if machine.plan.has_timers else 0
         self._times, self._slots, positions = (column[:count] for column in events[1:4])
         self._picks, self._sources = items, table.rows_of(positions)
-        if machine.core.buffers:
-            self._trace_buffered()
+        if machine.core.buffers or machine.core.batch.side_records:
+            self._trace_items()
 
-    def _trace_buffered(self) -> None:
+    def _trace_items(self) -> None:
+        """Find the frame's row for each item, as the items are not just the frame's rows."""
         batch, items = self._machine.core.batch, self._items
         rows = array_at(batch.positions, batch.count)
-        rows = self._table.rows_of(rows, out=rows)
-        old = np.flatnonzero(rows < 0)
+        is_main, rows = rows >= 0, self._table.rows_of(rows, out=rows)
+        old = np.flatnonzero((rows < 0) & is_main)
         rows[old] = ~(len(self._times) + np.arange(len(old)))
         self._picks = np.empty_like(items)
         row_gather.look_up(address(items), len(items), address(rows), address(self._picks))

@@ -16,8 +16,9 @@ from tflo.adapters.frames.tables import Choice, Table
 from tflo.engine.python_values import objects_of
 from tflo.engine.state import NO_TIME, Event
 from tflo.engine.values import NO_TICK, REASON_MASK, reasons_of
-from tflo.execution.batches import OpenBatch, Stamps
+from tflo.execution.batches import OpenBatch
 from tflo.execution.machine import Machine
+from tflo.execution.merging import Stamps
 from tflo.native.arrays import Floats, Ints, Slots, array_at
 from tflo.plan.fields import Field
 from tflo.plan.inputs import field_of
@@ -45,10 +46,17 @@ def titles_of(machine: Machine, reasons: bool) -> list[str]:
     return titles
 
 
-def _all_titles(plan: Plan, reasons: bool) -> list[str]:
-    titles = [*plan.key_titles, *([plan.timestamp.title] if plan.timestamp else [])]
+def output_titles(plan: Plan, reasons: bool) -> list[str]:
+    """The names of the outputs' columns, in order."""
+    titles = []
     for name, node in zip(plan.shape.names, plan.outputs, strict=True):
         titles += _titles(plan, name, node.kind) + [f"{name}_absent"] * reasons
+    return titles
+
+
+def _all_titles(plan: Plan, reasons: bool) -> list[str]:
+    titles = [*plan.key_titles, *([plan.timestamp.title] if plan.timestamp else [])]
+    titles += output_titles(plan, reasons)
     counts = Counter(titles)
     if plan.timestamp and plan.timestamp.field in plan.key_fields:
         counts[plan.timestamp.title] -= 1  # The time is also a key, and one column serves both.
@@ -79,7 +87,7 @@ class Result:
         self.machine, self._batch, self.table = machine, batch, table
         self._dense, self._pending = dense, pending
         self._items: Slots | None = None
-        if pending or not machine.plan.row_for_row:
+        if batch.is_arranged:
             self._items = array_at(core.arranged.data, core.arranged.count, np.int32)
         self._count = len(pending) + (table.length if self._items is None else len(self._items))
 
@@ -127,13 +135,22 @@ class Result:
         columns = dict(zip(titles, made, strict=True))
         return table.frame(columns, keep_index=self._items is None)
 
+    def answers(self, beside: dict[str, Any], time: Column | None, reasons: bool) -> Any:
+        """Some columns of a frame of lookups, and then the outputs. No event ticks for a lookup."""
+        self._time, plan = time, self.machine.plan
+        made = [c for n, node in enumerate(plan.outputs) for c in self._output(n, node, reasons)]
+        titles = output_titles(plan, reasons)
+        return self.table.frame(beside | dict(zip(titles, made, strict=True)), keep_index=True)
+
     def _words(self, index: int) -> tuple[list[Ints], Ints | None]:
         """An output's words, a column for each. For an event, only at the rows also given."""
         machine, node = self.machine, self.machine.plan.outputs[index]
         first, width = machine.layout.first_words[index], 1 + len(node.kind.fields)
         is_event = machine.plan.triggers.is_event(node)
         words = [] if is_event else [c.view(np.int64) for c in self._dense[first : first + width]]
-        if self._items is None and not is_event:
+        if self._items is None and is_event:
+            return list(np.empty((width, 0), np.int64)), np.empty(0, np.int64)
+        if self._items is None:
             return words, None
         earlier = [
             output_words.words_of(machine, node.kind, machine.plan.shape.part(row.value, index))
@@ -147,12 +164,13 @@ class Result:
             if not machine.layout.columns:
                 return words, None
             return words, np.concatenate([np.arange(len(known)), self._events[0] + len(known)])
-        if self._items is not None:
-            words = [
-                row_gather.gather(machine, self._items, word, _NO_TICK, known[:, n].tolist())
-                for n, word in enumerate(words)
-            ]
-        return words, None
+        on_timers: list[Any] = [_NO_TICK] * width
+        if (start := machine.layout.timer_words.get(index)) is not None:
+            on_timers = self._events[_HEAD + start : _HEAD + start + width]
+        return [
+            row_gather.gather(machine, self._items, word, on_timers[n], known[:, n].tolist())
+            for n, word in enumerate(words)
+        ], None
 
     def _output(self, index: int, node: Node, reasons: bool) -> list[Any]:
         """An output's columns, in the order of their titles."""
@@ -211,8 +229,9 @@ class Result:
         if kind.choices:
             return table.members([member.name for member in kind.choices], codes)
         distinct, codes = dictionary_encoding.distinct(codes)
-        source = field_of(node)
-        named = source is not None and not len(distinct)
+        plan = self.machine.plan
+        source = field_of(plan.defined_outputs[plan.outputs.index(node)])
+        named = source is not None and not len(distinct) and table.has(Field(source))
         presumed = table.column(Field(str(source))).label_type() if named else str
         return table.choices(
             Choice(objects_of(self.machine.core.labels, distinct), codes, presumed)

@@ -95,6 +95,11 @@ class Table:
             return np.fromiter(column, object)
         return np.asanyarray(column)
 
+    def has(self, field: Field) -> bool:
+        """Whether the frame has all that is known to be read for a field."""
+        names = [field.source] if isinstance(field.source, str) else field.reads or ()
+        return all(map(self._has, names))
+
     def own_column(self, name: str) -> Any:
         """A column as the frame's library has it."""
         if not self._has(name):

@@ -9,14 +9,15 @@ import math
 import numpy as np
 
 from tflo.adapters import look_alikes, times
-from tflo.engine.dictionaries import Dictionary
+from tflo.engine.dictionaries import Dictionary, has_look_alikes
 from tflo.engine.python_values import EXACT_UP_TO, UNUSUAL, intern_object
-from tflo.engine.state import NO_TIME
+from tflo.engine.state import NO_KEY, NO_TIME, Core, block
 from tflo.native import cpython as py
 from tflo.native.compatibility import TIMEDELTA_OFFSET
 from tflo.native.jit import native, rarely
-from tflo.native.memory import int32s, ints, unlikely
+from tflo.native.memory import int32s, ints, prefetch, unlikely, view
 from tflo.native.structs import Struct
+from tflo.native.vector import LINE
 
 MAPPING, ATTRIBUTES = range(2)
 FAILED = -5
@@ -31,8 +32,21 @@ class FieldReader(Struct):
     make_plain: int  # converts a value of an unusual type, or raises
     check_label: int
     doubtful: int  # the address of the `look_alikes` bits of the labels that must be checked
+    left_out: int  # in a peek, the object that stands for a field which the record lacks
+    column: int  # which of the batch's columns it is
     is_label: bool
     value: float
+
+
+class KeyReader(Struct):
+    """How to read the key of one scope."""
+
+    slot: int  # first, so that the struct's address is that of a column of one slot
+    core: int
+    whole: FieldReader
+    parts: int  # if the key is a list of fields, a `FieldReader` for each
+    part_count: int
+    check: int  # a Python function that raises if the key looks like another
 
 
 class TimeReader(Struct):
@@ -64,6 +78,8 @@ def fetch(reader: FieldReader, record: int, access: int) -> int:
         if py.is_interrupted():
             return 0
         py.clear_error()
+        if reader.left_out and py.type_of(record) == py.DICT():
+            return py.hold(reader.left_out)
     return int(py.call(reader.function, record))
 
 
@@ -94,6 +110,37 @@ def read_code(reader: FieldReader, table: Dictionary, value: int, tuples: bool) 
         value = py.call_with(reader.make_plain, value)
         code = intern_object(table, value, tuples) if value else FAILED
     return code, value
+
+
+@rarely
+def _fetch_parts(key: KeyReader, record: int, access: int) -> int:
+    parts = py.new_tuple(py.TUPLE(), key.part_count)
+    for index in range(key.part_count if parts else 0):
+        part = fetch(view(FieldReader, key.parts)[index], record, access)
+        if part in (0, key.whole.left_out):
+            py.drop(parts)
+            return part
+        py.set_tuple_item(parts, index, part)
+    return parts
+
+
+@native
+def read_key(key: KeyReader, record: int, access: int) -> int:
+    """Set `key.slot`, and give a new reference to the key, to `left_out`, or null."""
+    core, reader = view(Core, key.core), key.whole
+    value = _fetch_parts(key, record, access) if key.parts else fetch(reader, record, access)
+    if unlikely(value in (0, reader.left_out)):
+        key.slot = NO_KEY
+        return value
+    key.slot, value = read_code(reader, core.keys, value, True)
+    is_doubtful = core.keys.fresh.count and has_look_alikes(core.keys) and key.slot >= 0
+    if unlikely(bool(is_doubtful)):
+        answer = py.call(key.check, value)
+        py.drop(answer or value)
+        return value if answer else 0
+    for place in range(0, min(core.block_size, 4 * LINE), LINE):
+        prefetch(block(core, key.slot) + place)
+    return value
 
 
 @native

@@ -7,9 +7,9 @@ still closes, but nothing reads the result.
 
 from tflo.adapters.record_store import StoreView, keep_quickly
 from tflo.adapters.records.row_writer import OutputWriter, RowMaker
-from tflo.engine import batch_steps, savepoints, watermarks
+from tflo.engine import batch_steps, savepoints, scopes, watermarks
 from tflo.engine.savepoints import Recovery, Savepoint
-from tflo.engine.state import NO_TIME, REJECTED, Core, Event, Worker
+from tflo.engine.state import NO_RECORD, NO_TIME, REJECTED, Core, Event, Worker, scope_at
 from tflo.native import cpython as py
 from tflo.native.exceptions import caught, succeeds
 from tflo.native.jit import native, rarely
@@ -29,8 +29,7 @@ class Guard(Struct):
 
     fire_timer: int  # first, where the engine finds it
     step_items: int
-    recovery: Recovery
-    record_point: int
+    recoveries: int  # the address of each scope's `Recovery`, in the order of `core.scopes`
     timer_point: int
     maker: int
     is_refused: bool  # whether the record that is being pushed has itself been rejected
@@ -40,6 +39,12 @@ class Guard(Struct):
     rejections: int  # the list of those that have yet to be reported
     reject: int
     keep: int  # null if no operator keeps records
+
+
+@native
+def _recovery(guard: Guard, scope: int) -> Recovery:
+    recovery: Recovery = view(Recovery, ints(guard.recoveries)[scope])
+    return recovery
 
 
 @native
@@ -75,17 +80,24 @@ def _decode_events(guard: Guard, core: Core, first: int) -> None:
 
 
 @rarely
-def _reject(guard: Guard, core: Core, point: Savepoint, item: int, reported: int) -> bool:
+def _reject(guard: Guard, core: Core, slot: int, item: int, reported: int) -> bool:
     """Report the exception that is set, and roll back. False means that one is set again."""
     error = caught()
-    report = py.call_with_ints(guard.reject, point.slot, item, reported)
+    report = py.call_with_ints(guard.reject, slot, item, reported)
     answer = py.call(report, error) if report else 0
     py.drop(report)
     py.drop(error)
     py.drop(answer)
-    if guard.recovery.revive:  # Compiling it can be interrupted.
-        savepoints.roll_back(core, guard.recovery, point)
-        guard.is_refused = item != TIMER and not core.buffers
+    if not _recovery(guard, core.scope_count).revive:  # Compiling it can be interrupted.
+        return False
+    for index in range(core.scope_count if item == TIMER else 0, core.scope_count + 1):
+        scope, recovery = scope_at(core, index), _recovery(guard, index)
+        point = view(Savepoint, guard.timer_point if item == TIMER else recovery.record_point)
+        if point.slot >= 0:
+            savepoints.roll_back(scope, recovery, point)
+        if point.slot >= 0 and item != TIMER:  # It may have been the key's only record.
+            int32s(append(scope.worker.expired, 4))[0] = point.slot
+    guard.is_refused = item != TIMER and not core.buffers
     return answer != 0
 
 
@@ -99,47 +111,57 @@ def _fire(guard: Guard, core: Core, slot: int, ending: bool) -> None:
 def fire_timer(core: Core, worker: Worker, slot: int, ending: bool) -> None:
     """Fire a key's next timer."""
     guard = view(Guard, core.guard)
-    point = view(Savepoint, guard.timer_point)
-    savepoints.begin(core, guard.recovery, point, slot)
+    point, recovery = view(Savepoint, guard.timer_point), _recovery(guard, core.scope_count)
+    savepoints.begin(core, recovery, point, slot)
     while unlikely(not succeeds(_fire, (guard, core, slot, ending))):
         muted, worker.muted = worker.muted, 0
         is_hopeless = muted == -1 or worker.firings > watermarks.MOST_FIRINGS + _MOST_DROPPED
         if is_hopeless or (point.is_nested and watermarks.is_records_doing(worker)):
             py.raise_what_is_set()
-        if not _reject(guard, core, point, TIMER, py.list_size(guard.rejections)):
+        if not _reject(guard, core, slot, TIMER, py.list_size(guard.rejections)):
             py.raise_what_is_set()
         worker.muted = -1 if muted & worker.culprit else muted | worker.culprit
-        savepoints.begin(core, guard.recovery, point, slot)
+        savepoints.begin(core, recovery, point, slot)
     worker.muted = 0
-    savepoints.end(core, guard.recovery, point)
+    savepoints.end(core, recovery, point)
 
 
 @rarely
 def _step(guard: Guard, core: Core, slot: int, item: int) -> None:
     first = core.worker.events.count
-    batch_steps.step(core, core.worker, item, item + 1)
-    if core.worker.taken.count and not core.buffers and not keep_record(guard, core, slot):
+    batch_steps.step(core, item, item + 1)
+    if (
+        core.worker.taken.count
+        and guard.keep
+        and not core.buffers
+        and not keep_record(guard, core, slot)
+    ):
         py.raise_what_is_set()
     _decode_events(guard, core, first)
 
 
 def step_items(guard: Guard, core: Core) -> None:
     """Step the batch in hand: the record being pushed, or those that the buffer released."""
-    batch, point = core.batch, view(Savepoint, guard.record_point)
+    batch = core.batch
     for item in range(batch.count):
         slot = int32s(batch.slots)[item] + 0
-        if slot < 0 or (core.buffers and ints(batch.positions)[item] < 0):
-            batch_steps.step(
-                core, core.worker, item, item + 1
-            )  # It is no record that takes a step.
+        if not scopes.is_taken(slot) or (core.buffers and ints(batch.positions)[item] == NO_RECORD):
+            batch_steps.step(core, item, item + 1)  # It is no record that takes a step.
             continue
         reported = py.list_size(guard.rejections)
-        savepoints.begin(core, guard.recovery, point, slot)
+        for index in range(core.scope_count + 1):
+            scope, recovery = scope_at(core, index), _recovery(guard, index)
+            point = view(Savepoint, recovery.record_point)
+            point.slot = int32s(scope.batch.slots)[item]
+            if point.slot >= 0:
+                savepoints.begin(scope, recovery, point, point.slot)
         if not unlikely(not succeeds(_step, (guard, core, slot, item))):
-            savepoints.end(core, guard.recovery, point)
+            for index in range(core.scope_count + 1):
+                recovery = _recovery(guard, index)
+                if (point := view(Savepoint, recovery.record_point)).slot >= 0:
+                    savepoints.end(scope_at(core, index), recovery, point)
             continue
         core.worker.firing = NO_TIME
-        if not _reject(guard, core, point, item, reported):
+        if not _reject(guard, core, slot, item, reported):
             py.raise_what_is_set()
         int32s(batch.slots)[item], batch.rejected = REJECTED, batch.rejected + 1
-        int32s(append(core.worker.expired, 4))[0] = slot  # It may have been the key's only record.

@@ -12,18 +12,24 @@ from tflo.adapters import output_words, record_errors, times
 from tflo.adapters.look_alikes import check_key, key_field_of, label_checker
 from tflo.adapters.plain_numbers import plain_number
 from tflo.adapters.record_store import record_store_of
-from tflo.adapters.records import record_step
-from tflo.adapters.records.field_reader import ATTRIBUTES, MAPPING, FieldReader
-from tflo.adapters.records.record_step import BARE, MANY, QUIET, Port
+from tflo.adapters.records import peek_step, record_step
+from tflo.adapters.records.field_reader import ATTRIBUTES, MAPPING, FieldReader, KeyReader
+from tflo.adapters.records.record_reader import Port
+from tflo.adapters.records.record_step import BARE, MANY, QUIET
 from tflo.adapters.records.rejections import Rejecter
 from tflo.adapters.records.row_writer import OutputWriter, RowMaker
+from tflo.adapters.source_rules import SourceRules
+from tflo.engine.lookups import MASK_BITS
 from tflo.engine.python_values import is_missing, plain
-from tflo.engine.state import Core
+from tflo.engine.state import FLUSHED, FOREIGN, NO_TIME, PEEKING, Core
 from tflo.engine.values import REASONS
 from tflo.errors import FieldError, GraphStateError
+from tflo.execution.keyspace import Keyspace
 from tflo.execution.machine import Machine
+from tflo.execution.merging import NULL
 from tflo.native.arena import owned
 from tflo.native.arrays import address
+from tflo.native.structs import WORD
 from tflo.plan.fields import Field
 from tflo.plan.inputs import Input
 from tflo.plan.node import LABEL, SPAN, TIME, Kind
@@ -31,36 +37,77 @@ from tflo.rows import END, Record, Row, Tick
 
 Sink = Callable[[Any], object]
 _FEW_LABELS = 1024
+_LEFT_OUT = object()
+_VALUE_OFFSET: int = vars(FieldReader)["value"].offset
 
 
 class RecordPort:
     """Feeds Python records to a machine, and keeps alive the objects that its `Port` refers to."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, number: int = 0, peeks: bool = False) -> None:
+        """`number` is that of a side source, or 0 for the main records."""
         plan = machine.plan
-        self._machine = machine
+        self._machine, self._rules, self._peeks = machine, SourceRules(plan, number), peeks
         self._kept: list[object] = []
+        self._sides: dict[str, RecordPort] = {}
         self._port = port = owned(Port, self)
         port.core, port.tick_type, port.end = ctypes.addressof(machine.core), id(Tick), id(END)
-        self.feed = functools.partial(record_step.feed.compiled(), ctypes.addressof(port))
-        """Takes a sink, a mode and the input, as `record_step.feed` does."""
+        entry = peek_step.peek if peeks else record_step.feed
+        self.feed = functools.partial(entry.compiled(), ctypes.addressof(port))
+        """Takes the arguments of `record_step.feed` or, for peeks, of `peek_step.peek`."""
         self._connect_inputs()
+        self._connect_time()
         self._connect_outputs()
         port.learn_type = self._method(RecordPort._learn_type)
-        port.refuse_use = self._method(RecordPort._refuse_use)
+        port.take_turn = self._method(RecordPort._take_turn)
         port.refuse_order = self._method(RecordPort._refuse_order)
         port.collect = self._method(RecordPort._collect)
-        self._rejecter = Rejecter(machine, port.maker) if plan.can_raise else None
+        is_guarded = plan.can_raise and not peeks
+        self._rejecter = Rejecter(machine, port.maker, not number) if is_guarded else None
         port.guard = ctypes.addressof(self._rejecter.guard) if self._rejecter else 0
         port.raise_rejection = self._method(RecordPort._raise_rejection)
         port.owns = self._keep(plan.options.owns) if plan.options.owns else 0
         port.on_late = self._method(RecordPort._report_late) if plan.options.on_late else 0
 
     def feeder(
-        self, sink: Sink, *, bare: bool = False, many: bool = False, quiet: bool = False
+        self,
+        sink: Sink,
+        *,
+        source: str | None = None,
+        bare: bool = False,
+        many: bool = False,
+        quiet: bool = False,
     ) -> Callable[[Any], None]:
-        """A function that feeds a record or, with `many`, a list. It must not outlive the port."""
-        return functools.partial(self.feed, sink, bare * BARE | many * MANY | quiet * QUIET)
+        """A function that feeds a record or, with `many`, a list. It must not outlive the port.
+
+        With `source`, the records are that side source's.
+        """
+        if source is None:
+            return functools.partial(self.feed, sink, bare * BARE | many * MANY | quiet * QUIET)
+        return functools.partial(self.feed_side, source, sink, bare * BARE | quiet * QUIET, many)
+
+    def feed_side(self, source: str, sink: Sink, mode: int, many: bool, given: Any) -> None:
+        """Feed a side source's record or, with `many`, a list of them."""
+        port = self._sides.get(source) or self._open_side(source)
+        for record in given if many else (given,):
+            if type(record) is Tick or record is END:
+                self.feed(sink, mode, record)
+                continue
+            try:
+                port.feed(sink, mode, record)
+            except Exception as error:
+                port.move_blame(error)
+                raise
+
+    def _open_side(self, source: str) -> "RecordPort":
+        number = self._machine.plan.number_of(source)
+        return self._sides.setdefault(source, RecordPort(self._machine, number))
+
+    def move_blame(self, error: Exception) -> None:
+        """Reword an error about the side record or peek in hand, which has no position."""
+        source = self._rules.source
+        if self._peeks or getattr(error, "position", None) == self._machine.core.records:
+            record_errors.move_blame(error, f"the {source or 'peek'}", source, is_row=False)
 
     def prepare(self) -> None:
         """Compile the rollback now, so that the first rejected record does not wait for it."""
@@ -87,12 +134,15 @@ class RecordPort:
 
     def _reader(self, field: Field, convert: Callable[[object], object]) -> FieldReader:
         reader = FieldReader(make_plain=self._method(RecordPort._convert, field, convert))
+        read: Callable[[Any], Any]
         if isinstance(field.source, str):
             reader.name = self._keep(field.source)
-            reader.function = self._method(RecordPort._look_again, field.source)
+            read = functools.partial(RecordPort._look_again, weakref.proxy(self), field.source)
         else:
-            guarded = _guarded(field, field.source, self._machine.core, self._port.maker)
-            reader.function = self._keep(guarded)
+            read = _guarded(field, field.source, self._machine.core, self._port.maker)
+        if self._peeks:
+            reader.left_out, read = id(_LEFT_OUT), functools.partial(_read_if_there, field, read)
+        reader.function = self._keep(read)
         return reader
 
     def _input_reader(self, index: int, source: Input) -> FieldReader:
@@ -104,31 +154,57 @@ class RecordPort:
         reader.is_label, reader.doubtful = True, address(checker.doubtful[index:])
         return reader
 
+    def _key_reader(self, keyspace: Keyspace, column: int = 0) -> KeyReader:
+        scope, core = keyspace.plan, keyspace.core
+        parts = [self._reader(f, functools.partial(plain, tuples=True)) for f in scope.key_fields]
+        key = KeyReader(core=ctypes.addressof(core), whole=parts[0])
+        if scope.key_is_list:
+            key.whole = self._reader(key_field_of(scope), _plain_parts)
+            key.parts, key.part_count = (
+                ctypes.addressof(self._array(FieldReader, parts)),
+                len(parts),
+            )
+        check = functools.partial(check_key, core.keys)
+        key.check = self._method(RecordPort._convert, key_field_of(scope), check)
+        key.whole.column = column
+        return key
+
     def _connect_inputs(self) -> None:
-        plan, port = self._machine.plan, self._port
-        readers = [self._input_reader(index, source) for index, source in enumerate(plan.inputs)]
-        keys = [self._reader(f, functools.partial(plain, tuples=True)) for f in plan.key_fields]
-        if keys:
-            port.key = keys[0]
-        if plan.key_is_list:
-            port.key = self._reader(key_field_of(plan), _plain_parts)
-            port.key_names = self._keep(tuple(plan.key_titles))
-        if keys:
-            check = functools.partial(check_key, self._machine.core.keys)
-            port.check_key = self._method(RecordPort._convert, key_field_of(plan), check)
-        array = self._array(FieldReader, readers + keys)
-        port.readers = ctypes.addressof(array)
-        values = [ctypes.addressof(reader) + FieldReader.value.offset for reader in array]  # type: ignore[attr-defined]
-        port.inputs = ctypes.addressof(self._array(ctypes.c_int64, values))
-        port.tick.function = id(_time_of_tick)
-        if plan.timestamp:
-            time = port.time
-            time.reader = self._reader(plan.timestamp.field, times.plain_time)
-            time.scale = times.scale_of(plan)
-            time.limit = times.limit_of(time.scale)
+        machine, port, rules = self._machine, self._port, self._rules
+        port.source, port.slot = rules.number, rules.slot
+        port.null_slot, port.foreign_slot = rules.null_slot, rules.foreign_slot
+        if rules.reads_key:
+            port.key = self._key_reader(machine)
+        fields = machine.plan.inputs
+        readers = self._array(FieldReader, [self._input_reader(n, fields[n]) for n in rules.inputs])
+        scopes = {len(fields) + n: machine.scopes[n] for n in rules.scopes}
+        keyed = [self._key_reader(each, n) for n, each in scopes.items() if each.core.keyed]
+        keys = self._array(KeyReader, keyed)
+        port.readers, port.reader_count = ctypes.addressof(readers), len(readers)
+        port.scope_keys, port.scope_key_count = ctypes.addressof(keys), len(keys)
+
+        # A column that no reader fills is null, but for the one slot of a scope with no key.
+        constants = ctypes.addressof(self._array(ctypes.c_int64, [NULL, 0]))
+        columns = [constants + WORD * (n in scopes) for n in range(machine.core.input_count)]
+        for column, reader in zip(rules.inputs, readers, strict=True):
+            reader.column, columns[column] = column, ctypes.addressof(reader) + _VALUE_OFFSET
+        for key in keys:
+            columns[key.whole.column] = ctypes.addressof(key)
+        port.inputs = ctypes.addressof(self._array(ctypes.c_int64, columns))
+        words = [0] * (len(columns) // MASK_BITS + 1)
+        port.left_out = ctypes.addressof(self._array(ctypes.c_int64, words))
+
+    def _connect_time(self) -> None:
+        port, timestamp = self._port, self._rules.timestamp
+        port.tick.function, port.is_timed = id(_time_of_tick), bool(self._machine.plan.timestamp)
+        time = port.time
+        time.value = NO_TIME
+        if timestamp:
+            time.reader = self._reader(timestamp.field, times.plain_time)
+            time.scale, time.limit = self._rules.scale, times.limit_of(self._rules.scale)
             time.datetime, time.tzinfo = id(datetime), self._keep("tzinfo")
             time.epoch, time.naive_epoch = id(times.EPOCH), id(times.NAIVE_EPOCH)
-            time.refuse_number = self._method(RecordPort._refuse_number, plan.timestamp.field)
+            time.refuse_number = self._method(RecordPort._refuse_number, timestamp.field)
 
     def _connect_outputs(self) -> None:
         machine, plan, maker = self._machine, self._machine.plan, self._port.maker
@@ -145,6 +221,10 @@ class RecordPort:
             ctypes.addressof(self._array(OutputWriter, writers)),
             len(writers),
         )
+        on_timers = self._array(OutputWriter, writers)
+        for index, first in machine.layout.timer_words.items():
+            on_timers[index].is_event, on_timers[index].first_word = True, first
+        maker.timer_writers = ctypes.addressof(on_timers)
         maker.container = self._keep(plan.shape.container) if plan.shape.container else 0
         maker.blank = self._keep(dict.fromkeys(plan.shape.names))
         maker.is_flat = not plan.shape.container and not plan.outputs[0].kind.fields
@@ -192,6 +272,8 @@ class RecordPort:
         except (LookupError, AttributeError, ValueError) as error:
             if hasattr(type(record), name) and not record_errors.has_items(record):
                 raise  # The error came from inside a property.
+            if self._peeks and record_errors.is_record(record):
+                return _LEFT_OUT  # The error would take far longer to word than the peek takes.
             missing = record_errors.not_in_record(name, self._machine.core.records, record)
             raise self._with_key(missing) from error
 
@@ -221,8 +303,8 @@ class RecordPort:
             record_errors.locate(error, position=self._machine.core.records, key=key)
             raise
 
-    def _refuse_use(self, record: object) -> NoReturn:
-        raise self._machine.refusal()
+    def _take_turn(self, record: object) -> int:
+        return self._machine.take(FLUSHED, use=PEEKING) if self._peeks else self._machine.take()
 
     def _raise_rejection(self, record: object) -> None:
         self._machine.raise_rejection()
@@ -230,7 +312,22 @@ class RecordPort:
     def _refuse_order(self, record: object) -> NoReturn:
         port, machine = self._port, self._machine
         key, ts = _object_at(port.maker.key), _object_at(port.maker.ts)
-        raise record_errors.out_of_order(machine, key, ts, port.time.value, machine.core.records)
+        ns, position = port.time.value, machine.core.records
+        if self._peeks and port.key.slot == FOREIGN:
+            raise record_errors.foreign_lookup(key, position)
+        raise record_errors.out_of_order(machine, key, ts, ns, position, self._peeks)
+
+
+def _read_if_there(field: Field, read: Callable[[Any], Any], record: Any) -> object:
+    """A field's value in a peek, which may leave it out."""
+    if field.reads and not set(field.reads) <= set(record_errors.fields_of(record)):
+        return _LEFT_OUT
+    try:
+        return read(record)
+    except FieldError as error:
+        if error.is_missing:
+            return _LEFT_OUT
+        raise
 
 
 def _time_of_tick(tick: Tick) -> object:

@@ -42,6 +42,7 @@ class RowMaker(Struct):
     """How to make a graph's rows."""
 
     writers: int
+    timer_writers: int  # those for a timer's row, in which a side event is an event
     count: int
     container: int  # the type that holds a row's outputs; null for a lone one
     blank: int  # a dict with None for each output
@@ -58,7 +59,8 @@ class RowMaker(Struct):
 
 
 @rarely
-def _new_time(maker: RowMaker, ns: int) -> int:
+def new_time(maker: RowMaker, ns: int) -> int:
+    """A time of the kind that came in."""
     if ns == NO_TIME or not maker.styled:
         return py.hold(py.NONE())
     kind = py.type_of(py.list_item(maker.time_sample, 0))
@@ -90,7 +92,7 @@ def _new_named_tuple(maker: RowMaker, core: Core, writer: OutputWriter, address:
         if not field.is_int:
             part = _new_plain(maker, core, field, floats(at)[0])
         elif field.is_time:
-            part = _new_time(maker, ints(at)[0])
+            part = new_time(maker, ints(at)[0])
         else:
             part = py.new_int(ints(at)[0])
             part = py.call_with(field.convert, part) if field.convert else part
@@ -127,8 +129,9 @@ def _new_value(maker: RowMaker, core: Core, item: int, words: int) -> int:
         container = _new_dict(maker) if named else py.new_tuple(maker.container, maker.count)
         if not container:
             return 0
+    writers = maker.writers if item >= 0 else maker.timer_writers
     for index in range(maker.count):
-        writer, address = view(OutputWriter, maker.writers)[index], 0
+        writer, address = view(OutputWriter, writers)[index], 0
         if writer.is_event and words:
             address = words + WORD * writer.first_word
         elif item >= 0 and not writer.is_event:
@@ -156,13 +159,13 @@ def _new_row(maker: RowMaker, core: Core, value: int, item: int, slot: int, ns: 
         py.drop(value)
         return 0
     py.set_tuple_item(row, 2, value)
-    if item >= 0 and core.buffers:
+    is_pushed_record = item >= 0 and (not core.buffers or core.batch.lookups != 0)
+    if item >= 0 and not is_pushed_record:
         slot, ns = int32s(core.batch.slots)[item], ints(core.batch.times)[item]
-    is_pushed_record = item >= 0 and not core.buffers
     own_key = is_pushed_record or slot < 0 or not core.keyed
     key = py.hold(maker.key or py.NONE()) if own_key else new_object(core.keys, slot)
     py.set_tuple_item(row, 0, key)
-    ts = py.hold(maker.ts or py.NONE()) if is_pushed_record else _new_time(maker, ns) if key else 0
+    ts = py.hold(maker.ts or py.NONE()) if is_pushed_record else new_time(maker, ns) if key else 0
     py.set_tuple_item(row, 1, ts)
     if not ts:
         py.drop(row)
@@ -170,6 +173,12 @@ def _new_row(maker: RowMaker, core: Core, value: int, item: int, slot: int, ns: 
     if maker.is_flat:
         py.untrack(row)  # A million tracked rows slow every garbage collection.
     return row
+
+
+@native
+def new_lookup_row(maker: RowMaker, core: Core) -> int:
+    """The row of the batch's one item, in which no event ticks."""
+    return _new_row(maker, core, _new_value(maker, core, 0, 0), 0, 0, 0)
 
 
 @native

@@ -1,0 +1,282 @@
+"""Merges columns of items by time: side records with the main ones, and lookups with both."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tflo.engine.state import LOOKUP, NO_TIME, SIDE, SOURCE_BITS, Core
+from tflo.execution.machine import Machine
+from tflo.execution.threads import split
+from tflo.native.arrays import Ints, Slots, address, array_at
+from tflo.native.jit import native, parallel_entry
+from tflo.native.memory import int32s, ints
+from tflo.native.structs import Struct
+from tflo.plan.triggers import Clock
+
+Words = NDArray[Any]
+"""A column of floats or of int64."""
+NULL = -1
+"""The word of a column that an item lacks. As a float it is a NaN, and as a slot it is no key."""
+_BLOCK = 1024
+
+
+class Stamps(NamedTuple):
+    """A column of times."""
+
+    values: Ints
+    scale: int = 1
+    """The nanoseconds in a unit of the values. It is 1 if any is `NO_TIME`."""
+    ascending: bool = False
+    """True only if none is missing or earlier than the one before."""
+
+
+class Counting(NamedTuple):
+    """A column that need not be stored, since its n-th word is `start + n * step`."""
+
+    start: int
+    step: int = 0
+
+
+class Items(NamedTuple):
+    """Records or lookups as the columns of a batch."""
+
+    count: int  # type: ignore[assignment]
+    slots: Slots | None
+    """None if all are 0."""
+    times: Stamps | None
+    positions: Any
+    """An array or a `Counting`."""
+    columns: Sequence[Words | None]
+    """The fields, and then each scope's slots. One that these items lack is None."""
+
+
+class _Lane(Struct):
+    """Where one side of a merge has a column. With no `data`, it counts."""
+
+    data: int
+    scale: int
+    start: int
+    step: int
+
+
+class _Track(Struct):
+    """One column of a merge."""
+
+    first: _Lane
+    second: _Lane
+    out: int
+    is_narrow: bool  # whether it is of int32
+
+
+@native
+def _rank(ranks: _Lane, index: int) -> int:
+    rank: int = ints(ranks.data)[index] * ranks.scale
+    return rank
+
+
+@native
+def _taken_of_first(ranks: _Track, firsts: int, seconds: int, count: int) -> int:
+    """How many of the merge's first `count` items come from the first side."""
+    low, high = max(count - seconds, 0), min(count, firsts)
+    while low < high:
+        middle = (low + high) // 2
+        if _rank(ranks.first, middle) <= _rank(ranks.second, count - middle - 1):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@native
+def _scatter(track: _Track, lane: _Lane, first: int, rows: int, count: int) -> None:
+    """Write a lane's words from `first` on to some rows of the merge."""
+    data, scale, start, step, out = lane.data, lane.scale, lane.start, lane.step, track.out
+    if track.is_narrow:
+        for index in range(count):
+            int32s(out)[int32s(rows)[index]] = int32s(data)[first + index] if data else start
+    elif data:
+        for index in range(count):
+            ints(out)[int32s(rows)[index]] = ints(data)[first + index] * scale
+    else:
+        for index in range(count):
+            ints(out)[int32s(rows)[index]] = start + (first + index) * step
+
+
+@parallel_entry
+def _merge(
+    tracks: _Track, width: int, firsts: int, seconds: int, rows: int, start: int, stop: int
+) -> None:
+    """Write the merge's rows from `start` to `stop`. The first track has the ascending ranks."""
+    ranks, other_rows = tracks[0], rows + 4 * (_BLOCK + 1)
+    a, b, a_scale, b_scale = (
+        ints(ranks.first.data),
+        ints(ranks.second.data),
+        ranks.first.scale,
+        ranks.second.scale,
+    )
+    i = _taken_of_first(ranks, firsts, seconds, start)
+    j = start - i
+    while i + j < stop:
+        from_i, from_j, end = i, j, min(i + j + _BLOCK, stop)
+        while i + j < end and i < firsts and j < seconds:  # No branch: it would be a coin toss.
+            int32s(rows)[i - from_i] = int32s(other_rows)[j - from_j] = i + j
+            is_first = 1 * (a[i] * a_scale <= b[j] * b_scale)
+            i, j = i + is_first, j + 1 - is_first
+        while i + j < end:
+            int32s(rows)[i - from_i] = int32s(other_rows)[j - from_j] = i + j
+            i, j = (i + 1, j) if i < firsts else (i, j + 1)
+        for index in range(1, width):
+            _scatter(tracks[index], tracks[index].first, from_i, rows, i - from_i)
+            _scatter(tracks[index], tracks[index].second, from_j, other_rows, j - from_j)
+
+
+_Column = Words | Stamps | Counting
+
+
+def _lane(column: _Column) -> _Lane:
+    if isinstance(column, Counting):
+        return _Lane(0, 1, *column)
+    values, scale = column[:2] if isinstance(column, Stamps) else (column, 1)
+    return _Lane(address(values), scale)
+
+
+def _merged(
+    first: Items,
+    second: Items,
+    ranks: tuple[Stamps, Stamps],
+    threads: int,
+    more: Sequence[tuple[_Column, _Column]] = (),
+) -> tuple[Items, list[Ints]]:
+    """Merge by ranks that ascend. On a tie the first side goes first. `more` are other columns."""
+    count, both = first.count + second.count, (first, second)
+    slots = [Counting(0) if items.slots is None else items.slots for items in both]
+    pairs: list[Any] = [slots, [items.positions for items in both], *more]
+    if is_timed := bool(first.times or second.times):
+        pairs.append([items.times or Counting(NO_TIME) for items in both])
+    fields = list(zip(first.columns, second.columns, strict=True))
+    known = [n for n, pair in enumerate(fields) if pair[0] is not None or pair[1] is not None]
+    pairs += [[Counting(NULL) if c is None else c for c in fields[n]] for n in known]
+
+    outs: list[Any] = [np.empty(count, np.int64 if n else np.int32) for n in range(len(pairs))]
+    made = (
+        _Track(*map(_lane, pair), address(out), out is outs[0])
+        for pair, out in zip(pairs, outs, strict=True)
+    )
+    tracks = (_Track * (1 + len(pairs)))(_Track(*map(_lane, ranks)), *made)
+
+    def work(start: int, stop: int) -> None:
+        rows = np.empty(2 * (_BLOCK + 1), np.int32)
+        _merge(tracks[0], len(tracks), first.count, second.count, address(rows), start, stop)
+
+    _merge.compiled()
+    split(work, threads, 0, count)
+    columns = dict(zip(known, outs[len(outs) - len(known) :], strict=True))
+    is_sorted = all(items.times and items.times.ascending for items in both)
+    times = Stamps(outs[2 + len(more)], 1, is_sorted) if is_timed else None
+    items = Items(count, outs[0], times, outs[1], [columns.get(n) for n in range(len(fields))])
+    return items, outs[2 : 2 + len(more)]
+
+
+def _ranks_by_time(items: Items) -> Stamps:
+    """An item that is earlier than the one before it follows that one, and the policy judges it."""
+    if items.times is None:
+        return Stamps(np.full(items.count, NO_TIME))
+    values, scale, ascending = items.times
+    return items.times if ascending else Stamps(np.maximum.accumulate(values), scale)
+
+
+def with_side_records(machine: Machine, main: Items, sides: Sequence[Items]) -> Items:
+    """Merge by time. On a tie side records go first, in the order of `sides`, tables before all.
+
+    The positions of `sides` are their sources' numbers, and those of the result are true ones.
+    """
+
+    def merged(first: Items, second: Items) -> Items:
+        ranks = _ranks_by_time(first), _ranks_by_time(second)
+        return _merged(first, second, ranks, machine.plan.workers)[0]
+
+    side = functools.reduce(merged, sorted(sides, key=lambda items: items.times is not None))
+    start, step = SIDE + (machine.core.side_records << SOURCE_BITS), 1 << SOURCE_BITS
+    if isinstance(side.positions, Counting):
+        return merged(side._replace(positions=Counting(start + side.positions.start, step)), main)
+    return merged(
+        side._replace(positions=side.positions + start + step * np.arange(side.count)), main
+    )
+
+
+@parallel_entry
+def _place_by_key(core: Core, slots: int, limits: int, count: int, cursors: int, out: int) -> None:
+    """For lookups sorted by key and time, find the first item of their key that they must not see.
+
+    `cursors` has the index of each key's first lookup.
+    """
+    batch = core.batch
+    for item in range(batch.count):
+        slot = int32s(batch.slots)[item] + 0 if batch.slots else 0
+        if slot >= 0:
+            at, ts = ints(cursors)[slot], ints(batch.times)[item] * batch.scale
+            while at < count and int32s(slots)[at] == slot and ints(limits)[at] <= ts:
+                ints(out)[at], at = item, at + 1
+            ints(cursors)[slot] = at
+
+
+def _places(
+    machine: Machine, lookups: Items, inclusive: bool, is_sorted: bool
+) -> tuple[Ints, Stamps]:
+    """Ranks for the lookups, in any order, and ascending ones for the batch's items."""
+    core, batch = machine.core, machine.core.batch
+    if lookups.times is None or lookups.slots is None or not batch.count:
+        return np.arange(lookups.count), Stamps(np.empty(0, np.int64))
+    limits = lookups.times.values * lookups.times.scale + inclusive
+    if core.clock == Clock.SHARED:
+        return limits, Stamps(array_at(batch.watermarks, batch.count), batch.watermark_scale)
+    if is_sorted:
+        return limits, Stamps(array_at(batch.times, batch.count), batch.scale)
+    order = np.lexsort((limits, lookups.slots))
+    slots, limits = lookups.slots[order], limits[order]
+    cursors, found = (
+        slots.searchsorted(np.arange(core.blocks.count)),
+        np.full(len(order), batch.count),
+    )
+    places = address(slots), address(limits), len(order), address(cursors), address(found)
+    _place_by_key(core, *places)
+    limits[order] = found
+    return limits, Stamps(np.arange(batch.count))
+
+
+def with_lookups(
+    machine: Machine, lookups: Items, inclusive: bool, is_sorted: bool
+) -> tuple[Items, Ints | None, Ints | None]:
+    """The batch in hand, with each lookup before the first record that it must not see.
+
+    In a graph with timers it also gives each item's watermark, and its index without the lookups.
+    """
+    core, batch = machine.core, machine.core.batch
+    ranks, own_ranks = _places(machine, lookups, inclusive, is_sorted)
+    order = np.argsort(ranks, kind="stable")
+    asked = Items(
+        lookups.count,
+        None if lookups.slots is None else lookups.slots[order],
+        lookups.times and Stamps(lookups.times.values[order], lookups.times.scale),
+        SIDE + (order << SOURCE_BITS | LOOKUP),
+        [None if column is None else column[order] for column in lookups.columns],
+    )
+    places = array_at(batch.inputs, core.input_count).tolist()
+    records = Items(
+        batch.count,
+        array_at(batch.slots, batch.count, np.int32) if batch.slots else None,
+        Stamps(array_at(batch.times, batch.count), batch.scale) if batch.times else None,
+        array_at(batch.positions, batch.count) if batch.positions else Counting(core.records, 1),
+        [array_at(place, batch.count) for place in places],
+    )
+    more: list[tuple[_Column, _Column]] = []
+    if core.fire:
+        reached = own_ranks if core.clock == Clock.SHARED else Counting(NO_TIME)
+        more += (Counting(NO_TIME), reached), (Counting(0), Counting(0, 1))
+    items, made = _merged(
+        asked, records, (Stamps(ranks[order]), own_ranks), machine.plan.workers, more
+    )
+    return (items, np.maximum.accumulate(made[0]), made[1]) if made else (items, None, None)
