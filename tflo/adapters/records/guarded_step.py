@@ -158,7 +158,8 @@ def step_items(guard: Guard, core: Core) -> None:
         if not unlikely(not succeeds(_step, (guard, core, slot, item))):
             for index in range(core.scope_count + 1):
                 recovery = _recovery(guard, index)
-                if (point := view(Savepoint, recovery.record_point)).slot >= 0:
+                point = view(Savepoint, recovery.record_point)
+                if point.slot >= 0:
                     savepoints.end(scope_at(core, index), recovery, point)
             continue
         core.worker.firing = NO_TIME
