@@ -2,6 +2,7 @@
 
 import random
 
+import msgpack
 import numpy as np
 import pytest
 
@@ -11,6 +12,7 @@ from tests.memory_checks import assert_no_leak, checked_memory  # noqa: F401
 from tests.operator_table import BY_NAME
 from tests.operator_table.rows import ms
 from tests.table_cases import seeded_stream
+from tests.tflo.snapshots.test_snapshot_damage import change_word, sealed
 from tflo import Absent
 
 BUCKETED = ["sum", "count", "mean", "min", "max", "var", "std", "zscore"]
@@ -136,3 +138,30 @@ def test_a_rejected_record_leaves_no_trace():
             tried.push({"ts": ts + ts % 7, "x": 99.0, "c": -1})
         record = {"ts": ts, "x": ts % 5 / 3, "c": 1}
         assert tried.push(record) == clean.push(record)
+
+
+def bits(x):
+    return lambda word: int(np.float64(x).view(np.int64))
+
+
+@pytest.mark.parametrize(
+    ("option", "damage"),
+    [
+        ("resolution", change_word("rings", "samples.ring", bits(0.5), index=2)),
+        ("resolution", change_word("rings", "samples.ring", bits(1e9), index=6)),
+        ("resolution", change_word("rings", "samples.ring", lambda ts: ts + 4 * 10**6, index=1)),
+        ("resolution", change_word("columns", "open.partial.0", bits(-1.0))),
+        ("resolution", change_word("columns", "open.since", lambda ts: ts - 4 * 10**6)),
+        ("resolution", change_word("columns", "open.since", lambda ts: 2**62)),
+        ("delay", change_word("columns", "samples.tail", lambda tail: tail - 1)),
+    ],
+)
+def test_a_window_that_contradicts_itself_is_not_restored(option, damage):
+    graph = tflo.compile(building(["sum"], "20ms", **{option: "4ms"}), key="k")
+    for ts in range(10**12, 10**12 + 30):
+        graph.push({"k": "a", "ts": ts, "x": 1.0})
+    content = msgpack.unpackb(graph.snapshot())
+    graph.restore(sealed(content))
+    damage(content)
+    with pytest.raises(tflo.SnapshotError, match="contradicts itself"):
+        graph.restore(sealed(content))
