@@ -67,7 +67,8 @@ class Statistic(Op):
 
     def idle_inputs(self, node: Node) -> list[Node] | None:
         window = node.inputs[0]
-        return None if window.op.idle_inputs(window) is None else node.inputs
+        follows_time = window.op.idle_inputs(window) is not None and not self.needs_own_sample
+        return node.inputs if follows_time else None
 
     def before_any(self, node: Node) -> Absent | float:
         window, needed = node.inputs[0], node.args[1]
