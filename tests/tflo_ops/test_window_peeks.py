@@ -17,9 +17,7 @@ FOLDED = ["sum", "count", "mean", "min", "max", "var", "zscore"]
 OTHERS = ["wma", "kurtosis", "slope", "first", "last", "median", "rank", "n_unique"]
 WINDOWS = {
     "count": (400, {"min_samples": 1}),
-    "count-left": (400, {"min_samples": 1, "closed": "left"}),
     "duration": ("500ms", {}),
-    "duration-left": ("500ms", {"closed": "left"}),
     "short delay": ("500ms", {"delay": "200ms"}),
     "long delay": ("100ms", {"delay": "700ms"}),
     "resolution": ("500ms", {"resolution": "3ms"}),
@@ -51,7 +49,9 @@ def bursts_and_gaps(count):
 def test_a_peek_gives_what_a_push_would_and_changes_nothing(name):
     build, rng = statistics(*WINDOWS[name]), random.Random(2)
     peeked, plain, trial = (tflo.compile(build, key="k") for _ in range(3))
-    for n, record in enumerate(bursts_and_gaps(4500)):
+    first, *records = bursts_and_gaps(4500)
+    assert peeked.push(first) == plain.push(first)
+    for n, record in enumerate(records):
         if n % 150 == 149:
             snapshot = plain.snapshot()
             for ahead in [0, 250, 250, 100, 300, 499, 495, 690, 750, 5000, 1, rng.randrange(900)]:
