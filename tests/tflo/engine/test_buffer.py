@@ -1,5 +1,7 @@
 """Under `Buffer`, a stream gives the rows that it would give sorted, less its late records."""
 
+from collections import defaultdict, deque
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -32,6 +34,14 @@ def split_late(records):
 
 def is_late(row):
     return Absent.Late in row[2].values()
+
+
+def in_order_of(records, rows):
+    """The rows of a graph of values in their records' order, which is how a whole frame has them."""
+    waiting = defaultdict(deque)
+    for row in sorted(rows, key=is_late):  # Of equal records, the late ones came last.
+        waiting[row[:2]].append(row)
+    return [waiting[one["k"], one["ts"]].popleft() for one in records]
 
 
 def identities(records):
@@ -67,7 +77,9 @@ def test_through_every_interface(build, clock):
     expected = INTERFACES["push"](build, records, policy=BUFFER, **clock)
     assert any(map(is_late, expected))
     for name, interface in INTERFACES.items():
-        assert bits(interface(build, records, policy=BUFFER, **clock)) == bits(expected), name
+        is_whole = name.endswith("-accessor") and build is recent_sum
+        wanted = in_order_of(records, expected) if is_whole else expected
+        assert bits(interface(build, records, policy=BUFFER, **clock)) == bits(wanted), name
 
 
 @each_build

@@ -112,8 +112,8 @@ def test_late_records_are_reported_in_input_order_on_any_threads(threads):
 
 
 @pytest.mark.parametrize("policy", ["drop", tflo.OutOfOrderPolicy.Buffer])
-def test_a_policy_that_is_none_gets_the_three_spelled_out(policy):
-    with pytest.raises(TypeError, match=r'\.Error, \.Drop or \.Buffer\("5s"\)'):
+def test_a_policy_that_is_none_gets_them_spelled_out(policy):
+    with pytest.raises(TypeError, match=r'\.Error, \.Drop, \.Buffer\("5s"\) or \.Clamp\("5s"\)'):
         tflo.compile(recent_sum, policy=policy)
 
 
