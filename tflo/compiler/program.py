@@ -212,7 +212,9 @@ class Program:
             links += call.routine, call.parameters, len(copies) // 3
         sources: list[Parameter] = []
         for port in inputs:
+            is_passed = len(outputs.get(port, ())) == 1 and not self._plan.readers[port[0]]
             sources += self._inputs[port], self.column_of(port), int(type(port[0].op) is Imported)
+            sources.append(outputs[port][0] if is_passed else -1)
         places = self._places(inputs, tasks)
         return (
             *(len(calls) + 1, tuple(links)),

@@ -55,6 +55,7 @@ class Source(Struct):
     input: int
     column: int
     is_imported: bool  # whether another scope made it, so that it needs no check
+    output: int  # the one output that it is, if no stage reads it; else -1
 
 
 class Target(Struct):
@@ -112,7 +113,9 @@ def _load(core: Core, worker: Worker, chain: Chain, first: int, count: int) -> N
     for index in range(chain.source_count):
         source = view(Source, chain.sources)[index]
         given, place = ints(core.batch.inputs)[source.input], scratch(worker, chain, source.column)
-        if first < 0 and source.is_imported:
+        if source.output >= 0 and given == ints(core.batch.outputs)[source.output]:
+            place = 0  # The scope that made it wrote it there.
+        elif first < 0 and source.is_imported:
             for row in range(count):
                 ints(place)[row] = ints(given)[items[row]]
         elif first < 0:
@@ -136,7 +139,9 @@ def _load(core: Core, worker: Worker, chain: Chain, first: int, count: int) -> N
 def _store(core: Core, worker: Worker, target: Target, first: int, count: int) -> None:
     columns, output = ints(worker.columns.data), ints(core.batch.outputs)[target.output]
     made, items, bit = columns[target.column], ints(columns[ITEMS]), 1 << min(target.output, 62)
-    if core.batch.placing:
+    if not made:
+        worker.gaps |= bit
+    elif core.batch.placing:
         for index in range(worker.placed):
             pair = int32s(columns[PLACES] + WORD * index)
             ints(output)[pair[0]] = ints(made)[pair[1]]

@@ -4,9 +4,10 @@ Each scope has a core of its own, and takes the same items with its own slots. I
 more columns of the batch, which the scopes after it read as they read fields.
 """
 
+from tflo.engine.chains import Chain, Source
 from tflo.engine.state import BY_ITEM, KEYLESS, Core, scope_at, scope_slots
 from tflo.native.jit import native, rarely
-from tflo.native.memory import copy, int32s, ints
+from tflo.native.memory import copy, int32s, ints, view
 from tflo.native.structs import WORD
 from tflo.native.vector import LINE, reserve
 
@@ -26,6 +27,11 @@ def _add_columns(core: Core) -> None:
     copy(table, batch.inputs, WORD * core.input_count)
     for column in range(core.import_count):
         ints(table)[core.input_count + column] = table + start + column * pitch
+    chain = view(Chain, core.chain)
+    for index in range(chain.source_count if batch.placing == BY_ITEM else 0):
+        source = view(Source, chain.sources)[index]
+        if source.is_imported and source.output >= 0:  # Its scope can write the graph's output.
+            ints(table)[source.input] = ints(batch.outputs)[source.output]
     batch.inputs = table
 
 

@@ -256,7 +256,7 @@ def with_lookups(
     """
     core, batch = machine.core, machine.core.batch
     ranks, own_ranks = _places(machine, lookups, inclusive, is_sorted)
-    order = np.argsort(ranks, kind="stable")
+    order = np.argsort(ranks)
     asked = Items(
         lookups.count,
         None if lookups.slots is None else lookups.slots[order],

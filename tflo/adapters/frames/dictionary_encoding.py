@@ -9,6 +9,7 @@ import numpy as np
 from tflo.engine import dictionaries
 from tflo.engine.dictionaries import NO_CODE, UNKNOWN, Dictionary
 from tflo.execution.threads import slices, split
+from tflo.native.arena import owned
 from tflo.native.arrays import Floats, Slots, address, addresses
 from tflo.native.jit import native, parallel_entry
 from tflo.native.memory import floats, int32s, ints, local_copy, octets, unlikely
@@ -139,11 +140,26 @@ def of_ints(table: Dictionary, values: np.ndarray[Any, Any], threads: int) -> Sl
     return _encode(table, _Layout(dictionaries.INT, 8, address(buffers)), len(values), threads)
 
 
-def of_tuples(table: Dictionary, parts: Dictionary, columns: Sequence[Slots]) -> Slots:
-    """The numbers of the rows of several columns, which hold numbers from the table `parts`."""
+def of_tuples(
+    table: Dictionary, parts: Dictionary, columns: Sequence[Slots], threads: int
+) -> Slots:
+    """The numbers of the rows of several columns, which hold numbers from the table `parts`.
+
+    A tuple takes long to look up, so in a long frame the rows are first told apart as ints.
+    """
+    groups = None
+    if len(columns) > 1 and len(columns[0]) >= _SAMPLE:
+        groups = columns[0]
+        for column in columns[1:]:
+            pairs = np.stack([groups, column], axis=1)
+            dictionaries.seed(known := owned(Dictionary, pairs))
+            groups = of_ints(known, pairs.view(np.int64).ravel(), threads)
+        rows = np.zeros(known.count, np.int64)
+        rows[groups] = np.arange(len(groups))
+        columns = [column[rows] for column in columns]
     out, places = np.empty_like(columns[0]), addresses(columns)
     _encode_tuples(table, parts, address(places), len(columns), len(out), address(out))
-    return out
+    return out if groups is None else of_codes(out, groups)
 
 
 def of_codes(numbers: Slots, codes: np.ndarray[Any, Any]) -> Slots:

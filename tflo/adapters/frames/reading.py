@@ -168,7 +168,9 @@ def _slots(keyspace: Keyspace, table: Table, keys: list[Column]) -> Slots:
     if keyspace.plan.key_is_list:
         parts = owned(dictionaries.Dictionary, table)
         dictionaries.seed(parts)
-        slots = dictionary_encoding.of_tuples(known, parts, [k.codes(parts, threads) for k in keys])
+        slots = dictionary_encoding.of_tuples(
+            known, parts, [k.codes(parts, threads) for k in keys], threads
+        )
     else:
         slots = keys[0].codes(known, threads, tuples=True)
     if _has_look_alikes(known):
