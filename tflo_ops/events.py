@@ -53,6 +53,8 @@ class AtEvent(Op):
 
 def at(x: Expression, event: object) -> Node:
     """Build the node that ticks `x`, as last computed, each time that `event` ticks."""
+    if isinstance(event, Expression) and event.node.is_main and not x.node.is_main:
+        return Node(sampled, (scalar_argument(x, "at"), event.node), x.node.kind)
     if not isinstance(event, Expression) or not is_event(event.node):
         raise TypeError(
             f"at needs an event, such as a crossing or a session, but got {event!r}, "

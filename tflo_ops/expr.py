@@ -513,7 +513,10 @@ class Expr(Expression):
     # Events
 
     def at(self, event: Expr | ClosingWindow) -> Expr:
-        """Ticks x, as last computed, each time that `event` ticks."""
+        """Ticks x, as last computed, each time that `event` ticks.
+
+        A side source's x also takes a main value, so that later operators step on main records.
+        """
         return Expr(events.at(self, event))
 
     def get(self, field: str) -> Expr:

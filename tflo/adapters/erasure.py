@@ -135,6 +135,12 @@ def forget(machine: Machine, given: object) -> int:
     core, values = machine.core, _checked(machine, given)
     found = [_find(keyspace, values) for keyspace in machine.keyspaces]
     erased = set().union(*map(_named_keys, machine.keyspaces, found))
+    if not erased and (several := [name for name, value in values.items() if type(value) is tuple]):
+        raise FieldError(
+            f"forget was given several values for {several[0]!r}, and no key is such a tuple. "
+            "Call it once for each value.",
+            field=several[0],
+        )
     core.worker.timers -= _count_timers(machine, found[-1])
     if core.buffered.count:
         rows = rows_at(

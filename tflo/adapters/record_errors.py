@@ -119,7 +119,7 @@ def not_in_record(name: str, position: int, record: object) -> FieldError:
     """The error for a record that lacks a field, or that is no record at all."""
     if is_record(record):
         return no_field(name, position, fields_of(record))
-    advice = "Give records one at a time, each with named fields; graph.run takes a frame."
+    advice = "Give records one at a time, each with named fields, or as a frame."
     if isinstance(record, str | bytes):
         advice = "Decode it first, as with json.loads."
     tail = f" is a {type(record).__name__}, so it has no field {name!r}. {advice}"
@@ -199,7 +199,12 @@ def out_of_order(
         return refusal(OutOfOrderError, f"jumped {move}", advice)
     hint = ""
     if plan.scopes or plan.sources:
-        hint = " All keys and sources share one watermark."
+        hint = " All keys share one watermark, which a graph with an over needs."
+        if plan.sources:
+            hint = (
+                " All keys and sources share one watermark, and a call takes all that it is given, "
+                "so cut every source at the same time."
+            )
     elif plan.key_fields and plan.clock is Clock.SHARED:
         hint = ' All keys share one watermark; if the input is sorted by key, use clock="key".'
     advice = 'Sort by time, or use OutOfOrderPolicy.Buffer("5s") or OutOfOrderPolicy.Drop.'

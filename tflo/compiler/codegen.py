@@ -53,7 +53,9 @@ def _between_ports(draft: Draft, writes: Sequence[Port], place: Callable[[Port],
     for node, part in writes:
         is_int = part in (TICKED, IS_OPEN) or node.op.is_int(node, part)
         array = "ints" if is_int else "floats"
-        lines.append(f"{array}{place((node, part))} = {draft.name(node, part)}")
+        line = f"{array}{place((node, part))} = {draft.name(node, part)}"
+        is_for_lookups = draft.tells_lookups and node in draft.plan.only_shown
+        lines.append(f"if source == {LOOKUP}: {line}" if is_for_lookups else line)
     return lines
 
 
@@ -64,7 +66,8 @@ def _loop(draft: Draft, writes: Sequence[Port], column_of: Columns) -> list[str]
     has_clock = leads and (plan.has_timers or plan.options.ttl_ns > 0)
     may_differ = any(node.op.can_raise or not node.op.is_pointwise for node in stage.nodes)
     is_record = "True"
-    if draft.has_lookups and (may_differ or stage.has_events):
+    draft.tells_lookups = draft.has_lookups and (may_differ or stage.has_events)
+    if draft.tells_lookups:
         is_record = f"source != {LOOKUP}"
         with draft.when(f"source == {LOOKUP}"):
             draft.line("pass")

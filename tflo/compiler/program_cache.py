@@ -41,7 +41,7 @@ def _outline(plan: Scope, layout: Layout) -> object:
     nodes = (
         (
             (type(node.op), plan.columns[node]) if isinstance(node.op, Leaf) else node.op,
-            (plan.steps[node], plan.idles[node], plan.beneath[node]),
+            (plan.steps[node], plan.idles[node], plan.beneath[node], node in plan.only_shown),
             plan.has_sources and (node.is_main, plan.triggers.is_event(node)),
             node.kind,
             *(numbers[arg] if isinstance(arg, Node) else (arg, repr(arg)) for arg in node.args),

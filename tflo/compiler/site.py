@@ -27,6 +27,8 @@ class Draft:
         self.plan, self.layout, self.stage, self.kind = plan, layout, stage, kind
         self.has_lookups = has_lookups
         """Whether some of the rows are lookups, which have code of their own."""
+        self.tells_lookups = False
+        """Whether this stage's code for them differs from that for records."""
         self.numbers = {node: n for n, node in enumerate([*stage.nodes, *stage.holds])}
         self._own = set(stage.nodes)
         self._aliases: dict[Port, str] = {}  # The text must not show how another stage is laid out.

@@ -221,19 +221,22 @@ def _select(core: Core, worker: Worker, items: int, start: int, stop: int) -> in
 
 
 @native
-def _list(core: Core, worker: Worker, done: int, selected: int, chain: Chain) -> tuple[int, int]:
+def _list(
+    core: Core, worker: Worker, done: int, selected: int, chain: Chain, is_simple: bool
+) -> tuple[int, int]:
     """List the selected items from `done` on that take a step, with their blocks and times.
 
     It stops where a key must expire, or fire its timers with no record, while rows that it has
     listed are yet to be stepped. The result is how far it got, and how many it has listed.
+    As a constant, `is_simple` removes the code for timers, a ttl and rows that only read.
     """
     batch, columns, count = core.batch, ints(worker.columns.data), 0
     columns[TIMES], worker.scale = scratch(worker, chain, TIMES), 1
     items, blocks, times = ints(columns[ITEMS]), ints(columns[BLOCKS]), ints(columns[TIMES])
     slots, given, scale = batch.slots, batch.times, batch.scale
     start, size, ttl = core.blocks.data, core.block_size, core.ttl
-    keeps_clock, writers = core.fire or ttl, core.writers
-    positions = batch.positions if core.buffers or core.has_sources or batch.lookups else 0
+    keeps_clock, writers = not is_simple and core.fire | ttl != 0, core.writers
+    positions = 0 if is_simple else batch.positions
     # For how long after a key's last record a listed lookup may be reading its state.
     read_for = 0 if not batch.lookups else NEVER // 2 if core.fire else ttl
     for index in range(done, selected):
@@ -274,6 +277,8 @@ def step(core: Core, worker: Worker, chain: Chain, start: int, stop: int) -> Non
         _lay_out(worker, chain, rows)
     columns = ints(worker.columns.data)
     items, is_plain = ints(columns[ITEMS]), not (batch.slots or core.ttl or batch.placing)
+    has_readers = batch.lookups or (core.has_sources and core.root != address_of(core))
+    is_simple = not (core.fire or core.ttl or core.buffers or has_readers)
     while start < stop:
         end, done = min(start + rows, stop), 0
         selected, worker.next_row = end - start, rows if core.keyed else end
@@ -287,7 +292,10 @@ def step(core: Core, worker: Worker, chain: Chain, start: int, stop: int) -> Non
                     last = ints(batch.times)[end - 1] * batch.scale if batch.times else 0
                     view(Head, block(core, 0)).header.last = last
             else:
-                done, count = _list(core, worker, done, selected, chain)
+                if is_simple:
+                    done, count = _list(core, worker, done, selected, chain, True)
+                else:
+                    done, count = _list(core, worker, done, selected, chain, False)
                 first = items[0] if items[max(count - 1, 0)] - items[0] == count - 1 else -1
             if count:
                 _run(core, worker, chain, first, count)

@@ -202,7 +202,7 @@ class OpenBatch:
 
         The graph counts as broken from here until `finish`.
         """
-        self._batch.inputs = self._table_of(inputs)
+        self._batch.inputs = self._table_of(inputs, merging.fillers_of(self._machine))
         self._machine.outcome = BROKEN
         if self._machine.core.buffers:
             _reorder(self._machine.core)
@@ -256,11 +256,12 @@ class OpenBatch:
             _conclude(machine.core, False)
         return columns
 
-    def _table_of(self, arrays: Sequence[merging.Words | None]) -> int:
-        """The address of a table of columns. One that is None has nulls for the whole batch."""
+    def _table_of(self, arrays: Sequence[merging.Words | None], fillers: Sequence[int] = ()) -> int:
+        """The address of a table of columns. One that is None has its filler, or else nulls."""
         if any(column is None for column in arrays):
-            nulls = np.full(self._batch.count, merging.NULL)
-            arrays = [nulls if column is None else column for column in arrays]
+            filled = functools.cache(functools.partial(np.full, self._batch.count))
+            words = fillers or [merging.NULL] * len(arrays)
+            arrays = [filled(w) if c is None else c for c, w in zip(arrays, words, strict=True)]
         table = array("q", map(address, arrays))
         self._kept += [arrays, table]
         return table.buffer_info()[0]

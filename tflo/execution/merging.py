@@ -19,7 +19,9 @@ from tflo.plan.triggers import Clock
 Words = NDArray[Any]
 """A column of floats or of int64."""
 NULL = -1
-"""The word of a column that an item lacks. As a float it is a NaN, and as a slot it is no key."""
+"""The word of a column that a lookup lacks. As a float it is a NaN, and as a slot it is no key."""
+_UNREAD = int(np.float64(1).view(np.int64))
+"""The word of another source's field. No step reads it, and a NaN would cost a branch."""
 _BLOCK = 1024
 
 
@@ -72,18 +74,12 @@ class _Track(Struct):
 
 
 @native
-def _rank(ranks: _Lane, index: int) -> int:
-    rank: int = ints(ranks.data)[index] * ranks.scale
-    return rank
-
-
-@native
 def _taken_of_first(ranks: _Track, firsts: int, seconds: int, count: int) -> int:
     """How many of the merge's first `count` items come from the first side."""
     low, high = max(count - seconds, 0), min(count, firsts)
     while low < high:
         middle = (low + high) // 2
-        if _rank(ranks.first, middle) <= _rank(ranks.second, count - middle - 1):
+        if ints(ranks.first.data)[middle] <= ints(ranks.second.data)[count - middle - 1]:
             low = middle + 1
         else:
             high = middle
@@ -111,19 +107,14 @@ def _merge(
 ) -> None:
     """Write the merge's rows from `start` to `stop`. The first track has the ascending ranks."""
     ranks, other_rows = tracks[0], rows + 4 * (_BLOCK + 1)
-    a, b, a_scale, b_scale = (
-        ints(ranks.first.data),
-        ints(ranks.second.data),
-        ranks.first.scale,
-        ranks.second.scale,
-    )
+    a, b = ints(ranks.first.data), ints(ranks.second.data)
     i = _taken_of_first(ranks, firsts, seconds, start)
     j = start - i
     while i + j < stop:
         from_i, from_j, end = i, j, min(i + j + _BLOCK, stop)
         while i + j < end and i < firsts and j < seconds:  # No branch: it would be a coin toss.
             int32s(rows)[i - from_i] = int32s(other_rows)[j - from_j] = i + j
-            is_first = 1 * (a[i] * a_scale <= b[j] * b_scale)
+            is_first = 1 * (a[i] <= b[j])
             i, j = i + is_first, j + 1 - is_first
         while i + j < end:
             int32s(rows)[i - from_i] = int32s(other_rows)[j - from_j] = i + j
@@ -136,6 +127,11 @@ def _merge(
 _Column = Words | Stamps | Counting
 
 
+def fillers_of(machine: Machine) -> list[int]:
+    """For each of a batch's columns, its word in a record of a source that does not have it."""
+    return [_UNREAD] * len(machine.plan.inputs) + [NULL] * len(machine.scopes)
+
+
 def _lane(column: _Column) -> _Lane:
     if isinstance(column, Counting):
         return _Lane(0, 1, *column)
@@ -143,22 +139,29 @@ def _lane(column: _Column) -> _Lane:
     return _Lane(address(values), scale)
 
 
+def _in_nanoseconds(times: Stamps) -> Stamps:
+    return times if times.scale == 1 else Stamps(times.values * times.scale)
+
+
 def _merged(
     first: Items,
     second: Items,
     ranks: tuple[Stamps, Stamps],
     threads: int,
+    fillers: Sequence[int],
     more: Sequence[tuple[_Column, _Column]] = (),
 ) -> tuple[Items, list[Ints]]:
     """Merge by ranks that ascend. On a tie the first side goes first. `more` are other columns."""
     count, both = first.count + second.count, (first, second)
+    if ranks[0].scale != ranks[1].scale:
+        ranks = _in_nanoseconds(ranks[0]), _in_nanoseconds(ranks[1])
     slots = [Counting(0) if items.slots is None else items.slots for items in both]
     pairs: list[Any] = [slots, [items.positions for items in both], *more]
     if is_timed := bool(first.times or second.times):
         pairs.append([items.times or Counting(NO_TIME) for items in both])
     fields = list(zip(first.columns, second.columns, strict=True))
     known = [n for n, pair in enumerate(fields) if pair[0] is not None or pair[1] is not None]
-    pairs += [[Counting(NULL) if c is None else c for c in fields[n]] for n in known]
+    pairs += ([Counting(fillers[n]) if c is None else c for c in fields[n]] for n in known)
 
     outs: list[Any] = [np.empty(count, np.int64 if n else np.int32) for n in range(len(pairs))]
     made = (
@@ -196,7 +199,7 @@ def with_side_records(machine: Machine, main: Items, sides: Sequence[Items]) -> 
 
     def merged(first: Items, second: Items) -> Items:
         ranks = _ranks_by_time(first), _ranks_by_time(second)
-        return _merged(first, second, ranks, machine.plan.workers)[0]
+        return _merged(first, second, ranks, machine.plan.workers, fillers_of(machine))[0]
 
     side = functools.reduce(merged, sorted(sides, key=lambda items: items.times is not None))
     start, step = SIDE + (machine.core.side_records << SOURCE_BITS), 1 << SOURCE_BITS
@@ -247,6 +250,11 @@ def _places(
     return limits, Stamps(np.arange(batch.count))
 
 
+def _rounded_up(ns: Ints, scale: int) -> Stamps:
+    """Ranks in a coarser unit, which go before just the same whole ones. It spares a conversion."""
+    return Stamps(ns // scale + (ns % scale > 0), scale)
+
+
 def with_lookups(
     machine: Machine, lookups: Items, inclusive: bool, is_sorted: bool
 ) -> tuple[Items, Ints | None, Ints | None]:
@@ -277,6 +285,11 @@ def with_lookups(
         reached = own_ranks if core.clock == Clock.SHARED else Counting(NO_TIME)
         more += (Counting(NO_TIME), reached), (Counting(0), Counting(0, 1))
     items, made = _merged(
-        asked, records, (Stamps(ranks[order]), own_ranks), machine.plan.workers, more
+        asked,
+        records,
+        (_rounded_up(ranks[order], own_ranks.scale), own_ranks),
+        machine.plan.workers,
+        [NULL] * len(places),
+        more,
     )
     return (items, np.maximum.accumulate(made[0]), made[1]) if made else (items, None, None)

@@ -181,6 +181,18 @@ def keep_branch(typing: Any) -> Any:
 
 
 @instruction
+def pick(typing: Any, condition: Any, a: Any, b: Any) -> Any:
+    """The float `a` if a condition is true and else `b`, with no branch to mispredict."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = builder.select(args[0], *(builder.bitcast(x, _INT) for x in args[1:]))
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return builder.bitcast(chosen, ir.DoubleType())
+
+    return types.float64(types.boolean, types.float64, types.float64), emit
+
+
+@instruction
 def bits_of(typing: Any, number: Any) -> Any:
     """The bits of a float, as an int."""
     return types.int64(types.float64), lambda c, builder, _, args: builder.bitcast(args[0], _INT)

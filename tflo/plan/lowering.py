@@ -88,7 +88,7 @@ class Latest(Op):
 
     def emit(self, site: Any) -> None:
         x, state = site.argument(site.node.args[0]), site.state
-        site.line(f"{site.result} = {state}.value = {state}.value if {site.idle} else {x}")
+        site.line(f"{site.result} = {state}.value = pick({site.idle}, {state}.value, {x})")
         if self.kind.fields:
             with site.when(f"not ({site.idle}) and {x} == {x}"):
                 for line in _copy_words(site, f"{state}.field", self.kind):

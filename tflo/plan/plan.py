@@ -73,6 +73,7 @@ class Plan(Scope):
             self.columns = {node: index for index, node in enumerate(self.leaves)}
         self.key_titles = key_titles
         self._note_what_is_beneath()
+        self._note_what_is_only_shown()
 
         self.can_raise = any(op.can_raise for op in ops)
         """Whether a record or a timer can be rejected in the middle of its step."""
@@ -151,6 +152,23 @@ class Plan(Scope):
                 bits[column] = scope.beneath[node] | 1 << index
                 column += len(node.kind.parts)
 
+    def _note_what_is_only_shown(self) -> None:
+        """Fill in each scope's `only_shown`, from the graph's own outputs back."""
+        sampled: set[int] = set()
+        end = len(self.inputs) + len(self.scopes) + sum(map(_count_columns, self.scopes))
+        for scope in (self, *reversed(self.scopes)):
+            needed = set(scope.triggers.held)
+            for node in reversed(scope.outputs) if scope is not self else ():
+                end -= len(node.kind.parts)
+                needed.update([node] * (end in sampled))
+            for node in reversed(scope.nodes):
+                state, op = node.op.state(scope.readers[node]), node.op
+                has_effect = op.can_raise or op.timers or scope.triggers.is_event(node)
+                if node in needed or has_effect or (state and state._annotations_):
+                    needed.update(node.inputs)
+            scope.only_shown = set(scope.nodes) - needed
+            sampled.update(scope.columns[leaf] for leaf in scope.leaves if leaf in needed)
+
     def _check_scopes(self) -> None:
         if self.options.clock == "key":
             raise ValueError(
@@ -167,7 +185,7 @@ class Plan(Scope):
         for node in self.definition:
             if are_tables(node.origins) and (_uses_time(node) or node.op.timers):
                 raise ValueError(
-                    f"{node.op.name} needs the time, but reads only the "
+                    "An operator that needs the time reads only the "
                     f"{min(map(str, node.origins))}, whose records have none. Use t.source."
                 )
 
@@ -203,6 +221,10 @@ class Plan(Scope):
         scopes = [self] * self.needs_key(number)
         keyed = (*scopes, *(scope for scope in self.scopes if scope.visitors >> number & 1))
         return list(dict.fromkeys(field for scope in keyed for field in scope.key_fields))
+
+
+def _count_columns(scope: Scope) -> int:
+    return sum(len(node.kind.parts) for node in scope.outputs)
 
 
 def _sources(

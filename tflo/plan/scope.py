@@ -50,6 +50,8 @@ class Scope:
         """For each leaf, the first of the batch's columns that it reads."""
         self.beneath: dict[Node, int] = {}
         """For each node, a bit for each column that a lookup may leave out beneath it."""
+        self.only_shown: set[Node] = set()
+        """The nodes that affect no state, which a record can skip if its row is not wanted."""
         self.has_sources = False
         """Whether the graph has side sources, whose records are among the scope's rows."""
         self.steps, self.idles = dict.fromkeys(self.nodes, MAIN), dict.fromkeys(self.nodes, 0)

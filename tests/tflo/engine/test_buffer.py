@@ -37,7 +37,7 @@ def is_late(row):
 
 
 def in_order_of(records, rows):
-    """The rows of a graph of values in their records' order, which is how a whole frame has them."""
+    """The rows of a graph of values in their records' order, as a whole frame has them."""
     waiting = defaultdict(deque)
     for row in sorted(rows, key=is_late):  # Of equal records, the late ones came last.
         waiting[row[:2]].append(row)

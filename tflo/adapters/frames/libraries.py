@@ -300,8 +300,8 @@ class _PandasTable(_LibraryTable):
         return self._library.DataFrame(columns, index=index, copy=False)
 
 
-def table_of(frame: object, start: int) -> Table:
-    """The table for a user's frame."""
+def table_of(frame: object, start: int, needer: str = "run") -> Table:
+    """The table for a user's frame. `needer` is named in the error for anything else."""
     if (pl := sys.modules.get("polars")) and isinstance(frame, pl.DataFrame):
         return _PolarsTable(frame, start, pl, frame.columns)
     if isinstance(frame, Mapping):
@@ -312,6 +312,6 @@ def table_of(frame: object, start: int) -> Table:
         table = frame if isinstance(frame, pa.Table) else pa.Table.from_batches([frame])
         return _ArrowTable(table, start, pa, table.schema.names)
     raise TypeError(
-        "run needs a Polars or pandas DataFrame, a PyArrow Table or a dict of NumPy arrays, but "
-        f"got a {type(frame).__name__}. Collect a lazy frame first; give records to tflo.stream."
+        f"{needer} needs a Polars or pandas DataFrame, a PyArrow Table or a dict of NumPy arrays, "
+        f"but got a {type(frame).__name__}. Give records to tflo.stream."
     )

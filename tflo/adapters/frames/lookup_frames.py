@@ -54,7 +54,7 @@ class LookupFrame:
         self, machine: Machine, batch: OpenBatch, frame: object, is_peek: bool, inclusive: bool
     ) -> None:
         self._machine, self._is_peek = machine, is_peek
-        self.table = table = table_of(frame, 0)
+        self.table = table = table_of(frame, 0, "peek" if is_peek else "at=")
         plan = machine.plan
         with record_errors.blaming_rows("the peeks" if is_peek else "the queries"):
             self.keys = self._columns(plan.key_fields)

@@ -102,7 +102,7 @@ def with_sources(machine: Machine, main: Reading, frames: Mapping[str, object] |
         number = machine.plan.number_of(str(name))
         source = machine.plan.sources[number - 1]
         with record_errors.blaming_rows(f"the {source}", source):
-            table = table_of(frame, 0)
+            table = table_of(frame, 0, f"The {source}")
             if table.length:
                 sides[number] = read(machine, table, number=number)
     if not sides:
@@ -149,6 +149,7 @@ def _check_keys(keyspace: Keyspace, table: Table, slots: Slots) -> None:
     known = keyspace.core.keys
     new = set(array_at(known.fresh.data, known.fresh.count, np.int32).tolist())
     rows = np.sort(np.unique(slots, return_index=True)[1])
+    new &= set(slots[rows].tolist())  # The others came with another frame of the same call.
     for row, slot in zip(rows.tolist(), slots[rows].tolist(), strict=True):
         if slot in new:
             new.remove(slot)

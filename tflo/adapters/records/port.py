@@ -26,7 +26,7 @@ from tflo.engine.values import REASONS
 from tflo.errors import FieldError, GraphStateError
 from tflo.execution.keyspace import Keyspace
 from tflo.execution.machine import Machine
-from tflo.execution.merging import NULL
+from tflo.execution.merging import fillers_of
 from tflo.native.arena import owned
 from tflo.native.arrays import address
 from tflo.native.structs import WORD
@@ -183,9 +183,10 @@ class RecordPort:
         port.readers, port.reader_count = ctypes.addressof(readers), len(readers)
         port.scope_keys, port.scope_key_count = ctypes.addressof(keys), len(keys)
 
-        # A column that no reader fills is null, but for the one slot of a scope with no key.
-        constants = ctypes.addressof(self._array(ctypes.c_int64, [NULL, 0]))
-        columns = [constants + WORD * (n in scopes) for n in range(machine.core.input_count)]
+        # A scope with no key has the one slot 0.
+        words = [0 if n in scopes else word for n, word in enumerate(fillers_of(machine))]
+        constants = ctypes.addressof(self._array(ctypes.c_int64, words))
+        columns = [constants + WORD * n for n in range(len(words))]
         for column, reader in zip(rules.inputs, readers, strict=True):
             reader.column, columns[column] = column, ctypes.addressof(reader) + _VALUE_OFFSET
         for key in keys:
