@@ -215,15 +215,21 @@ def test_iso_text_stays_text(library):
     assert columns_of(result)["ts"] == ["2024-03-01T13:00:02+01:00", "2024-03-01T14:00:00+01:00"]
 
 
-@pytest.mark.parametrize(
-    ("build", "options"),
-    [(alarms, {}), (recent_sum, {"policy": OutOfOrderPolicy.Buffer("5ms")})],
-    ids=["events", "buffer"],
-)
-def test_a_result_that_is_not_row_for_row_has_a_fresh_index(build, options):
+def test_a_result_that_is_not_row_for_row_has_a_fresh_index():
     frame = frame_of("pandas", READINGS).set_axis(list("wxyz"))
-    result = frame.tflo(build, key="k", **options)
+    result = frame.tflo(alarms, key="k")
     assert list(result.index) == list(range(len(result)))
+
+
+def test_under_a_buffer_only_a_frame_that_is_released_whole_keeps_its_index():
+    frame, policy = (
+        frame_of("pandas", READINGS).set_axis(list("wxyz")),
+        OutOfOrderPolicy.Buffer("5ms"),
+    )
+    assert list(frame.tflo(recent_sum, key="k", policy=policy).index) == list("wxyz")
+    part = tflo.compile(recent_sum, key="k", policy=policy).run(frame)
+    assert 0 < len(part) < len(frame)
+    assert list(part.index) == list(range(len(part)))
 
 
 KINDS_OF_TIME = {

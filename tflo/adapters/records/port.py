@@ -165,7 +165,7 @@ class RecordPort:
                 len(parts),
             )
         check = functools.partial(check_key, core.keys)
-        key.check = self._method(RecordPort._convert, key_field_of(scope), check)
+        key.check = self._method(RecordPort._check_key, key_field_of(scope), check)
         key.whole.column = column
         return key
 
@@ -283,6 +283,13 @@ class RecordPort:
             return convert(value)
         except (TypeError, ValueError) as reason:
             raise self._bad_value(field, value, reason) from None
+
+    def _check_key(self, field: Field, check: Callable[[object], object], key: object) -> None:
+        try:
+            self._convert(field, check, key)
+        except FieldError as error:
+            record_errors.locate(error, key=key)
+            raise
 
     def _refuse_number(self, field: Field, value: object) -> NoReturn:
         raise self._bad_value(field, value, times.why_unusable(self._port.time.scale))
