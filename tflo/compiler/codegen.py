@@ -65,15 +65,8 @@ def _loop(draft: Draft, writes: Sequence[Port], column_of: Columns) -> list[str]
     leads = draft.layout.stages.events[:1] == [stage]
     has_clock = leads and (plan.has_timers or plan.options.ttl_ns > 0)
     may_differ = any(node.op.can_raise or not node.op.is_pointwise for node in stage.nodes)
-    is_record = "True"
     draft.tells_lookups = draft.has_lookups and (may_differ or stage.has_events)
-    if draft.tells_lookups:
-        is_record = f"source != {LOOKUP}"
-        with draft.when(f"source == {LOOKUP}"):
-            draft.line("pass")
-            if leads and plan.has_timers:
-                _before_lookup(draft)
-            nodes.write_peeks(draft)
+    is_record = f"source != {LOOKUP}" if draft.tells_lookups else "True"
     with draft.when(is_record):
         draft.line("pass")
         if has_clock:
@@ -85,6 +78,12 @@ def _loop(draft: Draft, writes: Sequence[Port], column_of: Columns) -> list[str]
             draft.line("worker.event = 0")
         nodes.write_steps(draft)
         nodes.write_event_outputs(draft)
+    if draft.tells_lookups:  # This comes second, since idle code names variables that it skips.
+        with draft.when(f"source == {LOOKUP}"):
+            draft.line("pass")
+            if leads and plan.has_timers:
+                _before_lookup(draft)
+            nodes.write_peeks(draft)
 
     def place(port: Port) -> str:
         number = draft.parameter(column_of(port))

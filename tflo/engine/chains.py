@@ -250,7 +250,7 @@ def _list(
         is_record = is_written = position != NO_RECORD
         last = max(key.header.last, key.key_clock.listed) if keeps_clock else NO_TIME
         is_idle = bool(ttl and last != NO_TIME and ts > later(last, ttl))
-        if positions and not writers >> source_of(position) & 1:
+        if not is_simple and not writers >> source_of(position) & 1:
             if is_idle and core.fire and count and last >= times[0]:
                 return index, count
             is_gone = is_idle and not lookups.has_timer_after(core, slot, ts)
