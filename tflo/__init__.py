@@ -19,7 +19,8 @@ if TYPE_CHECKING:
         SnapshotError,
         TfloError,
     )
-    from tflo.graph import Graph, Stats, compile  # noqa: A004
+    from tflo.execution.stats import Stats
+    from tflo.graph import Graph, compile  # noqa: A004
     from tflo.options import OutOfOrderPolicy
     from tflo.routers import HashShard, LocalShard, ShardRouter
     from tflo.rows import Record, Row, Tick
@@ -86,7 +87,8 @@ _HOMES = {
     "tflo.options": "OutOfOrderPolicy",
     "tflo.compiler.return_types": "Nanoseconds Time",
     "tflo.engine.timers": "Alarm Timers",
-    "tflo.graph": "Graph Stats compile",
+    "tflo.graph": "Graph compile",
+    "tflo.execution.stats": "Stats",
     "tflo.streams.heartbeats": "heartbeat",
     "tflo.viz.plots": "plot",
     "tflo.routers": "HashShard LocalShard ShardRouter",

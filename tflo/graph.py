@@ -6,19 +6,18 @@ import dataclasses
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, cast
 
 import numpy as np
 
-from tflo.adapters import erasure
+from tflo.adapters import erasure, lookahead
 from tflo.adapters.records.port import RecordPort
 from tflo.atomic_write import write_whole
 from tflo.engine.state import BROKEN, FLUSHED
 from tflo.errors import FingerprintMismatch, GraphStateError, SnapshotError
-from tflo.execution.footprint import bytes_of_state
 from tflo.execution.machine import Machine
+from tflo.execution.stats import Stats, stats_of
 from tflo.lazy.inputs import any_lazy
 from tflo.native.arrays import Floats
 from tflo.options import GraphOptions, Options
@@ -37,24 +36,6 @@ Frame = TypeVar("Frame")
 
 _MOST_HOLDS = 4
 """How many calls in a row may hold rows back in order to raise an error."""
-
-
-@dataclass(frozen=True)
-class Stats:
-    """A graph's counters."""
-
-    records: int
-    """All records that came in, those of side sources and tables too."""
-    late: int
-    """Those that were dropped for being late."""
-    keys: int
-    """The graph's own keys that have state."""
-    timers: int
-    """The timers that are pending."""
-    bytes: int = field(compare=False)
-    """The memory that the state takes. It depends on how the graph was fed, so `==` ignores it."""
-    over_keys: int = 0
-    """The keys that have state under an `over` or in a table."""
 
 
 def describe(build: Build, options: GraphOptions) -> Plan:
@@ -92,7 +73,7 @@ class Graph:
     def __init__(self, plan: Plan) -> None:
         self._machine = Machine(plan)
         self._description = fingerprints.Description(plan)
-        self._pending = self._machine.undelivered
+        self._pending, self._lookahead = self._machine.undelivered, self._machine.lookahead
         self._holds = 0
         self._port: RecordPort | None = None
         self._peek_port: RecordPort | None = None
@@ -165,10 +146,7 @@ class Graph:
     @property
     def stats(self) -> Stats:
         """The counters as they are now."""
-        machine, core = self._machine, self._machine.core
-        *others, keys = (keyspace.count_keys() for keyspace in machine.keyspaces)
-        records, size = core.records + core.side_records, bytes_of_state(machine)
-        return Stats(records, core.late, keys, core.worker.timers, size, sum(others))
+        return stats_of(self._machine)
 
     @property
     def is_broken(self) -> bool:
@@ -214,13 +192,10 @@ class Graph:
             raise ValueError("inclusive=True says which records a query sees, so it needs at=.")
         if at is not None and keep not in (False, True, None):
             raise ValueError("With at=, the result has the queries' columns. Leave out keep=.")
-        options: dict[str, Any] = {
-            "sources": sources,
-            "at": at,
-            "inclusive": inclusive,
-            "keep": keep,
-        }
-        options |= {"reasons": reasons, "flush": flush, "progress": progress}
+        if self._lookahead:
+            raise lookahead.refusal()
+        options: dict[str, Any] = {"sources": sources, "at": at, "inclusive": inclusive}
+        options |= {"keep": keep, "reasons": reasons, "flush": flush, "progress": progress}
         if any_lazy(frame, sources, at):
             from tflo.lazy.batched_run import run_in_batches
 
@@ -284,7 +259,10 @@ class Graph:
 
     def _peek_frame(self, frame: object, **options: Any) -> Any:
         from tflo.adapters.frames.lookup_frames import peek_frame
+        from tflo.lazy.batched_run import peek_in_batches
 
+        if any_lazy(frame):
+            return peek_in_batches(self, frame, **options)
         return peek_frame(self._machine, frame, **options)
 
     def forget(self, values: Mapping[str, Any]) -> int:
@@ -330,6 +308,8 @@ class Graph:
         If a function raises on this record, the graph stays as it was. If one raises on a timer
         or on a buffered record, this record is taken, and its rows come out with a later call's.
         """
+        if self._lookahead and source is None:
+            raise lookahead.refusal()
         if self._pending:
             return self._push_after_pending(record, source)
         rows: list[Row] = []
@@ -367,6 +347,9 @@ class Graph:
 
         If a function raises on one of those, call it again for the other rows.
         """
+        while self._lookahead:
+            _, source, record = lookahead.take_first(self._lookahead)
+            self._pending += self._push_after_pending(record, source)
         if self._machine.core.status != FLUSHED:
             return self.push(END)
         self._raise_rejection()

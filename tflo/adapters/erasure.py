@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tflo.adapters import look_alikes
+from tflo.adapters import look_alikes, lookahead
 from tflo.adapters.record_store import record_store_of
 from tflo.engine import batch_steps, dictionaries, reorder_buffer, watermarks
 from tflo.engine.dictionaries import Dictionary
@@ -21,7 +21,7 @@ from tflo.native.jit import entry
 from tflo.native.memory import ints, octets
 from tflo.native.structs import WORD
 from tflo.plan.scope import Scope
-from tflo.rows import drained
+from tflo.rows import Tick, drained
 
 
 @entry
@@ -170,6 +170,11 @@ def _forget_objects(machine: Machine, values: Mapping[str, object]) -> None:
     machine.undelivered.extendleft(reversed(rows))
     machine.rejections[:] = [
         r for r in machine.rejections if stays(r.key) and not has_values(r.fields)
+    ]
+    machine.lookahead[:] = [
+        held
+        for held in machine.lookahead
+        if type(held.record) is Tick or not has_values(lookahead.fields_of(machine, *held[1:]))
     ]
     machine.drop_released_receipts()
     if plan.keeps_records:

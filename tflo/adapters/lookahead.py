@@ -4,11 +4,15 @@ A merge must see each source's next record to know which is earliest. Those reco
 graph's state, so that none is lost when the stream stops, and a snapshot has them.
 """
 
+import contextlib
 import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from tflo.adapters.read_fields import read_fields
+from tflo.adapters.record_errors import has_items
 from tflo.adapters.record_store import record_of
+from tflo.errors import GraphStateError
 from tflo.execution.machine import Machine
 from tflo.rows import Record, Tick
 
@@ -26,14 +30,38 @@ class NextRecord(NamedTuple):
 BY_RANK = operator.itemgetter(0)
 
 
+def take_first(waiting: list[NextRecord]) -> NextRecord:
+    """Remove the record whose turn it is, and give it."""
+    waiting.sort(key=BY_RANK)
+    return waiting.pop(0)
+
+
+def refusal() -> GraphStateError:
+    """The error for other input, which would overtake the records that wait."""
+    return GraphStateError(
+        "The graph holds records that through(sources=...) has read ahead, and they must run "
+        "first. Go on with through, or take them with list(tflo.stream([]).through(graph))."
+    )
+
+
 def saved_records(machine: Machine) -> list[Any]:
     """For a snapshot, in order: each one's source, whether it is a tick, and its time or fields."""
     return [
         [source, True, record.ts]
         if type(record) is Tick
-        else [source, False, vars(record_of(record))]
+        else [source, False, fields_of(machine, source, record)]
         for _, source, record in sorted(machine.lookahead, key=BY_RANK)
     ]
+
+
+def fields_of(machine: Machine, source: str | None, record: Any) -> dict[str, Any]:
+    """The fields that the graph will read. It reports one that is missing when its turn comes."""
+    names = read_fields(machine.plan, source)
+    if names is not None:
+        with contextlib.suppress(LookupError, AttributeError, ValueError):
+            read = operator.getitem if has_items(record) else getattr
+            return {name: read(record, name) for name in names}
+    return vars(record_of(record))
 
 
 def restored_records(snapshots: Iterable[list[Any]]) -> list[NextRecord]:

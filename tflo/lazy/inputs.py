@@ -1,42 +1,149 @@
 """Recognises the inputs that are read in batches, and reads them."""
 
 import sys
-from collections.abc import Iterator, Mapping
-from typing import Any
+import tempfile
+from collections.abc import Collection, Generator, Iterator, Mapping
+from typing import Any, ClassVar
+
+from tflo.extras import require
 
 BATCH_ROWS = 1 << 17
-_LAZY_TYPES = [
-    ("polars", "LazyFrame"),
-    ("pyarrow", "RecordBatchReader"),
-    ("pyarrow.dataset", "Dataset"),
-    ("pyarrow.dataset", "Scanner"),
-    ("duckdb", "DuckDBPyRelation"),
-]
 
 
-def _lazy_type(frame: object) -> str | None:
-    for module, name in _LAZY_TYPES:
-        if isinstance(frame, getattr(sys.modules.get(module), name, ())):
-            return name
+class LazyInput:
+    """An input whose rows are not in memory. `module` and `type_name` name its class."""
+
+    module: ClassVar[str]
+    type_name: ClassVar[str]
+
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame
+
+    def names(self) -> list[str]:
+        """The columns' names."""
+        return list(self._frame.schema.names)
+
+    def count(self) -> int:
+        """The number of rows, or 0 if only reading them can tell."""
+        return 0
+
+    def batches(self, wanted: Collection[str] | None) -> Generator[Any, None, None]:
+        """The rows in order, as at least one frame. Only the wanted columns are read, if given.
+
+        If one of those is missing, all are read, so that the error can say which there are.
+        """
+        names = self.names()
+        is_usable = wanted and set(wanted) <= set(names) and len(set(names)) == len(names)
+        yield from self._read([n for n in names if n in (wanted or ())] if is_usable else None)
+
+    def _read(self, columns: list[str] | None) -> Iterator[Any]:
+        raise NotImplementedError
+
+
+class _PolarsQuery(LazyInput):
+    module, type_name = "polars", "LazyFrame"
+
+    def names(self) -> list[str]:
+        return list(self._frame.collect_schema())
+
+    def count(self) -> int:
+        return int(
+            self._frame.select(sys.modules["polars"].len()).collect(engine="streaming").item()
+        )
+
+    def _read(self, columns: list[str] | None) -> Iterator[Any]:
+        by_name = sys.modules["polars"].selectors.by_name
+        query, is_empty = self._frame.select(by_name(columns)) if columns else self._frame, True
+        for batch in query.collect_batches(chunk_size=BATCH_ROWS):
+            is_empty = False
+            yield batch
+        if is_empty:
+            yield query.clear().collect()
+
+
+class ArrowStream(LazyInput):
+    """A `RecordBatchReader`, which can be read only once."""
+
+    module, type_name = "pyarrow", "RecordBatchReader"
+
+    def _read(self, columns: list[str] | None) -> Iterator[Any]:
+        return (table.select(columns) if columns else table for table in _tables(self._frame))
+
+
+class _ArrowDataset(LazyInput):
+    module, type_name = "pyarrow.dataset", "Dataset"
+
+    def count(self) -> int:
+        return int(self._frame.count_rows())
+
+    def _read(self, columns: list[str] | None) -> Iterator[Any]:
+        dataset, pa = self._frame, sys.modules["pyarrow"]
+        schema = dataset.scanner(columns=columns).projected_schema
+        batches = dataset.to_batches(
+            columns=columns, batch_readahead=1, fragment_readahead=1, use_threads=False
+        )
+        return _tables(pa.RecordBatchReader.from_batches(schema, batches))
+
+
+class DuckDbRelation(LazyInput):
+    """A DuckDB relation. Its connection serves no other query until all its rows have been read."""
+
+    module, type_name = "duckdb", "DuckDBPyRelation"
+    spools = False
+    """Whether to copy the rows to a temporary file first, which frees the connection."""
+
+    def names(self) -> list[str]:
+        return list(self._frame.columns)
+
+    def count(self) -> int:
+        return len(self._frame)
+
+    def _read(self, columns: list[str] | None) -> Iterator[Any]:
+        pa, relation = require("pyarrow", "pyarrow"), self._frame
+        if columns:
+            relation = relation.project(
+                ", ".join('"' + n.replace('"', '""') + '"' for n in columns)
+            )
+        if not self.spools:
+            with relation.to_arrow_reader(BATCH_ROWS) as reader:
+                yield from _tables(reader)
+            return
+        with tempfile.TemporaryFile() as file:
+            with (
+                relation.to_arrow_reader(BATCH_ROWS) as reader,
+                pa.ipc.new_stream(file, reader.schema) as writer,
+            ):
+                for batch in reader:
+                    writer.write_batch(batch)
+            file.seek(0)
+            yield from _tables(pa.ipc.open_stream(file))
+
+
+def _tables(reader: Any) -> Iterator[Any]:
+    """A `RecordBatchReader`'s rows as at least one table. Short batches are put together."""
+    table_of, is_empty = sys.modules["pyarrow"].Table.from_batches, True
+    batches: list[Any] = []
+    rows = 0
+    for batch in reader:
+        batches.append(batch)
+        rows += len(batch)
+        if 2 * rows >= BATCH_ROWS:
+            yield table_of(batches)
+            batches, rows, is_empty = [], 0, False
+    if rows or is_empty:
+        yield table_of(batches) if rows else reader.schema.empty_table()
+
+
+def lazy_input(frame: object) -> LazyInput | None:
+    """The reader of a lazy input, or None for anything else."""
+    for kind in (_PolarsQuery, ArrowStream, _ArrowDataset, DuckDbRelation):
+        module = sys.modules.get(kind.module)
+        if module and isinstance(frame, getattr(module, kind.type_name, ())):
+            return kind(frame)
     return None
 
 
 def any_lazy(frame: object, sources: object = None, at: object = None) -> bool:
     """Whether any input of a call is read in batches."""
     sides = sources.values() if isinstance(sources, Mapping) else ()
-    return any(_lazy_type(one) for one in (frame, *sides, at) if one is not None)
-
-
-def batches_of(frame: Any) -> Iterator[Any]:
-    """A lazy input's rows in order, and then a batch with none."""
-    kind = _lazy_type(frame)
-    if kind == "LazyFrame":
-        yield from frame.collect_batches(chunk_size=BATCH_ROWS)
-        yield frame.clear().collect()
-        return
-    pa = sys.modules.get("pyarrow") or __import__("pyarrow")
-    frame = frame.scanner() if kind == "Dataset" else frame
-    reader = frame.to_reader() if hasattr(frame, "to_reader") else frame
-    reader = pa.RecordBatchReader.from_stream(reader)
-    yield from reader
-    yield reader.schema.empty_table()
+    return any(lazy_input(one) for one in (frame, *sides, at) if one is not None)

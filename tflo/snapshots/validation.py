@@ -189,7 +189,8 @@ class SnapshotContent:
         self.lookahead = codec.unpack(entry("lookahead")) if "lookahead" in content else []
         for source, is_tick, fields in self.lookahead:
             is_record = is_tick or type(fields) is dict
-            require(is_record and isinstance(source, str | None), "a source's next record")
+            require(is_record, "a source's next record")
+            machine.plan.number_of(source)
         rejections = codec.unpack(entry("rejections")) if "rejections" in content else []
         self.rejections = [
             Rejection(TfloError(text, position=position, key=key), key, ts, position, fields)

@@ -28,6 +28,11 @@ def heartbeat(
     return _beat(source, seconds, behind)
 
 
+def is_heartbeat(source: object) -> bool:
+    """Whether a source came from `heartbeat`, and so is never quiet for long."""
+    return getattr(source, "ag_code", None) is _beat.__code__
+
+
 async def _beat(
     source: AsyncIterable[Any], every: float, lag: timedelta
 ) -> AsyncGenerator[Any, None]:

@@ -93,6 +93,10 @@ def join(
     `within` of records is kept. A record whose key is null has no partner. `right_key` and
     `right_timestamp` are for a right source whose fields have other names.
 
+    The records that wait for a partner are kept here, outside any graph, so no snapshot has them
+    and a restart loses their pairs. To combine streams with state that snapshots hold, read one as
+    a side source: `t.source(name)` in `build`, and `through(graph, sources={name: records})`.
+
     >>> import tflo
     >>> orders, payments = [{"id": 7, "ts": 1}], [{"id": 7, "ts": 3}, {"id": 7, "ts": 9}]
     >>> list(tflo.join(orders, payments, key="id", within="5s", unit="s"))

@@ -7,10 +7,19 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
+import math
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Callable,
+    Generator,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, Unpack, overload
 
-from tflo.durations import Duration
+from tflo.durations import Duration, nanoseconds
 from tflo.options import Getter, GraphOptions, Key, OutOfOrderPolicy, RunOptions
 from tflo.rows import END, Row, drained
 from tflo.streams import batcher
@@ -18,10 +27,13 @@ from tflo.streams import batcher
 if TYPE_CHECKING:
     from tflo.graph import Build, Graph
     from tflo.plan.node import Expression
+    from tflo.plan.plan import Plan
 
 Source = TypeVar("Source", covariant=True)
 Given = TypeVar("Given")
+Sources = Mapping[str, Iterable[Any] | AsyncIterable[Any]]
 _CHUNK = 512
+_IDLE = "1s"
 
 
 class Stream(Generic[Source]):
@@ -37,15 +49,44 @@ class Stream(Generic[Source]):
 
     @overload
     def tflo(
-        self: Stream[AsyncIterable[Any]], build: Build, **options: Unpack[GraphOptions]
+        self: Stream[AsyncIterable[Any]],
+        build: Build,
+        *,
+        sources: Sources | None = None,
+        idle: Duration | None = _IDLE,
+        **options: Unpack[GraphOptions],
     ) -> AsyncGenerator[Any, None]: ...
     @overload
-    def tflo(
-        self: Stream[Iterable[Any]], build: Build, **options: Unpack[GraphOptions]
+    def tflo(  # type: ignore[overload-overlap]
+        self: Stream[Iterable[Any]],
+        build: Build,
+        *,
+        sources: Mapping[str, Iterable[Any]] | None = None,
+        idle: Duration | None = _IDLE,
+        **options: Unpack[GraphOptions],
     ) -> Generator[Any, None, None]: ...
-    def tflo(self, build: Build, **options: Unpack[GraphOptions]) -> Any:
-        """Yield what `build` returns, filled in, for each row. The options are `compile`'s."""
-        return self._whole(build, options, bare=True)
+    @overload
+    def tflo(
+        self: Stream[Iterable[Any]],
+        build: Build,
+        *,
+        sources: Sources,
+        idle: Duration | None = _IDLE,
+        **options: Unpack[GraphOptions],
+    ) -> AsyncGenerator[Any, None]: ...
+    def tflo(
+        self,
+        build: Build,
+        *,
+        sources: Sources | None = None,
+        idle: Duration | None = _IDLE,
+        **options: Unpack[GraphOptions],
+    ) -> Any:
+        """Yield what `build` returns, filled in, for each row.
+
+        `sources` and `idle` are as for `through`, and the other options are `compile`'s.
+        """
+        return self._whole(build, options, bare=True, sources=sources, idle=idle)
 
     @overload
     def tflo_keyed(
@@ -53,36 +94,93 @@ class Stream(Generic[Source]):
         key: Key,
         policy: OutOfOrderPolicy,
         build: Build,
+        *,
+        sources: Sources | None = None,
+        idle: Duration | None = _IDLE,
         **options: Unpack[RunOptions],
     ) -> AsyncGenerator[Row, None]: ...
+    @overload
+    def tflo_keyed(  # type: ignore[overload-overlap]
+        self: Stream[Iterable[Any]],
+        key: Key,
+        policy: OutOfOrderPolicy,
+        build: Build,
+        *,
+        sources: Mapping[str, Iterable[Any]] | None = None,
+        idle: Duration | None = _IDLE,
+        **options: Unpack[RunOptions],
+    ) -> Generator[Row, None, None]: ...
     @overload
     def tflo_keyed(
         self: Stream[Iterable[Any]],
         key: Key,
         policy: OutOfOrderPolicy,
         build: Build,
+        *,
+        sources: Sources,
+        idle: Duration | None = _IDLE,
         **options: Unpack[RunOptions],
-    ) -> Generator[Row, None, None]: ...
+    ) -> AsyncGenerator[Row, None]: ...
     def tflo_keyed(
-        self, key: Key, policy: OutOfOrderPolicy, build: Build, **options: Unpack[RunOptions]
+        self,
+        key: Key,
+        policy: OutOfOrderPolicy,
+        build: Build,
+        *,
+        sources: Sources | None = None,
+        idle: Duration | None = _IDLE,
+        **options: Unpack[RunOptions],
     ) -> Any:
         """Yield a `Row` for each result, keeping state for each key."""
-        return self._whole(build, {"key": key, "policy": policy, **options}, bare=False)
+        keyed: GraphOptions = {"key": key, "policy": policy, **options}
+        return self._whole(build, keyed, bare=False, sources=sources, idle=idle)
 
     @overload
-    def through(self: Stream[AsyncIterable[Any]], graph: Graph) -> AsyncGenerator[Row, None]: ...
+    def through(
+        self: Stream[AsyncIterable[Any]],
+        graph: Graph,
+        sources: Sources | None = None,
+        *,
+        idle: Duration | None = _IDLE,
+    ) -> AsyncGenerator[Row, None]: ...
     @overload
-    def through(self: Stream[Iterable[Any]], graph: Graph) -> Generator[Row, None, None]: ...
-    def through(self, graph: Graph) -> Any:
+    def through(  # type: ignore[overload-overlap]
+        self: Stream[Iterable[Any]],
+        graph: Graph,
+        sources: Mapping[str, Iterable[Any]] | None = None,
+        *,
+        idle: Duration | None = _IDLE,
+    ) -> Generator[Row, None, None]: ...
+    @overload
+    def through(
+        self: Stream[Iterable[Any]],
+        graph: Graph,
+        sources: Sources,
+        *,
+        idle: Duration | None = _IDLE,
+    ) -> AsyncGenerator[Row, None]: ...
+    def through(
+        self, graph: Graph, sources: Sources | None = None, *, idle: Duration | None = _IDLE
+    ) -> Any:
         """Yield a `Row` for each result, going on from a graph's state. Nothing is flushed.
 
         No record is read ahead, so a snapshot taken between two rows is exact. After an error that
         a record caused, the source is still open, and another call goes on with it.
+
+        `sources` has the records of side sources and tables by name. The result is async if any
+        source is, and ends when all have. They are merged by time, so each one's next record is
+        read early. It waits in the graph and its snapshots, and a later call takes it first.
+
+        Main records wait for a quiet async side source until it has been quiet for `idle`, or with
+        None for ever. If it then sends a record from before theirs, that is late and goes by the
+        policy. A source that sends `Tick`s, as a `heartbeat` does, is always waited for.
         """
         if not hasattr(graph, "_pending"):
             raise TypeError(f"through needs a graph from tflo.compile, but got {graph!r}.")
-        rows = _async_rows if isinstance(self._source, AsyncIterable) else _rows
-        return rows(self._source, lambda: graph, bare=False, flush=False)
+        sides = _Sides.of(sources, idle)
+        sides.check_names(graph._machine.plan)
+        rows = _async_rows if sides.any_async(self._source) else _rows
+        return rows(self._source, sides, lambda: graph, bare=False, flush=False)
 
     @overload
     def match_pattern(
@@ -134,16 +232,51 @@ class Stream(Generic[Source]):
         """
         return batcher.batches(self._source, size, within, timestamp, unit)
 
-    def _whole(self, build: Build, options: GraphOptions, bare: bool) -> Any:
-        source = self._source
-        if isinstance(source, AsyncIterable):
-            return _async_rows(
-                source, functools.partial(_compile, build, options), bare, flush=True
+    def _whole(
+        self,
+        build: Build,
+        options: GraphOptions,
+        bare: bool,
+        sources: Sources | None = None,
+        idle: Duration | None = _IDLE,
+    ) -> Any:
+        source, sides = self._source, _Sides.of(sources, idle)
+        if sides.any_async(source):
+            make = functools.partial(_compile, build, options, sides)
+            return _async_rows(source, sides, make, bare, flush=True)
+        prepared = _prepare(build, options, sides)
+        if isinstance(source, Sequence) and not sides.sources:
+            return _rows_by_chunk(source, prepared, bare)
+        return _rows(source, sides, prepared, bare, flush=True)
+
+
+class _Sides(NamedTuple):
+    """A stream's side sources, and the seconds for which a quiet one holds up the main source."""
+
+    sources: Sources
+    idle: float
+
+    @classmethod
+    def of(cls, sources: Sources | None, idle: Duration | None) -> _Sides:
+        if not isinstance(sources, Mapping | None):
+            raise TypeError(
+                f"sources must be a dict of iterables by name, but is a {type(sources).__name__}."
             )
-        make = _prepare(build, options)
-        if isinstance(source, Sequence):
-            return _rows_by_chunk(source, make, bare)
-        return _rows(source, make, bare, flush=True)
+        for name, source in (sources or {}).items():
+            if not is_source(source):
+                raise TypeError(
+                    f"The source {name!r} must be an iterable of records, but is a "
+                    f"{type(source).__name__}. Give frames to graph.run."
+                )
+        seconds = math.inf if idle is None else nanoseconds(idle, "idle", zero=True) / 1e9
+        return cls(dict(sources or {}), seconds)
+
+    def check_names(self, plan: Plan) -> None:
+        for name in self.sources:
+            plan.number_of(name)
+
+    def any_async(self, main: object) -> bool:
+        return any(isinstance(one, AsyncIterable) for one in (main, *self.sources.values()))
 
 
 def is_source(source: object) -> bool:
@@ -152,16 +285,17 @@ def is_source(source: object) -> bool:
     return isinstance(source, Iterable | AsyncIterable) and not is_one_value
 
 
-def _prepare(build: Build, options: GraphOptions) -> Callable[[], Graph]:
+def _prepare(build: Build, options: GraphOptions, sides: _Sides) -> Callable[[], Graph]:
     """Describe a graph now, and give the function that compiles it."""
     from tflo.graph import Graph, describe
 
     plan = describe(build, options)
+    sides.check_names(plan)
     return lambda: Graph(plan)
 
 
-def _compile(build: Build, options: GraphOptions) -> Graph:
-    return _prepare(build, options)()
+def _compile(build: Build, options: GraphOptions, sides: _Sides) -> Graph:
+    return _prepare(build, options, sides)()
 
 
 def _rows_by_chunk(
@@ -181,11 +315,16 @@ def _rows_by_chunk(
 
 
 def _rows(
-    source: Iterable[Any], make: Callable[[], Graph], bare: bool, flush: bool
+    source: Any, sides: _Sides, make: Callable[[], Graph], bare: bool, flush: bool
 ) -> Generator[Any, None, None]:
     graph = make()
     pending, port = graph._pending, graph._open_port()
     feed, take = port.feeder(pending.append, bare=bare), pending.popleft
+    if sides.sources or graph._machine.lookahead:
+        from tflo.streams.source_merge import SourceMerge
+
+        source = SourceMerge(graph, source, sides.sources)
+        feed = source.feeder(pending.append, bare)
     yield from drained(pending)
     graph._raise_rejection()
     for record in itertools.chain(source, [END]) if flush else source:
@@ -204,7 +343,7 @@ def _rows(
 
 
 async def _async_rows(
-    source: AsyncIterable[Any], make: Callable[[], Graph], bare: bool, flush: bool
+    source: Any, sides: _Sides, make: Callable[[], Graph], bare: bool, flush: bool
 ) -> AsyncGenerator[Any, None]:
     import asyncio
 
@@ -213,11 +352,19 @@ async def _async_rows(
         graph.prepare()
         return graph
 
-    records, goes_on = aiter(source), False
+    records, merge, goes_on = source, None, False
     try:
         graph = await asyncio.to_thread(start)
         pending, port = graph._pending, graph._open_port()
         feed, take = port.feeder(pending.append, bare=bare), pending.popleft
+        if sides.sources or graph._machine.lookahead:
+            from tflo.streams.live_merge import LiveMerge
+
+            records = merge = LiveMerge(graph, source, sides.sources, sides.idle, not flush)
+            feed = merge.feeder(pending.append, bare)
+            await merge.open()
+        else:
+            records = aiter(source)
         for row in drained(pending):
             yield row
         goes_on = True
@@ -238,11 +385,13 @@ async def _async_rows(
                 except IndexError:
                     break
                 yield row
-        for row in _rows((), lambda: graph, bare, flush):
+        for row in _rows((), _Sides({}, 0), lambda: graph, bare, flush):
             yield row
     finally:
-        if not goes_on:
-            await batcher.close(records, source)
+        if merge:
+            await (merge.park() if goes_on else merge.aclose())
+        elif not goes_on:
+            await batcher.close(records, source, *sides.sources.values())
 
 
 def stream(source: Given) -> Stream[Given]:

@@ -74,7 +74,7 @@ class Timeline:
             raise ValueError(times.why_unusable(self._scale))
         return _scaled(time, self._scale) if self._scale else time
 
-    def follower(self, field: Field, name: str) -> Callable[[Any], Any]:
+    def follower(self, field: Field, name: str, checks_order: bool = True) -> Callable[[Any], Any]:
         """A function that gives the time of each record or `Tick` of a source, and checks order.
 
         The function gives None for a `Tick` that is behind.
@@ -108,7 +108,7 @@ class Timeline:
                 except (TypeError, ValueError) as reason:
                     raise source.refusal(position, value, reason) from None
                 accepted.add(kind)
-            if time < latest:
+            if time < latest and checks_order:
                 if form is Tick:
                     return None
                 what = f"The time of {name} went back from {shown} to {value}"
