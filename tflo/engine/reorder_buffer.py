@@ -181,11 +181,17 @@ def reorder(core: Core) -> None:
         batch.watermarks = batch.times  # They differ only at items that take no step.
     for column in range(core.input_count):
         ints(batch.inputs)[column] = start + (4 + column) * size
+    watermark = core.watermark
     for index in range(arrived.count):
+        reached = watermark
         slot, watermark = int32s(arrived.slots)[index] + 0, ints(arrived.watermarks)[index]
         ts = ints(arrived.times)[index] * arrived.scale
         position = ints(arrived.positions)[index] if arrived.positions else core.records + index
         if slot >= 0 or (slot in (FOREIGN, KEYLESS) and core.clock == Clock.SHARED):
+            if unlikely(
+                position < 0 and ts == reached
+            ):  # It must not overtake what is due already.
+                _release(core, reached)
             hold(core, slot, ts, position, arrived.inputs, index)
             if core.clock != Clock.SHARED:
                 waiting(core, slot).watermark = watermark

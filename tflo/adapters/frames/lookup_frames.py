@@ -23,7 +23,7 @@ from tflo.adapters.frames.result_frame import Result, output_titles, titles_of
 from tflo.adapters.frames.tables import Table
 from tflo.engine import admission
 from tflo.engine.python_values import codes_of, object_of, objects_of
-from tflo.engine.state import FOREIGN, NO_KEY, NO_TIME
+from tflo.engine.state import FOREIGN, NEVER, NO_KEY, NO_TIME
 from tflo.errors import FieldError
 from tflo.execution import references
 from tflo.execution.batches import Lookups, OpenBatch, open_batch
@@ -33,6 +33,7 @@ from tflo.execution.merging import Items, Stamps, Words
 from tflo.native.arrays import Floats, Slots
 from tflo.plan.fields import Field
 from tflo.plan.node import LABEL
+from tflo.plan.triggers import Clock
 
 T = TypeVar("T")
 
@@ -186,7 +187,12 @@ def _ahead_of_the_buffer(machine: Machine, lookups: Lookups) -> Any:
     _, slots, times, _, _ = lookups.items
     if not machine.core.buffered.count or times is None or slots is None:
         return ()
-    first = references.in_buffer(machine.core)[0][0]
+    waiting, _, rows = references.in_buffer(machine.core)
+    first = waiting[0]
+    if machine.core.clock != Clock.SHARED:  # Only the records of a query's own key matter.
+        firsts = np.full(machine.core.blocks.count, NEVER)
+        np.minimum.at(firsts, rows[:, 0], waiting)
+        first = firsts[np.maximum(slots, 0)]
     return np.flatnonzero((times.values * times.scale + lookups.inclusive > first) & (slots >= 0))
 
 
@@ -203,6 +209,7 @@ def _answer_on_copy(
         columns = batch.step_lookups(asked.lookups, concludes=False)
         for column, answers in zip(out, columns, strict=True):
             column[rows] = answers[rows]
+        machine.core.worker.gaps = -1
         for node, first in zip(twin.plan.outputs, twin.layout.first_words, strict=True):
             if node.kind is LABEL and not twin.plan.triggers.is_event(node):
                 present = rows[~np.isnan(out[first][rows])]
