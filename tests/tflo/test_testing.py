@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tflo
+from tests.own_operators import drawdown
 from tflo import OutOfOrderPolicy
 from tflo.testing import check
 
@@ -94,3 +95,41 @@ def test_a_difference_in_frames_names_the_library():
 
     with pytest.raises(AssertionError, match=r"A NumPy frame .* at row 2:"):
         check(build, RECORDS)
+
+
+def joined(t):
+    """A user's operators under an over, on a side source and on a table."""
+    t.timestamp("ts", unit="s")
+    side = t.source("side", timestamp="at", unit="ms").prop("x")
+    return {
+        "all": t.prop("x").pipe(drawdown).over(),
+        "side": side.pipe(drawdown),
+        "listed": t.table("table").prop("x").pipe(drawdown),
+    }
+
+
+SOURCES = {
+    "side": [{"k": r["k"], "at": r["ts"] * 1500, "x": r["x"]} for r in RECORDS],
+    "table": [{"k": "a", "x": 3}, {"k": "a", "x": 1}],
+}
+
+
+@pytest.mark.parametrize("policy", [OutOfOrderPolicy.Drop, OutOfOrderPolicy.Buffer("5s")], ids=str)
+def test_overs_side_sources_and_tables_pass(policy):
+    records = [*RECORDS[:8], RECORDS[9], RECORDS[8], tflo.Tick(40), RECORDS[0], *RECORDS[10:]]
+    check(joined, records, sources=SOURCES, key="k", policy=policy)
+    check(joined, records, sources={**SOURCES, "side": []}, key="k", policy=policy)
+
+
+def test_a_shard_passes():
+    check(mixed, RECORDS, key="k", router=tflo.HashShard(0, 2))
+
+
+def test_a_peek_that_differs_or_writes_is_caught(monkeypatch):
+    peek = tflo.Graph.peek
+    monkeypatch.setattr(tflo.Graph, "peek", lambda graph, r: peek(graph, {**r, "x": 1}))
+    with pytest.raises(AssertionError, match="A peek before each record differs from push at row"):
+        check(mixed, RECORDS, key="k")
+    monkeypatch.setattr(tflo.Graph, "peek", lambda graph, record: graph.push(record)[-1])
+    with pytest.raises(AssertionError, match="changed the snapshot"):
+        check(mixed, RECORDS, key="k")
