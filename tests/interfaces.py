@@ -37,7 +37,7 @@ def bits(rows):
     ]
 
 
-def rows_of_frame(frame):
+def rows_of_frame(frame, key="k"):
     """Read a result frame that has reason columns back into rows."""
     columns = columns_of(frame)
 
@@ -65,7 +65,7 @@ def rows_of_frame(frame):
         elif f"{column}_absent" in columns:
             readers[column] = partial(cell, column)
 
-    keys = columns.get("k", [None] * len(columns["ts"]))
+    keys = columns.get(key, [None] * len(columns["ts"]))
     return [
         (key, ts, {name: read(i) for name, read in readers.items()})
         for i, (key, ts) in enumerate(zip(keys, columns["ts"], strict=True))

@@ -20,14 +20,19 @@ def checked_memory():
 
 def assert_no_leak(graph):
     """The keys and the engine must hold every byte that the arenas have given out."""
-    machine, core = graph._machine, graph._machine.core
+    machine = graph._machine
 
     def held(kind, address, count):
         words = rows_at(address, count, ctypes.sizeof(kind))
         offsets = offsets_of(Piece, kind) + offsets_of(Ring, kind)
         return sum(int(words[:, offset // 8 + 1].sum()) for offset in offsets)
 
-    arenas = [worker.arena for worker in machine.workers(machine.plan.workers)]
-    assert all(arena.checks for arena in arenas)
-    in_blocks = held(machine.layout.block, core.blocks.data, core.blocks.count)
-    assert sum(arena.in_use for arena in arenas) == in_blocks + held(Core, core.__index__(), 1)
+    given = owned = 0
+    for keyspace in machine.keyspaces:
+        core, workers = keyspace.core, keyspace.workers(machine.plan.workers)
+        assert all(worker.arena.checks for worker in workers)
+        given += sum(worker.arena.in_use for worker in workers)
+        owned += held(Core, core.__index__(), 1)
+        for blocks in (core.blocks, *(worker.blank for worker in workers)):
+            owned += held(keyspace.layout.block, blocks.data, blocks.count)
+    assert given == owned
