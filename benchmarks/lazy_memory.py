@@ -1,5 +1,6 @@
 """Jobs over a Parquet folder. Each runs in a process of its own, which prints its peak bytes."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -51,9 +52,14 @@ def training_set_of_a_dataset(folder: Path) -> None:
 
 
 def peak_of(job: str, folder: Path) -> int:
-    """The greatest resident size of a process that runs a job."""
+    """The greatest resident size of a process that runs a job.
+
+    Polars' allocator is told to give back freed pages at once. It would otherwise keep them for
+    seconds, which is longer than the short job takes.
+    """
+    environment = os.environ | {"_RJEM_MALLOC_CONF": "dirty_decay_ms:0,muzzy_decay_ms:0"}
     command = [sys.executable, "-m", "benchmarks.lazy_memory", job, str(folder)]
-    return int(subprocess.check_output(command, cwd=Path(__file__).parent.parent))
+    return int(subprocess.check_output(command, cwd=Path(__file__).parent.parent, env=environment))
 
 
 def _watched(job: str, folder: Path) -> int:

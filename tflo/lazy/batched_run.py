@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tflo.adapters.frames.kept_columns import Keep
+from tflo.adapters.frames.libraries import table_of
 from tflo.adapters.read_fields import read_fields
 from tflo.engine.state import BROKEN, FLUSHED
 from tflo.errors import SnapshotError, TfloError
@@ -16,6 +17,7 @@ from tflo.lazy.cuts import Cut, cuts
 from tflo.lazy.inputs import DuckDbRelation, lazy_input
 from tflo.lazy.pieces import InOrder, concatenated, is_pandas, length_of
 from tflo.native.arrays import Ints
+from tflo.plan.plan import Plan
 from tflo.viz.progress import Progress, reporting
 
 
@@ -35,10 +37,9 @@ class BatchedRun:
         flush: bool = False,
         progress: Progress = False,
     ) -> None:
-        if not isinstance(sources, Mapping | None):
-            raise TypeError(f"sources must be a dict of frames by name, but is {sources!r}.")
         self._graph, self._frame, self._sources = graph, frame, sources or {}
         self._machine: Machine = graph._machine
+        check_inputs(self._machine.plan, sources, at)
         self._at = at if at is None else collected(at)
         self._keep = (
             [keep] if isinstance(keep, str) else list(keep) if isinstance(keep, Iterable) else keep
@@ -151,9 +152,11 @@ class BatchedRun:
 
     def _undo(self) -> None:
         """Take back the earlier batches, whose rows the caller will never get."""
+        if not self._calls:
+            return
         if self._before is not None:
             self._graph._restore([self._before], self._graph._outline())
-        elif self._calls:  # The state could not be saved, so only the caller can restore it.
+        else:  # The state could not be saved, so only the caller can restore it.
             with self._machine.held(BROKEN, FLUSHED):
                 self._machine.outcome = BROKEN
 
@@ -174,6 +177,20 @@ def _sorted(results: Iterable[tuple[Any, Ints]]) -> Any:
     for frame, numbers in results:
         held.add(frame, numbers)
     return held.take()
+
+
+def check_inputs(plan: Plan, sources: object, at: object) -> None:
+    """Raise for a source that the graph does not have, or an input that is no frame of any kind."""
+    if not isinstance(sources, Mapping | None):
+        raise TypeError(
+            f"sources must be a dict of frames by name, but is a {type(sources).__name__}."
+        )
+    inputs = {} if at is None else {"at=": at}
+    for name, frame in (sources or {}).items():
+        inputs[f"The {plan.sources[plan.number_of(str(name)) - 1]}"] = frame
+    for needer, frame in inputs.items():
+        if not lazy_input(frame):
+            table_of(frame, 0, needer)
 
 
 def collected(frame: Any) -> Any:

@@ -23,6 +23,10 @@ class LazyInput:
         """The columns' names."""
         return list(self._frame.schema.names)
 
+    def no_rows(self) -> Any:
+        """A frame with the columns' types. Nothing is read."""
+        return self._frame.schema.empty_table()
+
     def count(self) -> int:
         """The number of rows, or 0 if only reading them can tell."""
         return 0
@@ -45,6 +49,9 @@ class _PolarsQuery(LazyInput):
 
     def names(self) -> list[str]:
         return list(self._frame.collect_schema())
+
+    def no_rows(self) -> Any:
+        return self._frame.clear().collect()
 
     def count(self) -> int:
         return int(
@@ -94,6 +101,9 @@ class DuckDbRelation(LazyInput):
 
     def names(self) -> list[str]:
         return list(self._frame.columns)
+
+    def no_rows(self) -> Any:
+        return self._frame.limit(0).to_arrow_table()
 
     def count(self) -> int:
         return len(self._frame)

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tflo.adapters.frames.columns import Column
 from tflo.adapters.frames.libraries import table_of
+from tflo.adapters.frames.tables import Table
 from tflo.native.arrays import Ints
+from tflo.plan.fields import Field
 
 NO_ROWS = slice(0, 0)
 
@@ -45,8 +48,18 @@ def concatenated(frames: Sequence[Any]) -> Any:
         return frames[0]
     half = len(frames) // 2
     head, tail = (table_of(concatenated(part), 0) for part in (frames[:half], frames[half:]))
-    columns = {n: head.extended(head.own_column(n), tail.own_column(n)) for n in head.all_names}
+    columns = {n: _joined(head, head.own_column(n), tail.own_column(n)) for n in head.all_names}
     return head.frame(columns, keep_index=False)
+
+
+def _joined(table: Table, first: Any, second: Any) -> Any:
+    is_same_type = all(
+        getattr(first, n, None) == getattr(second, n, None) for n in ("dtype", "type")
+    )
+    if not is_same_type and Column(first, Field("")).with_none().count(None) == len(first):
+        # The type of a column of nulls is a guess, so the other one decides.
+        return table.taken(second, np.append(np.full(len(first), -1), np.arange(len(second))))
+    return table.extended(first, second)
 
 
 class InOrder:

@@ -4,22 +4,25 @@ import copy
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
 from tflo.adapters import times
+from tflo.adapters.frames.libraries import table_of
 from tflo.adapters.read_fields import read_fields
 from tflo.durations import UNITS
 from tflo.errors import GraphStateError
-from tflo.lazy.batched_run import BatchedRun, collected
+from tflo.lazy.batched_run import BatchedRun, check_inputs, collected
 from tflo.lazy.inputs import ArrowStream, lazy_input
+from tflo.plan.inputs import Input, label_sources
 from tflo.plan.node import Span
 from tflo.plan.plan import Plan
 
 _SAMPLE_ROWS = 1000
+_LABEL_TYPES = {str: pl.String(), int: pl.Int64(), bool: pl.Boolean()}
 
 
 class PolarsSource:
@@ -29,13 +32,11 @@ class PolarsSource:
         self, new_graph: Callable[[Plan], Any], plan: Plan, frame: pl.LazyFrame, **options: Any
     ) -> None:
         self._new_graph, self._plan, self._frame, self._options = new_graph, plan, frame, options
-        at, sources = options["at"], options["sources"]
+        at, sides = options["at"], options["sources"] or {}
+        check_inputs(plan, options["sources"], at)
         if at is not None and not isinstance(at, pl.LazyFrame):
             options["at"] = pl.DataFrame(collected(at), nan_to_null=True)
-        sides = sources if isinstance(sources, Mapping) else {}
         self._streams = [n for n, one in sides.items() if isinstance(lazy_input(one), ArrowStream)]
-        for name in sides:
-            plan.number_of(name)
         self._collects = itertools.count()
         self._schema = self._result_schema()
 
@@ -56,7 +57,21 @@ class PolarsSource:
             options["at"] = at.lazy().clear().collect()
         rows = sample.collect().with_columns(self._finer_time())
         result: pl.DataFrame = self._new_graph(plan).run(rows, **options)
-        return result.schema
+        return pl.Schema({**result.schema, **self._label_types()})
+
+    def _label_types(self) -> dict[str, pl.DataType]:
+        """The type of each output that is a label, from the column of the input that it shows."""
+        plan, inputs = self._plan, {None: self._frame, **(self._options["sources"] or {})}
+        types = {}
+        for name, node in zip(plan.shape.names, plan.defined_outputs, strict=True):
+            leaf = next((one.op for one in label_sources(node)), None)
+            if not isinstance(leaf, Input) or not isinstance(leaf.field.source, str):
+                continue
+            frame = inputs.get(leaf.origin.name if leaf.origin else None, {})
+            table = table_of(lazy.no_rows() if (lazy := lazy_input(frame)) else frame, 0)
+            if table.has(leaf.field):
+                types[name] = _LABEL_TYPES[table.column(leaf.field).label_type()]
+        return types
 
     def _finer_time(self) -> list[pl.Expr]:
         """A cast of the time column, if a timer may fire between two of the times that it holds."""

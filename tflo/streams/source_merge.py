@@ -5,6 +5,7 @@ dropped at any moment, and another one goes on where it stopped.
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -16,6 +17,8 @@ from tflo.graph import Graph
 from tflo.plan.fields import Timestamp
 from tflo.rows import END, Tick
 from tflo.streams.timelines import Timeline
+
+_SOURCE = operator.attrgetter("source")
 
 
 class Inlet:
@@ -48,7 +51,7 @@ class Inlet:
 
     def is_shown(self) -> bool:
         """Whether a record of this source waits for its turn."""
-        return any(held.source == self.name for held in self._lookahead)
+        return self.name in map(_SOURCE, self._lookahead)
 
 
 def _time_reader(timestamp: Timestamp | None) -> Callable[[Any], float]:

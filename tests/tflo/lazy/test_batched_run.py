@@ -163,3 +163,27 @@ def test_errors_name_the_row_of_the_whole_input():
         graph.run(records(1).lazy(), at=spoiled(records(2)))
     with pytest.raises(tflo.FieldError, match="row 40 of the peeks"):
         graph.peek(records(1).with_columns(x=2**53 + (pl.col("id") == 40).cast(pl.Int64)).lazy())
+
+
+@pytest.mark.parametrize(
+    "library", [pl.DataFrame.clone, pl.DataFrame.to_pandas, pl.DataFrame.to_arrow]
+)
+def test_a_label_that_is_null_in_the_first_batches_keeps_its_type(library):
+    def build(t):
+        return totals(t) | {"label": t.source("side").field("number")}
+
+    side = records(2).rename({"id": "number"}).filter(pl.col("ts") > 15)
+    sides = [{"side": side}, {"side": side.lazy()}]
+    whole, batched = (
+        tflo.compile(build, key="k").run(library(records(1)), sources=s) for s in sides
+    )
+    assert columns_of(batched) == columns_of(whole)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [({"sources": {"side": []}}, "The source 'side' needs"), ({"at": [1]}, "at= needs")],
+)
+def test_an_input_that_is_no_frame_is_named(inputs, message):
+    with pytest.raises(TypeError, match=message):
+        tflo.compile(with_sides, key="k").run(records(1).lazy(), **inputs)

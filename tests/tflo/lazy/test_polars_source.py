@@ -89,3 +89,14 @@ def test_a_reader_that_is_used_up_is_an_error():
     lazy.collect()
     with pytest.raises((tflo.GraphStateError, pl.exceptions.ComputeError), match="used up"):
         lazy.collect()
+
+
+@pytest.mark.parametrize("kind", LAZY)
+def test_a_side_label_has_the_type_of_its_column(kind):
+    def build(t):
+        return totals(t) | {"label": t.source("side").field("number")}
+
+    side = records(2).rename({"id": "number"}).filter(pl.col("ts") > 15)
+    expected = records(1).tflo(build, key="k", sources={"side": side})
+    lazy = records(1).lazy().tflo(build, key="k", sources={"side": LAZY[kind](side)})
+    assert_frame_equal(lazy.collect(), expected)
