@@ -6,7 +6,7 @@ in Python, and run only once both kinds of value have been seen.
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,8 +54,8 @@ def may_have_look_alikes(keys: Dictionary) -> bool:
     return any(_has_both_types(keys, index) for index in range(31))
 
 
-def look_alike_keys(keys: Dictionary, key: object) -> list[Any]:
-    """The keys in a dictionary that look like this one."""
+def look_alike_keys(keys: Dictionary, key: object, peers: Sequence[Dictionary] = ()) -> list[Any]:
+    """The keys in a dictionary, or in those of its peers, that look like this one."""
     parts = key if isinstance(key, tuple) else (key,)
     spellings = []
     for index, part in enumerate(parts):
@@ -63,7 +63,7 @@ def look_alike_keys(keys: Dictionary, key: object) -> list[Any]:
         spellings.append([part] if twin is None else [part, twin])
     twins = itertools.islice(itertools.product(*spellings), 1, 1024)
     whole = twins if isinstance(key, tuple) else (twin for (twin,) in twins)
-    return [twin for twin in whole if code_of(keys, twin) >= 0]
+    return [twin for twin in whole if any(code_of(each, twin) >= 0 for each in (keys, *peers))]
 
 
 def key_reason(twin: object) -> str:
@@ -71,9 +71,9 @@ def key_reason(twin: object) -> str:
     return f"the graph has the key {twin!r}, which looks the same yet is another key. {_ADVICE}"
 
 
-def check_key(keys: Dictionary, key: object) -> None:
+def check_key(keys: Dictionary, peers: Sequence[Dictionary], key: object) -> None:
     """Raise a ValueError if a new key looks like another."""
-    for twin in look_alike_keys(keys, key):
+    for twin in look_alike_keys(keys, key, peers):
         raise ValueError(key_reason(twin))
 
 

@@ -24,6 +24,7 @@ from tflo.engine.state import (
     SIDE,
     SOURCE_BITS,
     TIMES,
+    Batch,
     Core,
     Head,
     Worker,
@@ -33,7 +34,18 @@ from tflo.engine.state import (
 )
 from tflo.engine.values import from_input
 from tflo.native.jit import Routine, native, rarely
-from tflo.native.memory import address_of, call, copy, floats, int32s, ints, octets, unlikely, view
+from tflo.native.memory import (
+    address_of,
+    call,
+    copy,
+    floats,
+    int32s,
+    ints,
+    local_copy,
+    octets,
+    unlikely,
+    view,
+)
 from tflo.native.structs import WORD, Struct
 from tflo.native.vector import LINE, reserve
 
@@ -155,13 +167,13 @@ def _store(core: Core, worker: Worker, target: Target, first: int, count: int) -
 
 
 @native
-def _place_of(core: Core, item: int) -> int:
+def _place_of(batch: Batch, records: int, item: int) -> int:
     """An item's row in the outputs, which is negative if it has none."""
-    if core.batch.placing == BY_ITEM:
+    if batch.placing == BY_ITEM:
         return item
-    position: int = ints(core.batch.positions)[item]
-    if core.batch.placing == BY_POSITION:
-        return position - core.records
+    position: int = ints(batch.positions)[item]
+    if batch.placing == BY_POSITION:
+        return position - records
     return position - SIDE >> SOURCE_BITS if source_of(position) == LOOKUP else -1
 
 
@@ -170,8 +182,9 @@ def _list_places(core: Core, worker: Worker, count: int) -> None:
     """List the rows that have a place in the outputs, each after that place."""
     columns, placed = ints(worker.columns.data), 0
     items, pairs = ints(columns[ITEMS]), int32s(columns[PLACES])
+    batch, records = local_copy(core.batch), core.records
     for row in range(count):
-        place = _place_of(core, items[row])
+        place = _place_of(batch, records, items[row])
         pairs[2 * placed], pairs[2 * placed + 1] = place, row
         placed += place >= 0
     worker.placed = placed
@@ -199,7 +212,7 @@ def _run(core: Core, worker: Worker, chain: Chain, first: int, count: int) -> No
 @rarely
 def _skip(core: Core, worker: Worker, chain: Chain, item: int, slot: int) -> None:
     """Give the outputs of a record that takes no step."""
-    place = _place_of(core, item)
+    place = _place_of(core.batch, core.records, item)
     worker.gaps |= -(place >= 0)
     for index in range(chain.target_count if place >= 0 else 0):
         output = ints(core.batch.outputs)[view(Target, chain.targets)[index].output]

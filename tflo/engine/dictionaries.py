@@ -70,6 +70,7 @@ class Dictionary(Struct):
     # Bit 2n is set once a value's n-th part has been an int, and bit 2n + 1 once it has been text
     # that starts like one.
     spellings: int
+    shared_spellings: int  # the address of those of all scopes that have the same key, or null
     seed_low: int
     seed_high: int
 
@@ -232,6 +233,9 @@ def _note_spellings(table: Dictionary, code: int) -> None:
         length = load(at + 1, 0)
         table.spellings |= _spelling(octets(at)[0] + 0, at + PART_HEADER, length) << shift
         at, shift = at + PART_HEADER + length, (shift + 2) % 62
+    if table.shared_spellings:
+        table.spellings |= ints(table.shared_spellings)[0]
+        ints(table.shared_spellings)[0] = table.spellings
 
 
 @native

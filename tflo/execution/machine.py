@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tflo.compiler.program import Program
+from tflo.engine.dictionaries import Dictionary
 from tflo.engine.state import BROKEN, BUSY, FLUSHED, LOOKUP, PEEKING, READY
 from tflo.errors import GraphStateError
 from tflo.execution import references, turns
@@ -19,8 +20,10 @@ from tflo.execution.labels import LabelTable
 from tflo.native.arrays import address
 from tflo.plan.node import Label, Labels, Op, Parameter, Span, Table
 from tflo.plan.plan import Plan
+from tflo.plan.scope import Scope
 from tflo.rows import Rejection, Row, raise_with_rejections
 
+_SPELLINGS: int = vars(Dictionary)["spellings"].offset
 _MOST_REJECTIONS = 1000
 """How many rejections may wait for a call of their own."""
 
@@ -58,6 +61,7 @@ class Machine(Keyspace):
         for keyspace in self.keyspaces:
             keyspace.load_program()
         self._load_options()
+        self._share_spellings()
 
     def _load_options(self) -> None:
         core, plan, options = self.core, self.plan, self.plan.options
@@ -78,6 +82,17 @@ class Machine(Keyspace):
     def keyspaces(self) -> list[Keyspace]:
         """The state of each scope, in the order in which they step. This one is the last."""
         return [*self.scopes, self]
+
+    def peers_of(self, scope: Scope) -> list[Dictionary]:
+        """The keys of each scope that has the same key fields as this one, itself included."""
+        same = (each for each in self.keyspaces if each.plan.keying[:2] == scope.keying[:2])
+        return [each.core.keys for each in same]
+
+    def _share_spellings(self) -> None:
+        """Let a key be checked against those of its peers, so that a table's 7 meets a "7"."""
+        for keyspace in self.keyspaces if self.scopes else ():
+            first = self.peers_of(keyspace.plan)[0]
+            keyspace.core.keys.shared_spellings = ctypes.addressof(first) + _SPELLINGS
 
     def prepare_lookups(self) -> None:
         """Compile the stages that serve lookups, unless that has been done."""
@@ -148,6 +163,7 @@ class Machine(Keyspace):
         """Swap all state with a machine of the same plan. The cores stay where they are."""
         for ours, theirs in zip(self.keyspaces, other.keyspaces, strict=True):
             ours.swap_state(theirs)
+        self._share_spellings()
         self.time_sample[:], self.rejections[:] = other.time_sample, other.rejections
         self.receipts, self.kept = other.receipts, other.kept
         self.lookahead[:] = other.lookahead

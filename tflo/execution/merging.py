@@ -129,7 +129,11 @@ _Column = Words | Stamps | Counting
 
 def fillers_of(machine: Machine) -> list[int]:
     """For each of a batch's columns, its word in a record of a source that does not have it."""
-    return [_UNREAD] * len(machine.plan.inputs) + [NULL] * len(machine.scopes)
+    plan = machine.plan
+    # A buffered record has all columns, and a snapshot must not take one's number for a label.
+    return [NULL if plan.options.buffers else _UNREAD] * len(plan.inputs) + [NULL] * len(
+        plan.scopes
+    )
 
 
 def _lane(column: _Column) -> _Lane:
@@ -141,6 +145,23 @@ def _lane(column: _Column) -> _Lane:
 
 def _in_nanoseconds(times: Stamps) -> Stamps:
     return times if times.scale == 1 else Stamps(times.values * times.scale)
+
+
+def _paired(
+    first: Sequence[Words | None], second: Sequence[Words | None], fillers: Sequence[int]
+) -> list[tuple[int, int]]:
+    """For each column of a merge, which column of each side goes into it.
+
+    Two sources' fields can share a column, since neither is read on the other's records.
+    """
+    has = [[column is not None for column in side] for side in (first, second)]
+    spare = [
+        [n for n, filler in enumerate(fillers) if filler == _UNREAD and own[n] and not other[n]]
+        for own, other in (has, has[::-1])
+    ]
+    shared = list(zip(*spare, strict=False))
+    alone = {n for n in range(len(fillers)) if has[0][n] or has[1][n]}.difference(*shared)
+    return [*shared, *((n, n) for n in sorted(alone))]
 
 
 def _merged(
@@ -159,9 +180,11 @@ def _merged(
     pairs: list[Any] = [slots, [items.positions for items in both], *more]
     if is_timed := bool(first.times or second.times):
         pairs.append([items.times or Counting(NO_TIME) for items in both])
-    fields = list(zip(first.columns, second.columns, strict=True))
-    known = [n for n, pair in enumerate(fields) if pair[0] is not None or pair[1] is not None]
-    pairs += ([Counting(fillers[n]) if c is None else c for c in fields[n]] for n in known)
+    tracks_of = {}
+    for sides in _paired(first.columns, second.columns, fillers):
+        tracks_of |= dict.fromkeys(sides, len(pairs))
+        own = (items.columns[n] for items, n in zip(both, sides, strict=True))
+        pairs.append([Counting(fillers[sides[0]]) if column is None else column for column in own])
 
     outs: list[Any] = [np.empty(count, np.int64 if n else np.int32) for n in range(len(pairs))]
     made = (
@@ -176,10 +199,10 @@ def _merged(
 
     _merge.compiled()
     split(work, threads, 0, count)
-    columns = dict(zip(known, outs[len(outs) - len(known) :], strict=True))
+    columns = [outs[tracks_of[n]] if n in tracks_of else None for n in range(len(fillers))]
     is_sorted = all(items.times and items.times.ascending for items in both)
     times = Stamps(outs[2 + len(more)], 1, is_sorted) if is_timed else None
-    items = Items(count, outs[0], times, outs[1], [columns.get(n) for n in range(len(fields))])
+    items = Items(count, outs[0], times, outs[1], columns)
     return items, outs[2 : 2 + len(more)]
 
 

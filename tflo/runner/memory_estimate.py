@@ -9,6 +9,7 @@ from tflo.engine.timers import PENDING_SIZE, Alarm
 from tflo.native import heap
 from tflo.plan.node import Node
 from tflo.plan.plan import Plan
+from tflo.plan.scope import Scope
 from tflo_ops.windows.quantiles import HeapEntry, Heaps
 from tflo_ops.windows.statistics import uses
 from tflo_ops.windows.tallies import Branch, CountingTree
@@ -33,10 +34,11 @@ class MemoryEstimate(NamedTuple):
 def estimates(plan: Plan) -> tuple[list[MemoryEstimate], int]:
     """The estimate for each output, and the fixed bytes of a key in the whole graph.
 
-    State that several outputs share counts for each of them.
+    State that several outputs share counts for each of them. So does one key of each `over`.
     """
-    layout = Layout(plan)
-    return [_estimate(plan, layout, _needed_by(output)) for output in plan.outputs], layout.size
+    whole = Scope(plan.keying, (plan.definition, plan.defined_outputs), None, plan.options)
+    layout, fixed = Layout(whole), sum(Layout(scope).size for scope in (plan, *plan.scopes))
+    return [_estimate(whole, layout, _needed_by(output)) for output in whole.outputs], fixed
 
 
 def _needed_by(output: Node) -> set[Node]:
@@ -48,14 +50,14 @@ def _needed_by(output: Node) -> set[Node]:
     return needed
 
 
-def _estimate(plan: Plan, layout: Layout, nodes: Iterable[Node]) -> MemoryEstimate:
+def _estimate(plan: Scope, layout: Layout, nodes: Iterable[Node]) -> MemoryEstimate:
     numbered = sorted((layout.numbers[node], node) for node in nodes)
     parts = (getattr(layout.block, f"{letter}{n}", None) for n, _ in numbered for letter in "nth")
     per_entry = {n: size for n, node in numbered if (size := _entry_size(plan, node))}
     return MemoryEstimate(sum(part.size for part in parts if part), per_entry)
 
 
-def _entry_size(plan: Plan, node: Node) -> int:
+def _entry_size(plan: Scope, node: Node) -> int:
     op, readers = node.op, plan.readers[node]
     if isinstance(op, WindowOp):
         beside = sum(_BESIDE_THE_RING.get(aggregate.state, 0) for aggregate, _ in uses(readers))

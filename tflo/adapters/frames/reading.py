@@ -144,7 +144,7 @@ def _has_look_alikes(keys: Dictionary) -> bool:
     return dictionaries.has_look_alikes(keys)
 
 
-def _check_keys(keyspace: Keyspace, table: Table, slots: Slots) -> None:
+def _check_keys(machine: Machine, keyspace: Keyspace, table: Table, slots: Slots) -> None:
     """Raise for the first row whose key is new, and looks like a key from before that row."""
     known = keyspace.core.keys
     new = set(array_at(known.fresh.data, known.fresh.count, np.int32).tolist())
@@ -154,7 +154,7 @@ def _check_keys(keyspace: Keyspace, table: Table, slots: Slots) -> None:
         if slot in new:
             new.remove(slot)
             key = object_of(known, slot)
-            for twin in look_alikes.look_alike_keys(known, key):
+            for twin in look_alikes.look_alike_keys(known, key, machine.peers_of(keyspace.plan)):
                 if code_of(known, twin) not in new:
                     field, reason = (
                         look_alikes.key_field_of(keyspace.plan),
@@ -164,7 +164,7 @@ def _check_keys(keyspace: Keyspace, table: Table, slots: Slots) -> None:
                     raise record_errors.locate(error, key=key)
 
 
-def _slots(keyspace: Keyspace, table: Table, keys: list[Column]) -> Slots:
+def _slots(machine: Machine, keyspace: Keyspace, table: Table, keys: list[Column]) -> Slots:
     threads, known = keyspace.plan.options.workers, keyspace.core.keys
     if keyspace.plan.key_is_list:
         parts = owned(dictionaries.Dictionary, table)
@@ -175,7 +175,7 @@ def _slots(keyspace: Keyspace, table: Table, keys: list[Column]) -> Slots:
     else:
         slots = keys[0].codes(known, threads, tuples=True)
     if _has_look_alikes(known):
-        _check_keys(keyspace, table, slots)
+        _check_keys(machine, keyspace, table, slots)
     return slots
 
 
@@ -185,12 +185,12 @@ def scope_slots(machine: Machine, table: Table, index: int) -> Words:
     keys = [table.column(field) for field in keyspace.plan.key_fields]
     if not keys:
         return np.zeros(table.length, np.int64)
-    return _slots(keyspace, table, keys).astype(np.int64)
+    return _slots(machine, keyspace, table, keys).astype(np.int64)
 
 
 def own_slots(machine: Machine, table: Table, keys: list[Column]) -> Slots | None:
     """The slots of the graph's own key, given its columns."""
-    slots, owns = _slots(machine, table, keys) if keys else None, machine.plan.options.owns
+    slots, owns = _slots(machine, machine, table, keys) if keys else None, machine.plan.options.owns
     if slots is None or not owns:
         return slots
     distinct, codes = dictionary_encoding.distinct(slots)

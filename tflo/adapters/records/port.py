@@ -164,7 +164,7 @@ class RecordPort:
                 ctypes.addressof(self._array(FieldReader, parts)),
                 len(parts),
             )
-        check = functools.partial(check_key, core.keys)
+        check = functools.partial(check_key, core.keys, self._machine.peers_of(scope))
         key.check = self._method(RecordPort._check_key, key_field_of(scope), check)
         key.whole.column = column
         return key
