@@ -180,7 +180,7 @@ def _merged(
     pairs: list[Any] = [slots, [items.positions for items in both], *more]
     if is_timed := bool(first.times or second.times):
         pairs.append([items.times or Counting(NO_TIME) for items in both])
-    tracks_of = {}
+    tracks_of: dict[int, int] = {}
     for sides in _paired(first.columns, second.columns, fillers):
         tracks_of |= dict.fromkeys(sides, len(pairs))
         own = (items.columns[n] for items, n in zip(both, sides, strict=True))
