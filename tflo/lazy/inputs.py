@@ -84,12 +84,22 @@ class _ArrowDataset(LazyInput):
         return int(self._frame.count_rows())
 
     def _read(self, columns: list[str] | None) -> Iterator[Any]:
-        dataset, pa = self._frame, sys.modules["pyarrow"]
-        schema = dataset.scanner(columns=columns).projected_schema
-        batches = dataset.to_batches(
-            columns=columns, batch_readahead=1, fragment_readahead=1, use_threads=False
-        )
-        return _tables(pa.RecordBatchReader.from_batches(schema, batches))
+        schema = self._frame.scanner(columns=columns).projected_schema
+        reader = sys.modules["pyarrow"].RecordBatchReader
+        return _tables(reader.from_batches(schema, self._scan(columns)))
+
+    def _scan(self, columns: list[str] | None) -> Iterator[Any]:
+        """Scan one file or row group at a time, since a scanner does not wait for its consumer."""
+        dataset, options = self._frame, {"columns": columns, "use_threads": False}
+        try:
+            fragments = dataset.get_fragments()
+        except ValueError:  # A dataset with a filter does not give them.
+            yield from dataset.to_batches(batch_readahead=1, fragment_readahead=1, **options)
+            return
+        for fragment in fragments:
+            has_row_groups = hasattr(fragment, "split_by_row_group")
+            for part in fragment.split_by_row_group() if has_row_groups else [fragment]:
+                yield from part.to_batches(schema=dataset.schema, **options)
 
 
 class DuckDbRelation(LazyInput):

@@ -187,3 +187,12 @@ def test_a_label_that_is_null_in_the_first_batches_keeps_its_type(library):
 def test_an_input_that_is_no_frame_is_named(inputs, message):
     with pytest.raises(TypeError, match=message):
         tflo.compile(with_sides, key="k").run(records(1).lazy(), **inputs)
+
+
+@pytest.mark.parametrize("least", [None, 500])
+def test_a_partitioned_dataset_with_or_without_a_filter(tmp_path, least):
+    records(1).write_parquet(tmp_path, partition_by="k")
+    dataset, frame = ds.dataset(tmp_path, partitioning="hive"), records(1).sort("k", "id")
+    if least:
+        dataset, frame = dataset.filter(ds.field("x") > least), frame.filter(pl.col("x") > least)
+    assert_same(totals, {}, lambda _: dataset, frame, keep=["id"])
