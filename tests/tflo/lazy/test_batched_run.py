@@ -191,7 +191,13 @@ def test_an_input_that_is_no_frame_is_named(inputs, message):
 
 @pytest.mark.parametrize("least", [None, 500])
 def test_a_partitioned_dataset_with_or_without_a_filter(tmp_path, least):
-    records(1).write_parquet(tmp_path, partition_by="k")
+    ds.write_dataset(
+        records(1).to_arrow(),
+        tmp_path,
+        format="parquet",
+        partitioning=["k"],
+        partitioning_flavor="hive",
+    )
     dataset, frame = ds.dataset(tmp_path, partitioning="hive"), records(1).sort("k", "id")
     if least:
         dataset, frame = dataset.filter(ds.field("x") > least), frame.filter(pl.col("x") > least)
