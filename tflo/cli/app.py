@@ -11,7 +11,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.command()(files.run)
+app.command(cls=files.RunCommand)(files.run)
 app.command()(files.explain)
 app.command()(files.inspect)
 app.command()(serve.serve)

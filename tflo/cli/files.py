@@ -2,6 +2,8 @@
 
 import contextlib
 import enum
+import itertools
+import os
 import signal
 import sys
 from collections.abc import Iterator, Mapping
@@ -10,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from tflo.cli.errors import CommandError
 from tflo.cli.loading import blaming, import_app
@@ -25,6 +28,30 @@ Mark = enum.StrEnum("Mark", {"point": ".", "comma": ","})
 
 JobFile = Annotated[Path, Argument(help="A Python file that defines `build`, and maybe `options`.")]
 Key = Annotated[list[str] | None, Option(help="The key's field. Repeat it for a key of several.")]
+
+_ALL_COLUMNS = "*"
+
+
+class RunCommand(TyperCommand):
+    """Lets `--keep` stand alone, which Typer has no way to declare for an option with a value."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spelled = [
+            f"--keep={_ALL_COLUMNS}" if word == "--keep" and following.startswith("-") else word
+            for word, following in itertools.pairwise([*args, "--"])
+        ]
+        return super().parse_args(ctx, spelled)
+
+
+def _named_files(sources: list[str]) -> dict[str, list[str]]:
+    files: dict[str, list[str]] = {}
+    for source in sources:
+        name, _, file = source.partition("=")
+        if not name or not file:
+            raise CommandError(f"--source needs NAME=FILE, but got {source!r}.")
+        # A shell does not expand a ~ that follows other text.
+        files.setdefault(name, []).append(os.path.expanduser(file))  # noqa: PTH111
+    return files
 
 
 def _load(job: Path, key: list[str] | None) -> "Job":
@@ -58,26 +85,48 @@ def run(
         list[str] | None, Argument(help="Files or globs. None, or -, is standard input.")
     ] = None,
     key: Key = None,
+    source: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=FILE", help="A file or glob of a side source or table. Repeat it."),
+    ] = None,
+    at: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Give a row for each query in this file.")
+    ] = None,
+    inclusive: Annotated[
+        bool, Option("--inclusive", help="Let a query see the records of its own time.")
+    ] = False,
+    keep: Annotated[
+        list[str] | None,
+        Option(metavar="[COLUMN]", help="Copy an input column to the result. Alone, copy all."),
+    ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="A file, in the format of its extension.")
     ] = None,
     to: Annotated[Format | None, Option(help="The output's format, if not that or CSV.")] = None,
     state: Annotated[Path | None, Option(help="Go on from this file, and do not flush.")] = None,
-    sort: Annotated[bool, Option("--sort", help="Sort the input by time first.")] = False,
+    sort: Annotated[bool, Option("--sort", help="Sort each source by time first.")] = False,
     reasons: Annotated[bool, Option("--reasons", help="Say why each result is absent.")] = False,
     dates: Annotated[Order | None, Option(help="The order of day, month and year.")] = None,
     decimal: Annotated[Mark | None, Option(help="The decimal mark.")] = None,
     encoding: Annotated[str | None, Option(help="The input's encoding, if not UTF-8.")] = None,
-    text: Annotated[list[str] | None, Option(help="A column that functions get as text.")] = None,
+    text: Annotated[
+        list[str] | None, Option(help="A column to keep, or give functions, as text.")
+    ] = None,
     number: Annotated[list[str] | None, Option(help="The same, as numbers or bools.")] = None,
 ) -> None:
     """Run a job over CSV, Parquet or JSON Lines."""
     for name in ("pyarrow", "duckdb") if sort else ("pyarrow",):
         require(name, "files")
     from tflo.cli.progress import run_with_progress
-    from tflo.files.pipeline import RunRequest
+    from tflo.files.run_inputs import InputNames, RunRequest
     from tflo.files.sources import ReadOptions
 
+    if inclusive and not at:
+        raise CommandError("--inclusive is about queries, so it needs --at FILE.")
+    if keep and at:
+        raise CommandError("--keep cannot go with --at, whose rows have the queries' columns.")
+    if not inputs and (files := [name for name in keep or () if Path(name).is_file()]):
+        raise CommandError(f"--keep took {files[0]} for a column. Put --keep after the inputs.")
     if not inputs and sys.stdin.isatty():
         raise CommandError("There is no input. Name a file, or pipe one in.")
     try:
@@ -89,7 +138,9 @@ def run(
         raise CommandError(f"{job} is the job, and would be overwritten.")
     mark = decimal and decimal.value
     reading = ReadOptions(encoding, mark, dates, tuple(text or ()), tuple(number or ()))
-    request = RunRequest(inputs or ["-"], output, to, state, sort, reasons, reading)
+    names = InputNames(inputs or ["-"], _named_files(source or []), at or ())
+    kept = _ALL_COLUMNS in (keep or ()) or tuple(keep or ())
+    request = RunRequest(names, output, to, state, sort, reasons, reading, kept, inclusive)
     with _unwinding():
         run_with_progress(_load(job, key), request)
 
@@ -112,12 +163,15 @@ def inspect(state: Annotated[Path, Argument(help="A snapshot.")]) -> None:
         raise CommandError(f"There is no file {state}.")
     saved = SnapshotSummary(data := state.read_bytes())
     examples = ", ".join(brief(key) for key in saved.keys[:3] if key is not None)
+    over_keys = sum(map(len, saved.over_keys))
     facts = {
         "size": f"{len(data):,} bytes",
         "format version": saved.version,
         "records": f"{saved.records:,}",
+        **({"side records": f"{saved.side_records:,}"} if saved.side_records else {}),
         "late": f"{saved.late:,}",
         "keys": f"{len(saved.keys):,}{examples and ', such as '}{examples}",
+        **({"keys of over": f"{over_keys:,}"} if saved.over_keys else {}),
         "latest time": "none" if saved.latest is None else saved.latest,
         "buffered records": f"{saved.buffered:,}",
         "flushed": "yes" if saved.is_flushed else "no",

@@ -3,7 +3,9 @@
 import sys
 import time
 
-from tflo.files.pipeline import RunRequest, Tally, run_files
+from tflo.files.pipeline import run_files
+from tflo.files.run_inputs import RunRequest
+from tflo.files.stepper import Tally
 from tflo.runner.job import Job
 
 

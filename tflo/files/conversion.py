@@ -43,11 +43,12 @@ def _trimmed(cells: Cells) -> Cells:
 def guess_types(
     sources: Iterable[Source], schema: InputSchema, options: ReadOptions
 ) -> dict[str, type]:
-    """The types of the CSV columns that only functions read, going by all of their cells."""
+    """The types of the CSV columns that are only kept or read by functions, by all their cells."""
     fitting: dict[str, list[type]] = {}
     quoted: dict[str, str] = {}  # a cell that a function which names the column has as text
     texts_beside = functools.cache(schema.texts_beside)
-    untyped = [source for source in sources if source.is_text and schema.graph.passes_records]
+    has_others = schema.records.passes_records or {*schema.kept} - {*schema.roles, *options.text}
+    untyped = [source for source in sources if source.is_text and has_others]
     for table, _ in (batch for source in untyped for batch in source.batches()):
         for name in set(table.column_names) - {*schema.roles, *options.text}:
             cells = tidied(table[name].unique()).drop_null()
@@ -89,7 +90,8 @@ class Converter:
                 raise FileError(
                     f"{where}: the field {name!r} has {brief(value.as_py())}, {error}", field=name
                 ) from None
-        return pa.table(columns)
+        lacking = (name for name in self._schema.kept if name not in columns)
+        return pa.table(columns | dict.fromkeys(lacking, pa.nulls(len(batch.places))))
 
     def _convert(self, name: str, cells: Cells) -> Cells:
         role = self._schema.roles.get(name)
@@ -106,7 +108,7 @@ class Converter:
         if kind is bool or (role and has(cells[:100], "(?i)^(true|false)$")):
             return _bools(tidied(cells), "but others in the column are true or false.")
         numbers = self._parse_numbers(name, cells, whole=kind is int)
-        if name in self._schema.graph.exact and (pc.max(pc.abs(numbers)).as_py() or 0) >= 2**53:
+        if name in self._schema.records.exact and (pc.max(pc.abs(numbers)).as_py() or 0) >= 2**53:
             texts = tidied(cells).to_pylist()
             refuse(pa.array(map(_is_rounded, texts, numbers.to_pylist())), f"but {INEXACT}.")
         return numbers
@@ -118,7 +120,7 @@ class Converter:
 
     def _times(self, name: str, cells: Cells) -> Cells:
         """The file's first time decides whether the column has numbers or dates."""
-        unit, first = self._schema.graph.time_unit, tidied(cells[:1])
+        unit, first = self._schema.records.time_unit, tidied(cells[:1])
         first = tidied(cells).drop_null()[:1] if first.null_count else first
         if name not in self._dates and (name in self._numbers or has(first, _NUMBER)):
             # Where a number would need a unit and has none, 20260304 is a date.
@@ -132,7 +134,8 @@ class Converter:
     def _labels(self, name: str, cells: Cells) -> Cells:
         """Keys or labels, in the type that the graph, the state or an earlier file has for them."""
         own, expected = _python_type(cells.type), self._schema.label_types
-        if cells.null_count == len(cells) and name not in expected:
+        field = self._schema.records.source, name
+        if cells.null_count == len(cells) and field not in expected:
             return cells
         if own is None and pa.types.is_floating(cells.type):  # pandas' ints with gaps
             whole = cast(pc.if_else(pc.is_nan(cells), None, cells), pa.int64())
@@ -140,7 +143,7 @@ class Converter:
         if own is None:
             return cells
         first_seen = LabelType({own}, f"it is so in {self._source.name}")
-        (kind, *others), reason = expected.setdefault(name, first_seen)
+        (kind, *others), reason = expected.settle(field, first_seen)
         if others and self._source.is_text:
             raise FileError(
                 f"{self._source.name}: keys and labels in CSV are text, so {name!r} would not "

@@ -4,6 +4,7 @@ Arrow parses a block that has one regular row on each line. Python's `csv` parse
 and finds the line at fault if there is one.
 """
 
+import contextlib
 import csv
 import functools
 import io
@@ -21,7 +22,7 @@ import pyarrow.csv
 from tflo.files import sources
 from tflo.files.cells import has
 from tflo.files.errors import FileError
-from tflo.files.input_schema import folded
+from tflo.files.input_schema import Header, folded
 from tflo.files.sources import MOST_LINE, Batch, Source, open_bytes
 
 _MOST_TITLE_LINES, _MOST_BLOCK = 100, 1 << 23
@@ -29,8 +30,8 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 _ENCODING = "If the file is not UTF-8, give --encoding, such as cp1252 or utf-16."
 
 
-class Header(NamedTuple):
-    """The columns' titles, and the number of the line on which they end."""
+class Layout(NamedTuple):
+    """The columns' titles and separator, and the number of the line on which the titles end."""
 
     titles: list[str]
     separator: str
@@ -70,7 +71,7 @@ class CsvSource(Source):
         return io.TextIOWrapper(open_bytes(self.path), self.encoding, "surrogateescape")
 
     @functools.cached_property
-    def _header(self) -> Header:
+    def _layout(self) -> Layout:
         """DuckDB's sniffer is not used, since it takes all above a ragged row for a title."""
         csv.field_size_limit(MOST_LINE)
         with self._open() as file:
@@ -85,17 +86,30 @@ class CsvSource(Source):
                     found = len(wanted & set(map(folded, row)))
                     is_table = len(filled) > 1 and not row[0].startswith("sep=")
                     rank = found, is_table and not found, -count, len(row)
-                    candidates.append((rank, Header(row, separator, rows.line_num)))
+                    candidates.append((rank, Layout(row, separator, rows.line_num)))
         if not candidates:
             raise FileError(f"{self.name} is empty: it has no header.")
-        header = max(candidates, key=lambda candidate: candidate[0])[1]
-        self.may_group_by_points = header.separator == ";"
-        return header
+        layout = max(candidates, key=lambda candidate: candidate[0])[1]
+        self.may_group_by_points = layout.separator == ";"
+        return layout
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError as error:
+            raise FileError(f"{self.name} is not {self.encoding}: {error}.") from None
+        except (OSError, EOFError, zlib.error, csv.Error) as error:
+            raise FileError(f"{self.name} cannot be read as CSV: {error}") from None
+
+    def headers(self) -> Iterator[Header]:
+        with self._reading():
+            return iter([Header(self._layout.titles, self.where(self._layout.line))])
 
     def _batches(self) -> Iterator[Batch]:
-        try:
-            line, size = self._header.line, 4 * sources.BATCH_ROWS
-            columns = self.schema.columns(self._header.titles, self.where(line))
+        with self._reading():
+            line, size = self._layout.line, 4 * sources.BATCH_ROWS
+            columns = self.schema.columns(self._layout.titles, self.where(line))
             with self._open() as file:
                 lines = iter(functools.partial(file.readline, MOST_LINE), "")
                 list(itertools.islice(lines, line))
@@ -109,21 +123,17 @@ class CsvSource(Source):
                     size = min(sources.BATCH_ROWS * len(block) // count, _MOST_BLOCK)
                     yield batch
                 yield self._parse_any("", lines, line, columns)[0]
-        except UnicodeError as error:
-            raise FileError(f"{self.name} is not {self.encoding}: {error}.") from None
-        except (OSError, EOFError, zlib.error, csv.Error) as error:
-            raise FileError(f"{self.name} cannot be read as CSV: {error}") from None
 
     def _parse_regular(
         self, block: str, first: int, columns: dict[str, int]
     ) -> tuple[Batch, int] | None:
         """The block's records and its count of lines, or None if Arrow might misread it."""
-        titles, separator, _ = self._header
+        titles, separator, _ = self._layout
         width = len(next(_rows([block.lstrip("\n").partition("\n")[0]], separator)))
         names = list(map(str, range(width)))
         read = list(dict.fromkeys([*map(str, columns.values()), *names[len(titles) :]]))
         try:
-            if width not in self._header.widths() or not (data := _for_arrow(block, separator)):
+            if width not in self._layout.widths() or not (data := _for_arrow(block, separator)):
                 return None
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(data),
@@ -153,7 +163,7 @@ class CsvSource(Source):
         self, block: str, following: Iterator[str], first: int, columns: dict[str, int]
     ) -> tuple[Batch, int]:
         """The records that start in the block, and their count of lines. The last may go on."""
-        (titles, separator, _), widths = self._header, self._header.widths()
+        (titles, separator, _), widths = self._layout, self._layout.widths()
         own = io.StringIO(block).readlines()
         lines, copies = itertools.tee(itertools.chain(own, following))
         # A strict reader notices a quote that is left open, but refuses spaces after a closed one.

@@ -1,6 +1,7 @@
 """Sorts the input by time with DuckDB, which spills to disk what does not fit in memory."""
 
 import glob
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ def query(sql: str, scratch: Path) -> Iterator[pa.RecordBatch]:
             connection.execute("SET enable_progress_bar = false")
             yield from connection.sql(sql).to_arrow_reader(sources.BATCH_ROWS)
     except (duckdb.Error, OSError, pa.ArrowException) as error:
-        raise FileError(f"The input cannot be sorted in {scratch.parent}: {error}") from None
+        raise FileError(f"The input cannot be sorted in {tempfile.gettempdir()}: {error}") from None
 
 
 def _carried(kind: Any) -> Any:

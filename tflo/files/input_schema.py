@@ -1,17 +1,27 @@
-"""Matches a file's columns to a graph's fields, and tracks the types of keys and labels."""
+"""Matches a file's columns to a graph's fields, and to the columns that a run keeps."""
 
+import functools
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from tflo.files.errors import FileError, brief
+from tflo.files.label_types import LabelTypes
 from tflo.runner.job import Job
-from tflo.runner.schema import LabelType
-from tflo.runner.summary import SnapshotSummary
+from tflo.runner.schema import RecordSchema, Role
 
 
+class Header(NamedTuple):
+    """The titles of a file's columns, or the fields of a line of JSON, and their place in words."""
+
+    titles: Sequence[str]
+    where: str
+
+
+@functools.lru_cache(maxsize=1 << 12)
 def folded(name: str) -> str:
     """The form that all spellings of a column's name share.
 
@@ -22,38 +32,43 @@ def folded(name: str) -> str:
 
 
 class InputSchema:
-    """The columns that one run reads. `state` is the snapshot that the run resumes, if any."""
+    """The columns that a run reads from the files of one input: a source, or the queries."""
 
-    def __init__(self, job: Job, state: SnapshotSummary | None) -> None:
-        self.graph, self.roles = job.schema, job.schema.roles
-        self._mentions = job.mentions()
-        self.label_types = self.graph.label_types()
-        """The types that keys and labels are read as. Others take the type of their first file."""
+    def __init__(self, job: Job, records: RecordSchema, label_types: LabelTypes) -> None:
+        self.records, self.roles, self.label_types = records, dict(records.roles), label_types
+        self.output_count = len(job.schema.outputs)
+        self.kept: list[str] = []
+        """The columns that go into the result. They are null for a file that lacks them."""
+        self.keeps_all = False
+        self._mentions = job.mentions() if records.passes_records else []
         self._spellings: dict[str, set[str]] = defaultdict(set)
         for name in (name for mentions in self._mentions for name in mentions.names):
             self._spellings[folded(name)].add(name)
-        if state:
-            self._follow(state)
 
-    def _expect(self, name: str | None, types: set[type], claim: str) -> None:
-        is_mixed = name in self.label_types and len(self.label_types[name].types) > 1
-        if name is not None and types and not is_mixed:
-            names = " and ".join(sorted(kind.__name__ for kind in types))
-            self.label_types[name] = LabelType(types, f"the state's {claim} {names}")
+    def keep_all(self, headers: Iterable[Header], keys: Iterable[str] = ()) -> None:
+        """Keep each column that any header has. Those of `keys` that one has are read as keys."""
+        keys = list(keys)
+        for titles, where in headers:
+            self.roles = {name: Role.LABEL for name in keys if _matches(name, titles)} | self.roles
+            present = [name for name in (*self.kept, *self.roles) if _matches(name, titles)]
+            known = {_find(name, titles, where): name for name in present}
+            names = (known.get(index, title.strip()) for index, title in enumerate(titles))
+            self.kept = list(dict.fromkeys([*self.kept, *filter(None, names)]))
+        self.kept += [name for name in self.roles if name not in self.kept]
+        self.keeps_all = True
 
-    def _follow(self, state: SnapshotSummary) -> None:
-        """Read keys and labels as the types that they have in a snapshot, so that they match."""
-        for index, name in enumerate(self.graph.keys):
-            parts = (key[index] for key in state.keys) if self.graph.key_is_list else state.keys
-            self._expect(name, set(map(type, parts)), "keys are")
-        # A snapshot does not say which field a label came from.
-        labels, known = self.graph.labels, self.label_types
-        types = set(map(type, set(state.labels) - self.graph.constants()))
-        types -= {kind for name in known if name in labels for kind in known[name].types}
-        if len(labels) > 1:
-            types = types | {str} if types - {str} and None not in labels else set()
-        for name in labels - known.keys():
-            self._expect(name, types, "labels may be")
+    def keep(self, names: Iterable[str], headers: Iterable[Header]) -> None:
+        """Keep some columns, each of which must be in at least one header."""
+        roles = list(self.roles)
+        spelled = (roles[found[0]] if (found := _matches(name, roles)) else name for name in names)
+        self.kept = lacking = list(dict.fromkeys(spelled))
+        first = None
+        for header in headers:
+            first = first or header
+            if not (lacking := [name for name in lacking if not _matches(name, header.titles)]):
+                return
+        if first:
+            _find(lacking[0], *first)
 
     def columns(self, header: Sequence[str], where: str) -> dict[str, int]:
         """The index in a header of each field to read. `where` is the header's place, for errors.
@@ -61,14 +76,27 @@ class InputSchema:
         Functions get the other columns too, each under the spellings that they have for it.
         """
         found = {name: _find(name, header, where) for name in self.roles}
-        if self.graph.passes_records:
-            taken, titles = set(found.values()), [title.strip() for title in header]
+        titles, kept = [title.strip() for title in header], self._kept_in(header, where)
+        if self.records.passes_records:
+            taken = set(found.values())
             for index, title in enumerate(titles):
                 if title and index not in taken:
                     spellings = self._spellings[folded(title)] - ({*titles, *found} - {title})
                     for name in sorted(spellings) or [title]:
                         found.setdefault(name, index)
-        return found
+        return found | kept
+
+    def _kept_in(self, header: Sequence[str], where: str) -> dict[str, int]:
+        kept = {name: _find(name, header, where) for name in self.kept if _matches(name, header)}
+        others = (title for n, title in enumerate(header) if n not in kept.values())
+        if self.keeps_all and (new := next(filter(str.strip, others), None)):
+            # Only a pipe gets here, since the headers of files are all read first.
+            raise FileError(
+                f"{where}: the field {new!r} cannot be kept, since the first line lacks it. "
+                "Give that line every field, if only as null.",
+                field=new,
+            )
+        return kept
 
     def texts_beside(self, name: str) -> pa.Array:
         """The texts, in lower case, of the functions and policies that name a column."""
@@ -81,9 +109,13 @@ class InputSchema:
         return any(text in map(str.lower, each.compared) for each in naming)
 
 
-def _find(name: str, header: Sequence[str], where: str) -> int:
+def _matches(name: str, header: Sequence[str]) -> list[int]:
     exact = [index for index, title in enumerate(header) if title == name]
-    matches = exact or [n for n, title in enumerate(header) if folded(title) == folded(name)]
+    return exact or [n for n, title in enumerate(header) if folded(title) == folded(name)]
+
+
+def _find(name: str, header: Sequence[str], where: str) -> int:
+    matches = _matches(name, header)
     if len(matches) == 1:
         return matches[0]
     if matches:

@@ -1,9 +1,10 @@
-"""Opens the input files of a run, and reads them as one stream of typed batches."""
+"""Opens the files of one input, and reads them as one stream of typed batches."""
 
 import glob
 import itertools
 import re
 import sys
+import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 from tflo.files.conversion import Converter, guess_types
 from tflo.files.csv_source import CsvSource
 from tflo.files.errors import FileError
-from tflo.files.input_schema import InputSchema
+from tflo.files.input_schema import Header, InputSchema
 from tflo.files.json_source import JsonSource, chunks_of
 from tflo.files.sources import Batch, ParquetSource, ReadOptions, Source, open_bytes
 
@@ -57,12 +58,14 @@ def expand(patterns: Sequence[str]) -> list[str]:
 
 
 class Inputs:
-    """The input files, one after another. A place has its file's number in the upper bits."""
+    """One input's files, one after another. A place has its file's number in the upper bits."""
 
     def __init__(
-        self, names: list[str], schema: InputSchema, options: ReadOptions, scratch: Path
+        self, names: Sequence[str], schema: InputSchema, options: ReadOptions, scratch: Path
     ) -> None:
-        self._schema, self._options, self._scratch = schema, options, scratch
+        self.schema, self._options = schema, options
+        self.scratch = Path(tempfile.mkdtemp(dir=scratch))
+        """A folder for this input's temporary files."""
         self.is_live = False
         """Whether reading may wait for a writer, so that nothing may be read ahead."""
         self._sources = [self._open(name, number) for number, name in enumerate(names)]
@@ -76,23 +79,27 @@ class Inputs:
             while not head.lstrip(_LEADING) and (more := next(rest, b"")):
                 head += more
             chunks = itertools.chain([head], rest)
-            path = self._scratch / f"pipe{number}"
+            path = self.scratch / f"pipe{number}"
             if head.lstrip(_LEADING)[:1] in (b"{", b""):
                 self.is_live = True
-                return JsonSource(name, path, self._schema, encoding, chunks)
+                return JsonSource(name, path, self.schema, encoding, chunks)
             with path.open("wb") as copy:  # Any line of CSV may settle how the first is read.
                 copy.writelines(chunks)
         kind = format_of(path) or _format_in(path, name)
-        return _SOURCES[kind](name, path, self._schema, encoding)
+        return _SOURCES[kind](name, path, self.schema, encoding)
 
     def estimate(self) -> int | None:
         """About how many records there are, if that is quickly known."""
         counts = [source.estimate() for source in self._sources]
         return None if None in counts else sum(filter(None, counts))
 
+    def headers(self) -> Iterator[Header]:
+        """The headers of all the files. JSON Lines is read through for them."""
+        return (header for source in self._sources for header in source.headers())
+
     def batches(self) -> Iterator[Batch]:
         """All records, with the types that the graph reads."""
-        guessed = guess_types(self._sources, self._schema, self._options)
+        guessed = guess_types(self._sources, self.schema, self._options)
         for number, source in enumerate(self._sources):
             convert = Converter(source, self._options, guessed)
             for batch in source.batches():

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import io
+import itertools
 import json
 import zlib
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from tflo.files.errors import FileError, brief
+from tflo.files.input_schema import Header
 from tflo.files.sources import MOST_LINE, Batch, Source, open_bytes
 from tflo.runner.schema import Role
 
@@ -46,6 +48,20 @@ class _Json(pa.ExtensionType):  # type: ignore[misc]
         return _JsonScalar
 
 
+def _as_json(values: list[Any]) -> pa.Array:
+    texts = pa.array([None if v is None else json.dumps(v) for v in values], pa.string())
+    return pa.ExtensionArray.from_storage(_Json(), texts)
+
+
+def _kept(values: list[Any]) -> pa.Array:
+    """A column for the result: of plain numbers, bools or text if Arrow holds it so, else JSON."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds <= {int, float} or kinds in ({str}, {bool}):
+        with contextlib.suppress(pa.ArrowException, OverflowError, UnicodeError):
+            return pa.array(values)
+    return _as_json(values)
+
+
 @dataclass
 class JsonSource(Source):
     """A file of JSON Lines. A place is a line. From a `pipe`, a batch is what has arrived."""
@@ -54,6 +70,9 @@ class JsonSource(Source):
     _label_types: dict[str, type] = field(default_factory=dict)
     _others: dict[str, None] = field(default_factory=dict)
     """The fields so far that only functions read, in the order of their first appearance."""
+    _titles: tuple[str, ...] | None = None
+    _columns: dict[str, int] = field(default_factory=dict)
+    """The columns of the latest line, whose fields were `_titles`. The next is likely the same."""
 
     def scan(self, name: str) -> Iterator[pa.Array]:
         return iter(()) if self.pipe else super().scan(name)
@@ -61,13 +80,13 @@ class JsonSource(Source):
     def estimate(self) -> int | None:
         return None if self.pipe else super().estimate()
 
-    def _chunks(self) -> Iterator[tuple[int, list[str]]]:
+    def _chunks(self, pipe: Iterator[bytes] | None) -> Iterator[tuple[int, list[str]]]:
         """Runs of whole lines, each with the number of its first line."""
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self.encoding)(), True)
         line, rest = 1, ""
         try:
             with contextlib.ExitStack() as stack:
-                for data in self.pipe or chunks_of(stack.enter_context(open_bytes(self.path))):
+                for data in pipe or chunks_of(stack.enter_context(open_bytes(self.path))):
                     *lines, rest = (rest + decoder.decode(data)).split("\n")
                     yield line, lines
                     line += len(lines)
@@ -81,12 +100,25 @@ class JsonSource(Source):
         except (OSError, EOFError, zlib.error) as error:
             raise FileError(f"{self.name} cannot be read: {error}") from None
 
+    def headers(self) -> Iterator[Header]:
+        """A pipe has only the header of its first line, which stays to be read."""
+        ahead, seen = None, set()
+        if self.pipe:
+            self.pipe, ahead = itertools.tee(self.pipe)
+        for first, lines in self._chunks(ahead):
+            for place, line in enumerate(lines, first):
+                if line.strip() and (titles := tuple(self._parse(line, place))) not in seen:
+                    seen.add(titles)
+                    yield Header(titles, self.where(place))
+                    if self.pipe:
+                        return
+
     def _batches(self) -> Iterator[Batch]:
-        for first, lines in self._chunks():
+        for first, lines in self._chunks(self.pipe):
             places = [place for place, line in enumerate(lines, first) if line.strip()]
             yield self._batch([self._record(lines[n - first], n) for n in places], places)
 
-    def _record(self, line: str, place: int) -> dict[str, Any]:
+    def _parse(self, line: str, place: int) -> dict[str, Any]:
         try:
             record = json.loads(line)
         except (ValueError, RecursionError) as error:
@@ -94,20 +126,27 @@ class JsonSource(Source):
             raise FileError(f"{self.where(place)}: {brief(line)} is not JSON: {reason}.") from None
         if type(record) is not dict:
             raise FileError(f"{self.where(place)}: each line must be one JSON object.")
-        if not self.schema.roles.keys() <= record.keys():
-            values = list(record.values())
-            columns = self.schema.columns(list(record), self.where(place))
-            return {name: values[index] for name, index in columns.items()}
         return record
+
+    def _record(self, line: str, place: int) -> dict[str, Any]:
+        """A line's fields, under the names that the graph and the result have for them."""
+        record = self._parse(line, place)
+        if not self.schema.kept and self.schema.roles.keys() <= record.keys():
+            return record
+        titles, values = tuple(record), list(record.values())
+        if titles != self._titles:
+            self._titles, self._columns = titles, self.schema.columns(titles, self.where(place))
+        return {name: values[index] for name, index in self._columns.items()}
 
     def _batch(self, records: list[dict[str, Any]], places: list[int]) -> Batch:
         roles = self.schema.roles
         columns = {name: self._column(name, [r[name] for r in records], places) for name in roles}
-        if self.schema.graph.passes_records:
-            self._others |= {n: None for record in records for n in record if n not in roles}
+        for name in (name for name in self.schema.kept if name not in roles):
+            columns[name] = _kept([record.get(name) for record in records])
+        if self.schema.records.passes_records:
+            self._others |= {n: None for record in records for n in record if n not in columns}
             for name in self._others:
-                texts = pa.array([json.dumps(record.get(name)) for record in records], pa.string())
-                columns[name] = pa.ExtensionArray.from_storage(_Json(), texts)
+                columns[name] = _as_json([record.get(name) for record in records])
         return Batch(pa.table(columns), np.array(places, np.int64))
 
     def _column(self, name: str, values: list[Any], places: list[int]) -> pa.Array:

@@ -1,5 +1,6 @@
 """The base class of input files, and the reader of Parquet."""
 
+import contextlib
 import gzip
 import io
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from tflo.files.errors import FileError
-from tflo.files.input_schema import InputSchema
+from tflo.files.input_schema import Header, InputSchema
 from tflo.runner.schema import Role
 
 BATCH_ROWS = 1 << 17
@@ -53,6 +54,10 @@ class Source:
     """Whether all cells are text, as in CSV."""
     may_group_by_points = False
     """Whether 1.500 may well mean 1500."""
+
+    def headers(self) -> Iterator[Header]:
+        """The file's header, or in JSON Lines each one that differs from those before it."""
+        raise NotImplementedError
 
     def _batches(self) -> Iterator[Batch]:
         """Batches with the fields to read, under the graph's names. There is at least one."""
@@ -96,8 +101,19 @@ def open_bytes(path: Path) -> io.BufferedReader:
 class ParquetSource(Source):
     """A Parquet file. Arrow keeps its time zones, nanoseconds and dictionaries of keys."""
 
-    def _batches(self) -> Iterator[Batch]:
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
         try:
+            yield
+        except (pa.ArrowException, OSError) as error:
+            raise FileError(f"{self.name} cannot be read as Parquet: {error}") from None
+
+    def headers(self) -> Iterator[Header]:
+        with self._reading():
+            return iter([Header(pq.read_schema(self.path).names, self.name)])
+
+    def _batches(self) -> Iterator[Batch]:
+        with self._reading():
             stored, first = pq.read_schema(self.path), 1
             columns = self.schema.columns(stored.names, self.name)
             titles = {name: stored.names[index] for name, index in columns.items()}
@@ -105,15 +121,13 @@ class ParquetSource(Source):
             options = {"read_dictionary": labels, "pre_buffer": False, "buffer_size": 1 << 20}
             with pq.ParquetFile(self.path, **options) as file:
                 # Long batches are faster, and narrow rows leave room for them.
-                width = max(len(titles) + len(self.schema.graph.outputs), _NARROW_ROW)
+                width = max(len(titles) + self.schema.output_count, _NARROW_ROW)
                 rows = max(4 * BATCH_ROWS * _NARROW_ROW // width, 1)
                 parts = file.iter_batches(rows, columns=list(set(titles.values())))
                 for part in parts if file.metadata.num_rows else [stored.empty_table()]:
                     table = pa.table({name: part[title] for name, title in titles.items()})
                     yield Batch(table, np.arange(first, first + len(part), dtype=np.int64))
                     first += len(part)
-        except (pa.ArrowException, OSError) as error:
-            raise FileError(f"{self.name} cannot be read as Parquet: {error}") from None
 
     def where(self, place: int) -> str:
         return f"{self.name}, row {place}"

@@ -7,6 +7,8 @@ from tflo.errors import SnapshotError
 from tflo.graph import Build, Graph, describe
 from tflo.options import GraphOptions
 from tflo.plan.plan import Plan
+from tflo.plan.sources import Source
+from tflo.plan.triggers import Triggers
 from tflo.runner.memory_estimate import estimates
 from tflo.runner.mentions import Mentions, mentions_of
 from tflo.runner.schema import Schema
@@ -44,6 +46,19 @@ class Job:
         """A new graph with no state."""
         return Graph(self.plan)
 
+    def compile_for(self, service: str) -> Graph:
+        """A new graph for a service, which has one stream of records and so no side sources."""
+        if sources := [source for source in self.plan.sources if self._reads(source)]:
+            raise ValueError(
+                f"The graph reads the {sources[0]}, but {service} feeds only the main source, so "
+                "that would stay empty. Put its fields in the main records, or feed the graph "
+                "yourself with push(record, source=name)."
+            )
+        return self.compile()
+
+    def _reads(self, source: Source) -> bool:
+        return any(each.origin and each.origin.name == source.name for each in self.plan.inputs)
+
     def explain(self) -> list[str]:
         """Lines with the key, time, nodes, outputs, estimated memory, options and fingerprint."""
         plan = self.plan
@@ -53,10 +68,15 @@ class Job:
         except SnapshotError as error:
             versioned = describe(self._build, {**self._options, "version": "unknown"})
             lines, fingerprint = Description(versioned).lines(), f"none. {error}"
+        is_event = Triggers(plan.definition).is_event
         outputs = [
-            f"  {name} = #{plan.nodes.index(node)} ({node.kind.name}, "
-            f"{'an event' if plan.triggers.is_event(node) else 'on every record'})"
-            for name, node in zip(plan.shape.names, plan.outputs, strict=True)
+            f"  {name} = #{plan.definition.index(node)} ({node.kind.name}, "
+            f"{'an event' if is_event(node) else 'on every record'})"
+            for name, node in zip(plan.shape.names, plan.defined_outputs, strict=True)
+        ]
+        sources = [
+            f"the {source} reads: {', '.join(self.schema.sides[source.name].roles)}"
+            for source in plan.sources
         ]
         each, fixed = estimates(plan)
         memory = [f"  {name}: {size}" for name, size in zip(plan.shape.names, each, strict=True)]
@@ -67,6 +87,7 @@ class Job:
         ]
         return [
             *readable(lines)[:-1],
+            *sources,
             "outputs:",
             *outputs,
             f"bytes for each key: {fixed:,} in all, and its entries. By output:",

@@ -46,9 +46,10 @@ def mentions_of(plan: Plan, home: str | None) -> list[Mentions]:
         return package_of(module) == package_of(home) or not is_library(module)
 
     fields = [*plan.key_fields, *(source.field for source in plan.inputs)]
-    fields += [plan.timestamp.field] if plan.timestamp else []
+    timestamps = plan.timestamp, *(source.timestamp for source in plan.sources)
+    fields += (timestamp.field for timestamp in timestamps if timestamp)
     roots: list[Any] = [plan.options.on_late, *(field.source for field in fields)]
-    for node in plan.nodes:
+    for node in plan.definition:
         if isinstance(node.op, Matcher):
             roots += [node.op.pattern.emitter, *(step.condition for step in node.op.pattern.steps)]
     return [_mentions(list(_reachable(root, is_own))) for root in roots if callable(root)]

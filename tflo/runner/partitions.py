@@ -15,16 +15,19 @@ import numpy as np
 
 from tflo.adapters import times
 from tflo.adapters.frames import dictionary_encoding, frame_step
+from tflo.adapters.frames.kept_columns import KeptColumns
 from tflo.adapters.frames.libraries import table_of
 from tflo.adapters.frames.reading import Reading, read
+from tflo.adapters.frames.result_frame import titles_of
 from tflo.engine.python_values import codes_of, objects_of
 from tflo.engine.state import FOREIGN_LATE, LATE, NO_KEY, NO_TIME, Core
 from tflo.execution.batches import OpenBatch, open_batch
 from tflo.execution.machine import Machine
 from tflo.execution.merging import Stamps
+from tflo.native.arrays import Ints
 from tflo.plan.triggers import Clock
 from tflo.runner.job import Job
-from tflo.snapshots import envelope, saver
+from tflo.runner.split_run import SplitRun
 
 KEY_HASH, PLACE = MARKS = "_tflo_digest", "_tflo_place"
 """The added columns: a hash of the key, and twice the position, plus 1 for a late record."""
@@ -46,17 +49,22 @@ class StreamPrefix(NamedTuple):
         return ahead._replace(records=self.records + more.records)
 
 
-class PartitionedRun:
-    """The steps of one run. Without `flush`, each shard gives a snapshot that holds `cursor`."""
+class PartitionedRun(SplitRun):
+    """The steps of one run. Without `flush`, each shard gives a snapshot."""
 
-    def __init__(self, job: Job, *, reasons: bool, flush: bool, cursor: object = None) -> None:
-        self.job, self.reasons, self._flush, self._cursor = job, reasons, flush, cursor
-        options = job.plan.options
-        limits_jumps = options.max_jump_ns > 0 or job.plan.period > 0
-        self.is_sequential = limits_jumps and options.clock == "stream"
+    @staticmethod
+    def suits(job: Job) -> bool:
+        """Whether a job's keys affect each other only in ways that the marks can carry."""
+        plan = job.plan
+        clamps_to_watermark = plan.options.policy.slack > 0 and plan.clock == Clock.SHARED
+        splits = not plan.scopes or (bool(plan.key_fields) and job.schema.splits_by_key())
+        return splits and not plan.sources and not clamps_to_watermark
+
+    @property
+    def is_sequential(self) -> bool:
         """Whether a partition's latest time depends on earlier ones, as a jump may be refused."""
-        # The graph is described here, because a worker may not have the source of its functions.
-        self._lines = [] if flush else envelope.unseal(job.compile().snapshot(cursor))["graph"]
+        plan = self.job.plan
+        return (plan.options.max_jump_ns > 0 or plan.period > 0) and plan.options.clock == "stream"
 
     def measure(self, partition: Any) -> StreamPrefix:
         """Measure a partition on its own. A sequential run calls `extend` instead."""
@@ -113,23 +121,24 @@ class PartitionedRun:
         table.positions = places >> 1
         machine = Machine(self.job.plan)
         core = machine.core
+        positions: list[Ints] | None = [] if self._restores_index else None
         # `mark` has judged the stream's jumps. Those between one shard's records mean nothing.
         if self.is_sequential:
             core.max_jump = core.period = 0
         with open_batch(machine) as batch:
             reading = read(machine, table)
+            kept = KeptColumns(machine, table, self.keep, titles_of(machine, self.reasons))
             judged = reading._replace(stamps=_without_late(reading.stamps, places & 1))
             frame_step.admit(machine, batch, judged, self._flush)
             frame_step.report_late(machine, batch, reading)
             if whole.sample is not None:
                 machine.time_sample[0] = whole.sample
             _end_with(core, whole)
-            rows = frame_step.step(machine, batch, reading, self.reasons)
-        if self._flush:
-            return rows, None
+            rows = frame_step.step(machine, batch, reading, self.reasons, kept or None, positions)
+        if positions:
+            rows = rows.set_axis(shard.index[table.rows_of(positions[0])])
         core.steps = max(core.steps, whole.records)
-        content = saver.content_of(machine, self._cursor)
-        return rows, envelope.seal({"graph": self._lines, **content})
+        return rows, self._final_snapshot(machine)
 
     @contextlib.contextmanager
     def _opened(

@@ -2,14 +2,18 @@
 
 import enum
 import reprlib
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 from tflo.adapters import times
-from tflo.plan.fields import Field
-from tflo.plan.inputs import compared_labels, field_of
+from tflo.plan.fields import Field, Timestamp
+from tflo.plan.inputs import Input, compared_labels, label_sources
 from tflo.plan.node import LABEL, NUMBER, Label, Node, Span
 from tflo.plan.plan import Plan
 from tflo_cep.operator import Matcher
+
+LabelField: TypeAlias = tuple[str | None, str | None]
+"""A key or label: its side source, or None for the main one, and its field."""
 
 
 class Role(enum.Enum):
@@ -27,75 +31,144 @@ class LabelType(NamedTuple):
     reason: str
 
 
-class Schema:
-    """Describes a plan's input and output. In place of a field's name, None is a function."""
+class KeyFields(NamedTuple):
+    """The fields of a key, and whether its values are tuples."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self.keys = [_name(field) for field in plan.key_fields]
-        self.key_is_list = plan.key_is_list
-        self.labels = {_name(source.field) for source in plan.inputs if source.kind is LABEL}
-        self.time = _name(plan.timestamp.field) if plan.timestamp else None
-        self.time_unit = times.scale_of(plan)
+    names: list[str | None]
+    is_list: bool
+
+
+class RecordSchema:
+    """The fields that a graph reads from the records of one source, or from queries."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        keys: Sequence[Field],
+        inputs: Sequence[Input],
+        timestamp: Timestamp | None,
+        *,
+        source: str | None = None,
+        keeps_records: bool = False,
+    ) -> None:
+        self.source = source
+        """The name of the side source, or None."""
+        self.time = _name(timestamp.field) if timestamp else None
+        self.is_timed = timestamp is not None
+        self.time_unit = times.scale_of(plan, timestamp)
         """The nanoseconds in the unit of numeric times. It is 0 if the graph needs no unit, and
         negative if it needs one and has none."""
-        self.outputs = {
-            name: field_of(node) if node.kind is LABEL else None
-            for name, node in zip(plan.shape.names, plan.outputs, strict=True)
-        }
-        """Each output's name, with the label field whose values it passes on, if any."""
-        self.row_for_row = plan.row_for_row
-        self.drops_late = plan.options.policy.name != "Error"
 
         # A later use of a field overrides an earlier one.
-        uses = [(field, Role.LABEL) for field in plan.key_fields]
-        uses += [(i.field, Role.LABEL if i.kind is LABEL else Role.NUMBER) for i in plan.inputs]
+        uses = [(field, Role.LABEL) for field in keys]
+        uses += [(i.field, Role.LABEL if i.kind is LABEL else Role.NUMBER) for i in inputs]
         uses.sort(key=lambda use: use[1] is Role.LABEL)
-        uses += [(plan.timestamp.field, Role.TIME)] if plan.timestamp else []
+        uses += [(timestamp.field, Role.TIME)] if timestamp else []
         self.roles = {name: role for field, role in uses if (name := _name(field)) is not None}
         """The fields that the graph reads by name."""
-        self._numbers = {_name(field) for field, role in uses if role is Role.NUMBER}
+        self.numbers = {_name(field) for field, role in uses if role is Role.NUMBER}
 
-        self.exact = {_name(i.field) for i in plan.inputs if i.kind is NUMBER and not i.rounds}
+        self.exact = {_name(i.field) for i in inputs if i.kind is NUMBER and not i.rounds}
         """The numbers that must not be rounded if they are whole."""
 
-        keeps_records = plan.keeps_records or bool(plan.options.on_late)
         self.passes_records = keeps_records or any(callable(field.source) for field, _ in uses)
         """Whether a user's function or a policy is given whole records."""
         names = {name for field, _ in uses for name in field.reads or [_name(field)]}
         self.columns = None if keeps_records or None in names else names
         """All the fields that the graph or its policies may read, or None if it may be any."""
 
-    def label_types(self) -> dict[str, LabelType]:
+
+class Schema:
+    """Describes a plan's inputs and output. In place of a field's name, None is a function."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.keys = [_name(field) for field in plan.key_fields]
+        self.key_is_list = plan.key_is_list
+        self.over_keys = [
+            KeyFields(list(map(_name, scope.key_fields)), scope.key_is_list)
+            for scope in plan.scopes
+        ]
+        """The key of each `over`, and of each part of the graph that holds a table's values."""
+        self.main = self._records_of(None, plan.timestamp)
+        self.sides = {
+            side.name: self._records_of(side.name, side.timestamp) for side in plan.sources
+        }
+        self.queries = RecordSchema(plan, plan.key_fields, [], plan.timestamp)
+        """The fields that each query must have. It may have those of `over_keys` too."""
+        self.labels = {_label_field(source) for source in plan.inputs if source.kind is LABEL}
+        self.outputs = {
+            name: _passed_on(node) if node.kind is LABEL else None
+            for name, node in zip(plan.shape.names, plan.outputs, strict=True)
+        }
+        """Each output's name, with the label field whose values it passes on, if any."""
+        self.row_for_row, self.gives_values = plan.row_for_row, plan.gives_values
+        self.drops_late = plan.options.policy.name != "Error"
+
+    def _records_of(self, source: str | None, timestamp: Timestamp | None) -> RecordSchema:
+        plan = self._plan
+        inputs = [each for each in plan.inputs if _label_field(each)[0] == source]
+        keeps = bool(plan.options.on_late and timestamp) or (plan.keeps_records and source is None)
+        return RecordSchema(
+            plan, plan.fields_of(source), inputs, timestamp, source=source, keeps_records=keeps
+        )
+
+    def splits_by_key(self) -> bool:
+        """Whether every `over` has all the fields of the graph's key."""
+        own = set(self._plan.key_fields)
+        return all(own <= set(scope.key_fields) for scope in self._plan.scopes)
+
+    def matching_labels(self) -> list[set[LabelField]]:
+        """Sets of keys or labels, from different sources, whose values are matched up."""
+        keys = {*self.keys, *(name for fields, _ in self.over_keys for name in fields)} - {None}
+        found = [{(source, name) for source in (None, *self.sides)} for name in keys]
+        for source, (_, others) in compared_labels(self._plan.definition).items():
+            own = _label_field(source)
+            found += ({own, other} for other in map(_label_field, others) if other[0] != own[0])
+        return found
+
+    def label_types(self) -> dict[LabelField, LabelType]:
         """The keys and labels that the graph would never match if they were all text."""
         reason = "the graph reads it as a number and as a key or label"
-        found = {
-            name: LabelType({int}, reason)
-            for name, role in self.roles.items()
-            if role is Role.LABEL and name in self._numbers
+        found: dict[LabelField, LabelType] = {
+            (records.source, name): LabelType({int}, reason)
+            for records in (self.main, *self.sides.values())
+            for name, role in records.roles.items()
+            if role is Role.LABEL and name in records.numbers
         }
-        compared = compared_labels(self._plan.nodes)
+        compared = compared_labels(self._plan.definition)
         for source, (own, fields) in compared.items():
-            name, values = _name(source.field), own.union(*(compared[f].constants for f in fields))
-            if name is not None and any(str(value) not in values for value in values):
+            values = own.union(*(compared[field].constants for field in fields))
+            if _name(source.field) is not None and any(str(each) not in values for each in values):
                 types = set(map(type, values))
                 reason = f"the graph compares it with {reprlib.repr(sorted(values, key=repr))}"
-                found[name] = LabelType({int} if types == {int, bool} else types, reason)
+                types = {int} if types == {int, bool} else types
+                found[_label_field(source)] = LabelType(types, reason)
         return found
 
     def constants(self) -> set[object]:
         """The labels that are written in the graph itself."""
-        arguments = (argument for node in self._plan.nodes for argument in node.args)
+        arguments = (argument for node in self._plan.definition for argument in node.args)
         return {argument.value for argument in arguments if isinstance(argument, Label)}
 
     def fires_between(self, step_ns: int) -> bool:
         """Whether a built-in timer can fire between two times that are multiples of `step_ns`."""
-        spans = (span for node in self._plan.nodes if node.op.timers for span in _spans(node))
+        spans = (span for node in self._plan.definition if node.op.timers for span in _spans(node))
         return any(span % step_ns for span in spans)
 
 
 def _name(field: Field) -> str | None:
     return field.source if isinstance(field.source, str) else None
+
+
+def _label_field(source: Input) -> LabelField:
+    return source.origin.name if source.origin else None, _name(source.field)
+
+
+def _passed_on(label: Node) -> LabelField | None:
+    """The first field that a label node passes on, if it passes on any."""
+    first = next((node.op for node in label_sources(label)), None)
+    return _label_field(first) if isinstance(first, Input) and _name(first.field) else None
 
 
 def _spans(node: Node) -> list[int]:

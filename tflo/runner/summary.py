@@ -25,16 +25,19 @@ class SnapshotSummary:
             raise SnapshotError(f"The snapshot is damaged: {error!r}.") from None
 
     def _read(self, content: dict[str, Any]) -> None:
-        counters, saved, lines = content["counters"], content["keys"], content["graph"]
+        counters, lines = content["counters"], content["graph"]
         self.version, self.is_flushed = content["version"], content["flushed"]
-        self.records, self.late = int(counters["records"]), int(counters["late"])
+        self.side_records = int(counters.get("side_records", 0))
+        self.records = int(counters["records"]) + self.side_records
+        """The records of all sources."""
+        self.late = int(counters["late"])
         self.buffered = len(content["waiting"]["time"]) // 8
         self.cursor = codec.unpack(content["cursor"])
         self.fingerprint, self.graph = fingerprints.fingerprint_of(lines), readable(lines)
         self.labels = codec.unpack_keys(content["labels"])
-        are_ints = isinstance(saved, dict)
-        keys: Any = memoryview(saved["ints"]).cast("q") if are_ints else codec.unpack_keys(saved)
-        self.keys = keys
+        self.over_keys = [_keys(scope["keys"]) for scope in content.get("scopes", ())]
+        """For each `over` or table, the keys that have state."""
+        self.keys = keys = _keys(content["keys"])
         """The keys that have state. A graph with no key has the one key None."""
         lasts, sample = content["columns"]["last"], codec.unpack(content["time_sample"])
         times = np.frombuffer(lasts, f"<i{len(lasts) // len(keys)}") if keys else np.empty(0)
@@ -42,6 +45,11 @@ class SnapshotSummary:
         style = TimeStyle(sample, UNITS.get(lines[1].rpartition(" ")[2], 0))
         self.latest = None if sample is None or latest == NO_TIME else style(latest)
         """The latest time, of the kind that came in."""
+
+
+def _keys(saved: Any) -> Any:
+    are_ints = isinstance(saved, dict)
+    return memoryview(saved["ints"]).cast("q") if are_ints else codec.unpack_keys(saved)
 
 
 def readable(lines: Sequence[str]) -> list[str]:

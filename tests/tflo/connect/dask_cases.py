@@ -74,3 +74,26 @@ def check(frame, build, bounds=(70, 70, 190), shards=None, **options):
     expected = frame.tflo(build, **options)
     lazy = cut(frame, *bounds).tflo(build, shards=shards, **options)
     return assert_same(lazy, expected, expected.index.equals(frame.index)), expected
+
+
+def with_sources(t):
+    t.timestamp("ts", unit="ms")
+    return {
+        "own": t.prop("x").sum("30ms"),
+        "side": t.source("labels").prop("x").sum("30ms").over("shop"),
+        "limit": t.table("limits").prop("limit"),
+    }
+
+
+def payments(policy, seed=0, rows=300):
+    frame = stream(seed, rows, disorder=0 if policy == "Error" else 12)
+    # Sources merge by time, so a record with no key and a wild time would make others late.
+    frame["ts"] = frame.ts.where(frame.k.notna()).ffill().bfill().astype("int64")
+    shops = np.random.default_rng(seed).integers(4, size=rows)
+    return frame.assign(shop=shops, number=np.arange(rows), odd=np.arange(rows) % 2 == 1)
+
+
+def sources_of(policy):
+    labels = payments(policy, seed=1, rows=400).dropna(subset="k")[["shop", "ts", "x"]]
+    limits = pd.DataFrame({"k": ["key 1", "key 2", "key 1"], "limit": [1.0, 2, 3]}, [2, 1, 0])
+    return {"labels": labels, "limits": limits}

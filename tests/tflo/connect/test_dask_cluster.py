@@ -10,7 +10,16 @@ from distributed import Client, LocalCluster
 import tflo
 from tests.graphs import summing, timed, watch
 from tests.own_operators import drawdown
-from tests.tflo.connect.dask_cases import GRAPHS, assert_same, check, cut, stream
+from tests.tflo.connect.dask_cases import (
+    GRAPHS,
+    assert_same,
+    check,
+    cut,
+    payments,
+    sources_of,
+    stream,
+    with_sources,
+)
 from tflo import OutOfOrderPolicy
 from tflo_cep import Pattern
 
@@ -50,7 +59,8 @@ def client():
 
 def test_on_worker_processes(client):
     """One test, so that a parallel run of the suite starts one cluster."""
-    for part in (graphs_and_policies, users_functions, captured_values, errors, a_lost_worker):
+    parts = graphs_and_policies, side_sources, users_functions, captured_values, errors
+    for part in (*parts, a_lost_worker):
         part(client)
 
 
@@ -71,6 +81,19 @@ def graphs_and_policies(client):
         check(frame.assign(k=frame.k.map(lambda k: (k, 1), na_action="ignore")), watch, key="k")
         result = cut(stream(), 5, 200).astype({"k": "category"}).tflo(watch, key="k").compute()
     assert_same(cut(result), frame.tflo(watch, key="k"))
+
+
+def side_sources(client):
+    frame, sources = payments("Error"), sources_of("Error")
+    labels = client.persist(cut(sources["labels"], 100, 200))
+    single, live = (tflo.compile(with_sources, key="k") for _ in "ab")
+    backfill = cut(frame, 70, 190).tflo.backfill(
+        with_sources, key="k", sources=sources | {"labels": labels}, at=cut(frame[::3], 20)
+    )
+    rows, snapshots = dask.compute(*backfill)
+    assert_same(cut(rows), single.run(frame, sources=sources, at=frame[::3]), indexed=True)
+    live.restore(snapshots)
+    assert live.stats == single.stats
 
 
 def users_functions(client):

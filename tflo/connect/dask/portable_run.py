@@ -9,10 +9,12 @@ from typing import Any
 import cloudpickle
 
 from tflo.runner.job import Job
+from tflo.runner.ordered_run import OrderedRun
 from tflo.runner.partitions import PartitionedRun
+from tflo.runner.split_run import SplitRun
 
 
-class PortableRun(PartitionedRun):
+class PortableRun(SplitRun):
     """An argument of every task. A process unpickles it, and so calls `build`, only once."""
 
     def __init__(self, job: Job, **settings: Any) -> None:
@@ -31,12 +33,20 @@ class PortableRun(PartitionedRun):
         return self._token
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _received, (self._pickled,)
+        return _received, (type(self), self._pickled)
+
+
+class PortablePartitionedRun(PortableRun, PartitionedRun):
+    """A run whose keys are shuffled into shards."""
+
+
+class PortableOrderedRun(PortableRun, OrderedRun):
+    """A run whose partitions go through one graph in order."""
 
 
 @functools.lru_cache(maxsize=16)
-def _received(pickled: bytes) -> PortableRun:
+def _received(kind: type[PortableRun], pickled: bytes) -> PortableRun:
     """Load the pickle inside a task's own pickle, which is as trusted as any task of Dask's."""
-    run = PortableRun.__new__(PortableRun)
+    run = kind.__new__(kind)
     vars(run).update(pickle.loads(pickled), _pickled=pickled)
     return run

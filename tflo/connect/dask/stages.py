@@ -17,7 +17,9 @@ from tflo.runner.partitions import KEY_HASH, PLACE, PartitionedRun, StreamPrefix
 Expr = require("dask.dataframe.dask_expr._expr", "dask").Expr
 
 
-class _Stage(Expr):  # type: ignore[misc, valid-type]
+class Stage(Expr):  # type: ignore[misc, valid-type]
+    """An expression with some tasks for each partition of its `frame`."""
+
     def _divisions(self) -> tuple[None, ...]:
         return (None,) * (int(self.frame.npartitions) + 1)
 
@@ -32,7 +34,7 @@ class _Stage(Expr):  # type: ignore[misc, valid-type]
         raise NotImplementedError
 
 
-class Marked(_Stage):
+class Marked(Stage):
     """The input, with the columns that `PartitionedRun.mark` adds."""
 
     _parameters = ["frame", "run"]  # noqa: RUF012
@@ -56,7 +58,7 @@ class Marked(_Stage):
         return [marked, measured, Task(after, StreamPrefix.then, before, own)]
 
 
-class Stepped(_Stage):
+class Stepped(Stage):
     """The result, with one partition for each shard of the shuffled `frame`."""
 
     _parameters = ["frame", "marked", "run", "meta"]  # noqa: RUF012
@@ -64,6 +66,10 @@ class Stepped(_Stage):
     @property
     def _meta(self) -> Any:
         return self.meta
+
+    def snapshots(self) -> list[TaskRef]:
+        """Refer to each shard's snapshot."""
+        return [self.part(shard, "snapshot-") for shard in range(self.npartitions)]
 
     def _tasks(self, index: int) -> list[Any]:
         shard, both = TaskRef((self.frame._name, index)), self.part(index, "run-")
@@ -80,8 +86,8 @@ def _run_shard(run: PartitionedRun, shard: Any, whole: StreamPrefix, meta: Any) 
     return dtypes.conformed(rows, meta), snapshot
 
 
-class Snapshots(_Stage):
-    """A scalar: the list of a `Stepped` frame's snapshots."""
+class Snapshots(Stage):
+    """A scalar: the list of the snapshots that a run's result ends with."""
 
     _parameters = ["frame"]  # noqa: RUF012
     _meta = b""
@@ -90,5 +96,4 @@ class Snapshots(_Stage):
         return None, None
 
     def _tasks(self, index: int) -> list[Any]:
-        each = (self.frame.part(shard, "snapshot-") for shard in range(self.frame.npartitions))
-        return [Task(self.part(index).key, list, List(*each))]
+        return [Task(self.part(index).key, list, List(*self.frame.snapshots()))]

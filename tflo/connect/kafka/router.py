@@ -177,6 +177,13 @@ class KafkaShardRouter:
 
 
 def _compile(build: "Build", options: Any, **more: Any) -> "Graph":
-    from tflo.graph import compile as compile_graph
+    from tflo.runner.job import Job
 
-    return compile_graph(build, **options, **more)
+    job = Job(build, options | more)
+    if not job.schema.splits_by_key():
+        raise ValueError(
+            "Each partition has a graph of its own, so none would see all records of an over that "
+            "lacks a field of the graph's key. Add the key's fields to each over, or read the "
+            "topic into one graph with KafkaSource."
+        )
+    return job.compile_for("a KafkaShardRouter")

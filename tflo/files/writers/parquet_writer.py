@@ -1,6 +1,8 @@
 """Writes batches as one Parquet file, in types that hold them all."""
 
 import base64
+import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,6 +27,24 @@ def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
         return pa.nulls(len(table), field.type)
 
     return pa.table(list(map(column, schema)), schema=schema)
+
+
+def joined(tables: Sequence[pa.Table]) -> pa.Table:
+    """Tables with the same columns as one, in types that hold them all."""
+    types = {}
+    for name in tables[0].column_names:
+        filled = [table[name].type for table in tables if table[name].null_count < len(table)]
+        types[name] = functools.reduce(
+            functools.partial(_common, name), filled or [tables[0][name].type]
+        )
+    return _gathered(tables, pa.schema(types))
+
+
+def _gathered(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
+    try:
+        return pa.concat_tables([_conformed(table, schema) for table in tables])
+    except pa.ArrowException as error:
+        raise FileError(f"No one type holds all the values of a column: {error}") from None
 
 
 class ParquetWriter:
@@ -62,18 +82,16 @@ class ParquetWriter:
             self._start(schema)
         self._waiting.append(table)
         if len(self._waiting) > _MOST_WAITING:
-            self._waiting = [self._gathered().combine_chunks()]
+            self._waiting = [_gathered(self._waiting, self.schema).combine_chunks()]
         if sum(map(len, self._waiting)) >= _GROUP_ROWS:
             self._write_waiting()
 
-    def _gathered(self) -> pa.Table:
-        try:
-            return pa.concat_tables([_conformed(table, self.schema) for table in self._waiting])
-        except pa.ArrowException as error:
-            raise FileError(f"No Parquet type holds all the values of a column: {error}") from None
-
     def _write_waiting(self) -> None:
-        if self._waiting and self._file is not None and len(table := self._gathered()):
+        if (
+            self._waiting
+            and self._file is not None
+            and len(table := _gathered(self._waiting, self.schema))
+        ):
             self._file.write_table(table)
         self._waiting = []
 

@@ -23,6 +23,10 @@ def _json(value: object) -> str:
     return to_json(value, readable=True)
 
 
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else _json(value)
+
+
 def _each(function: Callable[[Any], Any], cells: Cells) -> Cells:
     return pa.array([v if v is None else function(v) for v in cells.to_pylist()], pa.string())
 
@@ -70,8 +74,8 @@ def _cells(cells: Cells, as_json: bool) -> Cells:
         return bare
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return _joined('"', _moments(cells), '"') if as_json else _moments(cells)
-    if pa.types.is_nested(kind):
-        return _each(_json, cells) if as_json else _as_csv(_each(_json, cells))
+    if pa.types.is_nested(kind) or isinstance(kind, pa.ExtensionType):
+        return _each(_json, cells) if as_json else _as_csv(_each(_text, cells))
     if kind not in (pa.string(), pa.large_string(), pa.string_view()):
         cells = _each(lambda value: str(jsonable(value)), cells)
     distinct = cells.cast(pa.string()).dictionary_encode()

@@ -34,7 +34,7 @@ class WindowAccumulator(Accumulator):
 
         late: list[Any] = []
         options: Any = {**self.options, "on_late": late.append}
-        graph = Job(type(self).build, options).compile()
+        graph = Job(type(self).build, options).compile_for("a reactor")
         try:
             graph.fingerprint()
         except SnapshotError as error:  # A function has no source, which matters only to a store.

@@ -267,3 +267,16 @@ async def test_a_backfill_split_by_the_wrong_partitioner_is_an_error(kafka, stor
     expected = ordered(single(records[200:], graph))
     async with running(router, outputs):
         await outputs.equal(expected)
+
+
+@pytest.mark.parametrize(
+    ("feature", "cause"),
+    [
+        (lambda t: t.prop("x").sum(2).over("shop"), "an over that lacks a field"),
+        (lambda t: t.table("limits").prop("limit"), "table 'limits', but a KafkaShardRouter"),
+    ],
+)
+@live
+async def test_a_graph_that_a_partition_cannot_feed_is_refused(mock, store, feature, cause):
+    with pytest.raises(ValueError, match=cause):
+        await router_on(mock, mock.topic(2), store, feature).run(Outputs())

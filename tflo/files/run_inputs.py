@@ -1,0 +1,106 @@
+"""Opens all that one run reads: the main files, those of side sources and tables, and queries."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tflo.files.errors import FileError
+from tflo.files.input_schema import InputSchema
+from tflo.files.inputs import PIPE, Inputs, expand
+from tflo.files.label_types import LabelTypes
+from tflo.files.sources import Batch, ReadOptions
+from tflo.files.writers.parquet_writer import joined
+from tflo.runner.job import Job
+from tflo.runner.schema import RecordSchema
+from tflo.runner.summary import SnapshotSummary
+
+
+@dataclass(frozen=True)
+class InputNames:
+    """The files or globs of each input. `sources` is in the order in which equal times run."""
+
+    main: Sequence[str]
+    sources: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    queries: Sequence[str] = ()
+
+    def expanded(self) -> "InputNames":
+        """The same, with the files that each glob stands for."""
+        sources = {name: expand(patterns) for name, patterns in self.sources.items()}
+        names = InputNames(expand(self.main), sources, expand(self.queries))
+        if sum(PIPE in files for files in (names.main, names.queries, *sources.values())) > 1:
+            raise FileError("Only one input can be standard input. Name a file for the others.")
+        return names
+
+    def files(self) -> list[str]:
+        """The names of all inputs but standard input."""
+        inputs = self.main, self.queries, *self.sources.values()
+        return [name for names in inputs for name in names if name != PIPE]
+
+    def check(self, job: Job, is_first_run: bool) -> None:
+        """Refuse a source that the graph lacks, and a first run that lacks one of the graph's."""
+        sides = job.schema.sides
+        if unknown := [name for name in self.sources if name not in sides]:
+            known = ", ".join(map(repr, sides)) or "none"
+            raise FileError(f"The job has no source or table {unknown[0]!r}. It has {known}.")
+        if is_first_run and (lacking := [name for name in sides if name not in self.sources]):
+            options = " ".join(f"--source {name}=FILE" for name in lacking)
+            raise FileError(
+                f"The job reads {', '.join(map(repr, lacking))} too. Give {options}. "
+                "If there are no such records yet, give a file with none."
+            )
+
+
+class RunRequest(NamedTuple):
+    """What to read and write. With no `output`, results go to standard output."""
+
+    inputs: InputNames
+    output: Path | None = None
+    to: str | None = None
+    state: Path | None = None
+    sort: bool = False
+    reasons: bool = False
+    reading: ReadOptions = ReadOptions()
+    keep: bool | Sequence[str] = False
+    inclusive: bool = False
+
+
+class RunInputs:
+    """The open inputs of a run, whose keys and labels are read with the same types."""
+
+    def __init__(
+        self, job: Job, request: RunRequest, state: SnapshotSummary | None, scratch: Path
+    ) -> None:
+        schema, label_types, names = job.schema, LabelTypes(job.schema, state), request.inputs
+
+        def opened(files: Sequence[str], records: RecordSchema) -> Inputs:
+            return Inputs(files, InputSchema(job, records, label_types), request.reading, scratch)
+
+        self.main = opened(names.main, schema.main)
+        self.sources: dict[str | None, Inputs] = {None: self.main}
+        """The main source, under None, and the side sources and tables."""
+        for name, files in names.sources.items():
+            self.sources[name] = opened(files, schema.sides[name])
+        if request.keep is True:
+            self.main.schema.keep_all(self.main.headers())
+        elif request.keep:
+            self.main.schema.keep(request.keep, self.main.headers())
+        self.queries = opened(names.queries, schema.queries) if names.queries else None
+        if self.queries:
+            keys = (name for fields, _ in schema.over_keys for name in fields if name)
+            self.queries.schema.keep_all(self.queries.headers(), keys)
+        self.is_live = any(each.is_live for each in self.sources.values())
+        """Whether reading may wait for a writer, so that nothing may be read ahead."""
+
+    def estimate(self) -> int | None:
+        """About how many records all sources have, if that is quickly known."""
+        counts = [each.estimate() for each in self.sources.values()]
+        return None if None in counts else sum(filter(None, counts))
+
+
+def whole(batches: Iterator[Batch], names: Sequence[str]) -> Batch:
+    """Some columns of all the batches, as one."""
+    tables, places = zip(*batches, strict=True)
+    return Batch(joined([table.select(names) for table in tables]), np.concatenate(places))
