@@ -48,12 +48,10 @@ class BatchedRun:
         self._flush, self._progress = flush, progress
         self._rows_taken = dict.fromkeys(self._sources, 0)
         self._before: bytes | None = None
-        self._calls = 0
+        self._calls, self._is_row_for_row = 0, False
 
     def whole(self) -> Any:
         """All rows as one frame. If it raises, the graph is as it was before."""
-        machine, plan = self._machine, self._machine.plan
-        is_fresh = not machine.undelivered and not len(self._waiting())
         try:
             result = concatenated(list(self.parts(undoable=True)))
         except BaseException:
@@ -61,36 +59,33 @@ class BatchedRun:
             raise
         if not is_pandas(result):
             return result
-        has_own_order = plan.row_for_row or (
-            self._gives_one_row_each() and not len(self._waiting())
-        )
-        if self._at is not None and is_pandas(self._at):
+        if self._at is not None:
             return result.set_axis(self._at.index)
-        if self._at is None and is_fresh and has_own_order:
-            return result.set_axis(self._frame.index)
-        return result.reset_index(drop=True)
+        return result.set_axis(self._frame.index if self._is_row_for_row else range(len(result)))
 
     def parts(self, undoable: bool = False) -> Iterator[Any]:
-        """The rows as at least one frame, each as soon as its place in the result is known."""
-        is_fresh = not self._machine.undelivered and not len(self._waiting())
-        calls = self._results(undoable)
+        """The rows as at least one frame, each as soon as its place in the result is known.
+
+        Under `Buffer` they have the input's order if just its records are released.
+        """
+        machine, calls = self._machine, self._results(undoable)
+        earlier, may_match = self._waiting(), machine.plan.gives_values and not machine.core.routes
+        self._is_row_for_row = may_match and not (
+            machine.undelivered or (self._flush and len(earlier))
+        )
         if self._at is not None:
             yield _sorted(calls)
-        elif not (self._machine.core.buffers and self._gives_one_row_each() and is_fresh):
+        elif not (machine.core.buffers and self._is_row_for_row):
             yield from (frame for frame, _ in calls)
         elif self._flush:
             held = InOrder()
             for frame, positions in calls:
                 held.add(frame, positions)
                 yield held.take(before=self._waiting().min(initial=np.iinfo(np.int64).max))
-        else:  # The rows have the input's order only if no record waits at the end.
+        else:  # Only the end shows which records are released.
             results = list(calls)
-            yield from (
-                [frame for frame, _ in results] if len(self._waiting()) else [_sorted(results)]
-            )
-
-    def _gives_one_row_each(self) -> bool:
-        return self._machine.plan.gives_values and not self._machine.core.routes
+            self._is_row_for_row = np.array_equal(self._waiting(), earlier)
+            yield from [_sorted(results)] if self._is_row_for_row else (one for one, _ in results)
 
     def _waiting(self) -> Ints:
         """The positions of the main records in the buffer."""

@@ -169,3 +169,12 @@ def test_bad_names_change_nothing(frame, keep, error, message):
 def test_a_pandas_index_stays():
     frame = frame_at("pandas", [1, 2]).set_axis([7, 7])
     assert tflo.compile(total, key="k").run(frame, keep=True).index.tolist() == [7, 7]
+
+
+@each_library
+def test_a_frame_with_no_rows_leaves_the_waiting_values_alone(library):
+    graph = tflo.compile(total, key="k", policy=BUFFER)
+    graph.run(frame_at(library, [1, 2]), keep=["id"])
+    assert columns_of(graph.run(frame_at(library, []), keep=["id"]))["id"] == []
+    result = graph.run(frame_at(library, []), keep=["id"], flush=True)
+    assert columns_of(result)["id"] == [2**60 + 1, 2**60 + 2]

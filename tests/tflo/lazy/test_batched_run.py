@@ -202,3 +202,15 @@ def test_a_partitioned_dataset_with_or_without_a_filter(tmp_path, least):
     if least:
         dataset, frame = dataset.filter(ds.field("x") > least), frame.filter(pl.col("x") > least)
     assert_same(totals, {}, lambda _: dataset, frame, keep=["id"])
+
+
+@pytest.mark.parametrize("flush", [False, True])
+def test_the_order_while_an_earlier_record_waits(flush):
+    frame, results = records(1, 20).with_columns(ts=pl.col("id") // 19 * -1 + 48), []
+    side = records(2, 1).with_columns(ts=51)
+    for main in (frame, frame.lazy()):
+        graph = tflo.compile(with_sides, key="k", policy=BUFFER)
+        graph.push({"k": "a", "ts": 50, "x": 1})
+        results.append(graph.run(main, sources={"side": side}, keep=["id"], flush=flush))
+    assert results[0]["id"][0] == (19 if flush else 0)
+    assert columns_of(results[1]) == columns_of(results[0])

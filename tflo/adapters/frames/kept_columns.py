@@ -70,9 +70,8 @@ class KeptColumns:
 
     def row_for_row(self) -> dict[str, Any]:
         """The columns of a result that matches its input row for row."""
-        return {
-            name: self._table.passed(Column(c, Field(name))) for name, c in self._columns.items()
-        }
+        table = self._table
+        return {n: table.passed(Column(table.own_column(n), Field(n))) for n in self._columns}
 
     def beside(self, items: Slots, positions: Ints) -> dict[str, Any]:
         """The columns of a result, given its rows' positions. Its last rows are `items`."""
