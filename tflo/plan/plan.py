@@ -183,6 +183,12 @@ class Plan(Scope):
                     f"key's {lacking[0]}. Add that to the over, or leave out the router."
                 )
         for node in self.definition:
+            reads_main = node.op.calls_python or any(source.is_main for source in node.inputs)
+            if node.op.watches_records and node.inputs and not reads_main:
+                raise ValueError(
+                    "A pattern matches main records, but this one's conditions read only side "
+                    "sources. To match a side source's records, make them the main records."
+                )
             if are_tables(node.origins) and (_uses_time(node) or node.op.timers):
                 raise ValueError(
                     "An operator that needs the time reads only the "

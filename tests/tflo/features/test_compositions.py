@@ -28,6 +28,7 @@ from tests.tflo.features.jobs import (
 from tests.tflo.features.model import Model
 from tflo import Cross
 from tflo.testing import check
+from tflo_cep import Pattern
 
 each_feed = pytest.mark.parametrize("feed", FEEDS.values(), ids=FEEDS)
 
@@ -138,3 +139,13 @@ def test_each_frame_may_have_its_own_type_of_time():
     ]
     assert result["ts"].equals(queries["ts"])
     assert plain([graph.peek({"card": "a"})])[0][1] == start + timedelta(seconds=3)
+
+
+def test_a_pattern_of_only_side_records_is_refused():
+    def build(t):
+        t.timestamp("ts", unit="s")
+        failed = t.source("logins").prop("failed") == 1
+        return Pattern("twice").when(failed).then(failed)
+
+    with pytest.raises(ValueError, match="conditions read only side sources"):
+        tflo.compile(build)

@@ -291,7 +291,8 @@ class _PandasTable(_LibraryTable):
             dtype = pd.array(native.to_numpy()[:0]).dtype
         with contextlib.suppress(TypeError, ValueError, OverflowError, NotImplementedError):
             added = pd.Series(values, dtype="category" if dtype.name == "category" else dtype)
-            is_same = dtype.kind != "b" or {type(value) for value in values} <= {bool, type(None)}
+            only = bool if dtype.kind == "b" else str if isinstance(dtype, pd.StringDtype) else None
+            is_same = only is None or {type(value) for value in values} <= {only, type(None)}
             return added if is_same else None
         return None
 
