@@ -20,6 +20,7 @@ from tests.tflo.features.jobs import (
     frame,
     fraud,
     label,
+    limit,
     output,
     pay,
     payment,
@@ -229,7 +230,9 @@ def test_n_shards_restart_as_m(before, after, policy):
         for one, other in [(7, "7"), ("7", 7)]
         for pair in [
             *itertools.product([pay(shop=one), label(one)], [pay(shop=other), label(other)]),
-            *itertools.product([pay(one), report(one)], [pay(other), report(other)]),
+            *itertools.product(
+                [pay(one), report(one), limit(one)], [pay(other), report(other), limit(other)]
+            ),
         ]
     ],
     ids=str,
