@@ -14,6 +14,7 @@ from tflo.files.cells import Cells, cast, has, refuse, require, tidied
 from tflo.files.date_parser import DateParser
 from tflo.files.errors import CellError, FileError, brief
 from tflo.files.input_schema import InputSchema
+from tflo.files.label_types import Numerals
 from tflo.files.number_parser import NumberParser, pattern_of
 from tflo.files.sources import Batch, ReadOptions, Source
 from tflo.runner.schema import LabelType, Role
@@ -78,6 +79,7 @@ class Converter:
         self._options, self._guessed = options, guessed
         self._numbers: dict[str, NumberParser] = {}
         self._dates: dict[str, DateParser] = {}
+        self._sampled: set[str] = set()
 
     def __call__(self, batch: Batch) -> pa.Table:
         columns = {}
@@ -142,6 +144,7 @@ class Converter:
             own, cells = (None, cells) if whole is None else (int, whole)
         if own is None:
             return cells
+        self._check_numerals(name, cells)
         first_seen = LabelType({own}, f"it is so in {self._source.name}")
         (kind, *others), reason = expected.settle(field, first_seen)
         if others and self._source.is_text:
@@ -161,6 +164,29 @@ class Converter:
             if cast(cells, pa.int64()) is None:
                 refuse(pa.array([abs(int(n or 0)) >= 2**63 for n in cells.to_pylist()]), why)
         return cells.cast(_ARROW[kind])
+
+    def _check_numerals(self, name: str, cells: Cells) -> None:
+        """Refuse a file whose first keys are like 7.0 if another input's are like 7, or reverse."""
+        if name in self._sampled or cells.null_count == len(cells):
+            return
+        self._sampled.add(name)
+        sample = [str(value) for value in cells.drop_null()[:100].to_pylist()]
+        if len(styles := {_numeral_style(text) for text in sample}) > 1 or None in styles:
+            return
+        seen = Numerals(bool(styles.pop()), self._source.name, self._schema)
+        if other := self._schema.label_types.clash((self._schema.records.source, name), seen):
+            pointed, plain = (seen, other) if seen.has_points else (other, seen)
+            raise FileError(
+                f"The field {name!r} has whole numbers written like 7.0 in {pointed.file} and like "
+                f"7 in {plain.file}, which would never match. Write them without the .0 in both.",
+                field=name,
+            )
+
+
+def _numeral_style(text: str) -> bool | None:
+    """Whether a whole number is written with a point, or None for any other text."""
+    match = re.fullmatch(r"-?\d+(\.0+)?", text)
+    return bool(match[1]) if match else None
 
 
 def _is_rounded(text: str | None, number: float | None) -> bool:

@@ -1,10 +1,20 @@
 """Tracks the type of each key and label, so that equal values match in all files and the state."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tflo.runner.schema import LabelField, LabelType, Schema
 from tflo.runner.summary import SnapshotSummary
+
+
+class Numerals(NamedTuple):
+    """How a file of one input writes a key or label whose values are whole numbers."""
+
+    has_points: bool
+    """Whether 7 is written 7.0, as pandas does in a column with gaps."""
+    file: str
+    input: object
 
 
 class LabelTypes:
@@ -20,6 +30,7 @@ class LabelTypes:
             merged = frozenset(member for field in fields for member in self._group(field))
             self._groups |= dict.fromkeys(merged, merged)
         self._types = {self._group(field): kind for field, kind in schema.label_types().items()}
+        self._numerals: dict[frozenset[LabelField], list[Numerals]] = defaultdict(list)
         if state:
             self._follow_keys(schema, state)
             self._follow_labels(schema, state)
@@ -30,6 +41,13 @@ class LabelTypes:
     def settle(self, field: LabelField, seen: LabelType) -> LabelType:
         """The type to read a field as. If it has none yet, it gets the one that was `seen`."""
         return self._types.setdefault(self._group(field), seen)
+
+    def clash(self, field: LabelField, seen: Numerals) -> Numerals | None:
+        """Note a file's numerals, and give those of another input that would not match them."""
+        earlier = self._numerals[self._group(field)]
+        earlier.append(seen)
+        others = (each for each in earlier if each.input is not seen.input)
+        return next((each for each in others if each.has_points != seen.has_points), None)
 
     def _group(self, field: LabelField) -> frozenset[LabelField]:
         return self._groups.get(field, frozenset([field]))

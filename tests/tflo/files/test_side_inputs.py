@@ -133,6 +133,19 @@ def test_a_source_is_read_as_forgivingly_from_several_files_or_a_pipe(job):
     assert numbers(job("in.csv", *sides, stdin=b"card,limit\n1,50\n")) == ANSWERS
 
 
+@pytest.mark.parametrize("pointed", ["in.csv", "labels.csv"])
+def test_keys_written_with_and_without_a_point_are_refused(job, pointed):
+    Path(pointed).write_text("card,shop,ts,amount,known,fraud\n1,7.0,10,1,9,1\n")
+    assert (
+        f"'shop' has whole numbers written like 7.0 in {pointed}" in job("in.csv", *SIDES).failure
+    )
+
+
+def test_a_kept_infinity_is_not_lost(run):
+    content = "sensor,ts,value,cap\na,2026-03-01,1,inf\na,2026-03-01,1,2\n"
+    assert run(content, "--keep", "cap").column("cap") == ["inf", "2.0"]
+
+
 def test_labels_that_are_compared_across_sources_get_one_type(run):
     same = 't.field("land") == t.table("homes").field("home")'
     source = f"--source=homes={write('homes.parquet', [{'card': 'a', 'home': 49}])}"
@@ -213,3 +226,16 @@ def test_a_pipe_cannot_gain_a_kept_column(tflo):
     lines = f"{json.dumps(line)}\n{json.dumps(line | {'note': 'x'})}\n".encode()
     failure = tflo("run", "job.py", "--keep", stdin=lines).failure
     assert "line 2: the field 'note' cannot be kept" in failure
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_kept_columns_wait_in_the_buffer_and_the_state(run):
+    Path("job.py").write_text(
+        f"import tflo\n{Path('job.py').read_text()}\n"
+        "options['policy'] = tflo.OutOfOrderPolicy.Buffer('2d')"
+    )
+    rows = []
+    for days in (3, 2, 5, 4), (6, 9):
+        lines = "".join(f"a,2026-03-0{day},1,day {day}\n" for day in days)
+        rows += run("sensor,ts,value,note\n" + lines, "--keep=note", "--state=state").column("note")
+    assert rows == [f"day {day}" for day in range(2, 7)]

@@ -31,7 +31,7 @@ def _each(function: Callable[[Any], Any], cells: Cells) -> Cells:
     return pa.array([v if v is None else function(v) for v in cells.to_pylist()], pa.string())
 
 
-def _bare(cells: Cells) -> Cells | None:
+def _bare(cells: Cells, as_json: bool = False) -> Cells | None:
     """Write numbers, bools and durations, which need no quotes. Give None for any other type."""
     kind = cells.type
     if pa.types.is_duration(kind):
@@ -39,7 +39,8 @@ def _bare(cells: Cells) -> Cells | None:
             pc.divide(cells.cast(pa.int64()).cast("f8", safe=False), _PER_SECOND[kind.unit])
         )
     if pa.types.is_floating(kind):
-        text = pc.if_else(pc.is_finite(cells), cells, None).cast(pa.string())
+        is_written = pc.is_finite(cells) if as_json else pc.invert(pc.is_nan(cells))
+        text = pc.if_else(is_written, cells, None).cast(pa.string())
         return pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), _joined(text, ".0"), text)
     is_bare = pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_decimal(kind)
     return cells.cast(pa.string()) if is_bare else None
@@ -70,7 +71,7 @@ def _cells(cells: Cells, as_json: bool) -> Cells:
     kind = cells.type
     if pa.types.is_dictionary(kind):
         return _cells(cells.dictionary_decode(), as_json)
-    if (bare := _bare(cells)) is not None:
+    if (bare := _bare(cells, as_json)) is not None:
         return bare
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return _joined('"', _moments(cells), '"') if as_json else _moments(cells)
