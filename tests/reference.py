@@ -25,7 +25,8 @@ Decaying statistics have only the first three. What *ticks* is an [event](events
 
 
 def public(owner):
-    return [name for name in getattr(owner, "__all__", dir(owner)) if name[0].islower()]
+    names = getattr(owner, "__all__", dir(owner))
+    return [name for name in names if name[0].islower() and name != "node"]
 
 
 def callable_of(name):
@@ -59,7 +60,7 @@ def text():
     sections |= {name: entries_of(row.name for row in rows) for name, rows in SECTIONS.items()}
     sections["Windows that close"] |= entries_of(["session_tumbling"]) | {
         f"window.{name}": getattr(tflo.ClosingWindow, name)
-        for name in [*(row.name for row in AGGREGATES[1:]), "get"]
+        for name in [*(row.name for row in AGGREGATES[1:]), "get", "over"]
     }
     return _HEAD + "".join(section(*item) for item in sections.items())
 

@@ -693,3 +693,7 @@ class ClosingWindow(Expression):
     def get(self, field: str) -> Expr:
         """One field of each `Window`, such as "reason"."""
         return Expr(events.field_of(self, field))
+
+    def over(self, *fields: str) -> Expr:
+        """Raises a `TypeError`, since a window that closes has a timer, and so the graph's key."""
+        return Expr(keying.over(self, fields))

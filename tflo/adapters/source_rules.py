@@ -21,7 +21,8 @@ class SourceRules:
         is_table = source is not None and source.is_table
         self.slot = 0 if plan.visitors >> number & 1 else TIMELESS if is_table else KEYLESS
         """If this is not 0, it stands in place of the slot of the graph's key."""
-        is_needed = source is not None and self.scopes and not plan.options.owns
+        keys = (plan.scopes[n].key_fields for n in self.scopes)
+        is_needed = source and any(field not in key for key in keys for field in plan.key_fields)
         self.null_slot = KEYLESS if is_needed else NO_KEY
         """The slot of a record whose key is null. A side record may still feed an `over`."""
         self.foreign_slot = NO_KEY if is_table else FOREIGN

@@ -149,3 +149,15 @@ def test_a_pattern_of_only_side_records_is_refused():
 
     with pytest.raises(ValueError, match="conditions read only side sources"):
         tflo.compile(build)
+
+
+@pytest.mark.parametrize("router", [None, tflo.HashShard(0, 1)])
+def test_a_side_record_with_no_key_that_feeds_nothing_moves_no_watermark(router):
+    def build(t):
+        t.timestamp("ts", unit="s")
+        total = t.source("reports").prop("risk").sum("10s")
+        return total, total.over("card", "shop")
+
+    graph = tflo.compile(build, key="card", router=router)
+    graph.push({"card": None, "shop": "s", "ts": 9, "risk": 1}, source="reports")
+    assert graph.push({"card": "a", "shop": "s", "ts": 5})[0].value == (0, 0)
