@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from tflo.adapters import times
+from tflo.adapters.read_fields import read_fields
 from tflo.plan.fields import Field, Timestamp
 from tflo.plan.inputs import Input, compared_labels, label_sources
 from tflo.plan.node import LABEL, NUMBER, Label, Node, Span
@@ -73,9 +74,8 @@ class RecordSchema:
 
         self.passes_records = keeps_records or any(callable(field.source) for field, _ in uses)
         """Whether a user's function or a policy is given whole records."""
-        names = {name for field, _ in uses for name in field.reads or [_name(field)]}
-        self.columns = None if keeps_records or None in names else names
-        """All the fields that the graph or its policies may read, or None if it may be any."""
+        self.columns = read_fields(plan, source)
+        """All the fields of the source that the graph may read, or None if it may be any."""
 
 
 class Schema:
