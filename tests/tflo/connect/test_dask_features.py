@@ -105,6 +105,16 @@ def test_clamp_and_kept_columns(build, clock):
     check(payments("Clamp"), build, BOUNDS, keep=True, **options)
 
 
+@pytest.mark.parametrize("clock", ["stream", "key"])
+def test_a_jump_at_the_start_of_a_partition_answers_no_query(clock):
+    frame = payments("Drop", seed=1)
+    frame.iloc[[70, 71, 190], frame.columns.get_loc("ts")] += 400
+    options = {"key": "k", "policy": POLICIES["Drop"], "clock": clock, "max_jump": "100ms"}
+    options["at"] = payments("Error", seed=2)[["k", "ts"]]
+    expected = frame.tflo(GRAPHS["values"], **options)
+    assert_same(cut(frame, *BOUNDS).tflo(GRAPHS["values"], **options), expected, True)
+
+
 def test_nothing_is_read_before_compute_and_a_step_needs_only_its_own_stretch_of_time():
     frame, read = payments("Error").dropna(subset="k"), []
 
