@@ -69,7 +69,7 @@ def _reached(core: Core, slot: int) -> int:
 
 
 @native
-def _key_limits(core: Core, slot: int) -> tuple[int, int]:
+def key_limits(core: Core, slot: int) -> tuple[int, int]:
     """The earliest time that a key accepts without a shared watermark, and its latest time."""
     key = header(core, slot)
     earliest = max(_reached(core, slot), earlier(key.checked, core.delay))
@@ -90,7 +90,7 @@ def _limits(core: Core, index: int) -> tuple[int, int, int, bool]:
     slot, ts = int32s(batch.slots)[index], ints(batch.times)[index] * batch.scale
     earliest, latest = batch.watermark if shared else NO_TIME, batch.latest
     if slot >= 0 and not shared:
-        earliest, own = _key_limits(core, slot)
+        earliest, own = key_limits(core, slot)
         latest = own if core.jumps_by_key else latest
     elif slot >= 0 and unlikely(ts < core.ahead):
         earliest = max(earliest, _reached(core, slot))

@@ -11,11 +11,14 @@ import numpy as np
 
 from tflo.adapters.frames.libraries import table_of
 from tflo.adapters.frames.reading import read
-from tflo.engine.state import NEVER, NO_KEY, NO_TIME
+from tflo.engine.admission import key_limits
+from tflo.engine.python_values import code_of, object_of
+from tflo.engine.state import NEVER, NO_KEY, NO_TIME, Core
 from tflo.execution.batches import open_batch
 from tflo.execution.machine import Machine
 from tflo.lazy.merge_times import times_or_none
 from tflo.native.arrays import Ints
+from tflo.native.jit import entry
 from tflo.plan.plan import Plan
 from tflo.plan.triggers import Clock
 
@@ -33,6 +36,11 @@ def due_times(plan: Plan, times: Ints, inclusive: bool) -> Ints:
     """For queries at some times, how late a record must be to show that they can be answered."""
     wait = plan.options.policy.delay + inclusive
     return np.where(times == NO_TIME, NEVER, np.minimum(times, NEVER - wait) + wait)
+
+
+@entry
+def _latest_of(core: Core, slot: int) -> int:
+    return key_limits(core, slot)[1]
 
 
 class Queries:
@@ -93,11 +101,18 @@ class Queries:
     def _within(self, most: int, keys: list[int], times: list[int]) -> list[bool]:
         """Whether each record is at most so far ahead of the latest time before it."""
         core, verdicts = self._machine.core, []
-        start = NO_TIME if core.jumps_by_key else core.latest
         latest = self._jump_starts if core.jumps_by_key else {}
         for key, time in zip(keys if core.jumps_by_key else [0] * len(keys), times, strict=True):
-            before = latest.get(key, start)
+            if core.jumps_by_key and key not in latest:
+                latest[key] = self._latest_before(key)
+            before = latest.get(key, core.latest)
             verdicts.append(before == NO_TIME or time <= before + most)
             if verdicts[-1]:
                 latest[key] = max(before, time)
         return verdicts
+
+    def _latest_before(self, code: int) -> int:
+        """A key's latest time in the graph, which may have had state before the series of calls."""
+        core, known = self._machine.core, self._key_codes.core.keys
+        slot = code_of(core.keys, object_of(known, code)) if core.keyed and code >= 0 else code
+        return int(_latest_of(core, slot)) if 0 <= slot < core.blocks.count else core.watermark

@@ -75,12 +75,6 @@ def side_partitions(step: int, main_ends: Sequence[int], side_ends: Sequence[int
 class OrderedRun(SplitRun):
     """The steps of one run. Partitions and queries are pandas frames."""
 
-    @property
-    def queries_need_one_step(self) -> bool:
-        """Whether a query's turn depends on its key's earlier jumps, which no handover tells."""
-        options = self.job.plan.options
-        return options.clock == "key" and options.max_jump_ns > 0
-
     def latest_in(self, partition: Any, source: str | None) -> int:
         """The latest time in a partition of a side source or, for None, of the main one."""
         return int(times_or_none(self.job.plan, partition, source).max(initial=NO_TIME))

@@ -1,5 +1,7 @@
 """A lazy input gives the rows and the state of one call on frames in memory."""
 
+import copy
+
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -69,6 +71,18 @@ def test_queries_see_what_they_would_in_one_call(policy, build, inclusive):
 def test_queries_over_records_sorted_by_key(options):
     frame, at = records(1).sort("k", "ts"), records(2, jitter=9).drop("x")
     assert_same(totals, options, LAZY["polars"], frame, at=at)
+
+
+def test_a_refused_jump_from_an_earlier_call_does_not_make_a_query_due():
+    graph = tflo.compile(totals, key="k", policy=OutOfOrderPolicy.Drop, clock="key", max_jump="5s")
+    first, jump, next_one = (
+        pl.DataFrame({"k": ["a"], "ts": [ts], "x": [1.0]}) for ts in (1, 99, 2)
+    )
+    graph.run(first)
+    batches = [batch for frame in (jump, next_one) for batch in frame.to_arrow().to_batches()]
+    at, whole = pl.DataFrame({"k": ["a"], "ts": [3]}), copy.copy(graph)
+    result = graph.run(pa.RecordBatchReader.from_batches(batches[0].schema, batches), at=at)
+    assert columns_of(result) == columns_of(whole.run(pl.concat([jump, next_one]), at=at))
 
 
 @pytest.mark.parametrize("policy", [OutOfOrderPolicy.Drop, BUFFER], ids=repr)

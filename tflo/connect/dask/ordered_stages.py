@@ -20,8 +20,6 @@ def in_order(
     run: OrderedRun, frame: Any, sources: Mapping[str, Any], queries: Any, meta: Any
 ) -> "Ordered":
     """The result of a run over Dask frames. `queries` is None or has one partition."""
-    if queries is not None and run.queries_need_one_step:
-        frame = frame.repartition(npartitions=1)
     measured: dict[str | None, Any] = {n: one for n, one in sources.items() if one.npartitions > 1}
     if measured:
         # The optimizer may change a frame's partitions, so it goes before the measuring.
