@@ -152,8 +152,8 @@ def _store(core: Core, worker: Worker, target: Target, first: int, count: int) -
     columns, output = ints(worker.columns.data), ints(core.batch.outputs)[target.output]
     made, items, bit = columns[target.column], ints(columns[ITEMS]), 1 << min(target.output, 62)
     if not made:
-        worker.gaps |= bit
-    elif core.batch.placing:
+        return
+    if core.batch.placing:
         for index in range(worker.placed):
             pair = int32s(columns[PLACES] + WORD * index)
             ints(output)[pair[0]] = ints(made)[pair[1]]

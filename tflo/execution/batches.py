@@ -269,7 +269,7 @@ class OpenBatch:
     def _step_scopes(self, rows: int) -> list[Floats]:
         machine, count, report = self._machine, self._batch.count, self.report
         columns = [np.empty(rows) for _ in range(machine.layout.columns)]
-        self._batch.outputs = self._table_of(columns)
+        self._batch.outputs, self._outputs = self._table_of(columns), list(map(address, columns))
         if machine.scopes:
             _share_batch(machine.core)
         for index, keyspace in enumerate(machine.keyspaces):
@@ -287,7 +287,13 @@ class OpenBatch:
 
     def has_gaps(self, column: int) -> bool:
         """Whether a column may have an absent value."""
-        return bool(self._machine.core.worker.gaps >> min(column, 62) & 1)
+        machine = self._machine
+        gaps = machine.core.worker.gaps >> min(column, 62) & 1
+        for scope in machine.scopes:  # It may have written the column itself.
+            outputs = array_at(scope.core.batch.outputs, scope.layout.columns)
+            for own in np.flatnonzero(outputs == self._outputs[column]).tolist():
+                gaps |= scope.core.worker.gaps >> min(own, 62) & 1
+        return bool(gaps)
 
     def finish(self) -> None:
         """Say that the rows have been made."""

@@ -179,7 +179,8 @@ class Result:
             made = self._field_columns(node, own, fields, rows)
         else:
             first = self.machine.layout.first_words[index]
-            gaps = self._items is not None or self._batch.has_gaps(first)
+            is_event = self.machine.plan.triggers.is_event(node)
+            gaps = is_event or self._items is not None or self._batch.has_gaps(first)
             made = [self.column(node, node.kind, own, rows, gaps)]
         if reasons:
             codes = self.spread(reasons_of(own.view(np.float64)) % REASON_MASK - 1, rows, -1)
