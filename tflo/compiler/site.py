@@ -125,6 +125,12 @@ class Site:
         self.timers = f"timers{number}" if peeks else f"state.t{number}"
         self.alarm = f"view(Alarm, address_of({self.timers}))"
 
+    def since(self) -> str:
+        """The name of the time up to which the node has missed samples, or else of `NO_TIME`."""
+        number = self._draft.parameter(self._draft.layout.numbers[self.node])
+        self._draft.setup.append(f"since_{number} = ints(core.waits.data)[{number}]")
+        return f"since_{number}"
+
     def temporary(self) -> str:
         """The name of a new variable."""
         return f"r{len(self._draft.body)}"

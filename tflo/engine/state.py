@@ -192,6 +192,7 @@ class Core(Struct):
     slots: Vector  # in another scope than the graph's own, each item's slot
     events: Vector  # those of all workers
     arranged: Vector  # what each row of the batch is
+    waits: Vector  # for each node, the time up to which a migration has left it without samples
     watermark: int = NO_TIME  # under clock="key", the time that `advance` has brought all keys to
     latest: int = NO_TIME
     ahead: int = NO_TIME  # after a restore, the latest time that any key is at

@@ -13,9 +13,11 @@ from tflo.engine import chains, dictionaries
 from tflo.engine.state import NO_TIME, Core, Worker
 from tflo.engine.timers import Alarm
 from tflo.native.arena import Piece, owned
-from tflo.native.arrays import array_at
+from tflo.native.arrays import Ints, array_at
+from tflo.native.jit import entry
 from tflo.native.ring import Ring
 from tflo.native.structs import WORD, new, offsets_of
+from tflo.native.vector import Vector, reserve
 from tflo.plan.node import Table
 from tflo.plan.scope import Scope
 
@@ -46,6 +48,11 @@ class TableOwner(Protocol):
         """The address of some parameters as compiled code reads them."""
 
 
+@entry
+def _reserve(vector: Vector, size: int) -> None:
+    reserve(vector, size)
+
+
 class _Workers(list[Worker]):
     """The workers other than the main one. It owns their memory, which holds keys' state."""
 
@@ -68,6 +75,13 @@ class Keyspace:
         core.buffers, core.ttl = plan.options.buffers, plan.options.ttl_ns
         core.has_sources, core.is_table = plan.has_sources, plan.keying.is_table
         core.writers = plan.writers
+        _reserve(core.waits, WORD * len(plan.nodes))
+        self.waits[:] = NO_TIME
+
+    @property
+    def waits(self) -> Ints:
+        """For each node, the time up to which a migration has left it without samples."""
+        return array_at(self.core.waits.data, len(self.plan.nodes))
 
     def load_program(self) -> None:
         """Compile the stages, and tell the core where they and the parts of a block are."""

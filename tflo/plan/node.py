@@ -91,6 +91,8 @@ class Storage:
     """The words of a ring's entries that are positions of retained records, or are negative."""
     values: Mapping[str, Kind] = field(default_factory=dict)
     """The kind of each field that holds a value or an absence, such as a label."""
+    optional: tuple[str, ...] = ()
+    """The fields that a snapshot may lack. They then have their initial values."""
 
 
 class Cycle(NamedTuple):
@@ -133,6 +135,8 @@ class Op:
     """Whether the operator calls users' Python functions, so that more threads would not help."""
     joins_input = False
     """Whether the operator reads the state of the window that is its input, so shares its stage."""
+    levels: tuple[int, ...] = ()
+    """The arguments of a detector that may change while its state goes on."""
     compares_labels = False
     """Whether the operator tests its label arguments for equality, or one with its own past."""
     timestamp: Timestamp | None = None
@@ -163,6 +167,17 @@ class Op:
     def before_any(self, node: "Node") -> Absent | float:
         """What another source's record reads as the result before the operator's first step."""
         return Absent.WarmingUp
+
+    def incomplete_until(self, node: "Node", since: int) -> int:
+        """The last time at which the result may lack samples, if those up to `since` are unknown.
+
+        Until then, an operator that a migration has started afresh holds its results back.
+        """
+        return since
+
+    def fresh_state(self, node: "Node", since: int, order: int) -> Mapping[str, int]:
+        """The words, by their columns' names, that a migration gives each key for a fresh node."""
+        return {}
 
     def bind(self, machine: Any) -> SupportsIndex:
         """Create the operator's data for a whole machine. Its code is passed the address."""
