@@ -1,13 +1,16 @@
-"""A connection to a store's database, which makes its tables and checks their version."""
+"""A connection to a store's database, which makes its tables or brings them up to date."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import sqlalchemy as sa
 
 from tflo.service.errors import StoreError
 from tflo.store.databases import database_at
+
+Migration = Callable[[sa.Connection], None]
+"""Changes the tables of one schema version into those of the next."""
 
 
 def version_table(name: str, tables: sa.MetaData) -> sa.Table:
@@ -22,26 +25,45 @@ class StoreConnection:
         url: A SQLAlchemy URL, or the path of a SQLite file.
         schema: A `version_table`. If the database lacks it, all of its tables are created.
         version: The only version of those tables that the caller reads.
+        migrations: For each earlier version, the step to the next. Tables that the database lacks
+            are created first. All steps are one transaction, so a crash leaves the old version.
     """
 
-    def __init__(self, url: Any, schema: sa.Table, version: int) -> None:
+    def __init__(
+        self,
+        url: Any,
+        schema: sa.Table,
+        version: int,
+        migrations: Mapping[int, Migration] | None = None,
+    ) -> None:
         self._database = database_at(url)
         self._connection: sa.Connection | None = None
         self._closed = False
         try:
             with self._transaction() as connection:
-                self._check_schema(connection, schema, version)
+                self._prepare_schema(connection, schema, version, migrations or {})
         except BaseException:
             self.close()
             raise
 
-    def _check_schema(self, connection: sa.Connection, schema: sa.Table, version: int) -> None:
+    def _prepare_schema(
+        self,
+        connection: sa.Connection,
+        schema: sa.Table,
+        version: int,
+        migrations: Mapping[int, Migration],
+    ) -> None:
         self._database.exclude_others(connection)
         if not sa.inspect(connection).has_table(schema.name):
             schema.metadata.create_all(connection)
             connection.execute(schema.insert().values(version=version))
-        found = connection.scalar(sa.select(schema.c.version))
-        if found != version:
+        found: Any = connection.scalar(sa.select(schema.c.version))
+        if found in migrations:
+            schema.metadata.create_all(connection)
+            for step in range(found, version):
+                migrations[step](connection)
+            connection.execute(schema.update().values(version=version))
+        elif found != version:
             raise StoreError(
                 f"The store {self._database} has schema version {found}, but this tflo reads "
                 f"version {version}. Use the tflo that wrote it, or another store."
