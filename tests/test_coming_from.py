@@ -105,3 +105,41 @@ def test_times_out_of_order():
         pd.Series([1, 2, 4], index=ts).rolling("10s").sum()
     with pytest.raises(tflo.OutOfOrderError):
         sums(seconds=(5, 0, 7, 8, 9))
+
+
+def test_a_null_in_a_field_of_over():
+    frame = pl.DataFrame({"k": ["a", None, "a", None], "x": [1.0, 2.0, 4.0, 8.0]})
+    ours = tflo.compile(lambda t: t.prop("x").cumsum().over("k")).run(frame)["value"]
+    in_pandas = pl.from_pandas(frame.to_pandas().groupby("k")["x"].cumsum())
+    assert ours.to_list() == in_pandas.to_list() == [1, None, 5, None]
+    assert frame.select(X.cum_sum().over("k"))["x"].to_list() == [1, 2, 5, 10]
+
+
+def test_as_of_joins():
+    def build(t):
+        t.timestamp("ts", unit="s")
+        bid = t.source("quotes").prop("bid")
+        return {"latest": bid, "recent": bid.last("5s", closed="both")}
+
+    trades = pl.DataFrame({"k": "a", "ts": [0, 1, 6, 7, 11]})
+    quotes = pl.DataFrame({"k": "a", "ts": [1, 9, 10], "bid": [1.0, 2.0, None]})
+    ours = tflo.compile(build, key="k").run(trades, sources={"quotes": quotes})
+
+    def joined(**options):
+        options |= {"on": "ts", "by": "k"}
+        in_polars = trades.join_asof(quotes, check_sortedness=False, **options)["bid"]
+        in_pandas = pd.merge_asof(trades.to_pandas(), quotes.to_pandas(), **options)["bid"]
+        assert pl.from_pandas(in_pandas).to_list() == in_polars.to_list()
+        return in_polars.to_list()
+
+    assert ours["latest"].to_list() == joined() == [None, 1, 1, 1, None]
+    assert joined(tolerance=5) == [None, 1, 1, None, None]
+    assert ours["recent"].to_list() == [None, 1, 1, None, 2]
+
+
+def test_a_key_that_a_table_has_twice():
+    frame, limits = pl.DataFrame({"k": ["a", "b"]}), pl.DataFrame({"k": "a", "limit": [1.0, 2.0]})
+    graph = tflo.compile(lambda t: t.table("limits").prop("limit"), key="k")
+    assert graph.run(frame, sources={"limits": limits})["value"].to_list() == [2, None]
+    assert len(frame.join(limits, on="k", how="left")) == 3
+    assert len(frame.to_pandas().merge(limits.to_pandas(), on="k", how="left")) == 3

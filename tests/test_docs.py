@@ -2,13 +2,19 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import duckdb
 import nbformat
+import polars as pl
 import pytest
 from nbclient import NotebookClient
+from polars.testing import assert_frame_equal
+
+import tflo
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -58,6 +64,62 @@ def test_script_runs(script, tmp_path):
     )
     assert result.returncode == 0, result.stderr.decode()
     assert result.stdout
+
+
+def test_fraud_features_are_those_of_sql():
+    example = runpy.run_path(str(ROOT / "examples" / "fraud.py"))
+    payments, labels, limits = example["made_up_data"]()
+    graph = tflo.compile(example["build"], key="card")
+    ours = graph.run(payments, sources={"labels": labels, "limits": limits})
+
+    def earlier(result, days, condition):
+        return f"""(SELECT {result} FROM payments e WHERE {condition} AND e.id <= p.id
+            AND e.ts > p.ts - INTERVAL {days} DAYS)"""
+
+    expected = duckdb.sql(f"""
+        SELECT card, ts,
+            {earlier("sum(amount)", 1, "e.card = p.card")} AS spent,
+            (SELECT epoch(p.ts - max(e.ts)) FROM payments e
+                WHERE e.card = p.card AND e.id < p.id) AS idle,
+            {earlier("count(*)", 7, "e.card = p.card AND e.shop = p.shop")} AS visits,
+            amount / {earlier("avg(amount)", 30, "e.shop = p.shop")} AS unusual,
+            (SELECT avg(fraud::INT) FROM labels l WHERE l.shop = p.shop
+                AND l.ts <= p.ts AND l.ts > p.ts - INTERVAL 14 DAYS) AS shop_fraud,
+            amount / coalesce("limit", 500) AS of_limit
+        FROM payments p LEFT JOIN limits USING (card) WHERE id % 20 = 0 ORDER BY id
+    """).pl()
+    assert_frame_equal(ours.gather_every(20), expected, check_dtypes=False, rel_tol=1e-9)
+
+
+def test_market_data_are_those_of_polars():
+    example = runpy.run_path(str(ROOT / "examples" / "market_data.py"))
+    trades, quotes = example["made_up_data"]()
+    ours = tflo.compile(example["build"], key="symbol").run(trades, sources={"quotes": quotes})
+
+    price, middle = pl.col("price"), pl.col("middle")
+    own, market = price.log().diff(), pl.col("level").log().diff()
+    cost = (price / middle - 1).abs() * 10_000
+    # Polars lets a row see later rows of its time, but no symbol has two trades at one time.
+    mean_cost = cost.rolling_mean_by("ts", "300000i").over("symbol")
+    expected = (
+        trades.join_asof(quotes, on="ts", by="symbol", tolerance=999, check_sortedness=False)
+        .with_columns(
+            middle=(pl.col("bid") + pl.col("ask")) / 2,
+            level=pl.when(pl.col("symbol") == "INDEX").then(price).forward_fill(),
+        )
+        .select(
+            "symbol",
+            "ts",
+            middle,
+            cost_bp=pl.when(middle.is_not_null()).then(mean_cost),
+            beta=(pl.rolling_cov(own, market, window_size=500) / market.rolling_var(500)).over(
+                "symbol"
+            ),
+        )
+    )
+    assert_frame_equal(ours, expected, rel_tol=1e-6)
+    betas = dict(ours.group_by("symbol").agg(pl.col("beta").last()).rows())
+    assert betas == pytest.approx(example["BETAS"], abs=0.1)
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=name_of)
