@@ -1,6 +1,6 @@
 """Keeps a former owner from overwriting what its successor has saved."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,12 +13,13 @@ class EpochFence:
 
     Each claim of a row raises its epoch. A transaction that writes for the owner begins by
     updating the row at the epoch that it claimed, which fails once there has been a later claim.
+    A claim does not read the columns named in `unread`, which may be too long to read whole.
     """
 
-    def __init__(self, database: Database, table: sa.Table) -> None:
+    def __init__(self, database: Database, table: sa.Table, unread: Collection[str] = ()) -> None:
         is_row = [column == sa.bindparam(f"own_{column.name}") for column in table.primary_key]
         self._claim = database.upsert(table, epoch=table.c.epoch + 1)
-        self._read = table.select().where(*is_row)
+        self._read = sa.select(*(c for c in table.c if c.name not in unread)).where(*is_row)
         is_owned = table.c.epoch == sa.bindparam("own_epoch")
         self._hold = table.update().where(*is_row, is_owned).values(epoch=table.c.epoch)
 
