@@ -1,12 +1,13 @@
 """Detectors: events that tick when a signal does something. "Above" means at or above."""
 
 import enum
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from tflo.compiler.kernel import State, operator
+from tflo.compiler.kernel import Kernel, State, operator
 from tflo.compiler.return_types import Nanoseconds, Time
 from tflo.durations import nanoseconds
-from tflo.engine.state import NO_TIME, later
+from tflo.engine.state import NEVER, NO_TIME, later
 from tflo.engine.timers import Alarm
 from tflo.native.jit import native
 from tflo.plan.arguments import number_argument
@@ -135,7 +136,28 @@ def _too_long(state: State, max_width: Nanoseconds) -> Pulse:
     return Pulse(PulseKind.TooLong, start, max_width, state.peak)
 
 
-@operator
+# A migration keeps a detector's state if only these arguments have changed.
+cross.levels = glitch.levels = pulse_width.levels = (1,)
+hysteresis.levels = band.levels = runt.levels = (1, 2)
+
+
+class _Silence(Kernel):
+    """A kernel whose alarm a migration sets, so that a key which never returns is reported."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        super().__init__(function, {}, None)
+
+    def fresh_state(self, node: Node, since: int, order: int) -> Mapping[str, int]:
+        duration = node.args[1]
+        assert isinstance(duration, Span)
+        # As `Alarm.set` would: it fires once the watermark is past the end of the duration.
+        return {
+            "timers.due": min(since + duration.nanoseconds + 1, NEVER - 2),
+            "timers.order": order,
+        }
+
+
+@_Silence
 def silence(ts: int, alarm: Alarm, x: float, duration: Nanoseconds) -> None:
     alarm.set(later(ts, duration))
 

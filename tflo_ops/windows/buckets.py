@@ -14,14 +14,14 @@ from typing import Any
 
 from tflo.compiler.site import Site
 from tflo.engine.restore_checks import require
-from tflo.engine.state import earlier
+from tflo.engine.state import NEVER, earlier
 from tflo.native import ring
 from tflo.native.arena import Arena
 from tflo.native.jit import native, rarely
 from tflo.native.memory import unlikely, view
 from tflo.native.simd import greater, lesser
 from tflo.native.structs import WORD, Struct
-from tflo.plan.node import LABEL, Node
+from tflo.plan.node import LABEL, Node, Span
 from tflo_ops.windows import samples, statistics
 from tflo_ops.windows.aggregates import (
     GREATEST,
@@ -50,7 +50,7 @@ STATISTICS = (
 BucketPartial = tuple[float, float, float, float, float, float]
 """A partial result: the count, the sum, the mean minus a pivot, the sum of the squared distances
 from the mean, the least sample and the greatest."""
-_EMPTY = 0.0, 0.0, 0.0, 0.0, math.inf, -math.inf
+EMPTY = 0.0, 0.0, 0.0, 0.0, math.inf, -math.inf
 _MOST_SAMPLES = 2.0**53
 
 
@@ -59,7 +59,7 @@ class Bucket(Struct):
 
     first: float
     since: int
-    partial: BucketPartial = _EMPTY  # Its pivot is `first`.
+    partial: BucketPartial = EMPTY  # Its pivot is `first`.
 
 
 @native
@@ -86,13 +86,19 @@ def _closed(state: Any, window: Samples, index: int, stride: int) -> Bucket:
     return bucket
 
 
-_CLOSED = fold("buckets", _EMPTY, _add, _merge, read=_closed)
+_CLOSED = fold("buckets", EMPTY, _add, _merge, read=_closed)
 
 
 @native
 def _before_bucket(ts: int, resolution: int) -> int:
     """The last time before the bucket of `ts`."""
     return earlier(ts, ts % resolution + 1)
+
+
+@native
+def _horizon(ts: int, length: int, resolution: int) -> int:
+    """The last time before a window's rounded start."""
+    return _before_bucket(earlier(ts, length), resolution)
 
 
 @native
@@ -109,8 +115,8 @@ def _slide(
     entries = window.ring
     if unlikely(bucket.since <= _before_bucket(ts, resolution) and _count(bucket.partial) > 0):
         view(Bucket, ring.push(entries, arena, strides[0]))[0] = bucket
-        bucket.first, bucket.since, bucket.partial = 0.0, 0, _EMPTY
-    horizon = _before_bucket(earlier(ts, length), resolution)
+        bucket.first, bucket.since, bucket.partial = 0.0, 0, EMPTY
+    horizon = _horizon(ts, length, resolution)
     return Bounds(gallop(entries, strides[0], entries.head, horizon), entries.end, False, True)
 
 
@@ -150,7 +156,7 @@ def _check(window: Samples, bucket: Bucket, stride: int, resolution: int, now: i
         closed = _closed(None, window, index, stride)
         _check_bucket(closed, index == head, previous, resolution)
         previous, count = closed.since, count + closed.partial[0]
-    if bucket.partial != _EMPTY:
+    if bucket.partial != EMPTY:
         _check_bucket(bucket, window.ring.end == head, previous, resolution)
         require(bucket.since <= now)
     require(count < _MOST_SAMPLES)
@@ -171,6 +177,15 @@ class Bucketed(TrailingWindow):
 
     def fields(self) -> dict[str, type[Struct]]:
         return {**super().fields(), "open": Bucket}
+
+    def start(self, site: Site) -> str:
+        length, resolution = map(site.argument, site.node.args[2:4])
+        return f"{site.use(_horizon)}(ts, {length}, {resolution}) + 1"
+
+    def incomplete_until(self, node: Node, since: int) -> int:
+        length, resolution = (arg.nanoseconds for arg in node.args[2:4] if isinstance(arg, Span))
+        next_bucket = since - since % resolution + resolution
+        return min(next_bucket + length - 1, NEVER)
 
     def emit_slide(self, site: Site, x: str, take: str) -> None:
         length, resolution = map(site.argument, site.node.args[2:4])

@@ -8,12 +8,16 @@ from tflo.compiler import return_types
 from tflo.compiler.return_types import Time
 from tflo.compiler.site import Site
 from tflo.durations import nanoseconds
+from tflo.engine.state import NEVER
 from tflo.engine.timers import Alarm
+from tflo.engine.values import no_tick
+from tflo.native.jit import native
+from tflo.native.memory import bits_of, unlikely
 from tflo.native.structs import Struct
 from tflo.plan.arguments import flag, number_argument
 from tflo.plan.node import INTERNAL, LABEL, NUMBER, Argument, Expression, Kind, Node, Op, Span
 from tflo_ops.pointwise import condition
-from tflo_ops.windows import moments, spans, statistics
+from tflo_ops.windows import moments, samples, spans, statistics
 from tflo_ops.windows.sliding import fewest_for
 from tflo_ops.windows.spans import Closed
 from tflo_ops.windows.statistics import Statistic, uses
@@ -55,6 +59,13 @@ class _Closing(WindowOp):
     def holds_all(self, readers: Sequence[Node]) -> bool:
         return self.timed or any(not aggregate.stacked for aggregate, _ in uses(readers))
 
+    def saved_fields(self, readers: Sequence[Node]) -> dict[str, Kind | None]:
+        if self.timed:
+            return super().saved_fields(readers)
+        # Whatever the readers need today, the ring may lack samples that these were made from.
+        stacked = (name for name, each in self.aggregate_fields(readers).items() if each.stacked)
+        return {"samples.pivot": LABEL if self.of_labels else None} | dict.fromkeys(stacked)
+
     def is_open(self, site: Site) -> str:
         return f"{site.timers}.due != NEVER"
 
@@ -77,17 +88,22 @@ class _Closing(WindowOp):
     def _parts(self, site: Site) -> str:
         return f"{site.state}.samples, {site.state}.extent, {site.timers}"
 
-    def _close(self, site: Site, change: str | None, close: str) -> None:
+    def _close(self, site: Site, change: str | None, close: str, held_back: str = "False") -> None:
         unchanged = f"{site.use(spans.unchanged)}({site.state}.samples, {site.state}.extent)"
         self.follow(site, change or unchanged)
         site.line(f"{site.result}_start, {site.result}_end, {site.result}_reason = {close}")
-        with site.when(f"{site.result}_reason != {spans.NOT_OPEN}"):
+        with site.when(f"{site.result}_reason != {spans.NOT_OPEN} and not {held_back}"):
             site.tick("0.0")
 
     def emit_restore(self, site: Site) -> None:
-        super().emit_restore(site)
-        rest = f"{self.layout(site.readers)[0][0]}, {self.holds_all(site.readers)}, {self.timed}"
-        site.line(f"{site.use(spans.check)}({self._parts(site)}, {rest})")
+        site.line(f"{site.use(spans.check)}({self._parts(site)}, {self.timed})")
+        if self.timed:
+            super().emit_restore(site)
+            return
+        change = f"{site.use(spans.revive)}({self.arguments(site)}, {site.state}.extent, ts)"
+        self.follow(site, change, read=False)
+        if not self.holds_all(site.readers):
+            site.line(f"{site.use(spans.keep_last)}({site.state}.samples)")
 
 
 @dataclass(frozen=True)
@@ -95,6 +111,14 @@ class SessionWindow(_Closing):
     """A session. Its own arguments are the inactivity gap and the greatest length."""
 
     name = "session"
+
+    def closes_by(self, node: Node, start: int) -> int:
+        """When the last session that began by `start` closes.
+
+        With no greatest length that has no bound, and this is the time if no sample extends it.
+        """
+        gap, longest = (arg.nanoseconds for arg in node.args[2:4] if isinstance(arg, Span))
+        return min(start + (longest or gap), NEVER)
 
     def emit(self, site: Site) -> None:
         x, is_sample = self._is_sample(site)
@@ -119,6 +143,15 @@ class TumblingWindow(_Closing):
     def timed(self) -> bool:
         return self.overlaps
 
+    def closes_by(self, node: Node, start: int) -> int:
+        """When the last window that began by `start` closes, or `start` if that is later."""
+        size, every, offset = (arg.nanoseconds for arg in node.args[2:5] if isinstance(arg, Span))
+        last_start = start - (start - offset) % every
+        return min(max(last_start + size, start), NEVER)
+
+    def incomplete_until(self, node: Node, since: int) -> int:
+        return self.closes_by(node, since)
+
     def period(self, node: Node) -> int:
         _, every, _, empty = node.args[2:6]
         return every.nanoseconds if empty and isinstance(every, Span) else 0
@@ -135,11 +168,17 @@ class TumblingWindow(_Closing):
         hop = f"{site.use(spans.hop)}({self.arguments(site)}, {site.state}.extent, {size})"
         rest = f"ending, ts, {size}, {every}, {empty}, {self.layout(site.readers)[0][0]}"
         close = f"{site.use(spans.close_window)}({self._parts(site)}, {rest})"
-        self._close(site, hop if self.overlaps else None, close)
+        held_back = f"{site.use(samples.has_missed)}({site.result}_start, {site.since()})"
+        self._close(site, hop if self.overlaps else None, close, held_back)
 
     def emit_restore(self, site: Site) -> None:
         super().emit_restore(site)
         site.line(f"{site.use(spans.check_bound)}({site.state}.extent, {site.timers})")
+
+
+@native
+def _is_no_tick(x: float) -> bool:
+    return bool(unlikely(bits_of(x) == bits_of(no_tick())))
 
 
 @dataclass(frozen=True)
@@ -153,6 +192,9 @@ class WindowSummary(Op):
         values = [f"{window}_start", f"{window}_end", f"{window}_n", *parts, f"{window}_reason"]
         for index, value in enumerate(values):
             site.line(f"{site.result}_{index} = {value}")
+        # It has no state, so it is complete unless one of its statistics is held back.
+        held_back = " or ".join(f"{site.use(_is_no_tick)}({part})" for part in parts)
+        site.line(f"{site.result} = {site.use(no_tick)}() if {held_back} else 0.0")
 
 
 _WINDOW, _ = return_types.declared(Window)

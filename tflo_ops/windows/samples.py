@@ -224,7 +224,7 @@ def slide_time(
 
 @rarely
 def revive(window: Samples, arena: Arena, strides: Strides, timed: bool, now: int) -> Change:
-    """Check a restored window that holds all its samples. The change rebuilds its aggregates."""
+    """Check a restored window. The change rebuilds its aggregates from the ring."""
     entries, latest = window.ring, NO_TIME
     head, stride = entries.head, strides[0]
     require(head <= window.flip <= window.tail <= entries.end and window.since <= now)
@@ -263,6 +263,12 @@ def warm(state: Samples, ts: int, take: bool, warmup: int) -> bool:
     if take and state.since == NO_TIME:
         state.since = ts
     return bool(state.since != NO_TIME and age(ts, state.since) >= np.uint64(warmup))
+
+
+@native
+def has_missed(start: int, since: int) -> bool:
+    """Whether a window from `start` on may lack samples, if those up to `since` are unknown."""
+    return bool(unlikely(since != NO_TIME) and start <= since)
 
 
 @native

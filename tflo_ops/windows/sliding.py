@@ -11,6 +11,7 @@ import numpy as np
 from tflo.compiler.program import Call, Group
 from tflo.compiler.site import Site
 from tflo.durations import LONGEST, Duration, nanoseconds
+from tflo.engine.state import NEVER, earlier
 from tflo.plan.arguments import number_argument, whole_number
 from tflo.plan.node import (
     CONDITION,
@@ -114,6 +115,13 @@ class Sliding(TrailingWindow):
         """The code for the age at which a sample enters. Closed left, that is one nanosecond."""
         wait = site.node.args[3]
         return str(int(wait)) if isinstance(wait, bool) else site.argument(wait)
+
+    def start(self, site: Site) -> str:
+        return f"{site.use(earlier)}(ts, {site.argument(site.node.args[2])} - 1)"
+
+    def incomplete_until(self, node: Node, since: int) -> int:
+        length = node.args[2]
+        return min(since + length.nanoseconds - 1, NEVER) if isinstance(length, Span) else since
 
     def emit_slide(self, site: Site, x: str, take: str) -> None:
         length, waits = site.argument(site.node.args[2]), bool(site.node.args[3])

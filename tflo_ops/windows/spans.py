@@ -11,7 +11,8 @@ from tflo.native.arena import Arena
 from tflo.native.jit import native
 from tflo.native.memory import floats, ints, unlikely
 from tflo.native.structs import Struct
-from tflo_ops.windows.samples import Bounds, Change, Samples, Strides, gallop, move, sample, time_of
+from tflo_ops.windows import samples
+from tflo_ops.windows.samples import Bounds, Change, Samples, Strides, gallop, move, time_of
 
 
 class Closed(enum.Enum):
@@ -47,16 +48,20 @@ class Extent(Struct):
 def enter(
     window: Samples, arena: Arena, strides: Strides, extent: Extent, x: float, holds_all: bool
 ) -> Change:
-    """Add a sample to a window that none leaves. Unless it `holds_all`, only the last is kept."""
+    """Add a sample to a window that none leaves. Unless it `holds_all`, only the last is kept.
+
+    Even a window that `holds_all` lacks the samples from before a migration that made it so.
+    """
     entries, count = window.ring, extent.count
     if count == 0:
         window.pivot = x + 0.0
         ring.trim(entries, arena, strides[0])
     if not holds_all:
         window.flip = entries.head = entries.end
+    dropped = count - (entries.end - entries.head)
     floats(ring.push(entries, arena, strides[0]))[0] = x + 0.0
     window.tail, extent.count = entries.end, count + 1
-    return Change(entries.head, entries.end - 1, count == 0, False, 0 if holds_all else count, 0)
+    return Change(entries.head, entries.end - 1, count == 0, False, dropped, 0)
 
 
 @native
@@ -158,9 +163,7 @@ def hop(window: Samples, arena: Arena, strides: Strides, extent: Extent, size: i
 
 
 @native
-def check(
-    window: Samples, extent: Extent, alarm: Alarm, stride: int, holds_all: bool, hops: bool
-) -> None:
+def check(window: Samples, extent: Extent, alarm: Alarm, hops: bool) -> None:
     """Check the restored state of a session, or of a tumbling or hopping window."""
     held = window.ring.end - window.ring.head
     require(window.tail == window.ring.end and 0 <= extent.count < REACH)
@@ -169,8 +172,28 @@ def check(
         require(extent.count == 0 and (held == 0 or window.flip > window.ring.head))
     else:
         require(window.flip == window.ring.head and abs(window.pivot) < math.inf)
-        require(held == (extent.count if holds_all else min(extent.count, 1)))
-        require(held == 0 or abs(sample(window, window.tail - 1, stride)) < math.inf)
+        require(min(extent.count, 1) <= held <= extent.count)
+
+
+@native
+def revive(window: Samples, arena: Arena, strides: Strides, extent: Extent, now: int) -> Change:
+    """Check the restored samples of a window that none leaves.
+
+    If the ring has them all, the change rebuilds every aggregate. Otherwise the pivot and the
+    stacked aggregates stay as they were saved, and the others follow the samples that it has.
+    """
+    pivot, head, tail = window.pivot, window.ring.head, window.tail
+    samples.revive(window, arena, strides, False, now)
+    has_all = 0 < extent.count == tail - head
+    if not has_all:
+        window.pivot = pivot
+    return Change(head, tail, has_all, True, 0, 0)
+
+
+@native
+def keep_last(window: Samples) -> None:
+    """Drop all samples but the last, as `enter` would have done."""
+    window.flip = window.ring.head = max(window.ring.head, window.tail - 1)
 
 
 @native

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from tflo.absent import Absent
 from tflo.compiler.site import Site
-from tflo.engine.values import Value, from_result
+from tflo.engine.values import Value, from_result, no_tick
 from tflo.native.jit import native
 from tflo.plan.arguments import number_argument
 from tflo.plan.node import LABEL, Argument, Expression, Node, Op
@@ -23,9 +23,17 @@ from tflo_ops.windows.aggregates import (
     Partial,
 )
 from tflo_ops.windows.quantiles import QUANTILE
+from tflo_ops.windows.samples import has_missed
 
 Use = tuple[Aggregate, tuple[Argument, ...]]
 """An aggregate with its parameters."""
+
+
+@runtime_checkable
+class _Closes(Protocol):
+    """A session or a tumbling window. A statistic that a migration adds misses the open ones."""
+
+    def closes_by(self, node: Node, start: int) -> int: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +83,10 @@ class Statistic(Op):
         is_zero_if_empty = self.fewest == 0 and self.aggregate is not DEPARTED
         return window.op.before_any(window) if is_zero_if_empty and not needed else Absent.WarmingUp
 
+    def incomplete_until(self, node: Node, since: int) -> int:
+        window = node.inputs[0]
+        return window.op.closes_by(window, since) if isinstance(window.op, _Closes) else since
+
     def source(self, x: Expression) -> Argument:
         """Check that `x` is of a kind that this statistic takes, and return its node."""
         is_named = x.node.kind is LABEL or x.node.kind.choices
@@ -100,6 +112,11 @@ class Statistic(Op):
         guards = "".join(f"{x} if ({skips}) and unlikely({x} != {x}) else " for x in inputs)
         if self.needs_own_sample and site.peeks:
             guards += f"Absent.Missing if {site.idle} else "
+        if isinstance(window.op, _Closes):
+            start = site.variable(window, "start", is_int=True)
+            guards += (
+                f"{site.use(no_tick)}() if {site.use(has_missed)}({start}, {site.since()}) else "
+            )
         guards += f"{name} if unlikely({name} != {name}) else "
         answer = f"{read} if {count} >= {site.argument(needed)} else Absent.WarmingUp"
         site.line(f"{site.result} = {guards}{answer}")

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from tflo.absent import Absent
 from tflo.compiler.site import Site
 from tflo.native.structs import WORD, Struct, define
-from tflo.plan.node import LABEL, NUMBER, Node, Op, Storage
+from tflo.plan.node import LABEL, NUMBER, Kind, Node, Op, Storage
 from tflo_ops.windows import previews, samples
+from tflo_ops.windows.aggregates import Aggregate
 from tflo_ops.windows.statistics import Use, uses
 
 
@@ -53,25 +54,38 @@ class WindowOp(Op):
         """Whether the ring holds all of the window's samples."""
         return True
 
+    def aggregate_fields(self, readers: Sequence[Node]) -> dict[str, Aggregate]:
+        """The aggregates, by the names of their fields in the window's state.
+
+        Snapshots use these names, so those of saved fields do not depend on the readers' order.
+        An aggregate that is not stacked may occur twice and has a number, but it is never saved.
+        """
+        return {
+            aggregate.name if aggregate.stacked else f"{aggregate.name}{n}": aggregate
+            for n, (aggregate, _) in enumerate(self.aggregates(readers))
+        }
+
     def state(self, readers: Sequence[Node]) -> type[Struct]:
-        kept = {f"a{n}": use[0].state for n, use in enumerate(self.aggregates(readers))}
+        kept = {name: each.state for name, each in self.aggregate_fields(readers).items()}
         return define("Window", self.fields() | kept)
 
+    def saved_fields(self, readers: Sequence[Node]) -> dict[str, Kind | None]:
+        """What a snapshot holds of the pivot and the aggregates, with the kind of each value."""
+        return {
+            f"{name}.{aggregate.remembers}": LABEL if self.of_labels else NUMBER
+            for name, aggregate in self.aggregate_fields(readers).items()
+            if aggregate.remembers
+        }
+
     def storage(self, readers: Sequence[Node]) -> Storage:
-        kind, holds_all = LABEL if self.of_labels else NUMBER, self.holds_all(readers)
-        derived, values = ["samples.pivot"], {"samples.pivot": kind} if self.of_labels else {}
-        for n, (aggregate, _) in enumerate(self.aggregates(readers)):
-            if aggregate.remembers:
-                values[f"a{n}.{aggregate.remembers}"] = kind
-            else:
-                derived.append(f"a{n}")
+        saved, fields = self.saved_fields(readers), self.aggregate_fields(readers)
+        forgetful = (name for name, aggregate in fields.items() if not aggregate.remembers)
         return Storage(
             {"samples.ring": (self.layout(readers)[0][0], self.entry_words)},
-            tuple(derived) if holds_all else (),
+            tuple(path for path in ("samples.pivot", *forgetful) if path not in saved),
             {"samples.ring": (0,)} if self.of_labels else {},
-            values={
-                path: kind for path, kind in values.items() if not (holds_all and path in derived)
-            },
+            values={path: kind for path, kind in saved.items() if kind},
+            optional=tuple(saved),  # The graph that took a snapshot may have had other readers.
         )
 
     def layout(self, readers: Sequence[Node]) -> tuple[samples.Strides, list[int]]:
@@ -89,8 +103,9 @@ class WindowOp(Op):
     def updates(self, site: Site) -> list[str]:
         """The code for each aggregate's call that follows `change`, and gives its summary."""
         (strides, offsets), calls = self.layout(site.readers), []
+        names = list(self.aggregate_fields(site.readers))
         for n, (aggregate, parameters) in enumerate(self.aggregates(site.readers)):
-            state = f"{site.state if aggregate.stacked else site.home}.a{n}"
+            state = f"{site.state if aggregate.stacked else site.home}.{names[n]}"
             arguments = [f"{state}, {site.state}.samples, change, arena, {strides}, {offsets[n]}"]
             arguments += map(site.argument, parameters)
             calls.append(f"{site.use(aggregate.follow)}({', '.join(arguments)})")
@@ -116,9 +131,8 @@ class WindowOp(Op):
             site.line(f"{site.result}_pivot = {window}.pivot")
 
     def emit_restore(self, site: Site) -> None:
-        if self.holds_all(site.readers):
-            change = f"{site.use(samples.revive)}({self.arguments(site)}, {self.timed}, ts)"
-            self.follow(site, change, read=False)
+        change = f"{site.use(samples.revive)}({self.arguments(site)}, {self.timed}, ts)"
+        self.follow(site, change, read=False)
 
 
 @dataclass(frozen=True)
@@ -163,8 +177,17 @@ class TrailingWindow(WindowOp):
             if warmup != "None":
                 with site.when(f"not {site.use(samples.warm)}({window}, ts, {take}, {warmup})"):
                     site.line(f"{site.result} = Absent.WarmingUp")
+            if self.timed:
+                with site.when(
+                    f"{site.use(samples.has_missed)}({self.start(site)}, {site.since()})"
+                ):
+                    site.line(f"{site.result} = Absent.WarmingUp")
         if site.peeks:
             self._retract(site)
+
+    def start(self, site: Site) -> str:
+        """The code for the earliest time that a sample of a duration window can have."""
+        raise NotImplementedError
 
     def emit_slide(self, site: Site, x: str, take: str) -> None:
         """Write the code that moves the window, sets `change`, and sets the node's variables."""
