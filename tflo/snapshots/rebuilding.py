@@ -134,7 +134,8 @@ class _SavedSamples:
 
     def first_after(self, horizons: Ints) -> Ints:
         """Each key's first row that is later than its horizon, by a binary search."""
-        times, low, high = self.entries[:, 1], self.starts.copy(), self.ends.copy()
+        low: Ints = self.starts.copy()
+        times, high = self.entries[:, 1], self.ends.copy()
         keys = np.flatnonzero(low < high)
         middle = low[keys]  # Most keys lose no sample, and the first probe settles those.
         while len(keys):
@@ -151,7 +152,7 @@ class _SavedSamples:
             return self.entries
         runs = np.stack([firsts - self.starts, self.ends - firsts], axis=1).ravel()
         is_kept = np.repeat(np.tile([False, True], len(firsts)), runs)
-        return np.compress(is_kept, self.entries, axis=0)
+        return self.entries.compress(is_kept, axis=0)
 
     def departed_before(self, firsts: Ints) -> Ints:
         """Each key's last sample before its first row, if that is known."""
