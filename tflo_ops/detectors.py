@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tflo.compiler.kernel import Kernel, State, operator
 from tflo.compiler.return_types import Nanoseconds, Time
@@ -147,7 +147,7 @@ class _Silence(Kernel):
     def __init__(self, function: Callable[..., None]) -> None:
         super().__init__(function, {}, None)
 
-    def fresh_state(self, node: Node, since: int, order: int) -> Mapping[str, int]:
+    def fresh_state(self, node: Node, since: int, order: Any) -> Mapping[str, Any]:
         duration = node.args[1]
         assert isinstance(duration, Span)
         # As `Alarm.set` would: it fires once the watermark is past the end of the duration.

@@ -152,6 +152,7 @@ def forget(machine: Machine, given: object) -> int:
     for keyspace, slots in zip(machine.keyspaces, found, strict=True):
         _erase(keyspace.core, address(slots), len(slots))
     _forget_objects(machine, values)
+    core.changes.are_noted &= not erased  # The next checkpoint must replace all that hold them.
     return len(erased)
 
 

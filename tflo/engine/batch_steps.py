@@ -2,7 +2,7 @@
 
 import sysconfig
 
-from tflo.engine import dictionaries, output_order, watermarks
+from tflo.engine import changes, dictionaries, output_order, watermarks
 from tflo.engine.chains import Chain
 from tflo.engine.state import NO_TIME, Core, Worker, block, header, scope_at, waiting
 from tflo.native.heap import NOWHERE
@@ -101,6 +101,8 @@ def conclude(core: Core) -> None:
 def commit(core: Core) -> None:
     """Count a batch that has been stepped."""
     batch = core.batch
+    if unlikely(core.changes.are_noted):
+        changes.note_batch(core)
     core.watermark, core.latest = batch.watermark, batch.latest
     core.steps += batch.count - batch.lookups
     core.side_records += batch.side_records
@@ -118,6 +120,7 @@ def forget_unused(core: Core, slots: Vector) -> None:
             if header(core, slot).last != NO_TIME or (core.buffers and waiting(core, slot).count):
                 continue
             copy(block(core, slot), core.fresh_block, core.state_offset)
+        changes.note_removal(core, slot)
         dictionaries.remove(core.keys, slot)
     slots.count = 0
 

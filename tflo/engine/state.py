@@ -171,6 +171,17 @@ class Buffered(Struct):
     count: int
 
 
+class Changes(Struct):
+    """What has happened to one scope's keys since the last checkpoint."""
+
+    are_noted: bool
+    marks: Vector  # a byte for each slot
+    changed: Vector  # int32 slots. One whose key has been forgotten since may be listed twice.
+    removed: Dictionary  # the keys that a checkpoint holds, and that have been forgotten
+    removed_codes: Vector  # their codes in that
+    earliest: int = NEVER  # the time of the earliest record that has been noted
+
+
 class Core(Struct):
     """All the state of one scope. That of the graph's own key has the labels and counters too."""
 
@@ -192,6 +203,7 @@ class Core(Struct):
     slots: Vector  # in another scope than the graph's own, each item's slot
     events: Vector  # those of all workers
     arranged: Vector  # what each row of the batch is
+    changes: Changes
     waits: Vector  # for each node, the time up to which a migration has left it without samples
     watermark: int = NO_TIME  # under clock="key", the time that `advance` has brought all keys to
     latest: int = NO_TIME

@@ -33,9 +33,9 @@ NO_TICK = float(np.int64(TAG | REASON_MASK).view(np.float64))
 
 
 def is_value(words: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """Whether each word is a finite float or an absent value."""
+    """Whether each word is a finite float, an absent value or `NO_TICK`."""
     reasons = words - TAG
-    return np.isfinite(words.view(np.float64)) | ((reasons > 0) & (reasons < REASON_MASK))
+    return np.isfinite(words.view(np.float64)) | ((reasons > 0) & (reasons <= REASON_MASK))
 
 
 def reasons_of(values: NDArray[np.float64]) -> NDArray[np.int64]:

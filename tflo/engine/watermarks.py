@@ -5,6 +5,7 @@ does that. When a batch ends, a queue finds the other keys that are due. Each ev
 sorting by it gives the order in which one watermark would have fired them all.
 """
 
+from tflo.engine import changes
 from tflo.engine.calls import call_each
 from tflo.engine.state import NEVER, NO_TIME, Core, Event, Worker, block, header, key_clock, later
 from tflo.engine.timers import REACH, Alarm, is_firing
@@ -215,6 +216,8 @@ def drain(core: Core) -> None:
     """Fire the timers of all keys up to the batch's watermark."""
     while core.queue.end and heap.top(core.queue)[0] <= core.batch.watermark:
         slot = heap.top(core.queue)[2]
+        if core.changes.are_noted:
+            changes.note(core, slot)
         _fire(core, core.worker, slot, core.batch.watermark, True)
         requeue(core, slot)
 
@@ -225,6 +228,8 @@ def close_all(core: Core) -> None:
     worker = core.worker
     worker.place = 3 * core.batch.count + BEFORE
     for slot in range(core.blocks.count):
+        if core.changes.are_noted:
+            changes.note(core, slot)
         key, (due, order) = key_clock(core, slot), _earliest(core, slot)
         worker.order = order & REACH - 1 if due != NEVER and order != _EXPIRY else key.position
         worker.ts, worker.rank_time, worker.rank_order = core.batch.watermark, NEVER, worker.order

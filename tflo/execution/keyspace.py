@@ -12,6 +12,7 @@ from tflo.compiler.program_cache import CachedProgram
 from tflo.engine import chains, dictionaries
 from tflo.engine.state import NO_TIME, Core, Worker
 from tflo.engine.timers import Alarm
+from tflo.execution.state_schema import Schema
 from tflo.native.arena import Piece, owned
 from tflo.native.arrays import Ints, array_at
 from tflo.native.jit import entry
@@ -67,6 +68,7 @@ class Keyspace:
         self.program = CachedProgram(plan, self.layout)
         self.other_workers = _Workers()
         dictionaries.seed(core.keys)
+        dictionaries.seed(core.changes.removed)
         core.root, core.keyed, core.clock = (
             ctypes.addressof(core),
             bool(plan.key_fields),
@@ -108,6 +110,11 @@ class Keyspace:
     def revivals(self) -> int:
         """The table of the calls that check restored state, and derive the rest from it."""
         return self._machine.table(self.program.get(Program.revivals))
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        """Which parts of a block a snapshot holds."""
+        return Schema(self.plan, self.layout)
 
     @functools.cached_property
     def parts(self) -> list[Part]:

@@ -53,6 +53,8 @@ class Machine(Keyspace):
         """By name, the values of the columns that `run(keep=)` holds for the buffered records."""
         self.lookahead: list[Any] = []
         """The records that a merge of streams has read, and not yet fed to the graph."""
+        self.stored: tuple[int, ...] = (0, 0, 0, 0, 0)
+        """The parts that the last checkpoint needs, as `snapshots.increments.Stored` has them."""
         self.companions: dict[object, Any] = {}
         """What operators and adapters keep for this machine."""
         self._arrays: list[Any] = []
@@ -166,6 +168,8 @@ class Machine(Keyspace):
         self._share_spellings()
         self.time_sample[:], self.rejections[:] = other.time_sample, other.rejections
         self.receipts, self.kept = other.receipts, other.kept
+        if self.core.changes.are_noted or other.stored[1] > self.stored[1]:
+            self.stored = other.stored  # Otherwise its numbers might be those of parts in use.
         self.lookahead[:] = other.lookahead
         self.undelivered.clear()
         self.undelivered += other.undelivered

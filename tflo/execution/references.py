@@ -19,10 +19,13 @@ from tflo.plan.triggers import Clock
 
 
 @parallel_entry
-def _list_words(core: Core, offset: int, stride: int, word: int, out: int) -> int:
-    """Count a ring's entries in all blocks. If there is an `out`, write their slots and words."""
+def _list_words(
+    core: Core, slots: int, keys: int, offset: int, stride: int, word: int, out: int
+) -> int:
+    """Count a ring's entries in some blocks. If there is an `out`, write their slots and words."""
     count = 0
-    for slot in range(core.blocks.count):
+    for number in range(keys):
+        slot = ints(slots)[number] if slots else number
         entries = view(Ring, block(core, slot) + offset)
         for index in range(entries.head, entries.end):
             if out:
@@ -39,12 +42,16 @@ def _rings(plan: Scope, layout: Layout) -> Iterator[tuple[Storage, str, int]]:
             yield storage, path, layout.offset_of(f"n{number}.{path}")
 
 
-def in_rings(core: Core, plan: Scope, layout: Layout, what: str) -> Ints:
-    """A row of (slot, word) for each word that a `Storage` lists as "labels" or "positions"."""
+def in_rings(core: Core, plan: Scope, layout: Layout, what: str, slots: Ints | None = None) -> Ints:
+    """A row of (slot, word) for each word that a `Storage` lists as "labels" or "positions".
+
+    With `slots`, only those keys are looked through.
+    """
+    keys = address(slots), core.blocks.count if slots is None else len(slots)
     found = [np.empty((0, 2), np.int64)]
     for storage, path, offset in _rings(plan, layout):
         for word in getattr(storage, what).get(path, ()):
-            place = core, offset, storage.rings[path][0], word
+            place = core, *keys, offset, storage.rings[path][0], word
             found.append(np.empty((_list_words(*place, 0), 2), np.int64))
             _list_words(*place, address(found[-1]))
     return np.concatenate(found)

@@ -9,12 +9,11 @@ import numpy as np
 
 from tflo.compiler.layout import Layout
 from tflo.engine.timers import PENDING_SIZE, Alarm
-from tflo.execution.keyspace import Keyspace
-from tflo.execution.machine import Machine
 from tflo.native.arena import Piece
 from tflo.native.ring import Ring
 from tflo.native.structs import WORD, nested
 from tflo.plan.node import Kind, Storage
+from tflo.plan.scope import Scope
 
 COUNTERS = {"clock": "watermark"} | {
     name: name for name in ("latest", "ahead", "steps", "records", "late", "unowned")
@@ -55,11 +54,16 @@ class Queue:
 class Schema:
     """The saved parts of one scope's blocks."""
 
-    def __init__(self, keyspace: Keyspace) -> None:
-        plan, layout = keyspace.plan, keyspace.layout
+    def __init__(self, plan: Scope, layout: Layout) -> None:
         self.scalars: dict[str, Scalar] = {}
         self.queues: dict[str, Queue] = {}
         self.alarms: list[str] = []
+        self.optional: set[str] = set()
+        """The scalars and rings that a snapshot of another graph may lack."""
+        self.held = [
+            number for node, number in layout.numbers.items() if node in plan.triggers.held
+        ]
+        """The numbers of the nodes whose last values are saved."""
         block = layout.block
         self.kept_by_rollback = np.ones(layout.size // WORD, np.bool_)
         """For each word of a block, whether it is neither derived nor part of something derived."""
@@ -76,6 +80,7 @@ class Schema:
             if node in plan.triggers.held:
                 word = getattr(block, f"h{number}").offset // WORD
                 self.scalars[f"{number}.value"] = Scalar(word, float, node.kind)
+                self.optional.add(f"{number}.value")
         self.words = _own_words(layout) | {
             name: scalar.word for name, scalar in self.scalars.items()
         }
@@ -84,8 +89,17 @@ class Schema:
             for end in ("head", "end"):
                 self.words[f"{name}.{end}"] = (queue.offset + getattr(Ring, end).offset) // WORD
 
+        self.by_node: dict[int, list[str]] = {}
+        """By a node's number, the rest of the names of its columns."""
+        for name in self.words:
+            start, _, rest = name.partition(".")
+            if rest:
+                self.by_node.setdefault(int(start), []).append(rest)
+
     def _add(self, prefix: str, kind: Any, start: int, storage: Storage) -> None:
         for path, part, offset in _leaves(kind, "", start):
+            if any(f"{path}.".startswith(f"{name}.") for name in storage.optional):
+                self.optional.add(f"{prefix}.{path}")
             is_derived = any(f"{path}.".startswith(f"{name}.") for name in storage.derived)
             if path in storage.rings and not is_derived:
                 self.queues[f"{prefix}.{path}"] = Queue(
@@ -124,9 +138,9 @@ def _own_words(layout: Layout) -> dict[str, int]:
     }
 
 
-def classes_of(machine: Machine) -> list[type]:
-    """The enums and named tuples that a machine's rows can hold."""
-    kinds = [node.kind for node in machine.plan.outputs]
+def classes_of(plan: Scope) -> list[type]:
+    """The enums and named tuples that a graph's rows can hold."""
+    kinds = [node.kind for node in plan.outputs]
     kinds += [field for kind in kinds for _, field in kind.fields]
     found = (kind.container or (kind.choices and type(kind.choices[0])) for kind in kinds)
     return list(dict.fromkeys(kind for kind in found if kind and kind is not bool))

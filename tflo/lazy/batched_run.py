@@ -1,6 +1,7 @@
 """`run` and `peek` for lazy inputs, as a series of calls on frames in memory."""
 
 import contextlib
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -86,6 +87,10 @@ class BatchedRun:
             results = list(calls)
             self._is_row_for_row = np.array_equal(self._waiting(), earlier)
             yield from [_sorted(results)] if self._is_row_for_row else (one for one, _ in results)
+
+    def discard(self) -> None:
+        """Take all the input, and keep none of the rows."""
+        deque(self._results(undoable=False), maxlen=0)
 
     def _waiting(self) -> Ints:
         """The positions of the main records in the buffer."""

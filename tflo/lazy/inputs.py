@@ -156,6 +156,8 @@ def _tables(reader: Any) -> Iterator[Any]:
 
 def lazy_input(frame: object) -> LazyInput | None:
     """The reader of a lazy input, or None for anything else."""
+    if isinstance(frame, LazyInput):
+        return frame
     for kind in (_PolarsQuery, ArrowStream, _ArrowDataset, DuckDbRelation):
         module = sys.modules.get(kind.module)
         if module and isinstance(frame, getattr(module, kind.type_name, ())):

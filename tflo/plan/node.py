@@ -175,8 +175,11 @@ class Op:
         """
         return since
 
-    def fresh_state(self, node: "Node", since: int, order: int) -> Mapping[str, int]:
-        """The words, by their columns' names, that a migration gives each key for a fresh node."""
+    def fresh_state(self, node: "Node", since: int, order: Any) -> Mapping[str, Any]:
+        """The words, by their columns' names, that a migration gives each key for a fresh node.
+
+        `order` is the number of a step that each key may count as its own, as an int or an array.
+        """
         return {}
 
     def bind(self, machine: Any) -> SupportsIndex:

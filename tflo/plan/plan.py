@@ -208,6 +208,16 @@ class Plan(Scope):
                 f"{describe(reach)}, whose samples it would forget. Make the ttl at least as long."
             )
 
+    def origin_of(self, column: int) -> tuple[int, Node]:
+        """The index of the scope that makes one of the batch's columns, and its output there."""
+        first = len(self.inputs) + len(self.scopes)
+        for index, scope in enumerate(self.scopes):
+            for node in scope.outputs:
+                if first == column:
+                    return index, node
+                first += len(node.kind.parts)
+        raise LookupError(column)
+
     def number_of(self, name: object) -> int:
         """The number of the side source with a name, from 1, or 0 for None: the main records."""
         names = [None, *(source.name for source in self.sources)]

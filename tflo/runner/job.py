@@ -13,7 +13,8 @@ from tflo.runner.memory_estimate import estimates
 from tflo.runner.mentions import Mentions, mentions_of
 from tflo.runner.schema import Schema
 from tflo.runner.summary import readable
-from tflo.snapshots.fingerprints import Description, fingerprint_of
+from tflo.snapshots.fingerprints import Description
+from tflo.snapshots.outline import Outline
 
 
 class Job:
@@ -63,8 +64,8 @@ class Job:
         """Lines with the key, time, nodes, outputs, estimated memory, options and fingerprint."""
         plan = self.plan
         try:
-            lines = Description(plan).lines()
-            fingerprint = fingerprint_of(lines).hex()
+            entries = Description(plan).entries()
+            lines, fingerprint = entries["graph"], Outline(entries).fingerprint.hex()
         except SnapshotError as error:
             versioned = describe(self._build, {**self._options, "version": "unknown"})
             lines, fingerprint = Description(versioned).lines(), f"none. {error}"

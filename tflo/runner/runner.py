@@ -8,6 +8,7 @@ from tflo.absent import Absent
 from tflo.engine.state import READY
 from tflo.graph import Graph
 from tflo.rows import Rejection, Row, drained
+from tflo.runner.checkpoints import Checkpoints
 from tflo.snapshots.saver import check_record
 
 _SPARE_RECEIPTS = 1024
@@ -56,7 +57,7 @@ class Runner:
         self._late = late
         graph.prepare()
         self.graph, self._machine = graph, graph._machine
-        self._fatal = fatal
+        self._fatal, self._checkpoints = fatal, Checkpoints(graph)
         plan = self._machine.plan
         self._keeps_receipts = plan.can_raise and plan.options.buffers
         self._rows: list[Row] = []
@@ -116,9 +117,9 @@ class Runner:
         rows.clear()
         return results
 
-    def checkpoint(self) -> bytes:
-        """The graph's snapshot, which agrees with all the results that `feed` has given."""
-        return self.graph.snapshot()
+    def checkpoint(self, put: Any = None) -> Any:
+        """Write a checkpoint, which agrees with all the results that `feed` has given."""
+        return self._checkpoints.write(put) if put else self.graph.snapshot()
 
 
 def _feed_if_saveable(feed: Callable[[Any], None], record: object) -> None:

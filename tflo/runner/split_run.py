@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from tflo.execution.machine import Machine
 from tflo.runner.job import Job
-from tflo.snapshots import envelope, saver
+from tflo.snapshots import saver
+from tflo.snapshots.fingerprints import Description
 
 
 class SplitRun:
@@ -26,9 +27,10 @@ class SplitRun:
         self._restores_index = plan.gives_values and plan.options.buffers and not plan.options.owns
         """Whether rows need their records' index labels back, since a buffer reorders them."""
         # The graph is described here, because a worker may not have the source of its functions.
-        self._lines = [] if flush else envelope.unseal(job.compile().snapshot(cursor))["graph"]
+        self._graph = {} if flush else Description(plan).entries()
+        saver.packed_cursor(None if flush else cursor)
 
     def _final_snapshot(self, machine: Machine) -> bytes | None:
         if self._flush:
             return None
-        return envelope.seal({"graph": self._lines, **saver.content_of(machine, self._cursor)})
+        return saver.snapshot_of(machine, self._graph, self._cursor)

@@ -1,55 +1,68 @@
 """Reads what a snapshot holds, without the graph that it was taken from."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
-
-import numpy as np
 
 from tflo.adapters.times import TimeStyle
 from tflo.durations import UNITS
 from tflo.engine.state import NO_TIME
-from tflo.errors import SnapshotError
 from tflo.serialization import codec
-from tflo.snapshots import envelope, fingerprints
+from tflo.snapshots.envelope import Content
+from tflo.snapshots.outline import Outline
+from tflo.snapshots.reading import array_of, as_damage, keys_in, opened
 
 
 class SnapshotSummary:
     """The counters, keys and graph of a snapshot. Damaged data raises `SnapshotError`."""
 
-    def __init__(self, snapshot: bytes) -> None:
-        content = envelope.unseal(snapshot)
-        try:
-            self._read(content)
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise SnapshotError(f"The snapshot is damaged: {error!r}.") from None
+    def __init__(self, snapshot: bytes | os.PathLike[str]) -> None:
+        with opened(snapshot) as (head, parts), as_damage():
+            self._read_head(head)
+            self._read_keys(head, parts)
 
-    def _read(self, content: dict[str, Any]) -> None:
-        counters, lines = content["counters"], content["graph"]
-        self.version, self.is_flushed = content["version"], content["flushed"]
+    def _read_head(self, head: Content) -> None:
+        counters, outline = head["counters"], Outline(head)
+        self.version, self.is_flushed = head["version"], head["flushed"]
         self.side_records = int(counters.get("side_records", 0))
         self.records = int(counters["records"]) + self.side_records
         """The records of all sources."""
         self.late = int(counters["late"])
-        self.buffered = len(content["waiting"]["time"]) // 8
-        self.cursor = codec.unpack(content["cursor"])
-        self.fingerprint, self.graph = fingerprints.fingerprint_of(lines), readable(lines)
-        self.labels = codec.unpack_keys(content["labels"])
-        self.over_keys = [_keys(scope["keys"]) for scope in content.get("scopes", ())]
-        """For each `over` or table, the keys that have state."""
-        self.keys = keys = _keys(content["keys"])
-        """The keys that have state. A graph with no key has the one key None."""
-        lasts, sample = content["columns"]["last"], codec.unpack(content["time_sample"])
-        times = np.frombuffer(lasts, f"<i{len(lasts) // len(keys)}") if keys else np.empty(0)
-        latest = max(counters["latest"], int(times.astype(np.int64).max(initial=NO_TIME)))
-        style = TimeStyle(sample, UNITS.get(lines[1].rpartition(" ")[2], 0))
+        self.buffered = len(head["waiting"]["time"]) // 8
+        self.cursor = codec.unpack(head["cursor"])
+        self.fingerprint, self.graph = outline.fingerprint, readable(head["graph"])
+        self.outputs = outline.names
+        """The outputs' names, which format 1 does not have."""
+
+    def _read_keys(self, head: Content, parts: Iterable[Content]) -> None:
+        labels, latest = (
+            dict.fromkeys(codec.unpack_keys(head["labels"])),
+            head["counters"]["latest"],
+        )
+        scopes: list[list[Any]] = [[] for _ in head["waiting_keys"]]
+        for part in parts:
+            keys = _keys(part["keys"])
+            scopes[part["scope"]] += keys
+            labels |= dict.fromkeys(codec.unpack_keys(part["labels"]))
+            if part["scope"] == len(scopes) - 1:
+                lasts = array_of(part["columns"]["last"], "last", len(keys))
+                latest = max(latest, int(lasts.max(initial=NO_TIME)))
+        for keys, waiting in zip(scopes, map(_keys, head["waiting_keys"]), strict=True):
+            known = set(keys) if waiting else set()
+            keys.extend(key for key in waiting if key not in known)
+        self.labels = tuple(labels)
+        *self.over_keys, self.keys = scopes
+        """The keys that have state, of each `over` or table and of the graph. With no key, None."""
+        sample, unit = codec.unpack(head["time_sample"]), head["graph"][1].rpartition(" ")[2]
+        style = TimeStyle(sample, UNITS.get(unit, 0))
         self.latest = None if sample is None or latest == NO_TIME else style(latest)
         """The latest time, of the kind that came in."""
 
 
-def _keys(saved: Any) -> Any:
-    are_ints = isinstance(saved, dict)
-    return memoryview(saved["ints"]).cast("q") if are_ints else codec.unpack_keys(saved)
+def _keys(saved: Any) -> list[Any]:
+    keys = keys_in(saved)
+    return keys if isinstance(keys, list) else keys.tolist()
 
 
 def readable(lines: Sequence[str]) -> list[str]:

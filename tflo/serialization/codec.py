@@ -51,8 +51,11 @@ def pack(value: object, classes: Sequence[type] = (), *, encodes: bool = False) 
     return _write(_lower(value, classes, encodes, DEEPEST), _pack_big_int)
 
 
-def unpack(data: bytes | memoryview, classes: Sequence[type] = ()) -> Any:
-    """The value that `pack` was given, with the same `classes`. Damage raises ValueError."""
+def unpack(data: bytes | memoryview, classes: Sequence[type] | None = ()) -> Any:
+    """The value that `pack` was given, with the same `classes`. Damage raises ValueError.
+
+    If they are None, an enum's member comes back as its name, and a named tuple as a tuple.
+    """
     options = {"use_list": False, "ext_hook": _snapshot_extension}
     try:
         try:
@@ -196,7 +199,7 @@ def _needs_encoding(value: object) -> bool:
     return isinstance(value, Mapping) or bool(instances.parts_of(value) or tags.store_parts(value))
 
 
-def _lift(tree: Any, classes: Sequence[type], room: int) -> Any:
+def _lift(tree: Any, classes: Sequence[type] | None, room: int) -> Any:
     """The value that `_lower` gave this tree for."""
     if type(tree) in _SCALARS:
         return tree

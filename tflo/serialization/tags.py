@@ -124,9 +124,13 @@ def store_parts(value: Any) -> tuple[Any, ...]:
     return ()
 
 
-def snapshot_value(tagged: list[Any], classes: Sequence[Any]) -> object:
-    """The reverse of `snapshot_parts`."""
+def snapshot_value(tagged: list[Any], classes: Any) -> object:
+    """The reverse of `snapshot_parts`. With None for `classes`, their values are plain."""
     match tagged:
+        case Tag.NAMED_TUPLE, int(), *items if classes is None:
+            return tuple(items)
+        case Tag.MEMBER, int(), str(name) if classes is None:
+            return name
         case Tag.TUPLE, *items:
             return tuple(items)
         case Tag.ABSENT, str(name):

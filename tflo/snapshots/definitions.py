@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _TOKEN = re.compile(_STRING + r"|[()\[\]{}]|, ")
+_IMPORTED = re.compile(r"imported\[(\d+), (\d+)\]")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +44,13 @@ def _split(call: str) -> tuple[str, list[str]]:
     return call[: cuts[0]], texts if texts != [""] else []
 
 
-def definitions_of(lines: Sequence[str], key: str) -> list[Definition]:
-    """The nodes of some lines, under the key that is described. Damage is a ValueError."""
+def definitions_of(
+    lines: Sequence[str], key: str, earlier: Sequence[list[Definition]] = ()
+) -> list[Definition]:
+    """The nodes of some lines, under the key that is described. Damage raises an error.
+
+    `earlier` has the nodes of the scopes that these may import from.
+    """
     nodes: list[Definition] = []
     for number, line in enumerate(lines):
         if not line.startswith(start := f"#{number} = "):
@@ -53,6 +59,8 @@ def definitions_of(lines: Sequence[str], key: str) -> list[Definition]:
         if any(text[:1] == "#" and not 0 <= int(text[1:]) < number for text in texts):
             raise ValueError(f"{line[:80]!r} reads a later node")
         arguments = tuple(nodes[int(text[1:])] if text[:1] == "#" else text for text in texts)
+        if imported := _IMPORTED.fullmatch(operator):
+            operator = f"imported[{earlier[int(imported[1])][int(imported[2])].name}]"
         parts = [key, operator, *(a if isinstance(a, str) else f"#{a.name}" for a in arguments)]
         name = hashlib.sha256("\n".join(parts).encode(errors="surrogatepass")).hexdigest()[:32]
         nodes.append(Definition(number, operator, arguments, name))

@@ -1,17 +1,22 @@
-"""Describes a graph as lines of text that are the same in every process, and hashes them."""
+"""Describes a graph as lines of text that are the same in every process."""
 
 import contextlib
-import hashlib
-import itertools
+import functools
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from tflo.durations import describe
 from tflo.errors import SnapshotError
 from tflo.plan.fields import SOURCE_ONLY
-from tflo.plan.node import Argument, Label, Labels, Node, Span
+from tflo.plan.lowering import Imported
+from tflo.plan.node import Argument, Label, Labels, Node, Op, Span
 from tflo.plan.plan import Plan
+from tflo.plan.scope import Scope
+from tflo.snapshots.envelope import Content
+
+_DATA = re.compile(r"(function\([0-9a-f]{16})\+[0-9a-f]{16}")
 
 
 def _text(value: object) -> str:
@@ -34,81 +39,88 @@ def _argument(argument: Argument, numbers: dict[Node, int]) -> str:
 
 
 class Description:
-    """The lines of text that describe a plan.
+    """The text that describes a plan: the entries `graph`, `names`, `scopes` and `sources`.
 
     Users' functions are read when the graph is compiled, before their files or constants change.
     """
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._lines: list[str] | None = None
+        self._entries: Content | None = None
         fields = [*plan.key_fields, *([plan.timestamp.field] if plan.timestamp else [])]
         if any(callable(f.source) for f in fields) or any(n.op.is_users for n in plan.definition):
             with contextlib.suppress(SnapshotError):  # It matters only once a snapshot is wanted.
-                self.lines()
+                self.entries()
+
+    def entries(self) -> Content:
+        """The entries of a snapshot that describe its graph."""
+        self._entries = self._entries or entries_of(self._plan, self._plan.options.version)
+        return self._entries
 
     def lines(self) -> list[str]:
         """A line each for the key, the time, every node and the outputs."""
-        self._lines = self._lines or _lines_of(self._plan, self._plan.options.version)
-        return self._lines
+        lines: list[str] = self.entries()["graph"]
+        return lines
 
-    def lines_to_restore(self) -> list[str]:
-        """The lines, without the functions' data if that cannot be hashed.
+    def entries_to_restore(self) -> Content:
+        """The entries, without the functions' data if that cannot be hashed.
 
         Such a graph takes no snapshot, but it can restore one that holds no hash of the data.
         """
         try:
-            return self.lines()
+            return self.entries()
         except SnapshotError:
-            return _lines_of(self._plan, SOURCE_ONLY)
+            return entries_of(self._plan, SOURCE_ONLY)
 
 
-def matches(saved: list[str], ours: list[str], plan: Plan) -> bool:
-    """Whether a snapshot with the lines `saved` fits a plan that has the lines `ours`.
-
-    Functions are compared by their source alone if the snapshot holds no hash of their data, or if
-    it was taken before the user gave the graph a version.
-    """
-    if saved in (ours, without_data(ours)):
-        return True
-    try:
-        versioned = plan.options.version is not None
-        return versioned and without_data(saved) == _lines_of(plan, SOURCE_ONLY)
-    except SnapshotError:
-        return False
+def without_data(text: Any) -> Any:
+    """Some lines, or entries made of them, with only the hash of each function's source."""
+    if isinstance(text, dict):
+        return {name: without_data(part) for name, part in text.items()}
+    if isinstance(text, list):
+        return list(map(without_data, text))
+    return _DATA.sub(r"\1", text) if isinstance(text, str) else text
 
 
-def without_data(lines: list[str]) -> list[str]:
-    """The lines with only the hash of each function's source."""
-    return [re.sub(r"(function\([0-9a-f]{16})\+[0-9a-f]{16}", r"\1", line) for line in lines]
-
-
-def _lines_of(plan: Plan, version: str | None) -> list[str]:
-    numbers = {node: n for n, node in enumerate(plan.definition)}
-    key = ", ".join(field.identity(version) for field in plan.key_fields) or "none"
-    time = plan.timestamp and f"{plan.timestamp.field.identity(version)} in {plan.timestamp.unit}"
-    lines = [f"key: {f'[{key}]' if plan.key_is_list else key}", f"time: {time or 'none'}"]
-    for node, number in numbers.items():
-        arguments = ", ".join(_argument(argument, numbers) for argument in node.args)
-        lines.append(f"#{number} = {node.op.identity(version)}({arguments})")
-    return [*lines, "outputs: " + ", ".join(f"#{numbers[node]}" for node in plan.defined_outputs)]
-
-
-def fingerprint_of(lines: Sequence[str]) -> bytes:
-    """The 32-byte hash of a description's lines."""
-    return hashlib.sha256("\n".join(lines).encode()).digest()
-
-
-def difference(saved: list[str], ours: list[str]) -> str:
-    """Describe the first few differences between two descriptions, for an error message."""
-    if without_data(saved) == without_data(ours):
-        return (
-            "a function's source is the same, but the data that it reads from a captured object or "
-            'an environment variable is not. To keep the state, pass version="1" to tflo.compile'
-        )
-    pairs = [pair for pair in itertools.zip_longest(saved, ours) if pair[0] != pair[1]]
-    shown = (
-        f"it has `{str(old)[:200]}` where this graph has `{str(new)[:200]}`"
-        for old, new in pairs[:3]
+def _key_of(scope: Scope, version: str | None) -> str:
+    key = ", ".join(field.identity(version) for field in scope.key_fields) or "none"
+    return (
+        f"key: {f'[{key}]' if scope.key_is_list else key}" + " of a table" * scope.keying.is_table
     )
-    return "; ".join(shown).replace("`None`", "nothing")
+
+
+def _node_lines(nodes: list[Node], identity: Callable[[Node], str]) -> list[str]:
+    numbers = {node: n for n, node in enumerate(nodes)}
+    return [
+        f"#{n} = {identity(node)}({', '.join(_argument(arg, numbers) for arg in node.args)})"
+        for node, n in numbers.items()
+    ]
+
+
+def _outputs_line(nodes: list[Node], outputs: list[Node]) -> str:
+    numbers = {node: n for n, node in enumerate(nodes)}
+    return "outputs: " + ", ".join(f"#{numbers[node]}" for node in outputs)
+
+
+def entries_of(plan: Plan, version: str | None) -> Content:
+    """Describe a plan. `version` stands for the source of its functions."""
+    identities: Callable[[Op], str] = functools.cache(lambda op: op.identity(version))
+
+    def identity(scope: Scope, node: Node) -> str:
+        if not isinstance(node.op, Imported):
+            return identities(node.op)
+        index, inner = plan.origin_of(scope.columns[node])
+        return f"imported[{index}, {plan.scopes[index].nodes.index(inner)}]"
+
+    time = plan.timestamp and f"{plan.timestamp.field.identity(version)} in {plan.timestamp.unit}"
+    nodes = _node_lines(plan.definition, functools.partial(identity, plan))
+    graph = [_key_of(plan, version), f"time: {time or 'none'}", *nodes]
+    graph.append(_outputs_line(plan.definition, plan.defined_outputs))
+    entries = {"graph": graph, "names": list(plan.shape.names)}
+    if plan.nodes is plan.definition:
+        return entries
+    scopes = [
+        [_key_of(scope, version), *_node_lines(scope.nodes, functools.partial(identity, scope))]
+        for scope in (*plan.scopes, plan)
+    ]
+    return entries | {"scopes": scopes, "sources": [source.name for source in plan.sources]}

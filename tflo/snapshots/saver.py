@@ -1,94 +1,96 @@
-"""Turns a machine's state into a snapshot's content, as `docs/snapshot-format.md` describes."""
+"""Turns a machine's state into a snapshot, as `docs/snapshot-format.md` describes."""
 
+import io
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tflo.adapters.frames.kept_columns import saved_values
 from tflo.adapters.lookahead import saved_records
-from tflo.adapters.record_store import record_of, record_store_of
-from tflo.engine.python_values import ints_of, objects_of
+from tflo.adapters.record_store import record_of
 from tflo.engine.state import FLUSHED, NO_TIME
 from tflo.errors import SnapshotError
 from tflo.execution import references
 from tflo.execution.keyspace import Keyspace
 from tflo.execution.machine import Machine
-from tflo.execution.state_schema import COUNTERS, Queue, Schema, classes_of
-from tflo.native.arrays import Ints, address, rows_at
+from tflo.execution.state_schema import COUNTERS, classes_of
 from tflo.plan.node import LABEL
 from tflo.plan.triggers import Clock
 from tflo.rows import SCALARS, Row
 from tflo.serialization import codec
-from tflo.snapshots import transfer
+from tflo.snapshots import envelope, parts
+from tflo.snapshots.envelope import Content
+
+_PART_BYTES, _COLUMN_BYTES = 1 << 20, 1 << 12
+"""A part may have so many bytes, or so many for each column, which keeps the names' share small."""
 
 
-def move_words(keyspace: Keyspace, slots: Ints, columns: Mapping[int, Ints], inward: bool) -> None:
-    """Copy columns out of some keys' blocks, or into them. Each is keyed by its word's index."""
-    table = np.array([(word, address(column)) for word, column in columns.items()], np.int64)
-    transfer.move_words(
-        keyspace.core, address(slots), len(slots), address(table), len(table), inward
+def write(out: Callable[[Any], object], machine: Machine, graph: Content, cursor: object) -> None:
+    """Write a snapshot of a machine that the caller holds. `graph` has its description."""
+    ranges: list[tuple[int, int, int]] = []
+    for scope, keyspace in enumerate(machine.keyspaces):
+        size = max(_PART_BYTES, _COLUMN_BYTES * len(keyspace.schema.words))
+        for slots in parts.slots_with_state(keyspace):
+            ranges += ((scope, run[0], run[-1] + 1) for run in parts.split(keyspace, slots, size))
+    contents = (
+        parts.part_of(machine, scope, *parts.slots_with_state(machine.keyspaces[scope], *bounds))
+        for scope, *bounds in ranges
     )
+    envelope.write(out, head_of(machine, graph, cursor), len(ranges), contents)
 
 
-def move_entries(
-    keyspace: Keyspace, slots: Ints, queue: Queue, entries: Ints, inward: bool
-) -> None:
-    """Copy the entries of one ring out of some keys' blocks, or into them."""
-    ring = queue.offset, queue.stride, queue.width
-    transfer.move_entries(
-        keyspace.core, address(slots), len(slots), *ring, address(entries), inward
-    )
+def snapshot_of(machine: Machine, graph: Content, cursor: object = None) -> bytes:
+    """What `write` writes, as bytes."""
+    out = io.BytesIO()
+    write(out.write, machine, graph, cursor)
+    return out.getvalue()
 
 
-class _ScopeState:
-    """The state of one scope's keys as columns. `waiting` has the slots of buffered records."""
-
-    def __init__(self, keyspace: Keyspace, waiting: Ints) -> None:
-        core, schema, owned = keyspace.core, Schema(keyspace), waiting >= 0
-        live = rows_at(core.blocks.data, core.blocks.count, core.block_size)[:, 0] != NO_TIME
-        live[waiting[owned]] = True
-        self._keyspace, self.slots = keyspace, np.flatnonzero(live)
-        waiting[owned] = np.searchsorted(self.slots, waiting[owned])
-        self._columns, self._rings = columns, rings = _state(keyspace, schema, self.slots)
-        self.labels = [columns[name] for name, s in schema.scalars.items() if s.held is LABEL]
-        """The columns that hold labels."""
-        for name, queue in schema.queues.items():
-            self.labels += (rings[name][word :: queue.width] for word in queue.labels)
-
-    def content(self) -> dict[str, Any]:
-        """The scope's entries in a snapshot."""
-        return {
-            "keys": _keys(self._keyspace, self.slots),
-            "columns": _as_bytes({name: _narrowed(c) for name, c in self._columns.items()}),
-            "rings": _as_bytes(self._rings),
-        }
-
-
-def content_of(machine: Machine, cursor: object) -> dict[str, Any]:
-    """The entries of a snapshot, except for the graph's description."""
-    core, plan, waiting = machine.core, machine.plan, _waiting(machine)
-    keys = [*(f"input {n}" for n in range(len(plan.inputs), core.input_count)), "key"]
-    *others, own = map(_ScopeState, machine.keyspaces, (waiting[name] for name in keys))
-    read = [waiting[f"input {n}"] for n, source in enumerate(plan.inputs) if source.kind is LABEL]
-    labels = _renumber(machine, [*(c for each in (*others, own) for c in each.labels), *read])
-    slots, side_records = own.slots, {"side_records": core.side_records} if plan.sources else {}
-    return {
-        "cursor": _packed_cursor(cursor),
+def head_of(machine: Machine, graph: Content, cursor: object) -> Content:
+    """All the entries of a snapshot but its parts."""
+    core, keyspaces = machine.core, machine.keyspaces
+    side_records = {"side_records": core.side_records} if machine.plan.sources else {}
+    return graph | {
+        "cursor": packed_cursor(cursor),
         "flushed": machine.outcome == FLUSHED,
         "shared_clock": bool(core.clock == Clock.SHARED),
         "counters": {name: getattr(core, field) for name, field in COUNTERS.items()} | side_records,
         "time_sample": codec.pack(machine.time_sample[0]),
-        **own.content(),
-        **({"scopes": [each.content() for each in others]} if others else {}),
-        "labels": codec.pack_keys(labels),
-        "waiting": _as_bytes(waiting),
-        "rows": _packed_records(_rows(machine), classes_of(machine)),
-        "records": _packed_records(_records(machine, slots)),
+        "held": [keyspace.schema.held for keyspace in keyspaces],
+        "waits": list(map(_waits, keyspaces)),
+        **_buffer(machine),
+        "rows": parts.packed_records(_rows(machine), classes_of(machine.plan)),
         **_unreported(machine),
-        **_optional("kept", saved_values(machine, slots), "A kept column of a buffered record"),
         **_optional("lookahead", saved_records(machine), "The next record of a merged source"),
+    }
+
+
+def _waits(keyspace: Keyspace) -> list[list[int]]:
+    waits = keyspace.waits
+    return [[int(number), int(waits[number])] for number in np.flatnonzero(waits != NO_TIME)]
+
+
+def _buffer(machine: Machine) -> Content:
+    """The entries for the buffered records, which are in the order in which they will run."""
+    plan, (times, positions, rows) = machine.plan, references.in_buffer(machine.core)
+    held = np.stack([rows[:, 0], positions], axis=1)[: len(rows) * plan.keeps_records]
+    inputs, keys = list(rows.T[1:]), []
+    for keyspace, column in zip(
+        machine.keyspaces, [*inputs[len(plan.inputs) :], rows[:, 0]], strict=True
+    ):
+        is_known = column >= 0
+        slots, column[is_known] = np.unique(column[is_known], return_inverse=True)
+        keys.append(parts.keys_of(keyspace, keyspace.core.keys, slots))
+    labelled = [inputs[n] for n, source in enumerate(plan.inputs) if source.kind is LABEL]
+    columns = {"key": rows[:, 0], "time": times, "position": positions}
+    return {
+        "labels": parts.renumbered_labels(machine, labelled),
+        "waiting": parts.as_bytes(columns | {f"input {n}": c for n, c in enumerate(inputs)}),
+        "waiting_keys": keys,
+        "records": parts.records_of(machine, held, slots),
+        **_optional("kept", saved_values(machine, slots), "A kept column of a buffered record"),
     }
 
 
@@ -111,50 +113,6 @@ def _unreported(machine: Machine) -> dict[str, bytes]:
     return {name: codec.pack(entry) for name, entry in entries.items() if entry}
 
 
-def _keys(keyspace: Keyspace, slots: Ints) -> Any:
-    core = keyspace.core
-    if not core.keyed:
-        return codec.pack_keys([None] * len(slots))
-    ints = ints_of(core.keys, slots)
-    if ints is None:
-        return codec.pack_keys(objects_of(core.keys, slots))
-    return _as_bytes({"ints": ints})
-
-
-def _narrowed(column: Ints) -> Any:
-    """A column in the narrowest signed type that holds it."""
-    lowest = min(int(column.min(initial=0)), -1 - int(column.max(initial=0)))
-    return column.astype(np.min_scalar_type(lowest), copy=False)
-
-
-def _as_bytes(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: np.ascontiguousarray(a, a.dtype.newbyteorder("<")).view(np.uint8).data
-        for name, a in arrays.items()
-    }
-
-
-def _state(
-    keyspace: Keyspace, schema: Schema, slots: Ints
-) -> tuple[dict[str, Ints], dict[str, Ints]]:
-    words = schema.words
-    columns = dict(zip(words, np.empty((len(words), len(slots)), np.int64), strict=True))
-    move_words(keyspace, slots, {words[name]: columns[name] for name in words}, inward=False)
-    rings = {}
-    for name, queue in schema.queues.items():
-        entries = int((columns[f"{name}.end"] - columns[f"{name}.head"]).sum())
-        rings[name] = np.empty(entries * queue.width, np.int64)
-        move_entries(keyspace, slots, queue, rings[name], inward=False)
-    return columns, rings
-
-
-def _waiting(machine: Machine) -> dict[str, Ints]:
-    """The buffered records, in the order in which they will run."""
-    times, positions, rows = references.in_buffer(machine.core)
-    inputs = {f"input {n}": column for n, column in enumerate(rows.T[1:])}
-    return {"key": rows[:, 0], "time": times, "position": positions, **inputs}
-
-
 def _rows(machine: Machine) -> list[Any]:
     plan = machine.plan
 
@@ -168,17 +126,8 @@ def _rows(machine: Machine) -> list[Any]:
     ]
 
 
-def _records(machine: Machine, slots: Ints) -> list[Any]:
-    """The records that the state refers to, each as its key's index, position and fields."""
-    if not machine.plan.keeps_records:
-        return []
-    store = record_store_of(machine)
-    held = np.unique(np.stack(store.held(), axis=1), axis=0).tolist()
-    keys = np.searchsorted(slots, [slot for slot, _ in held]).tolist()
-    return [[key, p, vars(store.get(slot, p))] for key, (slot, p) in zip(keys, held, strict=True)]
-
-
-def _packed_cursor(cursor: object) -> bytes:
+def packed_cursor(cursor: object) -> bytes:
+    """A cursor as bytes, or a `SnapshotError`."""
     try:
         return codec.pack(cursor)
     except TypeError as error:
@@ -186,27 +135,8 @@ def _packed_cursor(cursor: object) -> bytes:
         raise SnapshotError(message) from None
 
 
-def _packed_records(value: object, classes: Sequence[type] = ()) -> bytes:
-    try:
-        return codec.pack(value, classes, encodes=True)
-    except (TypeError, ValueError) as error:
-        raise SnapshotError(f"A record that a pattern holds cannot be saved. {error}") from None
-
-
 def check_record(record: object) -> None:
     """Raise a `SnapshotError` if a graph that holds this record could take no snapshot."""
     fields = record if type(record) is dict else vars(record_of(record))
     if not SCALARS.issuperset(map(type, fields.values())):
-        _packed_records([[[[[fields]]]]])  # It lies this deep in an undelivered match.
-
-
-def _renumber(machine: Machine, columns: list[Ints]) -> list[object]:
-    """Return the labels that some columns use, and rewrite their codes to index that list."""
-    floats = [column.view(np.float64) for column in columns]
-    if not floats:
-        return []
-    used = np.unique(np.concatenate([column[~np.isnan(column)] for column in floats]))
-    for column in floats:
-        present = ~np.isnan(column)
-        column[present] = np.searchsorted(used, column[present])
-    return objects_of(machine.core.labels, used.astype(np.int32))
+        parts.packed_records([[[[[fields]]]]])  # It lies this deep in an undelivered match.

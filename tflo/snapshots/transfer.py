@@ -1,12 +1,12 @@
 """Compiled copying between the keys' blocks and a snapshot's columns."""
 
-from tflo.engine import batch_steps, reorder_buffer, watermarks
+from tflo.engine import batch_steps, changes, dictionaries, reorder_buffer, watermarks
 from tflo.engine.calls import call_each
-from tflo.engine.state import NEVER, Core, block
+from tflo.engine.state import NEVER, NO_TIME, Core, block, header
 from tflo.engine.timers import Alarm
 from tflo.native import ring
 from tflo.native.jit import parallel_entry
-from tflo.native.memory import bit_length, ints, view
+from tflo.native.memory import bit_length, int32s, ints, octets, view
 from tflo.native.ring import Ring
 
 
@@ -47,6 +47,39 @@ def move_entries(
 
 
 @parallel_entry
+def count_fitting(core: Core, slots: int, count: int, rings: int, words: int, budget: int) -> int:
+    """How many of some keys fit in a budget of words, which is at least one.
+
+    A key takes `words`, and its rings' entries. `rings` has their number, then each one's offset
+    and width.
+    """
+    for index in range(count):
+        start, size = block(core, ints(slots)[index]), words
+        for number in range(ints(rings)[0]):
+            entries = view(Ring, start + ints(rings)[1 + 2 * number])
+            size += (entries.end - entries.head) * ints(rings)[2 + 2 * number]
+        budget -= size
+        if budget < 0:
+            return max(index, 1)
+    return count
+
+
+@parallel_entry
+def mark_saved(core: Core) -> None:
+    """Start noting changes afresh, given that a checkpoint holds just the keys that have state."""
+    changes.add_marks(core)
+    marks, changed = octets(core.changes.marks.data), core.changes.changed
+    for index in range(changed.count if core.changes.are_noted else core.blocks.count):
+        slot = int32s(changed.data)[index] + 0 if core.changes.are_noted else index
+        marks[slot] = changes.SAVED * (header(core, slot).last != NO_TIME)
+    gone = core.changes.removed_codes
+    for index in range(gone.count):
+        dictionaries.remove(core.changes.removed, ints(gone.data)[index])
+    changed.count = gone.count = core.changes.removed.fresh.count = 0
+    core.changes.are_noted = True
+
+
+@parallel_entry
 def hold_all(core: Core, count: int, slots: int, times: int, positions: int, inputs: int) -> None:
     """Put records into the buffer."""
     for index in range(count):
@@ -62,7 +95,12 @@ def add_blocks(core: Core) -> None:
 
 @parallel_entry
 def revive(core: Core, revivals: int) -> None:
-    """Check the operators' state, make what is derived from it, and queue the timers."""
+    """Drop idle keys, check the operators' state, make what is derived, and queue the timers."""
+    core.keys.fresh.count = 0
+    for slot in range(core.blocks.count):
+        if header(core, slot).last == NO_TIME:
+            watermarks.expire(core, core.worker, slot)
+    batch_steps.forget_unused(core, core.worker.expired)
     call_each(revivals, core, core.worker, 0, core.blocks.count)
     for slot in range(core.blocks.count if core.clock else 0):
         for index in range(ints(core.alarms)[0]):

@@ -23,8 +23,8 @@ def batches(
     span = None if within is None else nanoseconds(within, "within")
     time_of = None
     if timestamp is not None:
+        from tflo.adapters.timelines import Timeline
         from tflo.plan.fields import Field
-        from tflo.streams.timelines import Timeline
 
         timeline = Timeline(unit, has_duration=span is not None)
         time_of = timeline.follower(Field.of(timestamp, "timestamp"), "the source")

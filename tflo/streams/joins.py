@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Iterator
 from typing import Any, TypeAlias, TypeVar, overload
 
+from tflo.adapters.timelines import SourceField, Timeline
 from tflo.durations import Duration, nanoseconds
 from tflo.engine.python_values import plain
 from tflo.options import Getter, Key
@@ -19,7 +20,6 @@ from tflo.plan.fields import Field, key_fields_of
 from tflo.rows import Tick
 from tflo.streams.live_reader import ENDED, PENDING, LiveReader
 from tflo.streams.stream import is_source
-from tflo.streams.timelines import SourceField, Timeline
 
 Item = TypeVar("Item")
 Left = TypeVar("Left")

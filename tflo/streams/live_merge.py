@@ -8,13 +8,14 @@ from collections.abc import AsyncIterable, Callable, Mapping
 from typing import Any
 
 from tflo.adapters.lookahead import BY_RANK, NextRecord
+from tflo.adapters.records.port import RecordPort
+from tflo.adapters.source_merge import Inlet, SourceMerge
 from tflo.errors import OutOfOrderError
 from tflo.graph import Graph
 from tflo.rows import Tick
 from tflo.streams.batcher import close
 from tflo.streams.heartbeats import is_heartbeat
 from tflo.streams.live_reader import LiveReader
-from tflo.streams.source_merge import Inlet, SourceMerge
 
 _IDLE_NOTE = (
     "The source {!r} was quiet for longer than idle=, so the main records went on without it. "
@@ -77,16 +78,18 @@ class LiveMerge(SourceMerge):
     def __init__(
         self, graph: Graph, main: Any, sides: Mapping[str, Any], idle: float, takes_all: bool
     ) -> None:
-        super().__init__(graph, main, sides)
+        super().__init__(graph._machine, main, sides)
         self._idle, self._takes_all, self._changed = idle, takes_all, asyncio.Event()
         self._taps: dict[Inlet, _Tap] = {}
         self._unended: dict[Inlet, Any] = {}
         self._passed_over: set[str | None] = set()
         """The side sources that were quiet for so long that others' records went on."""
 
-    def feeder(self, sink: Callable[[Any], object], bare: bool) -> Callable[[Any], None]:
+    def feeder(
+        self, port: RecordPort, sink: Callable[[Any], object], bare: bool
+    ) -> Callable[[Any], None]:
         """As `SourceMerge.feeder`. The error for a record that `idle` made late says so."""
-        feed = super().feeder(sink, bare)
+        feed = super().feeder(port, sink, bare)
 
         def explaining(record: Any) -> None:
             try:
@@ -100,7 +103,7 @@ class LiveMerge(SourceMerge):
 
     async def open(self) -> None:
         """Connect the sources, and take over the reads that an earlier merge left under way."""
-        parked = self._graph._machine.companions.pop(_Tap, {})
+        parked = self._machine.companions.pop(_Tap, {})
         parked = {
             name: tap for name, tap in parked.items() if tap.loop is asyncio.get_running_loop()
         }
@@ -176,7 +179,7 @@ class LiveMerge(SourceMerge):
         reading = {
             inlet.name: tap for inlet, tap in self._taps.items() if tap.asked_at or tap.failure
         }
-        self._graph._machine.companions[_Tap] = reading
+        self._machine.companions[_Tap] = reading
         for inlet, tap in self._taps.items():
             if inlet.name not in reading:
                 tap.stays_open = True

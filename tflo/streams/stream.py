@@ -321,10 +321,10 @@ def _rows(
     pending, port = graph._pending, graph._open_port()
     feed, take = port.feeder(pending.append, bare=bare), pending.popleft
     if sides.sources or graph._machine.lookahead:
-        from tflo.streams.source_merge import SourceMerge
+        from tflo.adapters.source_merge import SourceMerge
 
-        source = SourceMerge(graph, source, sides.sources)
-        feed = source.feeder(pending.append, bare)
+        source = SourceMerge(graph._machine, source, sides.sources)
+        feed = source.feeder(port, pending.append, bare)
     yield from drained(pending)
     graph._raise_rejection()
     for record in itertools.chain(source, [END]) if flush else source:
@@ -361,7 +361,7 @@ async def _async_rows(
             from tflo.streams.live_merge import LiveMerge
 
             records = merge = LiveMerge(graph, source, sides.sources, sides.idle, not flush)
-            feed = merge.feeder(pending.append, bare)
+            feed = merge.feeder(port, pending.append, bare)
             await merge.open()
         else:
             records = aiter(source)

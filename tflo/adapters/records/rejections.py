@@ -19,7 +19,6 @@ from tflo.engine.savepoints import Recovery, Savepoint
 from tflo.engine.state import NO_TIME, SOURCE_BITS
 from tflo.execution.keyspace import Keyspace
 from tflo.execution.machine import Machine
-from tflo.execution.state_schema import Schema
 from tflo.native.arena import owned
 from tflo.native.arrays import array_at
 from tflo.native.jit import Routine
@@ -54,7 +53,7 @@ class Rejecter:
         )
 
     def _recovery(self, keyspace: Keyspace) -> Recovery:
-        recovery, schema, keep = owned(Recovery, self), Schema(keyspace), self._machine.keep
+        recovery, schema, keep = owned(Recovery, self), keyspace.schema, self._machine.keep
         rings = [word for queue in schema.queues.values() for word in (queue.offset, queue.stride)]
         recovery.rings = keep(np.array([len(schema.queues), *rings], np.int64))
         recovery.kept, recovery.record_point = (

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from tflo.adapters.lookahead import BY_RANK, NextRecord, take_first
+from tflo.adapters.records.port import RecordPort
 from tflo.adapters.source_rules import SourceRules
-from tflo.graph import Graph
+from tflo.adapters.timelines import Timeline
+from tflo.execution.machine import Machine
 from tflo.plan.fields import Timestamp
 from tflo.rows import END, Tick
-from tflo.streams.timelines import Timeline
 
 _SOURCE = operator.attrgetter("source")
 
@@ -24,9 +25,9 @@ _SOURCE = operator.attrgetter("source")
 class Inlet:
     """One source of a merge. `name` is None for the main one."""
 
-    def __init__(self, graph: Graph, name: str | None, place: float) -> None:
-        plan = graph._machine.plan
-        self.name, self._place, self._lookahead = name, place, graph._machine.lookahead
+    def __init__(self, machine: Machine, name: str | None, place: float) -> None:
+        plan = machine.plan
+        self.name, self._place, self._lookahead = name, place, machine.lookahead
         timestamp = SourceRules(plan, plan.number_of(name)).timestamp
         self.is_table = name is not None and timestamp is None
         self._time_of = _time_reader(timestamp)
@@ -73,11 +74,11 @@ def _time_reader(timestamp: Timestamp | None) -> Callable[[Any], float]:
 class SourceMerge:
     """The records that wait in a graph, and then those of some sources, by time."""
 
-    def __init__(self, graph: Graph, main: Any, sides: Mapping[str, Any]) -> None:
-        self._graph, self._lookahead = graph, graph._machine.lookahead
+    def __init__(self, machine: Machine, main: Any, sides: Mapping[str, Any]) -> None:
+        self._machine, self._lookahead = machine, machine.lookahead
         earlier = sorted(self._lookahead, key=BY_RANK)
-        names = [*sides, *(source.name for source in graph._machine.plan.sources), None]
-        inlets = {name: Inlet(graph, name, n) for n, name in enumerate(dict.fromkeys(names))}
+        names = [*sides, *(source.name for source in machine.plan.sources), None]
+        inlets = {name: Inlet(machine, name, n) for n, name in enumerate(dict.fromkeys(names))}
         self._lookahead.clear()
         for held in earlier:  # They may be from a snapshot, or from a merge in another order.
             inlets[held.source].hold(held.record)
@@ -85,9 +86,11 @@ class SourceMerge:
         self._sources = sorted(given, key=lambda pair: not pair[0].is_table)
         self._source_of_last: str | None = None
 
-    def feeder(self, sink: Callable[[Any], object], bare: bool) -> Callable[[Any], None]:
+    def feeder(
+        self, port: RecordPort, sink: Callable[[Any], object], bare: bool
+    ) -> Callable[[Any], None]:
         """A function that feeds the graph the record that the merge gave last, or `END`."""
-        port, plan = self._graph._open_port(), self._graph._machine.plan
+        plan = self._machine.plan
         names = [None, *(source.name for source in plan.sources)]
         feeders = {name: port.feeder(sink, bare=bare, source=name) for name in names}
         return lambda record: feeders[None if record is END else self._source_of_last](record)
