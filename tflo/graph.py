@@ -1,42 +1,30 @@
 """`compile`, and the `Graph` that it gives."""
 
-import contextlib
-import copy
-import dataclasses
-import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, Unpack, cast
 
 import numpy as np
 
 from tflo.adapters import erasure, lookahead
 from tflo.adapters.records.port import RecordPort
-from tflo.atomic_write import PRIVATE, draft_of, publish
 from tflo.engine.state import BROKEN, FLUSHED
-from tflo.errors import FingerprintMismatch, GraphStateError, SnapshotError
-from tflo.execution.machine import Machine
+from tflo.errors import FingerprintMismatch, GraphStateError
 from tflo.execution.stats import Stats, stats_of
 from tflo.lazy.inputs import any_lazy
 from tflo.native.arrays import Floats
 from tflo.options import GraphOptions, Options
+from tflo.persistence import Persistence
 from tflo.plan.plan import Plan
 from tflo.rows import END, SCALARS, Row, Tick, drained, raise_with_rejections
 from tflo.serialization import pickling
-from tflo.snapshots import fingerprints, saver, warming
 from tflo.snapshots.envelope import Content
-from tflo.snapshots.loader import SnapshotLoader
-from tflo.snapshots.migration import Migration
 from tflo.snapshots.outline import Outline, differences
-from tflo.snapshots.reading import ReadParts, as_damage, opened
-from tflo.snapshots.saved_head import SavedHead
 from tflo.viz.progress import Progress, reporting
 from tflo_ops import diagram
 from tflo_ops.builder import Builder
 
 Build = Callable[[Builder], Any]
-FilePath = str | os.PathLike[str]
 Frame = TypeVar("Frame")
 
 _MOST_HOLDS = 4
@@ -68,7 +56,7 @@ def _is_frame(given: object) -> bool:
     return bool(given)
 
 
-class Graph:
+class Graph(Persistence):
     """Compiled code, and the state of every key. `tflo.compile` makes one.
 
     It serves one caller at a time. A call that raises on a bad field, type or order leaves it as
@@ -76,14 +64,12 @@ class Graph:
     """
 
     def __init__(self, plan: Plan) -> None:
-        self._machine = Machine(plan)
-        self._description = fingerprints.Description(plan)
+        super().__init__(plan)
         self._pending, self._lookahead = self._machine.undelivered, self._machine.lookahead
         self._holds = 0
-        self._warming: warming.Warming | None = None
         self._port: RecordPort | None = None
         self._peek_port: RecordPort | None = None
-        self._opening, self._moving_rows = threading.Lock(), threading.Lock()
+        self._opening = threading.Lock()
 
     def __repr__(self) -> str:
         hidden = ("bytes",) if self._machine.scopes else ("bytes", "over_keys")
@@ -97,50 +83,16 @@ class Graph:
     def _repr_svg_(self) -> str:
         return diagram.of_plan(self._machine.plan)
 
-    def __copy__(self) -> "Graph":
-        with self._alone(), self._machine.held(FLUSHED):
-            return self._twin()
-
-    def _twin(self) -> "Graph":
-        """A copy of the graph, which the caller holds."""
-        twin, outline = Graph(self._machine.plan), self._outline()
-        twin._description = self._description
-        twin._restore([saver.snapshot_of(self._machine, outline)], outline)
-        twin._machine.rejections[:] = self._machine.rejections  # A snapshot has only their text.
-        return twin
-
-    def __deepcopy__(self, memo: object) -> "Graph":
-        return self.__copy__()
-
     def __reduce__(self) -> tuple[Any, ...]:
         plan = self._machine.plan
         options = {name: getattr(plan.options, name) for name in GraphOptions.__annotations__}
         state = self._snapshot(self._outline()), self._sources_outline()
         return _unpickled, (pickling.portable((plan.build, options)), *state)
 
-    def _outline(self) -> Content:
-        """The graph's description without users' functions, whose source a copy may not have."""
-        return fingerprints.entries_of(self._machine.plan, "")
-
-    def _sources_outline(self) -> Content | None:
-        with contextlib.suppress(SnapshotError):
-            return cast(Content, fingerprints.without_data(self._description.entries_to_restore()))
-        return None
-
     def _open_port(self) -> RecordPort:
         with self._opening:
             self._port = self._port or RecordPort(self._machine)
         return self._port
-
-    @contextlib.contextmanager
-    def _alone(self) -> Iterator[None]:
-        """Keep out `run`, which moves undelivered rows before and after it holds the machine."""
-        if not self._moving_rows.acquire(blocking=False):
-            raise self._machine.refusal()
-        try:
-            yield
-        finally:
-            self._moving_rows.release()
 
     def _raise_rejection(self) -> None:
         if self._machine.rejections:
@@ -342,6 +294,22 @@ class Graph:
         self._holds = 0
         return list(drained(self._pending))
 
+    def _run_silently(self, records: Any, sources: Mapping[str, Any] | None) -> None:
+        from tflo.adapters.source_merge import SourceMerge
+        from tflo.lazy.batched_run import BatchedRun
+
+        if _is_frame(records):
+            BatchedRun(self, records, sources=sources).discard()
+            return
+        for name, given in (sources or {}).items():
+            self._machine.plan.number_of(name)
+            if _is_frame(given):
+                raise TypeError(f"The history is records, so give the source {name!r} as such too.")
+        merge = SourceMerge(self._machine, records, sources or {})
+        feed = merge.feeder(self._open_port(), lambda row: None, bare=True)
+        for record in merge if sources else records:
+            feed(record)
+
     def advance(self, ts: Any) -> list[Row]:
         """Move the watermark with no record, and give the rows of the timers that fire."""
         return self.push(Tick(ts))
@@ -358,122 +326,6 @@ class Graph:
             return self.push(END)
         self._raise_rejection()
         return list(drained(self._pending))
-
-    def fingerprint(self) -> bytes:
-        """32 bytes that stand for the operators, their parameters and wiring, fields and key.
-
-        The outputs' names and order are no part of it.
-        """
-        return Outline(self._description.entries()).fingerprint
-
-    def snapshot(self, cursor: object = None) -> bytes:
-        """All of the state, with a cursor: any msgpack value, such as the source's position."""
-        return self._snapshot(self._description.entries(), cursor)
-
-    def _snapshot(self, entries: Content, cursor: object = None) -> bytes:
-        with self._alone(), self._machine.held(FLUSHED):
-            return saver.snapshot_of(self._machine, entries, cursor)
-
-    def save(self, path: FilePath, cursor: object = None) -> None:
-        """Write a snapshot to a file. A crash on the way leaves the earlier file whole."""
-        with draft_of(Path(path), PRIVATE) as draft:
-            with draft.open("wb") as file, self._alone(), self._machine.held(FLUSHED):
-                saver.write(file.write, self._machine, self._description.entries(), cursor)
-            publish({Path(path): draft})
-
-    def restore(self, snapshot: bytes | Sequence[bytes], *, migrate: bool = False) -> Any:
-        """Replace the state by a snapshot's, and give its cursor.
-
-        Several snapshots with no key in common give a list of cursors. If it raises, which is a
-        `SnapshotError` for data that is damaged or of another graph, nothing has changed.
-
-        With `migrate`, the snapshot may be of another graph that has the same key and time.
-        Operators keep what state they can, as `compare` says, and the others start afresh.
-        """
-        return self._restore_any(snapshot, migrate)
-
-    def load(self, path: FilePath | Sequence[FilePath], *, migrate: bool = False) -> Any:
-        """`restore` from a file, or from several."""
-        is_one = isinstance(path, str | os.PathLike)
-        return self._restore_any(Path(path) if is_one else list(map(Path, path)), migrate)  # type: ignore[arg-type]
-
-    def _restore_any(self, given: object, migrate: bool) -> Any:
-        snapshots = list(given) if isinstance(given, list | tuple) else [given]
-        if not snapshots:
-            raise ValueError("restore needs at least one snapshot.")
-        heads = self._restore(snapshots, self._description.entries_to_restore(), migrate=migrate)
-        return heads[0].cursor if snapshots[0] is given else [head.cursor for head in heads]
-
-    def _restore(
-        self,
-        snapshots: Sequence[object],
-        entries: Content,
-        *,
-        migrate: bool = False,
-        read_parts: ReadParts | None = None,
-        check: Callable[[SnapshotLoader], None] = lambda loader: None,
-    ) -> list[SavedHead]:
-        machine = self._machine
-        with (
-            self._alone(),
-            machine.held(BROKEN, FLUSHED),
-            SnapshotLoader(machine.plan, entries, snapshots, migrate, read_parts) as loader,
-        ):
-            check(loader)
-            loader.add_keys()
-            loader.hand_to(machine)
-            self._warming = warming.Warming.after(loader, machine) if migrate else None
-        return loader.heads
-
-    def compare(self, snapshot: bytes | FilePath) -> dict[str, str]:
-        """For each output, what `migrate=True` would do with a snapshot, or with a file of one.
-
-        A "kept" output goes on bit for bit. A "rebuilt" one is right at once, up to rounding, since
-        its samples are in another saved window. A "fresh" one starts with no samples.
-        """
-        with (
-            opened(Path(snapshot) if isinstance(snapshot, str) else snapshot) as saved,
-            as_damage(),
-        ):
-            entries = self._description.entries_to_restore()
-            return Migration(self._machine, entries, saved.head).outputs()
-
-    def warm(self, history: Any, *, sources: Mapping[str, Any] | None = None) -> None:
-        """Run earlier records through the operators that a migration has left fresh.
-
-        Call it after `restore` or `load` with `migrate=True`, and before any other input. The
-        history and its `sources` are frames, lazy inputs or iterables of records. None of them may
-        be later than the snapshot. The other operators are untouched, and if it raises, all are.
-        """
-        if self._warming is None:
-            raise warming.refusal()
-        plan = copy.copy(self._machine.plan)
-        plan.options = dataclasses.replace(plan.options, on_late=None)
-        twin = Graph(plan)
-        self._warming.prepare(self._machine, twin._machine)
-        _run_silently(twin, history, sources)
-        if (end := self._warming.end_of(self._machine, twin._machine)) is not None:
-            twin.advance(end)
-        with self._alone(), self._machine.held(FLUSHED):
-            self._warming.finish(self._machine, twin._machine, self._outline(), sources or ())
-        self._warming = None
-
-
-def _run_silently(graph: Graph, records: Any, sources: Mapping[str, Any] | None) -> None:
-    from tflo.adapters.source_merge import SourceMerge
-    from tflo.lazy.batched_run import BatchedRun
-
-    if _is_frame(records):
-        BatchedRun(graph, records, sources=sources).discard()
-        return
-    for name, given in (sources or {}).items():
-        graph._machine.plan.number_of(name)
-        if _is_frame(given):
-            raise TypeError(f"The history is records, so give the source {name!r} as records too.")
-    merge = SourceMerge(graph._machine, records, sources or {})
-    feed = merge.feeder(graph._open_port(), lambda row: None, bare=True)
-    for record in merge if sources else records:
-        feed(record)
 
 
 def _unpickled(

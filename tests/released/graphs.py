@@ -112,6 +112,18 @@ def indicators(t):
     }
 
 
+def features(t):
+    t.timestamp("ts")
+    x, y = t.prop("x"), t.source("side").prop("y")
+    return {
+        "by_site": x.mean("10s").over("site"),
+        "buckets": x.std("20s", resolution="2s"),
+        "delayed": x.max("5s", delay="3s"),
+        "side": y.sum("10s") + t.table("limits").prop("limit"),
+        "bars": x.tumbling("3s").mean(),
+    }
+
+
 GRAPHS = {
     "v1-indicators": (indicators, {"key": "k", "policy": OutOfOrderPolicy.Buffer("2s")}),
     "v1-catalogue": (catalogue, {"key": "k", "policy": OutOfOrderPolicy.Buffer("2s")}),
@@ -120,6 +132,12 @@ GRAPHS = {
         patterns,
         {"key": "k", "policy": OutOfOrderPolicy.Buffer("2s"), "version": "1"},
     ),
+}
+"""The graphs of format 1, and of the operators that it had."""
+ALL_GRAPHS = GRAPHS | {
+    "v2-streams": GRAPHS["v1-streams"],
+    "v2-patterns": GRAPHS["v1-patterns"],
+    "v2-features": (features, {"key": "k", "policy": OutOfOrderPolicy.Buffer("2s")}),
 }
 
 
@@ -138,7 +156,7 @@ def records(count=160):
 
 
 def compiled(name):
-    build, options = GRAPHS[name]
+    build, options = ALL_GRAPHS[name]
     return tflo.compile(build, **options)
 
 
@@ -152,7 +170,7 @@ def interrupted(name):
 
 
 if __name__ == "__main__":
-    for name in GRAPHS:
+    for name in ALL_GRAPHS:
         if not (path := FOLDER / f"{name}.snapshot").exists():
             graph, taken, given = interrupted(name)
             graph.save(path, cursor={"taken": taken, "given": given})

@@ -119,7 +119,7 @@ def not_in_record(name: str, position: int, record: object) -> FieldError:
     """The error for a record that lacks a field, or that is no record at all."""
     if is_record(record):
         return no_field(name, position, fields_of(record))
-    advice = "Give records one at a time, each with named fields, or as a frame."
+    advice = "Give records one at a time, each with named fields, or give a frame to graph.run."
     if isinstance(record, str | bytes):
         advice = "Decode it first, as with json.loads."
     tail = f" is a {type(record).__name__}, so it has no field {name!r}. {advice}"

@@ -14,6 +14,7 @@ _OWN = re.compile(r"tflo(_ops|_cep)?(\.[a-z][a-z0-9_]*)+")
 _STORED = {
     "tflo.absent": "tflo.engine.absent",
     "tflo.compiler.kernel": "tflo.engine.kernel",
+    "tflo.execution.stats": "tflo.graph",
     "tflo.options": "tflo.engine.options",
     "tflo.connect.kafka.message_batches": "tflo.connect.kafka.batches",
     "tflo.reactor.api.accumulators": "tflo.reactor.accumulators",

@@ -115,7 +115,7 @@ class Increments:
             yield parts.part_of(self._machine, scope, run), len(run)
 
     def _sweep_on(self, put: Put, sweep: _Sweep, budget: int | None) -> tuple[int, int] | None:
-        """Put about `budget` bytes of keys, or all. Give the next scope and slot, if one is left."""
+        """Put about `budget` bytes of keys, or all. Give the next scope and slot, if any."""
         machine, limit = self._machine, budget and self._log.size + budget
         size = min(self._part_bytes, budget or self._part_bytes)
         for scope, keyspace in list(enumerate(machine.keyspaces))[sweep.scope :]:

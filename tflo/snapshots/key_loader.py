@@ -71,6 +71,13 @@ class KeyLoader:
         scope = typed(typed(part, dict, "a part").get("scope"), int, "a part's scope")
         require(0 <= scope < len(routes), "a part's scope")
         keys = keys_in(part.get("keys"))
+        if (
+            head.migration.is_same
+            and len(routes) == 1
+            and not (part.get("removed") or routes[scope][0].adds)
+        ):
+            known = {*KEY_TIMES, *routes[scope][0].saved_names}
+            require(known.issuperset(typed(part.get("columns"), dict, "its columns")), "a column")
         for route in routes[scope]:
             keyspace = route.keyspace
             is_shared = sum(one.keyspace is keyspace for some in routes for one in some) > 1

@@ -45,6 +45,11 @@ class Translation:
         """Whether any operator takes state from the saved scope."""
         return bool(self._names or self._donors)
 
+    @property
+    def saved_names(self) -> Collection[str]:
+        """The names of the saved columns that are taken as they are."""
+        return self._names.values()
+
     def limit_to(self, names: Collection[str]) -> None:
         """Give only these of the operators' columns, and the rings that they bound."""
         self.adds = True

@@ -40,8 +40,9 @@ def test_it_goes_on_in_a_graph_that_has_been_given_a_version(build):
 
 def test_it_fits_a_graph_whose_data_cannot_be_hashed():
     graph = tflo.compile(functions.unhashable, key="k")
-    lines = fingerprints.Description(graph._machine.plan).lines_to_restore()
-    assert lines == envelope.unseal(saved(functions.unhashable))["graph"]
+    lines = fingerprints.Description(graph._machine.plan).entries_to_restore()["graph"]
+    with envelope.Envelope(saved(functions.unhashable)) as released:
+        assert lines == released.head["graph"]
 
 
 @pytest.mark.parametrize("version", [None, "1"])

@@ -3,7 +3,7 @@
 import pytest
 
 import tflo
-from tests.released.graphs import FOLDER, GRAPHS, compiled, records
+from tests.released.graphs import ALL_GRAPHS, FOLDER, compiled, records
 
 
 def leaves(value):
@@ -15,10 +15,10 @@ def leaves(value):
 
 
 def test_every_committed_snapshot_is_tested():
-    assert {path.stem for path in FOLDER.glob("*.snapshot")} == set(GRAPHS)
+    assert {path.stem for path in FOLDER.glob("*.snapshot")} == set(ALL_GRAPHS)
 
 
-@pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.parametrize("name", ALL_GRAPHS)
 def test_a_committed_snapshot_goes_on_as_one_whole_run_does(name):
     whole, resumed = compiled(name), compiled(name)
     expected = [*tflo.stream(records()).through(whole), *whole.flush()]

@@ -11,7 +11,7 @@ import pytest
 
 import tflo
 from tests.memory_checks import checked_memory  # noqa: F401
-from tests.released.graphs import FOLDER, GRAPHS, compiled, records
+from tests.released.graphs import ALL_GRAPHS, FOLDER, GRAPHS, compiled, records
 from tflo.serialization import codec
 
 NAME = "v1-streams"
@@ -56,7 +56,7 @@ def keys(change):
 
 
 INCONSISTENT = {
-    "a later version": lambda content: content.update(version=2),
+    "a later version": lambda content: content.update(version=3),
     "a key twice": keys(lambda keys: [keys[1], *keys[1:]]),
     "a key too few": keys(lambda keys: keys[1:]),
     "a float key": keys(lambda keys: [1.5, *keys[1:]]),
@@ -139,3 +139,33 @@ def refusals(graph, original, harm, draw, later, count):
 def test_random_damage_is_refused_or_leaves_a_graph_that_runs(name):
     draw, later = random.Random(name), records()[100:130]
     assert refusals(compiled(name), content_of(name), damage, draw, later, 600) > 200
+
+
+def damage_a_part_or_the_head(content, draw):
+    part = draw.choice(content["parts"])
+    if draw.random() < 0.4:
+        name = draw.choice([name for name in content if name not in ("parts", "checksum")])
+        old = content[name]
+        if isinstance(old, list | dict) and old and draw.random() < 0.8:
+            place = draw.choice(list(old) if isinstance(old, dict) else range(len(old)))
+            old[place] = draw.choice(ODD_VALUES + ODD_WORDS)
+        else:
+            content[name] = draw.choice(ODD_VALUES)
+    elif draw.random() < 0.2:
+        part[draw.choice(list(part))] = draw.choice(ODD_VALUES)
+    else:
+        damage(shown := part | {name: content[name] for name in ("waiting", "counters")}, draw)
+        part |= {name: shown[name] for name in part}
+
+
+@pytest.mark.parametrize("name", sorted(ALL_GRAPHS.keys() - GRAPHS.keys()))
+def test_random_damage_to_format_2_is_refused_or_leaves_a_graph_that_runs(name):
+    draw, later, harm = random.Random(name), records()[100:130], damage_a_part_or_the_head
+    assert refusals(compiled(name), content_of(name), harm, draw, later, 400) > 150
+
+
+def test_a_part_that_is_there_twice_is_refused():
+    content = content_of("v2-streams")
+    content["parts"] *= 2
+    with pytest.raises(tflo.SnapshotError, match="has state twice"):
+        compiled("v2-streams").restore(sealed(content))
