@@ -55,6 +55,16 @@ def list_reactors(as_json: AsJson = False, url: Url = None, token: Token = None)
 
 
 @app.command()
+def packages(as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+    """Show whether each package runs, and why not if it was refused."""
+    statuses = call(url, token, "GET", "packages")
+    if as_json:
+        show_json(statuses)
+    else:
+        show_table(["file", "name", "version", "status", "error"], statuses)
+
+
+@app.command()
 def state(name: Name, url: Url = None, token: Token = None) -> None:
     """Print each source's cached boundary."""
     show_json(call(url, token, "GET", "reactors", name, "state"))

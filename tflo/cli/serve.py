@@ -23,7 +23,7 @@ def serve(
     retention: Annotated[int, Option(min=1, help="How many fires a reactor keeps.")] = 10_000,
     max_bytes: Annotated[int, Option(min=1, help="The largest body or message.")] = 1 << 20,
     reset_changed: Annotated[
-        bool, Option("--reset-changed", help="Start a window graph afresh if it has changed.")
+        bool, Option("--reset-changed", help="Let changed outputs that need it start afresh.")
     ] = False,
 ) -> None:
     """Run reactors and serve them. SIGTERM or Ctrl-C drains and stops."""

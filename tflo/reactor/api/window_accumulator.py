@@ -1,8 +1,8 @@
 """The bridge from the window engine: an accumulator that feeds a stream graph."""
 
 import asyncio
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, Unpack
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Unpack
 
 from tflo.errors import SnapshotError
 from tflo.options import GraphOptions
@@ -13,7 +13,22 @@ from tflo.service.errors import describe
 
 if TYPE_CHECKING:
     from tflo.graph import Build
+    from tflo.runner.checkpoints import Head
     from tflo.runner.runner import Failure, Runner
+
+RESET_OPTION = (
+    "reset_changed=True (for tflo serve, --reset-changed; in package.toml, reset_changed = true)"
+)
+"""How a user accepts that some state starts afresh."""
+
+
+class SavedWindow(NamedTuple):
+    """The state that a window accumulator is to go on from."""
+
+    snapshot: bytes
+    """A whole snapshot, or the head of a checkpoint whose parts `read_parts` yields."""
+    read_parts: Callable[[int, int], Iterable[bytes]] | None
+    accept_fresh: bool
 
 
 class WindowAccumulator(Accumulator):
@@ -24,12 +39,16 @@ class WindowAccumulator(Accumulator):
     build: ClassVar[Any]
     options: ClassVar[GraphOptions]
 
-    async def prepare(self, checkpoint: Any) -> None:
+    async def prepare(self, checkpoint: SavedWindow | None) -> None:
         self._unsaveable: SnapshotError | None = None
+        self.outputs: dict[str, str] = {}
+        """If the saved graph was another: whether each output is kept, rebuilt or fresh."""
         self._runner: Runner = await asyncio.to_thread(self._compile, checkpoint)
 
-    def _compile(self, checkpoint: bytes | None) -> "Runner":
+    def _compile(self, saved: SavedWindow | None) -> "Runner":
+        from tflo.runner.checkpoints import resume
         from tflo.runner.job import Job
+        from tflo.runner.row_layout import RowLayout
         from tflo.runner.runner import Runner
 
         late: list[Any] = []
@@ -40,8 +59,16 @@ class WindowAccumulator(Accumulator):
         except SnapshotError as error:  # A function has no source, which matters only to a store.
             self._unsaveable = error
             graph = Job(type(self).build, options | {"version": ""}).compile()
-        if checkpoint:
-            graph.restore(checkpoint)
+        self.layout = RowLayout(graph)
+        if saved:
+            resumed = resume(
+                graph,
+                [saved.snapshot],
+                accept_fresh=saved.accept_fresh,
+                option=RESET_OPTION,
+                read_parts=saved.read_parts,
+            )
+            self.outputs = {} if resumed.is_same else dict(resumed.outputs)
         return Runner(graph, late=late)
 
     def expect_checkpoints(self) -> None:
@@ -85,7 +112,12 @@ class WindowAccumulator(Accumulator):
         return Rejected(event, "The record is late: it is out of order, or has no time.")
 
     def checkpoint(self) -> bytes:
-        return self._runner.checkpoint()
+        return self._runner.graph.snapshot()
+
+    def write_parts(self, put: Callable[[int, bytes], None]) -> "Head":
+        """For a store: `put` the keys that have changed, and return the checkpoint's head."""
+        head: Head = self._runner.checkpoint(put)
+        return head
 
 
 def window_accumulator(

@@ -15,6 +15,7 @@ _TABLES = ("package", "metadata")
 _KEPT = ("graph_name", "name", "version", "description", "entry", "reaction_mode", "input_strategy")
 _IGNORED = ("language", "interface", "interface_version", "extension")
 """Other fields of Cloacina's manifests. They are accepted and have no effect."""
+_FLAGS = ("reset_changed",)
 _CHOICES = {"reaction_mode": MODES, "input_strategy": STRATEGIES, "language": ("python",)}
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 
@@ -30,16 +31,19 @@ class Manifest:
     entry: str | None = None
     reaction_mode: str | None = None
     input_strategy: str | None = None
+    reset_changed: bool | None = None
 
 
 def parse(data: bytes) -> Manifest:
     """The manifest that a file holds. Raises `PackageError` if it is not valid."""
     fields = _fields(data)
-    if unknown := [name for name in fields if name not in _KEPT + _IGNORED]:
-        raise PackageError(f"{FILE} has unknown fields {unknown}. It takes {list(_KEPT)}.")
+    if unknown := [name for name in fields if name not in _KEPT + _FLAGS + _IGNORED]:
+        raise PackageError(f"{FILE} has unknown fields {unknown}. It takes {[*_KEPT, *_FLAGS]}.")
     for name, value in fields.items():
         if name in _KEPT and not isinstance(value, str):
             raise PackageError(f"In {FILE}, {name} must be text, but is {value!r}.")
+        if name in _FLAGS and not isinstance(value, bool):
+            raise PackageError(f"In {FILE}, {name} must be true or false, but is {value!r}.")
         if name in _CHOICES and value not in _CHOICES[name]:
             raise PackageError(f"In {FILE}, {name} is {value!r}. Use one of {_CHOICES[name]}.")
     if not fields.get("graph_name"):
@@ -49,7 +53,7 @@ def parse(data: bytes) -> Manifest:
             f"{fields['name']!r} cannot name a package. In {FILE}, give a name of up to 100 "
             "letters, digits, '_', '.' and '-', which does not start with either of the last two."
         )
-    return Manifest(**{name: value for name, value in fields.items() if name in _KEPT})
+    return Manifest(**{name: value for name, value in fields.items() if name not in _IGNORED})
 
 
 def _fields(data: bytes) -> dict[str, Any]:

@@ -29,6 +29,9 @@ class _File:
     stamp: tuple[int, ...]
     package: str | None = None
     digest: bytes = b""
+    version: str = ""
+    error: str | None = None
+    """Why it could not be read, or why the last attempt to load it failed."""
     retry_at: float = 0.0
     delay: float = _FIRST_RETRY
 
@@ -65,6 +68,27 @@ class Watcher:
                     break
             else:
                 await self._unload_if_gone(name)
+        self._publish_status(versions)
+
+    def _publish_status(self, versions: dict[str, list[_File]]) -> None:
+        """Show on the runtime what became of each archive. Versions are listed newest first."""
+        runtime, statuses = self._runtime, self._runtime.packages
+        for path in [path for path in statuses if path.parent == self._folder]:
+            del statuses[path]
+        running = [file for file, _ in self._running.values()]
+        for path, file in sorted(self._files.items()):
+            statuses[path] = {
+                "file": path.name,
+                "name": file.package,
+                "version": file.version,
+                "status": "running" if file in running else "refused" if file.error else "unused",
+                "error": file.error,
+            }
+        for name, (file, package) in self._running.items():
+            newest = versions.get(name, [self._files.get(file.path, file)])[0]
+            for reactor in package.reactors & runtime.reactors.keys():
+                error = newest.error and f"{newest.path.name} was not loaded. {newest.error}"
+                runtime.reactors[reactor].upgrade_error = error
 
     def _list_files(self) -> dict[Path, _File]:
         files = {}
@@ -82,7 +106,7 @@ class Watcher:
         """Make this file the running version of its package. Returns whether it now is."""
         before, old = self._running.get(name, (None, None))
         if before and old and before.digest == file.digest:
-            self._running[name] = file, old
+            self._running[name], file.error = (file, old), None
             return True
         if before and self._is_being_rewritten(before) and file.stamp[0] <= before.stamp[0]:
             return False
@@ -91,18 +115,20 @@ class Watcher:
         new = None
         try:
             new = await asyncio.to_thread(_import, file)
-            await self._runtime.load(new.registry, replacing=old.reactors if old else ())
+            replaced = old.reactors if old else ()
+            await self._runtime.load(new.registry, replaced, new.manifest.reset_changed)
         except Exception as error:
             if new:
                 await asyncio.to_thread(new.withdraw)
             # A store can come back, and a reactor's name become free, with no change to the file.
             delay = file.delay if isinstance(error, ReactorError) else math.inf
             file.retry_at, file.delay = time.monotonic() + delay, min(2 * delay, _LAST_RETRY)
+            file.error = str(error) or type(error).__name__
             kept = " The version before it runs on." if old else ""
             log.error("%s was not loaded.%s %s", file.path, kept, error, exc_info=error.__cause__)
             return False
         new.confirm()
-        self._running[name] = file, new
+        self._running[name], file.error = (file, new), None
         if old:
             await asyncio.to_thread(old.withdraw)
         label = f"{name} {new.manifest.version}".strip()
@@ -132,8 +158,11 @@ def _read(path: Path, stamp: tuple[int, ...]) -> _File:
         archive = Archive(path)
     except Exception as error:
         log.error("%s was not loaded. %s", path, error)
-        return _File(path, stamp)
-    return _File(path, stamp, archive.manifest.name, hashlib.sha256(archive.data).digest())
+        return _File(path, stamp, error=str(error))
+    manifest = archive.manifest
+    return _File(
+        path, stamp, manifest.name, hashlib.sha256(archive.data).digest(), manifest.version
+    )
 
 
 def _import(file: _File) -> Package:

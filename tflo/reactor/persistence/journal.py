@@ -2,7 +2,8 @@
 
 import asyncio
 import functools
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tflo.extras import require
@@ -15,10 +16,12 @@ from tflo.service.errors import OwnershipError, StoreError
 from tflo.service.signals import Signal, back_off
 
 if TYPE_CHECKING:
-    from tflo.reactor.persistence.reactor_store import ReactorStore
+    from tflo.reactor.persistence.reactor_store import Part, ReactorStore
 
 T = TypeVar("T")
 _ATTEMPTS_WHILE_CLOSING = 4
+_PARTS_PER_COMMIT = 2
+"""A large checkpoint takes many commits, so that no entry waits for all of it."""
 
 
 class StoreThread:
@@ -61,8 +64,11 @@ class Journal:
         """Why nothing more can be committed, once that is so."""
         self.committed = Signal()
         self.forget_fires_before = 0
+        self.has_unsaved_checkpoint = False
         self._entries: list[bytes] = []
         self._fires: list[Fire] = []
+        self._parts: deque[Part] = deque()
+        self._loop = asyncio.get_running_loop()
         self._checkpoint: tuple[int, bytes] | None = None
         self._work, self._busy, self._closing = Signal(), False, False
 
@@ -95,10 +101,34 @@ class Journal:
         """Add a fire to the fire log, in the same commit as the entry that says it is done."""
         self._fires.append(fire)
 
-    def save(self, at: int, state: bytes) -> None:
-        """Add a checkpoint, of the state after `at` entries, to the next commit."""
-        self._checkpoint = at, state
+    async def put_parts(self, parts: Iterable["Part"]) -> None:
+        """Queue parts of a checkpoint, and wait until the next commit can take the rest."""
+        self._parts += parts
         self._work.wake()
+        await self.committed.until(lambda: self.lost or len(self._parts) <= _PARTS_PER_COMMIT)
+        if self.lost:
+            raise self.lost
+
+    def read_parts(self, series: int, first: int, end: int) -> Iterator[bytes]:
+        """Yield saved parts one at a time. It blocks, so call it outside the event loop."""
+
+        def read(number: int, store: "ReactorStore") -> bytes:
+            return store.part(self._reactor, series, number)
+
+        for number in range(first, end):
+            reading = self._store.call(functools.partial(read, number))
+            yield asyncio.run_coroutine_threadsafe(reading, self._loop).result()
+
+    def save(self, at: int, state: bytes) -> None:
+        """After `put_parts`, add the checkpoint that covers `at` entries to the next commit."""
+        self._checkpoint = at, state
+        self.has_unsaved_checkpoint = True
+        self._work.wake()
+
+    async def delete_parts(self, needed: Mapping[int, range]) -> None:
+        """Delete all but the `needed` parts of each series, in steps that let commits through."""
+        while await self._store.call(lambda store: store.delete_some_parts(self._reactor, needed)):
+            pass
 
     async def reach(self, length: int) -> None:
         """Wait until the first `length` entries are durable."""
@@ -110,34 +140,41 @@ class Journal:
     @property
     def is_idle(self) -> bool:
         """Whether nothing is left to commit."""
-        return bool(self.lost) or not (self._busy or self._entries or self._checkpoint)
+        return bool(self.lost) or not (self._busy or self._has_work())
+
+    def _has_work(self) -> bool:
+        return bool(self._entries or self._parts or self._checkpoint)
 
     async def _commit_forever(self) -> None:
         while not self.lost:
-            await self._work.until(lambda: self._entries or self._checkpoint)
+            await self._work.until(self._has_work)
             self._busy = True
             await asyncio.sleep(0)  # Let senders that are ready to run join this commit.
             entries, fires, checkpoint = self._entries, self._fires, self._checkpoint
             self._entries, self._fires, self._checkpoint = [], [], None
+            parts = [self._parts.popleft() for _ in range(min(len(self._parts), _PARTS_PER_COMMIT))]
             end, first_fire = self.durable + len(entries), self.durable_fires
             logged = codec.encode_loosely([fire.logged() for fire in fires]) if fires else b""
             await self._commit(
                 journal=(self.durable, end, encoding.encode(entries)) if entries else None,
                 fires=(first_fire, first_fire + len(fires), logged) if fires else None,
+                parts=parts,
                 checkpoint=checkpoint,
                 forget_fires_before=self.forget_fires_before,
             )
             if not self.lost:
                 self.durable, self.durable_fires = end, first_fire + len(fires)
+                self.has_unsaved_checkpoint = self._checkpoint is not None
+            del parts, checkpoint  # They may be large, and the next commit may be far off.
             self._busy = False
             self.committed.wake()
             self._on_change()
 
-    async def _commit(self, **parts: Any) -> None:
+    async def _commit(self, **changes: Any) -> None:
         failures = 0
         for delay in back_off():
             try:
-                await self._store.call(lambda store: store.commit(self._reactor, **parts))
+                await self._store.call(lambda store: store.commit(self._reactor, **changes))
             except Exception as error:
                 log.error("The reactor %r cannot write to its store: %s", self._reactor, error)
                 self.error, failures = str(error), failures + self._closing

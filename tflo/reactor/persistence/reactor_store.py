@@ -1,25 +1,30 @@
 """Reactors' checkpoints, journals and fire logs, in SQLite or PostgreSQL.
 
 A lock shows whether a reactor's owner is alive. The epoch fence is what keeps a former owner from
-writing.
+writing. No row grows with the state: a window's keys are saved as parts, and any other value that
+is too long for its row is kept as a blob, while the row's own `data` is empty.
 """
 
 import contextlib
 import time
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from tflo.service.errors import OwnershipError, StoreError
+from tflo.store.blobs import Blobs, blob_table, read_long_value
 from tflo.store.connections import StoreConnection, version_table
 from tflo.store.fence import EpochFence
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 _OWNER_DEATH_SECONDS = 0.5
 """How long a database is given to notice that an owner has died."""
 
 Chunk = tuple[int, int, bytes]
 """The entries or fires of one commit: the first one's number, the next after the last, and data."""
+Part = tuple[int, int, bytes]
+"""Some keys of a window: the window's series of parts, the part's number in it, and data."""
 _tables = sa.MetaData()
 
 
@@ -51,11 +56,16 @@ _checkpoints = sa.Table(
 )
 _journal, _fires = _chunks("tflo_journal"), _chunks("tflo_fires")
 
-_NAME, _NUMBER = sa.bindparam("name", type_=sa.Text), sa.bindparam("number", type_=sa.BigInteger)
-_TRIM_JOURNAL, _TRIM_FIRES = (
-    table.delete().where(table.c.reactor == _NAME, table.c.stop <= _NUMBER)
-    for table in (_journal, _fires)
+_parts = blob_table(
+    "tflo_window_parts",
+    _tables,
+    _reactor(),
+    sa.Column("series", sa.Integer, primary_key=True, autoincrement=False),
 )
+_long_values = blob_table(
+    "tflo_long_values", _tables, _reactor(), sa.Column("of_table", sa.Text, primary_key=True)
+)
+"""A value's part number is the `stop` of its row."""
 
 
 class Saved(NamedTuple):
@@ -67,11 +77,8 @@ class Saved(NamedTuple):
     """Each chunk's first number and its data, in order."""
 
 
-def _read(connection: sa.Connection, reactor: str) -> Saved:
-    last = connection.execute(_checkpoints.select().filter_by(reactor=reactor)).first()
-    rows = connection.execute(_journal.select().filter_by(reactor=reactor).order_by("stop"))
-    chunks = [(row.start, row.data) for row in rows]
-    return Saved(last.data, last.stop, chunks) if last else Saved(None, 0, chunks)
+def _from_version_1(connection: sa.Connection) -> None:
+    """Version 2 only adds tables. Long rows are read where they are, until they are replaced."""
 
 
 class ReactorStore(StoreConnection):
@@ -83,7 +90,8 @@ class ReactorStore(StoreConnection):
     def __init__(self, url: Any) -> None:
         self._epochs: dict[str, int] = {}
         self._forgotten: dict[str, int] = {}
-        super().__init__(url, _schema, SCHEMA_VERSION)
+        super().__init__(url, _schema, SCHEMA_VERSION, {1: _from_version_1})
+        self._parts, self._long_values = Blobs(_parts), Blobs(_long_values)
         self._fence = EpochFence(self._database, _owners)
         self._put = {t: self._database.upsert(t) for t in (_journal, _fires, _checkpoints)}
 
@@ -100,12 +108,66 @@ class ReactorStore(StoreConnection):
         try:
             with self._transaction() as connection:
                 epoch = self._fence.claim(connection, {"reactor": reactor}).epoch
-                saved = _read(connection, reactor)
+                last = self._read(connection, _checkpoints, reactor)
+                journal = self._read(connection, _journal, reactor)
         except BaseException:
             self.release(reactor)
             raise
         self._epochs[reactor], self._forgotten[reactor] = epoch, 0
-        return saved
+        at, checkpoint = last[0] if last else (0, None)
+        return Saved(checkpoint, at, journal)
+
+    def _read(
+        self,
+        connection: sa.Connection,
+        table: sa.Table,
+        reactor: str,
+        after: int = -1,
+        limit: int | None = None,
+    ) -> list[tuple[int, bytes]]:
+        """Each `start` (for a checkpoint, `stop`) and data, of the rows that stop after `after`."""
+        columns, is_own = table.c, table.c.reactor == reactor
+        if_short = sa.case((sa.func.length(columns.data) <= Blobs.row_bytes, columns.data))
+        query = sa.select(columns.get("start", columns.stop), columns.stop, if_short)
+        query = query.where(is_own, columns.stop > after).order_by(columns.stop).limit(limit)
+        found = []
+        for start, stop, short in connection.execute(query).all():
+            if short is None:
+                data = read_long_value(connection, columns.data, is_own, columns.stop == stop)
+            else:
+                owner = {"reactor": reactor, "of_table": table.name}
+                data = short or self._long_values.get(connection, owner, stop)
+            found.append((start, data))
+        return found
+
+    def _write(
+        self, connection: sa.Connection, table: sa.Table, reactor: str, data: bytes, **numbers: int
+    ) -> None:
+        if len(data) > Blobs.row_bytes:
+            owner = {"reactor": reactor, "of_table": table.name}
+            self._long_values.put(connection, owner, numbers["stop"], data)
+            data = b""
+        connection.execute(self._put[table], {"reactor": reactor, "data": data, **numbers})
+
+    def _trim(self, connection: sa.Connection, table: sa.Table, reactor: str, last: int) -> None:
+        """Delete the rows that stop at or before a number, with their long values."""
+        connection.execute(table.delete().where(table.c.reactor == reactor, table.c.stop <= last))
+        owner = {"reactor": reactor, "of_table": table.name}
+        while self._long_values.delete_some(connection, owner, 0, last + 1):
+            pass
+
+    @contextlib.contextmanager
+    def _as_owner(self, reactor: str) -> Iterator[sa.Connection]:
+        """A transaction that fails with OwnershipError if the reactor has been claimed again."""
+        with self._transaction() as connection:
+            if not self._fence.hold(connection, {"reactor": reactor}, self._epochs.get(reactor, 0)):
+                raise OwnershipError(
+                    f"This runtime does not own the reactor {reactor!r} in the store "
+                    f"{self._database} any more."
+                )
+            for name in self._epochs:  # Their locks may have gone with an earlier connection.
+                self._database.lock(connection, name)
+            yield connection
 
     def _lock(self, reactor: str) -> bool:
         with self._transaction() as connection:
@@ -117,6 +179,7 @@ class ReactorStore(StoreConnection):
         *,
         journal: Chunk | None = None,
         fires: Chunk | None = None,
+        parts: Sequence[Part] = (),
         checkpoint: tuple[int, bytes] | None = None,
         forget_fires_before: int = 0,
     ) -> None:
@@ -125,40 +188,44 @@ class ReactorStore(StoreConnection):
         A checkpoint is the number of entries that it covers, and its data. Those entries are
         deleted.
         """
-        with self._transaction() as connection:
-            if not self._fence.hold(connection, {"reactor": reactor}, self._epochs.get(reactor, 0)):
-                raise OwnershipError(
-                    f"This runtime does not own the reactor {reactor!r} in the store "
-                    f"{self._database} any more."
-                )
-            for name in self._epochs:  # Their locks may have gone with an earlier connection.
-                self._database.lock(connection, name)
+        with self._as_owner(reactor) as connection:
             for table, chunk in ((_journal, journal), (_fires, fires)):
                 if chunk:
                     start, stop, data = chunk
-                    row = {"reactor": reactor, "start": start, "stop": stop, "data": data}
-                    connection.execute(self._put[table], row)
+                    self._write(connection, table, reactor, data, start=start, stop=stop)
+            for series, number, data in parts:
+                self._parts.put(connection, {"reactor": reactor, "series": series}, number, data)
             if checkpoint:
                 at, data = checkpoint
-                row = {"reactor": reactor, "stop": at, "data": data}
-                connection.execute(self._put[_checkpoints], row)
-                connection.execute(_TRIM_JOURNAL, {"name": reactor, "number": at})
+                self._trim(connection, _checkpoints, reactor, at)
+                self._write(connection, _checkpoints, reactor, data, stop=at)
+                self._trim(connection, _journal, reactor, at)
             if forget_fires_before > self._forgotten[reactor] or (
                 fires and fires[1] <= forget_fires_before
             ):
-                connection.execute(_TRIM_FIRES, {"name": reactor, "number": forget_fires_before})
+                self._trim(connection, _fires, reactor, forget_fires_before)
         self._forgotten[reactor] = forget_fires_before
+
+    def part(self, reactor: str, series: int, number: int) -> bytes:
+        """The data of one part."""
+        with self._transaction() as connection:
+            return self._parts.get(connection, {"reactor": reactor, "series": series}, number)
+
+    def delete_some_parts(self, reactor: str, needed: Mapping[int, range]) -> bool:
+        """Delete a few of the parts that are not needed. Returns whether more may be left."""
+        every_series = sa.select(_parts.c.series).filter_by(reactor=reactor).distinct()
+        with self._as_owner(reactor) as connection:
+            for series in connection.scalars(every_series).all():
+                owner, kept = {"reactor": reactor, "series": series}, needed.get(series, range(0))
+                for first, end in ((0, kept.start), (kept.stop, None)):
+                    if self._parts.delete_some(connection, owner, first, end):
+                        return True
+        return False
 
     def fires(self, reactor: str, position: int, chunks: int = 8) -> list[tuple[int, bytes]]:
         """The first few chunks of fires that end after a position, each with its first number."""
-        query = (
-            sa.select(_fires.c.start, _fires.c.data)
-            .where(_fires.c.reactor == reactor, _fires.c.stop > position)
-            .order_by(_fires.c.stop)
-            .limit(chunks)
-        )
         with self._transaction() as connection:
-            return [(row.start, row.data) for row in connection.execute(query)]
+            return self._read(connection, _fires, reactor, position, chunks)
 
     def release(self, reactor: str) -> None:
         """Let another runtime claim a reactor. It does nothing if this store has no claim."""

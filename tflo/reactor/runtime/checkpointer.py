@@ -1,24 +1,36 @@
 """Decides when a reactor's state is checkpointed, and writes it."""
 
 import asyncio
+import contextlib
+import itertools
 import time
 from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, Any
 
+from tflo.reactor.api.window_accumulator import WindowAccumulator
 from tflo.reactor.encoding import encode
 from tflo.reactor.persistence.journal import Journal
 from tflo.reactor.runtime.reactor_core import ReactorCore
 from tflo.reactor.state.ledger import log
-from tflo.service.errors import describe
+from tflo.service.errors import StoreError, describe
+
+if TYPE_CHECKING:
+    from tflo.reactor.persistence.reactor_store import Part
 
 _CHECKPOINT_SECONDS = 1.0
 _CHECKPOINT_SHARE = 0.04
 """At most this share of the time goes to checkpoints."""
+_BUFFER_BYTES = 32 << 20
+"""Parts up to this size in all wait in memory, so that the reactor does not wait for the disk."""
 
 
 class Checkpointer:
-    """Copies the state of one reactor in a thread, while the reactor goes on taking entries."""
+    """Copies the state of one reactor in a thread, while the reactor goes on taking entries.
+
+    With a store, a window saves only its keys that have changed, as parts. They are numbered within
+    the window's *series*, and the checkpoint says which of them it needs.
+    """
 
     def __init__(self, reactor: ReactorCore) -> None:
         self._reactor = reactor
@@ -26,6 +38,22 @@ class Checkpointer:
         """Held while the state is being copied."""
         self._covered = 0
         """How many entries of the journal the last copy includes."""
+        self._series: dict[str, int] = {}
+        self._buffer: list[Part] = []
+        self._needed: dict[int, range] | None = None
+        """The parts of the last checkpoint that the journal was given, in each series."""
+        self._deleted_below: dict[int, int] | None = None
+
+    def number_series(self, saved: Mapping[str, int], resumed: Collection[str]) -> None:
+        """Let the `resumed` windows go on in their `saved` series, and give the others their own.
+
+        A new series is none of the saved ones, whose parts are needed until the next checkpoint.
+        """
+        unused = (number for number in itertools.count() if number not in saved.values())
+        self._series = {
+            name: saved[name] if name in saved and name in resumed else next(unused)
+            for name in self._reactor.windows
+        }
 
     async def capture(self, convert: Callable[[Any], Any] = lambda state: state) -> Any:
         """All state, converted in a thread. Entries that come meanwhile are applied afterwards."""
@@ -35,9 +63,15 @@ class Checkpointer:
             reactor.deferred = deque()
             self._covered = reactor.journal.length if reactor.journal else 0
 
+            loop = asyncio.get_running_loop()
+
             def whole() -> Any:
-                own = {n: [a.kind, a.checkpoint()] for n, a in reactor.ledger.accumulators.items()}
-                return convert({**state, "accumulators": own})
+                layouts = {name: w.layout.saved() for name, w in reactor.windows.items()}
+                own = {
+                    name: [accumulator.kind, self._checkpoint_of(name, loop)]
+                    for name, accumulator in reactor.ledger.accumulators.items()
+                }
+                return convert({**state, "accumulators": own, "layouts": layouts})
 
             saving = asyncio.ensure_future(asyncio.to_thread(whole))
             try:
@@ -46,27 +80,64 @@ class Checkpointer:
                 await asyncio.wait([saving])
                 reactor.apply_deferred()
 
-    async def save(self, journal: Journal) -> None:
-        """Add a checkpoint to the journal's next commit."""
+    def _checkpoint_of(self, name: str, loop: asyncio.AbstractEventLoop) -> Any:
+        accumulator, journal = self._reactor.ledger.accumulators[name], self._reactor.journal
+        if not (journal and isinstance(accumulator, WindowAccumulator)):
+            return accumulator.checkpoint()
+        series = self._series[name]
+
+        def put(number: int, data: bytes) -> None:
+            self._buffer.append((series, number, data))
+            if sum(len(part[2]) for part in self._buffer) > _BUFFER_BYTES:
+                asyncio.run_coroutine_threadsafe(self._empty_buffer(journal), loop).result()
+
+        head = accumulator.write_parts(put)
+        return {"series": series, "first": head.first, "end": head.end, "head": head.data}
+
+    async def _empty_buffer(self, journal: Journal) -> None:
+        parts, self._buffer = self._buffer, []
+        await journal.put_parts(parts)
+
+    async def save(self, journal: Journal) -> float:
+        """Give the journal a checkpoint. Returns for how many seconds entries were deferred."""
+
+        def encoded(state: dict[str, Any]) -> tuple[bytes, dict[int, range]]:
+            heads = (state["accumulators"][name][1] for name in self._series)
+            return encode(state), {h["series"]: range(h["first"], h["end"]) for h in heads}
+
+        started, self._needed = time.perf_counter(), None
         try:
-            state = await self.capture(encode)
+            state, needed = await self.capture(encoded)
+            took = time.perf_counter() - started
+            await self._empty_buffer(journal)
         except Exception as error:  # The journal still has everything, so nothing is lost.
             log.error("The reactor %r cannot be checkpointed: %s", self._reactor.spec.name, error)
             self._reactor.error = describe(error)
-        else:
-            journal.save(self._covered, state)
-            self._reactor.error = None
+            return time.perf_counter() - started
+        journal.save(self._covered, state)
+        self._needed, self._reactor.error = needed, None
+        return took
+
+    async def _delete_obsolete_parts(self, journal: Journal) -> None:
+        """Once the last checkpoint is durable, delete older parts and those that a crash left."""
+        await journal.committed.until(lambda: not journal.has_unsaved_checkpoint)
+        if self._needed is None:
+            return
+        firsts = {series: numbers.start for series, numbers in self._needed.items()}
+        if firsts != self._deleted_below:
+            with contextlib.suppress(StoreError):  # Commits report it, and this is tried again.
+                await journal.delete_parts(self._needed)
+                self._deleted_below = firsts
 
     async def run(self, journal: Journal) -> None:
         """Save a checkpoint whenever one is due, until cancelled."""
         took = 0.0
         while True:
+            await self._delete_obsolete_parts(journal)
             await asyncio.sleep(max(_CHECKPOINT_SECONDS, took / _CHECKPOINT_SHARE))
             if journal.length > self._covered:
                 self.expire_fires(journal)
-                started = time.perf_counter()
-                await self.save(journal)
-                took = time.perf_counter() - started
+                took = await self.save(journal)
 
     def expire_fires(self, journal: Journal) -> None:
         """Let the journal delete the fires beyond the retention that every subscriber has had."""

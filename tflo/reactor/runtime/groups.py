@@ -7,6 +7,7 @@ from typing import Any
 from tflo.reactor.api.accumulators import Accumulator, Passthrough
 from tflo.reactor.dag.graph_builder import ComputationGraphBuilder
 from tflo.reactor.runtime.live_reactor import Reactor
+from tflo.reactor.runtime.migration import refusal, stateful
 from tflo.reactor.runtime.source_readers import Pulls, Source, SourceReader, is_pulled
 from tflo.service.errors import ReactorError
 
@@ -37,6 +38,21 @@ class ReactorGroup:
                     )
             self.reactors.append(Reactor(spec, graphs, accumulators, retention))
             await self.reactors[-1].check()
+
+    async def check_upgrade(self, replaced: Sequence[Reactor]) -> None:
+        """Raise FingerprintMismatch if replacing some reactors would start a window afresh."""
+        new = {reactor.spec.name: reactor for reactor in self.reactors}
+        added = new.keys() - {old.spec.name for old in replaced}
+        for old in replaced:
+            if old.spec.name in new:
+                await new[old.spec.name].check_upgrade(old)
+                continue
+            for name in sorted(added):
+                if shared := stateful(old.ledger.accumulators) & set(new[name].spec.accumulators):
+                    raise refusal(
+                        f"The reactor {old.spec.name!r} is gone and {name!r} is new. State belongs "
+                        f"to a reactor's name, so {min(shared)!r} would start afresh."
+                    )
 
     def _instance(self, source: str, used: set[str]) -> Accumulator:
         declared = self.declared.get(source, Passthrough)

@@ -20,6 +20,8 @@ class ReactorHandle:
 
     def __init__(self, reactor: Reactor) -> None:
         self.running = reactor
+        self.upgrade_error: str | None = None
+        """Why a newer version of the reactor's package was not loaded, if one was not."""
 
     @property
     def spec(self) -> ReactorSpec:
@@ -116,7 +118,9 @@ class ReactorHandle:
             "fires": reactor.fires.length,
             "failed": reactor.executor.failed,
             "dead_letters": len(ledger.dead),
-            "error": reactor.error or (reactor.journal and reactor.journal.error),
+            "error": reactor.error
+            or (reactor.journal and reactor.journal.error)
+            or self.upgrade_error,
         }
 
     def fires(self) -> Listener:

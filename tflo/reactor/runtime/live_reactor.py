@@ -5,14 +5,15 @@ import copy
 from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any
 
-from tflo.errors import FingerprintMismatch
 from tflo.reactor.api.accumulators import Accumulator, AccumulatorContext
 from tflo.reactor.api.specs import ReactorSpec
+from tflo.reactor.api.window_accumulator import WindowAccumulator
 from tflo.reactor.dag.graph_builder import ComputationGraphBuilder
 from tflo.reactor.encoding import encode
 from tflo.reactor.persistence.journal import Journal, StoreThread
 from tflo.reactor.runtime.checkpointer import Checkpointer
 from tflo.reactor.runtime.executor import Executor
+from tflo.reactor.runtime.migration import Migration
 from tflo.reactor.runtime.reactor_core import ReactorCore
 from tflo.reactor.state.ledger import FLUSH, SEEN, Entry, log
 from tflo.service.errors import describe
@@ -20,7 +21,7 @@ from tflo.service.signals import back_off, cancel, pass_on_cancellation, seconds
 
 
 class Reactor(ReactorCore):
-    """One run of a reactor, from `start` to `stop`. An upgrade makes a new one."""
+    """One run of a reactor, from `load` to `stop`. An upgrade makes a new one."""
 
     def __init__(
         self,
@@ -33,63 +34,76 @@ class Reactor(ReactorCore):
         self.graphs, self.executor = graphs, Executor(self, graphs)
         self._checkpointer = Checkpointer(self)
         self._tasks: list[asyncio.Task[None]] = []
+        self._outline: dict[str, list[Any]] = {}
+        """Each accumulator's kind and, for a window, an instance that has taken no event."""
+        self._checkpoints: dict[str, Any] = {}
+        """What `load` has found for each accumulator's `init`."""
+        self._replayed, self._is_new = 0, False
+        self._layouts_entry: Entry | None = None
+        self._handed_over: Any = None
+        """With no store, the state that this run was given, until it has a state of its own."""
 
     async def check(self) -> None:
         """Compile what the accumulators need, so that a fault shows before anything is stopped."""
-        for accumulator in self.ledger.accumulators.values():
-            await copy.copy(accumulator).prepare(None)  # The old version may be using an instance.
+        for name, accumulator in self.ledger.accumulators.items():
+            trial = copy.copy(accumulator)  # The old version may be using an instance.
+            await trial.prepare(None)
+            is_window = isinstance(trial, WindowAccumulator)
+            self._outline[name] = [accumulator.kind, trial if is_window else None]
             if hasattr(accumulator, "backend"):
                 accumulator.backend()
 
-    async def start(self, store: StoreThread | None, state: Any, reset_changed: bool) -> None:
-        """Load the state from the store, or take the given one if there is no store. Then run."""
+    async def check_upgrade(self, old: "Reactor") -> None:
+        """Raise FingerprintMismatch, while `old` still runs, if its windows cannot go on here."""
+        saved = {
+            name: [kind, empty and await asyncio.to_thread(empty.checkpoint)]
+            for name, (kind, empty) in old._outline.items()
+        }
+        trials = {name: copy.copy(a) for name, a in self.ledger.accumulators.items()}
+        migration = Migration(self.spec.name, trials, saved, reset_changed=False)
+        await migration.prepare(only_windows=True)
+
+    async def load(self, store: StoreThread | None, state: Any, reset_changed: bool) -> None:
+        """Load the state from the store, or take the given one if there is no store.
+
+        Nothing is written before `start`, so a refusal leaves the state as it was.
+        """
         ledger, entries = self.ledger, list[Entry]()
         if store:
             self.fires.journal = self.journal = Journal(store, self.spec.name, self._wake_all)
             state, ledger.applied, entries = await self.journal.open()
             self.fires.length = self.journal.durable_fires
         elif state:
-            self.fires.length = state["fired"]
+            self.fires.length, self._handed_over = state["fired"], state
         for batch in ledger.batches.values():
             batch.buffer = []
-        checkpoints = {}
-        for name, accumulator in ledger.accumulators.items():
-            kind, saved = (state["accumulators"] if state else {}).get(name, (None, None))
-            is_same_kind = kind == accumulator.kind
-            fits = await self._prepare(name, saved if is_same_kind else None, reset_changed)
-            checkpoints[name] = saved if is_same_kind and fits else None
+        saved = state["accumulators"] if state else {}
+        migration = Migration(self.spec.name, ledger.accumulators, saved, reset_changed)
+        self._checkpoints = await migration.prepare(self.journal)
+        for accumulator in ledger.accumulators.values():
             if store and hasattr(accumulator, "expect_checkpoints"):
                 accumulator.expect_checkpoints()
-            if kind is not None and (not is_same_kind or (kind == "window" and not fits)):
-                state["ledger"]["signature"] = None  # The journal's entries give other fires now.
-        if state:
-            ledger.restore(state["ledger"])
+        self._checkpointer.number_series(migration.saved_series(), migration.resumed)
+        self._is_new = state is None
+        self._layouts_entry = migration.restore(ledger, state, entries)
+        migration.log_changes()
         for entry in entries:  # A subscriber may look for its position before these are applied.
             if entry[0] == SEEN:
                 ledger.see(*entry[1:])
         assert self.deferred is not None
         self.deferred.extend((entry, None) for entry in entries)
-        self.is_loaded = True
-        if self.journal and state is None:
-            # Only a checkpoint records how the reactor that wrote a journal was declared.
-            self.journal.save(0, encode({"ledger": ledger.saved(), "accumulators": {}, "fired": 0}))
-        self._spawn(self._initialise(checkpoints, len(entries)))
-        self._spawn(self.executor.run())
+        self._replayed, self.is_loaded = len(entries), True
 
-    async def _prepare(self, name: str, checkpoint: Any, reset_changed: bool) -> bool:
-        """Prepare an accumulator. Returns False if it had to start without its checkpoint."""
-        try:
-            await self.ledger.accumulators[name].prepare(checkpoint)
-        except FingerprintMismatch as error:
-            if not reset_changed:
-                error.add_note(
-                    f"To start {name!r} afresh instead, give the Runtime reset_changed=True."
-                )
-                raise
-            log.warning("%r starts afresh. %s", name, error)
-            await self.ledger.accumulators[name].prepare(None)
-            return False
-        return True
+    def start(self) -> None:
+        """Start the accumulators and the executor, after `load`."""
+        if self.journal and self._is_new:
+            # Only a checkpoint records how the reactor that wrote a journal was declared.
+            state = {"ledger": self.ledger.saved(), "accumulators": {}, "fired": 0}
+            self.journal.save(0, encode(state))
+        if self.journal and self._layouts_entry:
+            self.submit(self._layouts_entry)
+        self._spawn(self._initialise())
+        self._spawn(self.executor.run())
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.append(asyncio.create_task(work))
@@ -101,13 +115,13 @@ class Reactor(ReactorCore):
             self._halt(error)
             self._wake_all()
 
-    async def _initialise(self, checkpoints: dict[str, Any], replayed: int) -> None:
-        """Start the accumulators. The first `replayed` deferred entries are from the journal."""
-        await asyncio.gather(*(self._init(name, saved) for name, saved in checkpoints.items()))
+    async def _initialise(self) -> None:
+        """Start the accumulators, and apply the journal's entries and then those that are new."""
+        await asyncio.gather(*map(self._init, self.ledger.accumulators))
         assert self.deferred is not None
-        for _ in range(replayed):
+        for _ in range(self._replayed):
             entry = self.deferred.popleft()[0]
-            # `start` has applied the subscribers' positions, so their entries are only counted.
+            # `load` has applied the subscribers' positions, so their entries are only counted.
             self.ledger.apply([SEEN, None, None] if entry[0] == SEEN else entry)
         self.ledger.trusted_below = None
         self.apply_deferred()
@@ -117,11 +131,11 @@ class Reactor(ReactorCore):
         if self.journal:
             await self._checkpointer.save(self.journal)
             self._spawn(self._checkpointer.run(self.journal))
-        self.has_started = True
+        self.has_started, self._handed_over = True, None
         self.report("", None)
 
-    async def _init(self, name: str, checkpoint: Any) -> None:
-        context = AccumulatorContext(name, self.spec.name, checkpoint)
+    async def _init(self, name: str) -> None:
+        context = AccumulatorContext(name, self.spec.name, self._checkpoints.pop(name, None))
         for delay in back_off():
             try:
                 await (self.ledger.accumulators[name].init(context) or asyncio.sleep(0))
@@ -154,13 +168,15 @@ class Reactor(ReactorCore):
     async def stop(self, *, save: bool, keep: bool = False) -> Any:
         """Stop at once, and release the store. With `keep` and no store, return the state."""
         self._burst.end()
+        if self.journal:
+            self.journal.hurry()  # A checkpoint that is under way may be waiting for the store.
         await cancel([*self._tasks, *(s.task for s in self.subscriptions.values())])
         try:
             if self.journal and save and self.has_started and not self.journal.lost:
                 self._checkpointer.expire_fires(self.journal)
                 await self._checkpointer.save(self.journal)
-            elif keep and self.has_started and not self.journal:
-                return await self._checkpointer.capture()
+            elif keep and not self.journal:
+                return await self._checkpointer.capture() if self.has_started else self._handed_over
         finally:
             self.is_stopped = self.fires.closed = True
             self.senders.refuse(self.stopped_error())

@@ -8,6 +8,7 @@ from typing import Any
 
 from tflo.reactor.api.accumulators import Accumulator
 from tflo.reactor.api.specs import ReactorSpec
+from tflo.reactor.api.window_accumulator import WindowAccumulator
 from tflo.reactor.encoding import encode
 from tflo.reactor.persistence.journal import Journal
 from tflo.reactor.runtime.back_pressure import WaitingSenders
@@ -39,6 +40,7 @@ class ReactorCore:
         self.spec, self.fires = spec, FireLog(retention)
         self._ledger = Ledger(spec, accumulators)
         self._ledger.on_lost = self._halt
+        self.windows = {n: a for n, a in accumulators.items() if isinstance(a, WindowAccumulator)}
         self._burst = Burst(self._ledger, self._wake_all)
         self.journal: Journal | None = None
         self.deferred: deque[tuple[Entry, Answer]] | None = deque()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 from tflo.reactor import encoding, registry
@@ -42,8 +43,8 @@ class Runtime:
         accumulators: Classes or instances, in place of those registered under their names.
         retention: How many fires each reactor's log keeps, besides those that a subscriber needs.
         paused: Whether the reactors start paused.
-        reset_changed: Whether a window graph that differs from its saved state starts afresh. If
-            not, that is an error.
+        reset_changed: Whether state may start afresh where a changed accumulator can neither keep
+            nor rebuild it. If not, such a change raises `FingerprintMismatch`.
     """
 
     def __init__(
@@ -74,6 +75,8 @@ class Runtime:
         self._changing, self._changed = asyncio.Lock(), Signal()
         self.reactors: dict[str, ReactorHandle] = {}
         """The handle of each reactor, by its name."""
+        self.packages: dict[Path, dict[str, Any]] = {}
+        """For each archive that a watcher has found, its status, which can be written as JSON."""
 
     @classmethod
     def empty(cls, **options: Any) -> Self:
@@ -89,9 +92,7 @@ class Runtime:
         self._running = self._accepting = True
         try:
             if self._first is not None:
-                await self.load(
-                    self._first or registry.current(), reset_changed=self._reset_changed
-                )
+                await self.load(self._first or registry.current())
                 if unknown := set(self._sources) - set(self._readers):
                     raise self._unknown(min(unknown))
         except BaseException:
@@ -155,13 +156,14 @@ class Runtime:
         self,
         what: Registry | Iterable[ComputationGraphBuilder],
         replacing: Collection[str] = (),
-        reset_changed: bool = True,
+        reset_changed: bool | None = None,
     ) -> None:
         """Start the reactors of some graphs, in place of those named in `replacing`.
 
         The new ones are checked before the old ones stop, and take over their state. If this
-        raises, the old ones run on.
+        raises, the old ones run on. `reset_changed` is by default the runtime's.
         """
+        reset_changed = self._reset_changed if reset_changed is None else reset_changed
         group = self._group(what)
         await group.make(self._retention)
         async with self._changing:
@@ -171,6 +173,8 @@ class Runtime:
             taken = set(self.reactors) - {r.spec.name for g in old for r in g.reactors}
             if clash := taken.intersection(reactor.spec.name for reactor in group.reactors):
                 raise ReactorError(f"A reactor named {min(clash)!r} is running already.")
+            if not reset_changed:
+                await group.check_upgrade([r for replaced in old for r in replaced.reactors])
             self._accepting = not old
             try:
                 await self._swap(old, group, reset_changed)
@@ -205,10 +209,12 @@ class Runtime:
         try:
             for reactor in group.reactors:
                 reactor.paused = True
-                await reactor.start(self._store, states.get(reactor.spec.name), reset_changed)
+                await reactor.load(self._store, states.get(reactor.spec.name), reset_changed)
         except BaseException:
             await group.stop(save=False)
             raise
+        for reactor in group.reactors:
+            reactor.start()
         group.start_sources(self._sources, self._pulls)
         self._groups.append(group)
         for reactor in group.reactors:

@@ -50,6 +50,11 @@ def router(runtime: Runtime, max_bytes: int) -> APIRouter:
         """Each accumulator's health and counts, once for each reactor that reads it."""
         return Json(runtime.accumulators())
 
+    @api.get("/packages")
+    async def packages() -> Json:
+        """Whether each archive in the folder of packages runs, and why not if it was refused."""
+        return Json(list(runtime.packages.values()))
+
     @api.get("/graphs")
     async def graphs() -> Json:
         """Each graph's reactor and topology."""

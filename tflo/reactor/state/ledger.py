@@ -21,7 +21,7 @@ from tflo.service.errors import describe
 
 # An entry is a list: one of these kinds, then the arguments of the ledger's method for that kind.
 # The numbers are part of the store's format.
-EVENT, REJECT, FLUSH, FORM, MANUAL, DONE, REPLAY, DISCARD, SEEN = range(9)
+EVENT, REJECT, FLUSH, FORM, MANUAL, DONE, REPLAY, DISCARD, SEEN, LAYOUTS = range(10)
 Entry = list[Any]
 REMEMBERED_IDS = 100_000
 log = logging.getLogger("tflo.reactor")
@@ -60,7 +60,7 @@ class Ledger:
         """While an earlier declaration's journal is replayed, the first id that may differ."""
         self._methods: list[Any] = [
             self.event, self._reject, self._flush, self.criteria.form, self._manual,
-            self.done, self._replay, self._discard, self.see,
+            self.done, self._replay, self._discard, self.see, self._note_layouts,
         ]  # fmt: skip
         self._signature = [spec.mode, spec.strategy, *map(sorted, (spec.criteria, exclusive))]
         self._signature.append("function" if callable(spec.key) else repr(spec.key))
@@ -214,6 +214,27 @@ class Ledger:
             self.subscribers.pop(name, None)
         else:
             self.subscribers[name] = position
+
+    def _note_layouts(self, layouts: Mapping[str, Any]) -> None:
+        """Change nothing. The entry tells a later start which graphs took the events after it."""
+
+    def convert(self, source: str, convert: Callable[[Any], Any]) -> None:
+        """Replace each boundary of a source that waits for a fire, or is in a dead letter."""
+
+        def converted(inputs: Inputs) -> Inputs:
+            return {**inputs, source: convert(inputs[source])} if source in inputs else inputs
+
+        for slot in self.criteria.slots.values():
+            slot.cache = converted(slot.cache)
+            for _ in range(len(queue := slot.queues.get(source, deque()))):
+                queue.append(convert(queue.popleft()))
+        for fire in (*self.formed, *self.manual):
+            fire.inputs = converted(fire.inputs)
+        for number, letter in self.dead.items():
+            if letter.source is None:
+                self.dead[number] = dataclasses.replace(letter, payload=converted(letter.payload))
+            elif letter.source == source and letter.is_boundary:
+                self.dead[number] = dataclasses.replace(letter, payload=convert(letter.payload))
 
     def saved(self) -> dict[str, Any]:
         """A copy of the state for a checkpoint, without the accumulators' own."""

@@ -8,6 +8,7 @@ import zipfile
 
 import pytest
 
+from tflo import Absent
 from tflo.reactor import Runtime, registry
 from tflo.reactor.packages import PackageError, Watcher, archives, pack, watch
 from tflo.reactor.packages.archives import Archive
@@ -94,6 +95,7 @@ def test_pack_is_repeatable_and_leaves_out_what_is_hidden(publish, tmp_path, fol
         ('graph_name = "p"\nname = "../p"', "cannot name"),
         ('graph_name = "p"\nentry = "../app.py"', "entry"),
         ('graph_name = "p"\n[metadata]\ngraph_name = "q"', "twice"),
+        ('graph_name = "p"\nreset_changed = "no"', "true or false"),
         ("graph_name", "not valid TOML"),
     ],
 )
@@ -294,14 +296,26 @@ with ComputationGraphBuilder("p", reactor=R, graph={{"x": {{"inputs": ["p_seen"]
 """
 
 
-def test_a_window_keeps_its_state_while_its_fingerprint_matches(publish, folder):
+@pytest.mark.parametrize("accepted_by", ["manifest", "runtime"])
+def test_a_window_keeps_its_state_unless_a_reset_is_accepted(publish, folder, accepted_by):
     async def scenario(runtime, scan):
-        answers = []
-        for version, scale in enumerate([1, 1, 1, 1, 2, 2, 2]):
-            publish(version, code=WINDOW.format(scale=scale))
+        async def deploy(version, scale, manifest=""):
+            code = WINDOW.format(scale=scale)
+            publish(version, code=code, manifest=f'graph_name = "p"\n{manifest}')
             await scan()
-            answers.append(await answer(runtime, {"ts": version, "x": version}))
-        assert (answers[3], answers[6]) == ((3, 1 + 2 + 3), (6, 2 * (4 + 5 + 6)))
-        assert answers[4] not in [(4, 2 + 3 + 2 * 4), (4, 2 + 3 + 4)]
+            return await answer(runtime, {"ts": version, "x": version})
 
-    run(folder, scenario)
+        answers = [await deploy(version, 1) for version in range(4)]
+        assert answers[3] == (3, 1 + 2 + 3)
+        accept = "reset_changed = true" if accepted_by == "manifest" else ""
+        assert await deploy(4, 2, "" if accept else "reset_changed = false") == (3, 2 + 3 + 4)
+        (status,) = runtime.packages.values()
+        assert (status["file"], status["status"]) == ("p.tflo", "refused")
+        assert "reset_changed = true" in status["error"]
+        assert status["error"] in runtime.reactor("p").status()["error"]
+        answers = [await deploy(version, 2, accept) for version in (5, 6, 7)]
+        assert (answers[0], answers[2]) == ((5, Absent.WarmingUp), (7, 2 * (5 + 6 + 7)))
+        assert [status["status"] for status in runtime.packages.values()] == ["running"]
+        assert runtime.reactor("p").status()["error"] is None
+
+    run(folder, scenario, reset_changed=accepted_by == "runtime")

@@ -3,17 +3,45 @@
 import shutil
 from pathlib import Path
 
+import pytest
+import sqlalchemy as sa
+
 from tests import processes
 from tests.released import reactors
 from tests.tflo.reactor.live import live
-from tflo.reactor import Runtime
+from tests.tflo.reactor.persistence.test_store import sql
+from tflo.errors import FingerprintMismatch
+from tflo.reactor import Runtime, window_accumulator
+from tflo.store import blobs
 
 
-@live
-async def test_a_store_of_schema_version_1(tmp_path):
+@pytest.fixture
+def released_url(store_url, tmp_path):
+    """A database of each kind with the tables and rows of the released store."""
     path = shutil.copy(Path(reactors.__file__).with_name("v1-reactor.sqlite"), tmp_path)
+    if store_url.startswith("sqlite"):
+        return f"sqlite:///{path}"
+    urls = f"sqlite:///{path}", store_url.replace("postgresql:", "postgresql+psycopg:")
+    source, target = (sa.create_engine(url, poolclass=sa.NullPool) for url in urls)
+    tables = sa.MetaData()
+    with source.begin() as reading, target.begin() as writing:
+        tables.reflect(reading)
+        for table in tables.sorted_tables:
+            for column in table.c:
+                column.type = column.type.as_generic()
+            table.create(writing)
+            writing.execute(table.insert(), [r._asdict() for r in reading.execute(table.select())])
+    return store_url
+
+
+@pytest.mark.parametrize("are_rows_too_long", [False, True])
+@live
+async def test_a_store_of_schema_version_1(released_url, are_rows_too_long, monkeypatch):
+    if are_rows_too_long:
+        monkeypatch.setattr(blobs.Blobs, "row_bytes", 50)
+        monkeypatch.setattr(blobs, "_SLICE_BYTES", 70)
     mailed = []
-    async with Runtime(reactors.declare(), store=path) as runtime:
+    async with Runtime(reactors.declare(), store=released_url) as runtime:
         handle = runtime.reactor("alarms")
         handle.subscribe("mail", mailed.append)
         await reactors.read(runtime, 2)
@@ -27,6 +55,32 @@ async def test_a_store_of_schema_version_1(tmp_path):
     assert [f.results["checks"].outputs.get("check") for f in fires] == [1, 2, None, 4, 5]
     assert "three" in str(fires[2].results["checks"].error)
     assert [fire.id for fire in mailed] == [4, 5, 6]
+    assert sql(released_url, "SELECT version FROM tflo_schema") == [(2,)]
+    async with Runtime(reactors.declare(), store=released_url) as runtime:
+        await reactors.read(runtime, 6)
+        assert (await runtime.reactor("alarms").recent_fires(1))[0].inputs["readings"].value == 6
+
+
+@live
+async def test_a_released_journal_needs_its_own_graph_before_another_goes_on(released_url):
+    def means(t):
+        t.timestamp("ts", unit="s")
+        return t.prop("x").mean("100s")
+
+    def changed():
+        graph = reactors.declare()
+        window_accumulator("readings", means, key="key")
+        return graph
+
+    with pytest.raises(FingerprintMismatch, match="Start the old code once"):
+        async with Runtime(changed(), store=released_url):
+            pass
+    async with Runtime(reactors.declare(), store=released_url) as runtime:
+        await runtime.idle()
+    async with Runtime(changed(), store=released_url) as runtime:
+        await runtime.send("readings", {"key": "a", "ts": 5, "x": 6.0})
+        await runtime.idle()
+        assert (await runtime.reactor("alarms").recent_fires(1))[0].inputs["readings"].value == 2
 
 
 def test_tflos_own_classes_come_back_in_a_process_that_has_not_imported_them(tmp_path):

@@ -23,7 +23,13 @@ def opened():
 def sql(url, statement):
     url = url.replace("postgresql:", "postgresql+psycopg:")
     with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
-        connection.execute(sa.text(statement))
+        result = connection.execute(sa.text(statement))
+        return result.all() if result.returns_rows else None
+
+
+def longest_row(url):
+    tables = ("checkpoints", "journal", "fires", "window_parts", "long_values")
+    return max(sql(url, f"SELECT max(length(data)) FROM tflo_{t}")[0][0] or 0 for t in tables)
 
 
 def cut_connections(url):
@@ -72,9 +78,23 @@ def test_a_commit_that_fails_writes_nothing(store_url, opened):
     store = opened(store_url)
     store.claim("r")
     with pytest.raises(StoreError):
-        store.commit("r", journal=(0, 1, b"a"), checkpoint=(1, None))
+        store.commit(
+            "r", journal=(0, 1, b"a"), parts=[(None, 0, b"no series")], checkpoint=(1, b"s")
+        )
     store.release("r")
     assert store.claim("r") == Saved(None, 0, [])
+
+
+def test_all_but_the_needed_parts_are_deleted(store_url, opened):
+    store = opened(store_url)
+    for name in ("r", "other"):
+        store.claim(name)
+        store.commit(name, parts=[(series, n, b"p") for series in (0, 1) for n in range(20)])
+    while store.delete_some_parts("r", {1: range(9, 11)}):
+        pass
+    query = "SELECT series, part FROM tflo_window_parts WHERE reactor = '{}' ORDER BY part"
+    assert sql(store_url, query.format("r")) == [(1, 9), (1, 10)]
+    assert len(sql(store_url, query.format("other"))) == 40
 
 
 def test_a_reactor_has_one_owner(store_url, opened):
@@ -117,10 +137,14 @@ def test_a_killed_owner_leaves_its_commits_and_no_claim(store_url, opened):
 def test_a_later_epoch_fences_an_owner_out(store_url, opened):
     store = opened(store_url)
     store.claim("r")
+    store.commit("r", parts=[(0, 0, b"old")])
     sql(store_url, "UPDATE tflo_owners SET epoch = epoch + 1")
     with pytest.raises(OwnershipError):
-        store.commit("r", fires=(0, 1, b"f"))
+        store.commit("r", fires=(0, 1, b"f"), parts=[(0, 0, b"new")])
+    with pytest.raises(OwnershipError):
+        store.delete_some_parts("r", {})
     assert store.fires("r", 0) == []
+    assert store.part("r", 0, 0) == b"old"
 
 
 def test_a_lost_connection_is_made_again_with_its_claims(postgres_url, opened):

@@ -8,6 +8,7 @@ import pytest
 
 from tests.tflo.reactor.live import crashing, live, reading, recorder, send, sums, until
 from tests.tflo.reactor.persistence.test_store import cut_connections, sql
+from tflo import Absent
 from tflo.errors import FingerprintMismatch
 from tflo.reactor import (
     ComputationGraphBuilder,
@@ -30,7 +31,7 @@ ENDINGS = pytest.mark.parametrize("first", [Runtime, crashing])
 
 def means(t):
     t.timestamp("ts", unit="s")
-    return t.prop("x").mean("100s")
+    return t.prop("x").mean("200s")
 
 
 @ENDINGS
@@ -223,8 +224,8 @@ async def test_a_changed_window_starts_afresh_only_if_asked(tmp_path):
         async with Runtime(graph, store=tmp_path / "db"):
             pass
     async with Runtime(graph, store=tmp_path / "db", reset_changed=True) as runtime:
-        await send(runtime, "w", reading(2, 5.0))
-    assert [row.value for row in seen] == [1, 5]
+        await send(runtime, "w", reading(2, 5.0), reading(201, 7.0), reading(202, 3.0))
+    assert [seen[n].value for n in (0, 1, 3)] == [1, Absent.WarmingUp, 5]
 
 
 @pytest.mark.parametrize("stored", [False, True])

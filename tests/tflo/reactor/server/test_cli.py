@@ -148,6 +148,8 @@ def test_a_packed_folder_is_served_until_its_archive_goes(tmp_path):
         archive = archive.rename(folder / archive.name)
         eventually(lambda: server.get("reactors"))
         assert not server.post("reactors/echo/fire", {"mode": "force_fire"})["failed"]
+        eventually(lambda: server.get("packages"))
+        assert "running" in output(server, "reactor", "packages")
         with server.socket("reactor/echo") as socket:
             archive.unlink()
             assert (list(socket), socket.close_code) == ([], 1001)

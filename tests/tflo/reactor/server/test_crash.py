@@ -57,17 +57,54 @@ def on_start(runtime):
 # Importing and compiling take most of a start. So this process does both once, and forks a server
 # for each line that it reads. It has never opened the store, so a server inherits no state.
 FORKER = """
-import os, sys
+import os, sys, time
 import psycopg, sqlalchemy.dialects.postgresql, sqlalchemy.dialects.sqlite
 import app, tflo, tflo.cli.app, tflo.reactor.server.lifecycle
-import tflo.reactor.persistence.reactor_store
+from tflo.reactor.persistence import journal
+from tflo.reactor.persistence.reactor_store import ReactorStore
+from tflo.reactor.runtime import checkpointer
+from tflo.runner.checkpoints import Checkpoints, resume
+from tflo.store.blobs import Blobs
 
-graph = tflo.compile(app.build, key="sensor")
-graph.restore(graph.snapshot())
-graph.prepare()
+Checkpoints.part_bytes = checkpointer._BUFFER_BYTES = journal._PARTS_PER_COMMIT = 1
+Blobs.row_bytes = 300
+TRAPS = {
+    # Some of a checkpoint's parts are durable, and its head is not.
+    "parts": (ReactorStore, "commit", lambda _, c: c["parts"] and not c["checkpoint"]),
+    # A compaction has made parts obsolete, and the transaction that deletes some is open.
+    "deletion": (Blobs, "delete_some", lambda a, _: "series" in a[2] and a[4]),
+}
+
+def set_trap(owner, name, is_hit):
+    method = getattr(owner, name)
+
+    def trapped(*arguments, **keywords):
+        result = method(*arguments, **keywords)
+        if os.path.exists("armed") and is_hit(arguments, keywords):
+            os.rename("armed", "trapped")
+            time.sleep(600)
+        return result
+
+    setattr(owner, name, trapped)
+
+parts, saved = {}, []
+for first in (0, 10, 20):  # It compiles each kind of checkpoint, and resuming from them.
+    graph = tflo.compile(app.build, key="sensor")
+    if saved:
+        read = lambda first, end: map(parts.get, range(first, end))
+        resume(graph, saved, accept_fresh=False, option="", read_parts=read)
+    graph.prepare()
+    checkpoints = Checkpoints(graph)
+    for ts in range(first, first + 10):
+        graph.push({"sensor": "ab"[ts % 2], "ts": ts, "temp": 1.0})
+        saved = [checkpoints.write(parts.__setitem__).data]
 del sys.modules["app"]
-for _ in sys.stdin:
+for mode in map(str.strip, sys.stdin):
     if not (child := os.fork()):
+        if mode:
+            checkpointer._CHECKPOINT_SECONDS, checkpointer._CHECKPOINT_SHARE = 0.01, 1
+        if mode in TRAPS:
+            set_trap(*TRAPS[mode])
         tflo.cli.main()
         os._exit(0)
     print(child, flush=True)
@@ -92,9 +129,10 @@ class Lives:
                 text=True,
             )
 
-    def start(self):
+    def start(self, mode=""):
+        """With a mode, checkpoints come one after another. It may also name one of the TRAPS."""
         (self.server.home / "address").unlink(missing_ok=True)
-        print(file=self.forker.stdin, flush=True)
+        print(mode, file=self.forker.stdin, flush=True)
         self.pid = int(self.forker.stdout.readline())
 
     def stop(self, number):
@@ -125,6 +163,26 @@ class Lives:
                 time.sleep(kill_after[1])
                 assert self.stop(signal.SIGKILL) == -signal.SIGKILL
         return last
+
+    def send_until_trapped(self, events, first, end):
+        """Send events in turn, kill the server in its trap, and give the first not acknowledged."""
+        self.server.wait_until_serving()
+        trapped = self.server.folder / "trapped"
+        with self.server.socket("accumulator/means?envelope=true") as socket:
+            (self.server.folder / "armed").touch()
+            for number in range(first, end):
+                socket.send(json.dumps({"id": number, "event": events[number]}))
+                while not trapped.exists():
+                    with contextlib.suppress(TimeoutError):
+                        assert json.loads(socket.recv(0.05))["type"] == "ack"
+                        break
+                if trapped.exists():
+                    break
+                time.sleep(0.002)
+            eventually(trapped.exists)
+            assert self.stop(signal.SIGKILL) == -signal.SIGKILL
+        trapped.unlink()
+        return number
 
     def finish(self, events, first):
         """The distinct results that a node acted on, and the distinct fires with their ids."""
@@ -157,7 +215,11 @@ def test_kills_change_neither_results_nor_ids(store_url, tmp_path):
                 lives.start()
                 time.sleep(rng.uniform(0, 0.4))
                 assert lives.stop(signal.SIGKILL) == -signal.SIGKILL
-            lives.start()
+            if trap := {2: "parts", 3: "deletion"}.get(life % 8):
+                lives.start(trap)
+                first = lives.send_until_trapped(events, first, life * EVENTS_PER_LIFE)
+                continue
+            lives.start("often" if life % 5 == 0 else "")
             # Some live until about their first periodic checkpoint.
             seconds = rng.uniform(0.9, 1.1) if life % 7 == 0 else rng.expovariate(50)
             moment = rng.randrange(2 * EVENTS_PER_LIFE), seconds
