@@ -14,7 +14,13 @@ import pytest
 import tflo
 from tests.interfaces import restarted
 from tests.released.graphs import compiled, interrupted, records
-from tests.tflo.snapshots.test_snapshot_damage import damage, refusals, sealed, with_word, words_of
+from tests.tflo.snapshots.test_snapshot_damage import (
+    damage_a_part_or_the_head,
+    refusals,
+    sealed,
+    with_word,
+    words_of,
+)
 from tests.tflo_cep.enumeration import Shape, Step
 from tests.tflo_cep.letters import (
     FEEDS,
@@ -160,12 +166,13 @@ def test_another_pattern_refuses_the_snapshot():
 
 def nudge_attempts(content, draw):
     """Make an index, step or count of an attempt or its links into another plausible one."""
-    name = draw.choice(list(content["rings"]))
-    index = draw.randrange(len(words_of(content, "rings", name)))
-    with_word(content, "rings", name, index, lambda word: draw.randrange(-2, 12))
+    (part,) = content["parts"]
+    name = draw.choice(list(part["rings"]))
+    index = draw.randrange(len(words_of(part, "rings", name)))
+    with_word(part, "rings", name, index, lambda word: draw.randrange(-2, 12))
 
 
-@pytest.mark.parametrize("harm", [damage, nudge_attempts])
+@pytest.mark.parametrize("harm", [damage_a_part_or_the_head, nudge_attempts])
 def test_random_damage_is_refused_or_leaves_a_graph_that_runs(harm):
     source, count, _ = interrupted("v1-patterns")
     original, graph = msgpack.unpackb(source.snapshot()), compiled("v1-patterns")

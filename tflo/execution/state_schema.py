@@ -49,6 +49,8 @@ class Queue:
     width: int
     """How many of each entry's words are saved."""
     labels: tuple[int, ...]
+    positions: tuple[int, ...]
+    """Which words of an entry are the positions of stored records."""
 
 
 class Schema:
@@ -103,7 +105,10 @@ class Schema:
             is_derived = any(f"{path}.".startswith(f"{name}.") for name in storage.derived)
             if path in storage.rings and not is_derived:
                 self.queues[f"{prefix}.{path}"] = Queue(
-                    offset, *storage.rings[path], storage.labels.get(path, ())
+                    offset,
+                    *storage.rings[path],
+                    storage.labels.get(path, ()),
+                    storage.positions.get(path, ()),
                 )
             elif part not in (Ring, Piece) and not is_derived:
                 self.scalars[f"{prefix}.{path}"] = Scalar(

@@ -43,6 +43,9 @@ class BufferLoader:
         """Add a snapshot's records. Those of a source that the graph no longer has are dropped."""
         if len(head.times):
             table, is_own = self._table_of(head)
+            slots = self._keys.slots_of(self._machine, head.keys[-1])
+            self._keys.add_records(head.records, slots)
+            self._kept |= {(int(slots[k]), at): v for k, at, v in head.kept if slots[k] >= 0}
             self._foreign |= set(map(tuple, table[:_SLOT, ~is_own].T.tolist()))
             self._table = np.hstack([self._table, table[:, is_own]])
 
@@ -53,15 +56,16 @@ class BufferLoader:
         theirs, is_own = self._table_of(head)
         theirs, ours, core = theirs[:, is_own], self._table, self._machine.core
         alike: dict[tuple[int, ...], deque[int]] = defaultdict(deque)
+        records = {position: record for _, position, record in head.records}
         for index, mark in enumerate(_marks(theirs)):
             alike[mark].append(index)
         for index, mark in enumerate(_marks(ours)):
             if alike[mark]:
-                own, other = (
-                    ours[_FIRST_INPUT:, index],
-                    theirs[_FIRST_INPUT:, alike[mark].popleft()],
-                )
+                match = theirs[:, alike[mark].popleft()]
+                own, other = ours[_FIRST_INPUT:, index], match[_FIRST_INPUT:]
                 own[:] = np.where((own == _NO_VALUE) | (own == -1), other, own)
+                if (record := records.get(int(match[_POSITION]))) is not None:
+                    self._keys.records[_handle(ours[:, index])] = record
         known = {0, *_sources(ours[_POSITION]).tolist()}
         new = theirs[:, [i for mark in alike if mark[1] not in known for i in alike[mark]]]
         new[_POSITION] += core.side_records << SOURCE_BITS
@@ -105,9 +109,6 @@ class BufferLoader:
             slots = np.append(known, -1)[np.maximum(indexes, -1)]
             is_own &= (indexes < 0) | (slots >= 0)
             result = np.where((result < 0) & is_needed, slots, result)
-            if is_main and scope == len(head.keys) - 1:
-                self._keys.add_records(head.records, known)
-                self._kept |= {(int(known[k]), at): v for k, at, v in head.kept if known[k] >= 0}
         return result
 
     def finish(self) -> None:
@@ -141,7 +142,7 @@ class BufferLoader:
         machine, plan = self._machine, self._machine.plan
         style = times.TimeStyle(machine.time_sample[0], times.scale_of(plan))
         for column in self._table.T[self._table[_POSITION] >= 0]:
-            handle = int(column[_POSITION]) << SLOT_BITS | int(column[_SLOT])
+            handle = _handle(column)
             if handle in self._keys.records or not plan.timestamp:
                 continue
             key: Any = (
@@ -156,6 +157,10 @@ class BufferLoader:
                     fields[read.field] = labels[0] if labels else float(x)
             named = {f.source: value for f, value in fields.items() if isinstance(f.source, str)}
             self._keys.records[handle] = Record(named)
+
+
+def _handle(column: Ints) -> int:
+    return int(column[_POSITION]) << SLOT_BITS | int(column[_SLOT])
 
 
 def _marks(table: Ints) -> list[tuple[int, ...]]:

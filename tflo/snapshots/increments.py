@@ -19,7 +19,7 @@ from tflo.snapshots import envelope, parts, transfer
 from tflo.snapshots.envelope import Content
 
 Put = Callable[[int, bytes], object]
-_SPARE_PARTS = 500
+_SPARE_PARTS = 250
 _SPARE_KEYS = 1000
 _KEY_BYTES = 32
 
@@ -50,6 +50,7 @@ class Increments:
     def __init__(self, machine: Machine, part_bytes: int) -> None:
         self._machine, self._part_bytes = machine, part_bytes
         self._sweep: _Sweep | None = None
+        self._is_first = True
         self._last = self._log = Stored(*machine.stored)
 
     def write(self, put: Put) -> Stored:
@@ -58,7 +59,10 @@ class Increments:
         self._log = before = Stored(*machine.stored)
         sweep = self._sweep if before == self._last else None
         is_whole = not all(keyspace.core.changes.are_noted for keyspace in machine.keyspaces)
-        if is_whole or (sweep is None and self._is_long(before)):
+        # A restart abandons a sweep. So that frequent ones cannot let the log grow for ever, the
+        # first checkpoint is whole if the log, which has only just been read, is far too long.
+        is_whole |= self._is_first and self._is_long(before, 4)
+        if is_whole or (sweep is None and self._is_long(before, 2)):
             sweep = _Sweep(Stored(before.end, before.end, 0, 0, 0), 0, 0)
         for scope, keyspace in enumerate(() if is_whole else machine.keyspaces):
             for part, count in self._changes(scope, keyspace):
@@ -77,16 +81,17 @@ class Increments:
             keyspace.core.changes.are_noted = not is_whole
             transfer.mark_saved(keyspace.core)
         machine.stored = self._last = self._log
-        self._sweep = sweep
+        self._sweep, self._is_first = sweep, False
         return self._log
 
-    def _is_long(self, log: Stored) -> bool:
-        """Whether the log has twice the keys or bytes that it needs, or very many parts."""
+    def _is_long(self, log: Stored, factor: int) -> bool:
+        """Whether the log has so many times the keys, bytes or parts that it needs."""
         keys = sum(keyspace.count_keys() for keyspace in self._machine.keyspaces)
         return (
-            log.keys > 2 * keys + _SPARE_KEYS
-            or log.size > 2 * log.swept_size + self._part_bytes // 16
-            or log.end - log.first > _SPARE_PARTS + 64 * log.swept_size // self._part_bytes
+            log.keys > factor * keys + _SPARE_KEYS
+            or log.size > factor * log.swept_size + self._part_bytes // 16
+            or log.end - log.first
+            > factor * (_SPARE_PARTS + 32 * log.swept_size // self._part_bytes)
         )
 
     def _put(self, put: Put, part: Content, keys: int) -> None:

@@ -42,6 +42,8 @@ class KeyLoader:
         self.machine = machine
         self.labels: dict[Any, None] = {}
         self.records: dict[int, Record] = {}
+        self._taken = np.empty(0, np.int64)
+        """The positions that another run's records must not have."""
         self._counts = dict.fromkeys(machine.keyspaces, 0)
         self._earlier = self._counts.copy()
         """How many keys each scope had before the snapshot in hand, which must not repeat them."""
@@ -56,7 +58,8 @@ class KeyLoader:
         return self._counts[self.machine]
 
     def allow_all_keys(self) -> None:
-        """Let later parts add state to any key."""
+        """Let later parts, which are of another run, add state to any key."""
+        self._taken = np.unique([handle >> SLOT_BITS for handle in self.records])
         self._earlier = dict.fromkeys(self._earlier, 0)
 
     def codes_of(self, labels: list[Any]) -> Any:
@@ -89,6 +92,8 @@ class KeyLoader:
                 columns, rings = route.state_in(part, len(keys))
                 records = records_in(part.get("records"), len(keys))
                 check_state(keyspace, columns, rings, head.counters, labels)
+            if route.adds and records and keyspace is self.machine:
+                records = self._renumbered(records, rings)
             slots = self.slots_of(
                 keyspace, keys, are_new=not (is_shared or head.stored or route.adds)
             )
@@ -103,6 +108,20 @@ class KeyLoader:
             for key, position, record in records
             if places[key] >= 0
         }
+
+    def _renumbered(self, records: KeyedRecords, rings: Columns) -> KeyedRecords:
+        """Give another run's records unused positions, in the same order, here and in the rings."""
+        old = np.unique([position for _, position, _ in records])
+        new = np.setdiff1d(np.arange(len(old) + len(self._taken)), self._taken)[: len(old)]
+        core = self.machine.core
+        core.records = max(core.records, int(new[-1]) + 1)
+        for name, queue in self.machine.schema.queues.items():
+            if queue.positions and name in rings:
+                rings[name] = rings[name].copy()
+                for words in (rings[name][word :: queue.width] for word in queue.positions):
+                    words[words >= 0] = new[np.searchsorted(old, words[words >= 0])]
+        number = dict(zip(old.tolist(), new.tolist(), strict=True))
+        return [(key, number[position], record) for key, position, record in records]
 
     def _remove(self, route: Translation, keys: list[Any] | Ints, is_shared: bool) -> None:
         """Take back what earlier parts gave some keys. Those that are left idle go at the end."""

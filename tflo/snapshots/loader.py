@@ -176,8 +176,6 @@ class SnapshotLoader:
                 self._keys.add_part(part, head, routes)
         self._buffer.complete(head)
         core.steps = max(core.steps, head.counters["steps"])
-        if self.machine.plan.keeps_records:  # Later records must not have the positions of these.
-            core.records = max(core.records, head.counters["records"])
 
     def hand_to(self, machine: Machine) -> None:
         """Check and complete the loaded state, and replace that of a machine of the same plan."""

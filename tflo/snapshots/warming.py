@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tflo.adapters import times
-from tflo.adapters.record_store import record_store_of
-from tflo.engine.state import NEVER, NO_TIME
+from tflo.engine.state import FLUSHED, NEVER, NO_TIME
 from tflo.errors import GraphStateError, OutOfOrderError
 from tflo.execution.machine import Machine
 from tflo.plan.triggers import Clock
@@ -54,15 +53,13 @@ class Warming(NamedTuple):
 
     def prepare(self, machine: Machine, twin: Machine) -> None:
         """Set up the twin that will run the history."""
-        if self.moment != _moment(machine):
-            raise refusal()
         core = machine.core
+        if self.moment != _moment(machine) or core.status == FLUSHED:
+            raise refusal()
         for keyspace in twin.keyspaces:
             keyspace.core.changes.are_noted = True  # So that it notes the earliest time.
         if core.buffers and core.clock == Clock.SHARED and core.watermark != NO_TIME:
             twin.core.delay = max(core.delay, core.latest - core.watermark)
-        if machine.plan.keeps_records and record_store_of(machine).records:
-            twin.core.records = core.records  # A key and a position must name one record.
 
     def end_of(self, machine: Machine, twin: Machine) -> object:
         """Check the twin's time, and give that to which it must advance, or None."""
