@@ -14,6 +14,7 @@ app = typer.Typer(
 app.command(cls=files.RunCommand)(files.run)
 app.command()(files.explain)
 app.command()(files.inspect)
+app.command()(files.diff)
 app.command()(serve.serve)
 app.command()(pack.pack)
 app.add_typer(reactors.app, name="reactor")

@@ -1,4 +1,4 @@
-"""`tflo run`, `tflo explain` and `tflo inspect`."""
+"""`tflo run`, `tflo explain`, `tflo inspect` and `tflo diff`."""
 
 import contextlib
 import enum
@@ -28,6 +28,7 @@ Mark = enum.StrEnum("Mark", {"point": ".", "comma": ","})
 
 JobFile = Annotated[Path, Argument(help="A Python file that defines `build`, and maybe `options`.")]
 Key = Annotated[list[str] | None, Option(help="The key's field. Repeat it for a key of several.")]
+StateFile = Annotated[Path, Argument(help="A snapshot.")]
 
 _ALL_COLUMNS = "*"
 
@@ -43,12 +44,12 @@ class RunCommand(TyperCommand):
         return super().parse_args(ctx, spelled)
 
 
-def _named_files(sources: list[str]) -> dict[str, list[str]]:
+def _named_files(option: str, sources: list[str] | None) -> dict[str, list[str]]:
     files: dict[str, list[str]] = {}
-    for source in sources:
+    for source in sources or ():
         name, _, file = source.partition("=")
         if not name or not file:
-            raise CommandError(f"--source needs NAME=FILE, but got {source!r}.")
+            raise CommandError(f"{option} needs NAME=FILE, but got {source!r}.")
         # A shell does not expand a ~ that follows other text.
         files.setdefault(name, []).append(os.path.expanduser(file))  # noqa: PTH111
     return files
@@ -79,6 +80,20 @@ def _unwinding() -> Iterator[None]:
         signal.signal(signal.SIGTERM, earlier)
 
 
+def _check_migration_options(
+    state: Path | None, accept_fresh: bool, warm: list[str] | None, warm_source: list[str] | None
+) -> None:
+    if warm_source and not warm:
+        raise CommandError("--warm-source needs the main source's history too. Give --warm FILE.")
+    if accept_fresh and not state:
+        raise CommandError("--accept-fresh is about a saved state, so it needs --state FILE.")
+    if warm and not (state and state.exists()):
+        raise CommandError(
+            "--warm adds history to a saved state, so it needs a --state FILE that exists. "
+            "For a first run, give the history as input."
+        )
+
+
 def run(
     job: JobFile,
     inputs: Annotated[
@@ -104,6 +119,17 @@ def run(
     ] = None,
     to: Annotated[Format | None, Option(help="The output's format, if not that or CSV.")] = None,
     state: Annotated[Path | None, Option(help="Go on from this file, and do not flush.")] = None,
+    accept_fresh: Annotated[
+        bool, Option("--accept-fresh", help="Let outputs that the state lacks start empty.")
+    ] = False,
+    warm: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="History for the outputs that the state lacks. Repeat it."),
+    ] = None,
+    warm_source: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=FILE", help="The history of a side source or table. Repeat it."),
+    ] = None,
     sort: Annotated[bool, Option("--sort", help="Sort each source by time first.")] = False,
     reasons: Annotated[bool, Option("--reasons", help="Say why each result is absent.")] = False,
     dates: Annotated[Order | None, Option(help="The order of day, month and year.")] = None,
@@ -125,6 +151,7 @@ def run(
         raise CommandError("--inclusive is about queries, so it needs --at FILE.")
     if keep and at:
         raise CommandError("--keep cannot go with --at, whose rows have the queries' columns.")
+    _check_migration_options(state, accept_fresh, warm, warm_source)
     if not inputs and (files := [name for name in keep or () if Path(name).is_file()]):
         raise CommandError(f"--keep took {files[0]} for a column. Put --keep after the inputs.")
     if not inputs and sys.stdin.isatty():
@@ -138,9 +165,13 @@ def run(
         raise CommandError(f"{job} is the job, and would be overwritten.")
     mark = decimal and decimal.value
     reading = ReadOptions(encoding, mark, dates, tuple(text or ()), tuple(number or ()))
-    names = InputNames(inputs or ["-"], _named_files(source or []), at or ())
+    history = InputNames(warm, _named_files("--warm-source", warm_source)) if warm else None
+    names = InputNames(inputs or ["-"], _named_files("--source", source), at or (), history)
     kept = _ALL_COLUMNS in (keep or ()) or tuple(keep or ())
-    request = RunRequest(names, output, to, state, sort, reasons, reading, kept, inclusive)
+    accept_fresh = accept_fresh or bool(warm)
+    request = RunRequest(
+        names, output, to, state, sort, reasons, reading, kept, inclusive, accept_fresh
+    )
     with _unwinding():
         run_with_progress(_load(job, key), request)
 
@@ -154,18 +185,31 @@ def explain(job: JobFile, key: Key = None) -> None:
     _show(_load(job, key).explain())
 
 
-def inspect(state: Annotated[Path, Argument(help="A snapshot.")]) -> None:
+def diff(
+    job: JobFile,
+    state: StateFile,
+    key: Key = None,
+    check: Annotated[bool, Option("--check", help="Fail if any output would be fresh.")] = False,
+) -> None:
+    """Print whether each output of a job would be kept, rebuilt or fresh after a snapshot."""
+    from tflo.files.state_file import compare_state, listed
+
+    changes = compare_state(_load(job, key).compile(), state)
+    _show([f"{name}: {change}" for name, change in changes.items()])
+    if check and (fresh := listed(changes, "fresh")):
+        raise CommandError(f"{state} has no state for {fresh}.")
+
+
+def inspect(state: StateFile) -> None:
     """Describe a snapshot."""
     from tflo.files.errors import brief
-    from tflo.runner.summary import SnapshotSummary
+    from tflo.files.state_file import summary_of
 
-    if not state.is_file():
-        raise CommandError(f"There is no file {state}.")
-    saved = SnapshotSummary(data := state.read_bytes())
+    saved = summary_of(state)
     examples = ", ".join(brief(key) for key in saved.keys[:3] if key is not None)
     over_keys = sum(map(len, saved.over_keys))
     facts = {
-        "size": f"{len(data):,} bytes",
+        "size": f"{state.stat().st_size:,} bytes",
         "format version": saved.version,
         "records": f"{saved.records:,}",
         **({"side records": f"{saved.side_records:,}"} if saved.side_records else {}),

@@ -10,16 +10,14 @@ from typing import Any
 import pyarrow as pa
 
 from tflo.atomic_write import PRIVATE, USUAL, publish
-from tflo.errors import SnapshotError
 from tflo.files.errors import FileError
-from tflo.files.inputs import Inputs
-from tflo.files.run_inputs import RunInputs, RunRequest
+from tflo.files.history import warm_from
+from tflo.files.run_inputs import RunInputs, RunRequest, in_order
 from tflo.files.sources import Batch
+from tflo.files.state_file import restore_state
 from tflo.files.stepper import Stepper, Tally, Watcher
 from tflo.files.writers import outputs
-from tflo.graph import Graph
 from tflo.runner.job import Job
-from tflo.runner.summary import SnapshotSummary
 
 
 def run_files(job: Job, request: RunRequest, watch: Watcher | None = None) -> Tally:
@@ -31,8 +29,8 @@ def run_files(job: Job, request: RunRequest, watch: Watcher | None = None) -> Ta
     _check_distinct(request.inputs.files(), output, state)
     _check_times(job, request)
     graph = job.compile()
-    saved = _resume(graph, state) if state else None
-    cursor, position = saved and saved.cursor, saved.records - saved.side_records if saved else 0
+    if state:
+        graph.fingerprint()  # A graph that cannot be saved is refused before the work.
     with contextlib.ExitStack() as stack:
         # Windows cannot remove a file that a failed read has left open.
         folder = tempfile.TemporaryDirectory(prefix="tflo-", ignore_cleanup_errors=True)
@@ -40,9 +38,16 @@ def run_files(job: Job, request: RunRequest, watch: Watcher | None = None) -> Ta
         # The state goes last: after a crash between the two, the same run gives the same output.
         modes = (output, USUAL), (state, PRIVATE)
         drafts = {path: outputs.draft_in(stack, path, mode) for path, mode in modes if path}
+        saved, changes = None, dict[str, str]()
+        if state and state.exists():
+            saved, changes = restore_state(graph, state, request.accept_fresh, scratch)
         inputs = RunInputs(job, request, saved, scratch)
-        batches = {name: _batches(each, request.sort) for name, each in inputs.sources.items()}
+        if inputs.history and "fresh" in changes.values():
+            warm_from(graph, inputs, request.sort)
+        position = saved.records - saved.side_records if saved else 0
+        batches = {name: in_order(each, request.sort) for name, each in inputs.sources.items()}
         stepper = Stepper(graph, job, inputs, request, watch, position)
+        stepper.tally.changes = changes
         packed = bool(output and output.suffix.lower() == ".gz")
         with outputs.writer_for(kind, drafts[output] if output else None, packed) as writer:
             if inputs.is_live:
@@ -56,7 +61,7 @@ def run_files(job: Job, request: RunRequest, watch: Watcher | None = None) -> Ta
                     }
                     _write_behind(stepper.results(early), writer)
         if state:
-            drafts[state].write_bytes(graph.snapshot(cursor))
+            graph.save(drafts[state], saved and saved.cursor)
         publish(drafts)
     return stepper.tally
 
@@ -74,33 +79,9 @@ def _check_times(job: Job, request: RunRequest) -> None:
         raise FileError('--at places queries by their time. Call t.timestamp("name") in build.')
     if request.sort and schema.main.time is None:
         raise FileError('--sort needs a column of times. Call t.timestamp("name") in build.')
-    for name in request.inputs.sources if request.sort else ():
+    for name in (request.inputs.history or request.inputs).sources if request.sort else ():
         if schema.sides[name].is_timed and schema.sides[name].time is None:
             raise FileError(f"--sort needs a column of times, but {name!r} has a function for it.")
-
-
-def _batches(inputs: Inputs, sort: bool) -> Iterator[Batch]:
-    """A source's records. A table has no time, and so is never sorted."""
-    if not sort or (time := inputs.schema.records.time) is None:
-        return inputs.batches()
-    from tflo.files.external_sort import sorted_by
-
-    return sorted_by(time, inputs.batches(), inputs.scratch)
-
-
-def _resume(graph: Graph, state: Path) -> SnapshotSummary | None:
-    """Restore the graph from the state file, if that exists."""
-    graph.fingerprint()  # A graph that cannot be saved is refused before the work.
-    if not state.exists():
-        return None
-    try:
-        graph.restore(data := state.read_bytes())
-        saved = SnapshotSummary(data)
-    except SnapshotError as error:
-        raise FileError(f"{state}: {error}") from None
-    if saved.is_flushed:
-        raise FileError(f"{state} was saved after a flush, so no input can follow it.")
-    return saved
 
 
 def _ahead(batches: Iterator[Batch]) -> Generator[Batch, None, None]:

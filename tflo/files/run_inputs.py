@@ -20,33 +20,46 @@ from tflo.runner.summary import SnapshotSummary
 
 @dataclass(frozen=True)
 class InputNames:
-    """The files or globs of each input. `sources` is in the order in which equal times run."""
+    """The files or globs of each input. `sources` is in the order in which equal times run.
+
+    `history` has the earlier records of the same sources, which warm a changed job's fresh outputs.
+    """
 
     main: Sequence[str]
     sources: Mapping[str, Sequence[str]] = field(default_factory=dict)
     queries: Sequence[str] = ()
+    history: "InputNames | None" = None
 
     def expanded(self) -> "InputNames":
         """The same, with the files that each glob stands for."""
         sources = {name: expand(patterns) for name, patterns in self.sources.items()}
-        names = InputNames(expand(self.main), sources, expand(self.queries))
-        if sum(PIPE in files for files in (names.main, names.queries, *sources.values())) > 1:
+        history = self.history and self.history.expanded()
+        names = InputNames(expand(self.main), sources, expand(self.queries), history)
+        if sum(PIPE in files for files in names._inputs()) > 1:
             raise FileError("Only one input can be standard input. Name a file for the others.")
         return names
 
+    def _inputs(self) -> list[Sequence[str]]:
+        earlier = self.history._inputs() if self.history else []
+        return [self.main, self.queries, *self.sources.values(), *earlier]
+
     def files(self) -> list[str]:
         """The names of all inputs but standard input."""
-        inputs = self.main, self.queries, *self.sources.values()
-        return [name for names in inputs for name in names if name != PIPE]
+        return [name for names in self._inputs() for name in names if name != PIPE]
 
     def check(self, job: Job, is_first_run: bool) -> None:
-        """Refuse a source that the graph lacks, and a first run that lacks one of the graph's."""
+        """Refuse a source that the graph lacks, and a first run or a history that lacks one."""
+        self._check_sources(job, "--source", needs_all=is_first_run)
+        if self.history:
+            self.history._check_sources(job, "--warm-source", needs_all=True)
+
+    def _check_sources(self, job: Job, option: str, needs_all: bool) -> None:
         sides = job.schema.sides
         if unknown := [name for name in self.sources if name not in sides]:
             known = ", ".join(map(repr, sides)) or "none"
             raise FileError(f"The job has no source or table {unknown[0]!r}. It has {known}.")
-        if is_first_run and (lacking := [name for name in sides if name not in self.sources]):
-            options = " ".join(f"--source {name}=FILE" for name in lacking)
+        if needs_all and (lacking := [name for name in sides if name not in self.sources]):
+            options = " ".join(f"{option} {name}=FILE" for name in lacking)
             raise FileError(
                 f"The job reads {', '.join(map(repr, lacking))} too. Give {options}. "
                 "If there are no such records yet, give a file with none."
@@ -65,6 +78,7 @@ class RunRequest(NamedTuple):
     reading: ReadOptions = ReadOptions()
     keep: bool | Sequence[str] = False
     inclusive: bool = False
+    accept_fresh: bool = False
 
 
 class RunInputs:
@@ -78,11 +92,17 @@ class RunInputs:
         def opened(files: Sequence[str], records: RecordSchema) -> Inputs:
             return Inputs(files, InputSchema(job, records, label_types), request.reading, scratch)
 
-        self.main = opened(names.main, schema.main)
-        self.sources: dict[str | None, Inputs] = {None: self.main}
+        def sources_of(given: InputNames) -> dict[str | None, Inputs]:
+            sources: dict[str | None, Inputs] = {None: opened(given.main, schema.main)}
+            for name, files in given.sources.items():
+                sources[name] = opened(files, schema.sides[name])
+            return sources
+
+        self.sources = sources_of(names)
         """The main source, under None, and the side sources and tables."""
-        for name, files in names.sources.items():
-            self.sources[name] = opened(files, schema.sides[name])
+        self.history = sources_of(names.history) if names.history else {}
+        """The earlier records of the same, if there are any to warm the graph with."""
+        self.main = self.sources[None]
         if request.keep is True:
             self.main.schema.keep_all(self.main.headers())
         elif request.keep:
@@ -98,6 +118,15 @@ class RunInputs:
         """About how many records all sources have, if that is quickly known."""
         counts = [each.estimate() for each in self.sources.values()]
         return None if None in counts else sum(filter(None, counts))
+
+
+def in_order(inputs: Inputs, sort: bool) -> Iterator[Batch]:
+    """A source's records, sorted by time if `sort`. A table has no time, and so is never sorted."""
+    if not sort or (time := inputs.schema.records.time) is None:
+        return inputs.batches()
+    from tflo.files.external_sort import sorted_by
+
+    return sorted_by(time, inputs.batches(), inputs.scratch)
 
 
 def whole(batches: Iterator[Batch], names: Sequence[str]) -> Batch:

@@ -34,6 +34,8 @@ class Tally:
     late: int = 0
     absent: Counter[str] = field(default_factory=Counter)
     """The absent results of all outputs, by reason. They are counted only for a watcher."""
+    changes: dict[str, str] = field(default_factory=dict)
+    """If another job saved the state, whether each output was kept, rebuilt, fresh or removed."""
 
 
 Watcher = Callable[[Tally], None]
@@ -115,7 +117,7 @@ class Stepper:
                 flush=cut.is_last and self._flushes,
             )
         except Exception as error:
-            raise self._located(error, self._where(error, cut, taken)) from error
+            raise located(error, self._where(error, cut, taken), request.sort) from error
         stats = self._graph.stats
         self._position += len(cut.frame)
         tally.records += sum(map(len, pieces.values()))
@@ -146,12 +148,14 @@ class Stepper:
         is_here = isinstance(row, int) and 0 <= row < len(places)
         return inputs.where(int(places[row])) if inputs and is_here else None
 
-    def _located(self, error: Exception, where: str | None) -> FileError:
-        text = str(error) if isinstance(error, TfloError) else f"{type(error).__name__}: {error}"
-        position, field, key = (getattr(error, n, None) for n in ("position", "field", "key"))
-        if where:
-            text = f"{where}: {(isinstance(error, TfloError) and error.problem) or text}"
-        parts = [text, *getattr(error, "__notes__", ())]
-        if isinstance(error, OutOfOrderError) and error.went_back and not self._request.sort:
-            parts.append("To sort the input, give --sort.")
-        return FileError(" ".join(parts), position=position, field=field, key=key)
+
+def located(error: Exception, where: str | None, is_sorted: bool) -> FileError:
+    """A graph's error as one that names the file and line `where`, if that is known."""
+    text = str(error) if isinstance(error, TfloError) else f"{type(error).__name__}: {error}"
+    position, field, key = (getattr(error, n, None) for n in ("position", "field", "key"))
+    if where:
+        text = f"{where}: {(isinstance(error, TfloError) and error.problem) or text}"
+    parts = [text, *getattr(error, "__notes__", ())]
+    if isinstance(error, OutOfOrderError) and error.went_back and not is_sorted:
+        parts.append("To sort the input, give --sort.")
+    return FileError(" ".join(parts), position=position, field=field, key=key)
