@@ -20,9 +20,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tflo.files import sources
-from tflo.files.cells import has
 from tflo.files.errors import FileError
 from tflo.files.input_schema import Header, folded
+from tflo.files.parsers.cells import has
 from tflo.files.sources import MOST_LINE, Batch, Source, open_bytes
 
 _MOST_TITLE_LINES, _MOST_BLOCK = 100, 1 << 23

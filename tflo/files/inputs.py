@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tflo.files.conversion import Converter, guess_types
 from tflo.files.csv_source import CsvSource
 from tflo.files.errors import FileError
 from tflo.files.input_schema import Header, InputSchema
 from tflo.files.json_source import JsonSource, chunks_of
+from tflo.files.parsers.conversion import Converter, guess_types
 from tflo.files.sources import Batch, ParquetSource, ReadOptions, Source, open_bytes
 
 FORMATS = {

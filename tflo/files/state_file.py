@@ -11,7 +11,7 @@ from tflo.graph import Graph
 from tflo.runner.checkpoints import resume
 from tflo.runner.summary import SnapshotSummary
 
-_ACCEPTING_OPTIONS = "--accept-fresh, or --warm FILE with their history"
+_ACCEPTING_OPTIONS = "--accept-fresh, or --warm FILE to give them history"
 
 
 class SavedState(NamedTuple):

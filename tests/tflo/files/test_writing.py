@@ -116,7 +116,7 @@ def test_a_failed_run_leaves_the_earlier_files_whole(run, output):
     ("owner", "name", "error"),
     [
         (TextWriter, "write", KeyboardInterrupt()),
-        (library.Graph, "snapshot", OSError("full")),
+        (library.Graph, "save", OSError("full")),
         (os, "fsync", OSError("full")),
     ],
 )

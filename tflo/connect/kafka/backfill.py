@@ -1,7 +1,9 @@
 """Splits a backfill's state over the partitions, and checks the split against the messages."""
 
+import os
 import reprlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tflo.connect.kafka.errors import PartitionerError
@@ -10,22 +12,43 @@ from tflo.connect.kafka.partitioners import Partitioner, function_of
 if TYPE_CHECKING:
     from tflo.graph import Graph
 
-Snapshots = bytes | Sequence[bytes]
+Snapshot = bytes | str | os.PathLike[str]
+"""A snapshot, or the path of its file."""
 Compile = Callable[..., "Graph"]
+
+
+def checked_start(start: Snapshot | Sequence[Snapshot] | None) -> list[Snapshot] | None:
+    """A router's `start` as a list of snapshots."""
+    if start is None:
+        return None
+    snapshots: list[Any] = list(start) if isinstance(start, list | tuple) else [start]
+    kinds = bytes, bytearray, memoryview, str, os.PathLike
+    if not snapshots or not all(isinstance(one, kinds) for one in snapshots):
+        raise TypeError(
+            "start must be a snapshot, the path of one, or a list of those, but is "
+            f"{reprlib.repr(start)}."
+        )
+    return [Path(one) if isinstance(one, str) else one for one in snapshots]
 
 
 class BackfillSplit:
     """A backfill's snapshots, and the partition that the partitioner gives each of their keys."""
 
     def __init__(
-        self, snapshots: Snapshots, compile_graph: Compile, partitioner: Partitioner, count: int
+        self,
+        snapshots: list[Snapshot],
+        compile_graph: Compile,
+        partitioner: Partitioner,
+        count: int,
     ) -> None:
-        self._snapshots, self._compile = snapshots, compile_graph
+        from tflo.runner.checkpoints import resume
+
         name = partitioner if isinstance(partitioner, str) else "a function"
         self.split = f"{name} over {count} partitions"
         self.homes: dict[Any, int] = {}
         self._place, self._count = function_of(partitioner), count
-        compile_graph(router=self).restore(snapshots)
+        # This only lists the keys. A partition that really starts from them may still refuse.
+        resume(compile_graph(router=self), snapshots, accept_fresh=True, option="")
 
     def owns(self, key: Any) -> bool:
         """Record a key's partition. A graph that is restored with this router keeps no key."""
@@ -34,16 +57,8 @@ class BackfillSplit:
             raise PartitionerError(f"The partitioner gave {home!r}, of {self._count} partitions.")
         return False
 
-    def graph(self, partition: int, saved: bytes | None) -> "Graph":
-        """A partition's graph, with its saved state or else its share of the backfill's."""
-        share = _PartitionRouter(self, partition)
-        graph = self._compile(router=share)
-        graph.restore(saved or self._snapshots)
-        share.is_live = True
-        return graph
 
-
-class _PartitionRouter:
+class PartitionRouter:
     """The router of one partition's graph. A key that the backfill lacks may come anywhere."""
 
     def __init__(self, backfill: BackfillSplit, partition: int) -> None:

@@ -77,7 +77,7 @@ class Feed:
         self._runner, self._topic = Runner(graph, fatal=(PartitionerError,)), topic
         self._runner.expect_checkpoints()
         self._decode = decoder
-        self.snapshot = self._runner.checkpoint
+        self.checkpoint = self._runner.checkpoint
 
     def take(self, partition: int, run: MessageColumns) -> Batch:
         """Feed some messages of a partition, in their order."""

@@ -1,18 +1,23 @@
 """The partitions that one process owns: claiming, feeding, saving and releasing them."""
 
 import contextlib
+import logging
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tflo.connect.kafka.backfill import BackfillSplit
+from tflo.connect.kafka.backfill import BackfillSplit, PartitionRouter
 from tflo.connect.kafka.cluster import log
 from tflo.connect.kafka.errors import OutageError, PartitionerError
 from tflo.connect.kafka.membership import GroupMember
 from tflo.connect.kafka.message_batches import Batch, DeadLetter, Feed
+from tflo.connect.kafka.partition_checkpoints import PartitionCheckpoints
 from tflo.connect.kafka.partition_reader import MessageColumns, PartitionReader, check_partitions
 from tflo.connect.kafka.partition_store import Checkpoint, PartitionStore
 from tflo.connect.kafka.router_settings import RouterSettings
+from tflo.errors import SnapshotError
+from tflo.runner.checkpoints import Resumed, resume
 from tflo.service.errors import OwnershipError, StoreError
 
 _MOST_LETTER_BYTES = 1 << 22
@@ -25,10 +30,8 @@ class _Shard:
     """The graph of one partition, and how far it has got since its last checkpoint."""
 
     feed: Feed
-    epoch: int
-    first_offset: int
-    next_offset: int
-    split: str | None
+    checkpoints: PartitionCheckpoints
+    progress: Checkpoint
     letters: list[DeadLetter] = field(default_factory=list)
     is_saved: bool = False
     is_confirmed: bool = True
@@ -72,6 +75,7 @@ class OwnedPartitions:
             if time.monotonic() >= self._save_at or self._letter_bytes > _MOST_LETTER_BYTES:
                 self._save_all()
             self._follow_group()
+            self._delete_some_parts()
             self._store_problem = None
         except OutageError as error:
             self.reader.fail(error)
@@ -99,7 +103,7 @@ class OwnedPartitions:
         shard = self._shards[partition]
         shard.is_confirmed = shard.is_saved = False
         batch = shard.feed.take(partition, run)
-        shard.next_offset = run.offsets[-1] + 1
+        shard.progress = shard.progress._replace(next_offset=run.offsets[-1] + 1)
         self._check_keys(batch)
         return batch
 
@@ -140,52 +144,82 @@ class OwnedPartitions:
             self._backfill = BackfillSplit(
                 settings.start, settings.compile, settings.partitioner, reader.count
             )
-        claims = {partition: self._claimed(partition) for partition in partitions}
-        saved = {p: c.next_offset for p, (_, c) in claims.items() if c.next_offset is not None}
-        reader.add(partitions, settings.offsets | saved)
-        for partition, (epoch, checkpoint) in claims.items():
-            offset = reader.offsets[partition]
-            first = offset if checkpoint.first_offset is None else checkpoint.first_offset
-            feed = self._restore(partition, checkpoint.snapshot)
-            split = self._backfill.split if self._backfill else checkpoint.split
-            shard = self._shards[partition] = _Shard(feed, epoch, first, offset, split)
-            shard.is_saved = offset == checkpoint.next_offset and checkpoint.snapshot is not None
+        shards: dict[int, _Shard] = {}
+        for partition in partitions:
+            with self._unless_taken_over(partition):
+                shards[partition] = self._restore(partition)
+        # Only now are they kept, so that after a refusal none is saved with the changed graph.
+        reader.add(shards, settings.offsets | _next_offsets(shards))
+        for partition, shard in shards.items():
+            offset, (first, saved_offset, split, *_) = reader.offsets[partition], shard.progress
+            shard.is_saved &= offset == saved_offset
+            shard.progress = Checkpoint(offset if first is None else first, offset, split)
+        self._shards |= shards
         self.partitions = frozenset(self._shards)
-        # A new partition's start is saved before any output, so that a repeat starts there too.
+        # A new or migrated state is saved before any output, so that a repeat starts from it too.
         self._save_at = 0.0
         self._save_all()
 
-    def _claimed(self, partition: int) -> tuple[int, Checkpoint]:
-        """Claim a partition in the store, and check its checkpoint against the backfill."""
-        epoch, saved = self._store.claim(partition)
+    def _restore(self, partition: int) -> _Shard:
+        """Claim a partition, and give its graph the saved state or its share of the backfill."""
+        settings, checkpoints = self._settings, PartitionCheckpoints(self._store, partition)
+        progress = self._progress_of(partition, checkpoints)
+        router = self._backfill and PartitionRouter(self._backfill, partition)
+        graph = settings.compile(router=router) if router else settings.compile()
+        head, is_saved = checkpoints.take_head(), False
+        if snapshots := [head] if head else settings.start:
+            where = f"partition {partition} of {settings.cluster.topic!r}"
+            origin = f"the checkpoint of {where}" if head else f"start, for {where}"
+            try:
+                resumed = resume(
+                    graph,
+                    snapshots,
+                    accept_fresh=settings.accept_fresh,
+                    option="accept_fresh=True",
+                    read_parts=checkpoints.read_parts if head else None,
+                )
+            except SnapshotError as error:
+                error.add_note(f"The snapshot is {origin}.")
+                raise
+            _log_migration(resumed, origin)
+            is_saved = bool(head) and resumed.is_same
+        if router:
+            router.is_live = True
+        feed = Feed(graph, settings.cluster.topic, settings.decoder)
+        return _Shard(feed, checkpoints, progress, is_saved=is_saved)
+
+    def _progress_of(self, partition: int, checkpoints: PartitionCheckpoints) -> Checkpoint:
+        """The progress to go on from, which is checked against the backfill."""
+        saved = checkpoints.last
         if self._backfill and saved.first_offset == saved.next_offset:
             # No message has been read yet, so a wrong `start` can still be corrected.
+            checkpoints.start_over()
             offset = self._settings.offsets.get(partition, saved.next_offset)
-            return epoch, Checkpoint(offset, offset, None, None)
+            return Checkpoint(offset, offset, self._backfill.split)
         if self._backfill and saved.split != self._backfill.split:
             origin = f"a backfill split by {saved.split}" if saved.split else "no backfill"
             raise PartitionerError(
                 f"Partition {partition} has gone on from {origin}, not from one split by "
                 f"{self._backfill.split}. Leave out start to go on, or use a new group."
             )
-        return epoch, saved
+        return saved
 
-    def _restore(self, partition: int, snapshot: bytes | None) -> Feed:
-        graph = (
-            self._backfill.graph(partition, snapshot)
-            if self._backfill
-            else self._settings.compile()
-        )
-        if snapshot and not self._backfill:
-            graph.restore(snapshot)
-        return Feed(graph, self._settings.cluster.topic, self._settings.decoder)
+    @contextlib.contextmanager
+    def _unless_taken_over(self, partition: int) -> Iterator[None]:
+        """Drop a partition if the store says that another process has claimed it."""
+        try:
+            yield
+        except OwnershipError as error:
+            log.warning("%s", error)
+            self._is_fenced = True
+            self._drop(partition)
 
     def _save_all(self) -> None:
         for partition in list(self._shards):
             self._save(partition)
         self._save_at, self._letter_bytes = time.monotonic() + self._settings.interval, 0
         # Commit unchanged offsets too, since the group may have refused an earlier commit.
-        saved = {p: shard.next_offset for p, shard in self._shards.items() if shard.is_saved}
+        saved = _next_offsets({p: shard for p, shard in self._shards.items() if shard.is_saved})
         if saved and not self.reader.problem:
             self._membership.commit(self.reader.topic_partitions(saved))
 
@@ -193,17 +227,17 @@ class OwnedPartitions:
         shard = self._shards[partition]
         if shard.is_saved or not shard.is_confirmed:
             return
-        state = Checkpoint(
-            shard.first_offset, shard.next_offset, shard.split, shard.feed.snapshot()
-        )
-        try:
-            self._store.save(partition, shard.epoch, state, shard.letters)
-        except OwnershipError as error:
-            log.warning("%s", error)
-            self._is_fenced = True
-            self._drop(partition)
-        else:
+        with self._unless_taken_over(partition):
+            shard.checkpoints.save(shard.feed.checkpoint, shard.progress, shard.letters)
             shard.is_saved, shard.letters = True, []
+
+    def _delete_some_parts(self) -> None:
+        """Delete a few obsolete rows of one partition, so that no step waits long for it."""
+        for partition, shard in self._shards.items():
+            if shard.checkpoints.has_obsolete_parts:
+                with self._unless_taken_over(partition):
+                    shard.checkpoints.delete_some()
+                return
 
     def _release(self, partition: int) -> None:
         if partition in self._shards:
@@ -227,3 +261,16 @@ class OwnedPartitions:
                 self._shards.clear()
                 self.partitions = frozenset()
                 self._membership.close()
+
+
+def _next_offsets(shards: dict[int, _Shard]) -> dict[int, int]:
+    """The offset to go on from, for each of the partitions that has one."""
+    offsets = {partition: shard.progress.next_offset for partition, shard in shards.items()}
+    return {partition: offset for partition, offset in offsets.items() if offset is not None}
+
+
+def _log_migration(resumed: Resumed, origin: str) -> None:
+    if not resumed.is_same:
+        level = logging.WARNING if "fresh" in resumed.outputs.values() else logging.INFO
+        outputs = ", ".join(f"{name!r} is {change}" for name, change in resumed.outputs.items())
+        log.log(level, "Migrated %s to a changed graph: %s.", origin, outputs)

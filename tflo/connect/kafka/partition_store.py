@@ -1,17 +1,27 @@
-"""The checkpoints and dead letters of Kafka partitions, in SQLite or PostgreSQL."""
+"""The checkpoints and dead letters of Kafka partitions, in SQLite or PostgreSQL.
+
+A checkpoint is a head and the numbered parts that it needs. Schema version 1 had one whole snapshot
+in the partition's row instead. Processes of that version may still be running in the group, so a
+partition keeps such a snapshot until a process of this version saves it.
+"""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgpack
 import sqlalchemy as sa
 
 from tflo.connect.kafka.message_batches import DeadLetter
 from tflo.service.errors import OwnershipError
+from tflo.store.blobs import Blobs, blob_table, read_long_value
 from tflo.store.connections import StoreConnection, version_table
 from tflo.store.fence import EpochFence
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
+_NO_PARTS: dict[str, Any] = {"first_part": 0, "end_part": 0, "part_shift": 0}
 _tables = sa.MetaData()
 
 
@@ -19,18 +29,24 @@ def _names() -> list[sa.Column[str]]:
     return [sa.Column(name, sa.Text, primary_key=True) for name in ("consumer_group", "topic")]
 
 
+def _partition_key() -> list[sa.Column[Any]]:
+    return [*_names(), sa.Column("partition", sa.Integer, primary_key=True, autoincrement=False)]
+
+
 _schema = version_table("tflo_kafka_schema", _tables)
 _partitions = sa.Table(
     "tflo_kafka_partitions",
     _tables,
-    *_names(),
-    sa.Column("partition", sa.Integer, primary_key=True, autoincrement=False),
+    *_partition_key(),
     sa.Column("epoch", sa.BigInteger, nullable=False),
     sa.Column("first_offset", sa.BigInteger),
     sa.Column("next_offset", sa.BigInteger),
     sa.Column("split", sa.Text),
     sa.Column("snapshot", sa.LargeBinary),
+    *(sa.Column(name, sa.BigInteger, nullable=False, server_default="0") for name in _NO_PARTS),
 )
+_heads = Blobs(blob_table("tflo_kafka_heads", _tables, *_partition_key()))
+_parts = Blobs(blob_table("tflo_kafka_parts", _tables, *_partition_key()))
 _letters = sa.Table(
     "tflo_kafka_dead_letters",
     _tables,
@@ -41,25 +57,60 @@ _letters = sa.Table(
     sa.Column("error", sa.Text, nullable=False),
 )
 
+_NOTICE = msgpack.packb({"format": "tflo snapshot", "version": 2, "checksum": bytes(32)})[:-32]
+_UPGRADE_NOTICE = _NOTICE + hashlib.sha256(_NOTICE).digest()
+"""What the column `snapshot` holds once there is a head. A process of schema version 1 would take
+NULL for an empty state, but it refuses this as a snapshot of a later format."""
+
 
 class Checkpoint(NamedTuple):
-    """A partition's saved state. For a new partition every field is None."""
+    """A partition's saved progress. The defaults are those of a new partition."""
 
-    first_offset: int | None
+    first_offset: int | None = None
     """The offset at which the group began to read the partition."""
-    next_offset: int | None
-    split: str | None
+    next_offset: int | None = None
+    split: str | None = None
     """How the keys of a backfill were split, if the partition started from one."""
-    snapshot: bytes | None
+    first_part: int = 0
+    end_part: int = 0
+    """The head needs the stored parts from `first_part` up to, but not including, this one."""
+    part_shift: int = 0
+    """A part's number in the store, minus the number that the head has for it."""
+
+
+class Claim(NamedTuple):
+    """The right to write one partition's state, which lasts until the next claim."""
+
+    partition: int
+    epoch: int
+
+
+class Saved(NamedTuple):
+    """What the store had of a partition when it was claimed."""
+
+    checkpoint: Checkpoint
+    head: bytes | None
+    """The head, a whole snapshot of schema version 1, or None if there is no state."""
+    is_in_row: bool
+    """Whether that is a whole snapshot which is still in the partition's row."""
+
+
+def _add_part_columns(connection: sa.Connection) -> None:
+    for name in _NO_PARTS:
+        column = sa.schema.CreateColumn(_partitions.c[name]).compile(connection)
+        connection.exec_driver_sql(f"ALTER TABLE {_partitions.name} ADD COLUMN {column}")
 
 
 class PartitionStore(StoreConnection):
-    """The saved state of one consumer group on one topic. Use it from one thread at a time."""
+    """The saved state of one consumer group on one topic. Use it from one thread at a time.
+
+    A method that takes a `Claim` raises OwnershipError, and changes nothing, after a later claim.
+    """
 
     def __init__(self, url: Any, group: str, topic: str) -> None:
         self._names = {"consumer_group": group, "topic": topic}
-        super().__init__(url, _schema, SCHEMA_VERSION)
-        self._fence = EpochFence(self._database, _partitions)
+        super().__init__(url, _schema, SCHEMA_VERSION, {1: _add_part_columns})
+        self._fence = EpochFence(self._database, _partitions, unread=["snapshot"])
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sa.Connection]:
@@ -69,26 +120,75 @@ class PartitionStore(StoreConnection):
                 connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '20s'")
             yield connection
 
-    def claim(self, partition: int) -> tuple[int, Checkpoint]:
-        """Fence out every earlier owner. Returns the new epoch, and the last checkpoint."""
+    @contextlib.contextmanager
+    def _fenced(self, claim: Claim) -> Iterator[sa.Connection]:
+        """A transaction that keeps the partition from being claimed until it ends."""
         with self._transaction() as connection:
-            row = self._fence.claim(connection, {**self._names, "partition": partition})
-        return row.epoch, Checkpoint(row.first_offset, row.next_offset, row.split, row.snapshot)
-
-    def save(
-        self, partition: int, epoch: int, checkpoint: Checkpoint, letters: Sequence[DeadLetter]
-    ) -> None:
-        """Write in one transaction, or raise OwnershipError if there has been a later claim."""
-        key = {**self._names, "partition": partition}
-        rows = [self._names | vars(one) | {"error": _storable(one.error)} for one in letters]
-        with self._transaction() as connection:
-            if not self._fence.hold(connection, key, epoch, **checkpoint._asdict()):
+            if not self._fence.hold(connection, self._key(claim), claim.epoch):
                 raise OwnershipError(
-                    f"Another process has taken over partition {partition} of "
+                    f"Another process has taken over partition {claim.partition} of "
                     f"{self._names['topic']!r}, so this one's state of it is dropped."
                 )
+            yield connection
+
+    def _key(self, claim: Claim) -> dict[str, Any]:
+        return {**self._names, "partition": claim.partition}
+
+    def claim(self, partition: int) -> tuple[Claim, Saved]:
+        """Fence out every earlier owner, and read the last checkpoint but for its parts."""
+        key = {**self._names, "partition": partition}
+        with self._transaction() as connection:
+            row = self._fence.claim(connection, key)
+            claim = Claim(partition, row.epoch)
+            checkpoint = Checkpoint(*(getattr(row, name) for name in Checkpoint._fields))
+            snapshot = _snapshot_in_row(connection, key)
+            if snapshot == _UPGRADE_NOTICE:
+                return claim, Saved(checkpoint, _heads.get(connection, key, 0), False)
+        return claim, Saved(checkpoint._replace(**_NO_PARTS), snapshot or None, bool(snapshot))
+
+    def move_snapshot_out_of_row(self, claim: Claim) -> None:
+        """Make a whole snapshot the partition's head, since SQLite copies a row to lock it."""
+        key = self._key(claim)
+        with self._fenced(claim) as connection:
+            if (snapshot := _snapshot_in_row(connection, key)) != _UPGRADE_NOTICE:
+                _put_head(connection, key, snapshot, _NO_PARTS)
+
+    def read_parts(self, claim: Claim, first: int, end: int) -> Iterator[bytes]:
+        """Yield the parts `first <= n < end`, one at a time."""
+        return _parts.stream(functools.partial(self._fenced, claim), self._key(claim), first, end)
+
+    def put_parts(self, claim: Claim, parts: Mapping[int, bytes]) -> None:
+        """Write parts, by their numbers, that a later head will need."""
+        with self._fenced(claim) as connection:
+            self._put_parts(connection, claim, parts)
+
+    def _put_parts(
+        self, connection: sa.Connection, claim: Claim, parts: Mapping[int, bytes]
+    ) -> None:
+        for number, data in parts.items():
+            _parts.put(connection, self._key(claim), number, data)
+
+    def save(
+        self,
+        claim: Claim,
+        checkpoint: Checkpoint,
+        head: bytes,
+        parts: Mapping[int, bytes],
+        letters: Sequence[DeadLetter],
+    ) -> None:
+        """Write the offsets, the head, its last parts and the dead letters in one transaction."""
+        rows = [self._names | vars(one) | {"error": _storable(one.error)} for one in letters]
+        with self._fenced(claim) as connection:
+            self._put_parts(connection, claim, parts)
+            _put_head(connection, self._key(claim), head, checkpoint._asdict())
             if rows:
                 connection.execute(self._database.upsert(_letters), rows)
+
+    def delete_some_parts(self, claim: Claim, first: int, end: int) -> bool:
+        """Delete a few rows of the parts outside `first <= n < end`. True if more may be left."""
+        with self._fenced(claim) as connection:
+            delete_some = functools.partial(_parts.delete_some, connection, self._key(claim))
+            return delete_some(0, first) or delete_some(end, None)
 
     def dead_letters(self, after: str, limit: int) -> list[DeadLetter]:
         """The first dead letters whose ids sort after some text."""
@@ -96,6 +196,20 @@ class PartitionStore(StoreConnection):
         query = query.filter_by(**self._names).where(_letters.c.id > after).limit(limit)
         with self._transaction() as connection:
             return [DeadLetter(*row) for row in connection.execute(query)]
+
+
+def _put_head(
+    connection: sa.Connection, key: Mapping[str, Any], head: bytes, columns: Mapping[str, Any]
+) -> None:
+    """Replace a partition's head, and set these columns of its row."""
+    _heads.put(connection, key, 0, head)
+    update = _partitions.update().filter_by(**key)
+    connection.execute(update, {**columns, "snapshot": _UPGRADE_NOTICE})
+
+
+def _snapshot_in_row(connection: sa.Connection, key: Mapping[str, Any]) -> bytes:
+    is_row = (_partitions.c[name] == value for name, value in key.items())
+    return read_long_value(connection, _partitions.c.snapshot, *is_row)
 
 
 def _storable(text: str) -> str:

@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
-from tflo.connect.kafka.backfill import Snapshots
+from tflo.connect.kafka.backfill import Snapshot, checked_start
 from tflo.connect.kafka.cluster import Cluster, Config, checked_group
 from tflo.connect.kafka.message_batches import Batch, DeadLetter, Decoder, from_json
 from tflo.connect.kafka.partition_reader import checked_offsets
@@ -40,11 +40,13 @@ class KafkaShardRouter:
         config: librdkafka's own settings, such as those for TLS and SASL.
         decoder: Makes a record of a message's bytes. The default reads JSON.
         checkpoint_every: How often state and offsets are saved.
-        start: A backfill's snapshot, or several, for the partitions that have no saved state.
+        start: A backfill's snapshot or its file, or several, for partitions with no saved state.
         offsets: Where those partitions start. The default is their first message.
         partitioner: The producer's, by which `start` is split and `owns` answers: "murmur2" for
             Java, "crc32" for librdkafka, or a function of a key and the number of partitions.
         skip_removed: Go on, and log an error, where retention has removed unread messages.
+        accept_fresh: Go on even if the graph has outputs that its saved state, or `start`, cannot
+            serve. They start with no samples. By default `run` raises `FingerprintMismatch`.
     """
 
     def __init__(
@@ -58,16 +60,19 @@ class KafkaShardRouter:
         config: Config | None = None,
         decoder: Decoder = from_json,
         checkpoint_every: Duration = "5s",
-        start: Snapshots | None = None,
+        start: Snapshot | Sequence[Snapshot] | None = None,
         offsets: Mapping[int, int] | None = None,
         partitioner: Partitioner = "murmur2",
         skip_removed: bool = False,
+        accept_fresh: bool = False,
         **options: Unpack[GraphOptions],
     ) -> None:
         cluster = Cluster(topic, servers, config)
         require("sqlalchemy", "kafka")
         if "router" in options:
             raise TypeError("The consumer group shares out the keys, so there is no option router.")
+        if not isinstance(accept_fresh, bool):
+            raise TypeError(f"accept_fresh must be True or False, but is {accept_fresh!r}.")
         self._place = function_of(partitioner)
         self._settings = RouterSettings(
             cluster,
@@ -76,10 +81,11 @@ class KafkaShardRouter:
             functools.partial(_compile, build, options),
             checked_decoder(decoder),
             seconds(checkpoint_every, "checkpoint_every"),
-            start,
+            checked_start(start),
             checked_offsets(offsets),
             partitioner,
             skip_removed,
+            accept_fresh,
         )
         self._owned: OwnedPartitions | None = None
         self._sink: Sink | None = None

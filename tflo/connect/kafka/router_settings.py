@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tflo.connect.kafka.backfill import Compile, Snapshots
+from tflo.connect.kafka.backfill import Compile, Snapshot
 from tflo.connect.kafka.cluster import Cluster
 from tflo.connect.kafka.message_batches import Decoder
 from tflo.connect.kafka.partition_reader import Offsets
@@ -20,7 +20,8 @@ class RouterSettings:
     compile: Compile
     decoder: Decoder
     interval: float
-    start: Snapshots | None
+    start: list[Snapshot] | None
     offsets: Offsets
     partitioner: Partitioner
     skip_removed: bool
+    accept_fresh: bool

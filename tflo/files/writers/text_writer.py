@@ -6,7 +6,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tflo.files.cells import Cells
+from tflo.files.parsers.cells import Cells
 from tflo.serialization.json_writer import jsonable, to_json
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"

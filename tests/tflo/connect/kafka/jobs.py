@@ -4,9 +4,12 @@ import asyncio
 import contextlib
 import random
 
+import sqlalchemy as sa
+
 import tflo
 from tests.tflo.reactor.live import until
 from tflo.connect.kafka import KafkaShardRouter
+from tflo.store.databases import database_at
 
 KEYS = [f"sensor-{n}" for n in range(16)]
 
@@ -57,6 +60,14 @@ class Outputs:
 def router_on(brokers, topic, store, graph=build, **options):
     options = {"group": topic, "config": brokers.config, "key": "k", **options}
     return KafkaShardRouter(graph, topic=topic, store=store, **options)
+
+
+def select(store, query):
+    engine = database_at(store).engine
+    with engine.connect() as connection:
+        rows = connection.execute(sa.text(query)).all()
+    engine.dispose()
+    return rows
 
 
 @contextlib.asynccontextmanager

@@ -7,10 +7,9 @@ import signal
 import time
 
 import pytest
-import sqlalchemy as sa
 
 from tests import processes
-from tests.tflo.connect.kafka.jobs import KEYS, closing_time, ordered, readings, single
+from tests.tflo.connect.kafka.jobs import KEYS, closing_time, ordered, readings, select, single
 
 WORKER = """
     import asyncio, json, logging, os, signal, sys
@@ -18,13 +17,36 @@ WORKER = """
     from tests.tflo.connect.kafka.jobs import KEYS, build
     from tflo import KafkaShardRouter
     from tflo.connect.kafka import KafkaSink
+    from tflo.connect.kafka.partition_store import PartitionStore
+    from tflo.runner.checkpoints import Checkpoints
+    from tflo.store.blobs import Blobs
 
+    Checkpoints.part_bytes, Blobs.row_bytes = 300, 400
     folder, topic, out, store, config, every = sys.argv[1:]
     folder, config = Path(folder), json.loads(config)
     logging.basicConfig(filename=folder / "log")
     router = KafkaShardRouter(
         build, key="k", topic=topic, group=topic, store=store, config=config, checkpoint_every=every
     )
+
+    def signal_if_asked(moment):
+        if (folder / moment).exists():
+            number = int((folder / moment).read_text())
+            (folder / moment).unlink()
+            os.kill(os.getpid(), number)
+
+    def watch(name):
+        method = getattr(PartitionStore, name)
+
+        def watched(*arguments):
+            result = method(*arguments)
+            signal_if_asked(name)
+            return result
+
+        setattr(PartitionStore, name, watched)
+
+    watch("put_parts")
+    watch("delete_some_parts")
 
     async def show():
         while True:
@@ -39,10 +61,7 @@ WORKER = """
 
             async def sink(batch):
                 await send(batch)
-                if (folder / "signal").exists():  # Its outputs are out, and its state is unsaved.
-                    number = int((folder / "signal").read_text())
-                    (folder / "signal").unlink()
-                    os.kill(os.getpid(), number)
+                signal_if_asked("batch")  # Its outputs are out, and its state is unsaved.
 
             await router.run(sink)
 
@@ -60,9 +79,9 @@ class Worker:
         path = self.folder / "keys"
         return set(json.loads(path.read_text())) if path.exists() else set()
 
-    def signal_after_next_batch(self, number):
+    def signal_after_next(self, moment, number):
         (self.folder / "next").write_text(str(int(number)))
-        (self.folder / "next").replace(self.folder / "signal")
+        (self.folder / "next").replace(self.folder / moment)
 
     def leave(self):
         self.process.terminate()
@@ -101,12 +120,19 @@ class Group:
         self.until(is_split)
 
     def saved(self):
-        engine = sa.create_engine(self.store.replace("postgresql:", "postgresql+psycopg:"))
-        with engine.connect() as connection:
-            query = "SELECT * FROM tflo_kafka_partitions ORDER BY 3"
-            rows = connection.execute(sa.text(query)).all()
-        engine.dispose()
-        return rows
+        return select(self.store, "SELECT * FROM tflo_kafka_partitions ORDER BY 3")
+
+    def states(self):
+        """Each partition's offset and head, and the parts that the head needs."""
+        query = """
+            SELECT partition, next_offset, head.data, part.part, part.data
+            FROM tflo_kafka_partitions
+            JOIN tflo_kafka_heads AS head USING (partition)
+            JOIN tflo_kafka_parts AS part USING (partition)
+            WHERE first_part <= part.part AND part.part < end_part
+            ORDER BY partition, head.start, part.part, part.start
+        """
+        return select(self.store, query)
 
     def check(self):
         """The distinct outputs are a single graph's. Gives how many were repeats."""
@@ -141,7 +167,7 @@ def test_one_joins_one_leaves_and_one_is_killed(group_on, tmp_path):
     group.until_split(leaving, killed, joining)
     leaving.leave()
     group.until_split(killed, joining)
-    killed.signal_after_next_batch(signal.SIGKILL)
+    killed.signal_after_next("batch", signal.SIGKILL)
     group.until_split(joining)
     assert killed.process.wait() == -signal.SIGKILL
     assert group.check() > 0
@@ -152,12 +178,27 @@ def test_a_frozen_owner_that_wakes_up_cannot_overwrite_its_successor(group_on, s
     group = group_on(store_url)
     frozen, successor = group.start("300ms"), group.start("300ms")
     group.until_split(frozen, successor)
-    frozen.signal_after_next_batch(signal.SIGSTOP)
+    frozen.signal_after_next("batch", signal.SIGSTOP)
     group.until_split(successor)
     group.until(lambda: sum(row.next_offset for row in group.saved()) == group.sent, flowing=False)
-    before = [(row.next_offset, row.snapshot) for row in group.saved()]
+    before = group.states()
+    assert before
     os.kill(frozen.process.pid, signal.SIGCONT)
     group.until(lambda: "taken over" in (frozen.folder / "log").read_text(), flowing=False)
-    assert [(row.next_offset, row.snapshot) for row in group.saved()] == before
+    assert group.states() == before
     group.until_split(frozen, successor)
+    assert group.check() > 0
+
+
+def test_owners_are_killed_in_a_checkpoint_and_in_a_compaction(group_on, store_url):
+    group = group_on(store_url)
+    writing, compacting = group.start("300ms"), group.start("300ms")
+    group.until_split(writing, compacting)
+    writing.signal_after_next("put_parts", signal.SIGKILL)
+    group.until_split(compacting)
+    group.until(lambda: all(row.first_part for row in group.saved()))
+    compacting.signal_after_next("delete_some_parts", signal.SIGKILL)
+    group.until(lambda: compacting.process.poll() is not None)
+    assert writing.process.wait() == compacting.process.wait() == -signal.SIGKILL
+    group.until_split(group.start("300ms"))
     assert group.check() > 0

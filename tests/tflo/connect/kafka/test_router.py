@@ -22,9 +22,9 @@ from tests.tflo.connect.kafka.jobs import (
     single,
 )
 from tests.tflo.reactor.live import live, until
-from tflo.connect.kafka import DeadLetter, KafkaSink, OffsetError, PartitionerError
-from tflo.connect.kafka.partition_store import Checkpoint, PartitionStore
-from tflo.reactor import OwnershipError, StoreError
+from tflo.connect.kafka import KafkaSink, OffsetError, PartitionerError
+from tflo.connect.kafka.partition_store import PartitionStore
+from tflo.reactor import StoreError
 
 OFFSET_COMMIT = 8
 
@@ -109,23 +109,6 @@ async def test_the_groups_offsets_catch_up_after_a_refused_commit(mock, store):
     mock.refuse(OFFSET_COMMIT, *[ck.KafkaError.OFFSET_METADATA_TOO_LARGE] * 4)
     async with running(router_on(mock, topic, store, checkpoint_every="10ms"), Outputs()):
         await until(lambda: mock.committed(topic, topic) == [10])
-
-
-def test_a_former_owner_saves_neither_state_nor_letters(store_url):
-    stores = [PartitionStore(store_url, group, "t") for group in ("g", "g", "other")]
-    old, new, other = stores
-    (before, _), first = old.claim(0), Checkpoint(0, 5, None, b"five")
-    old.save(0, before, first, [])
-    after, found = new.claim(0)
-    assert found == first
-    new.save(0, after, Checkpoint(0, 9, None, b"nine"), [DeadLetter("a", None, b"", "\0\ud800")])
-    with pytest.raises(OwnershipError):
-        old.save(0, before, Checkpoint(0, 7, None, b"seven"), [DeadLetter("b", None, b"", "")])
-    assert new.claim(0)[1] == Checkpoint(0, 9, None, b"nine")
-    assert [letter.id for letter in new.dead_letters("", 10)] == ["a"]
-    assert other.claim(0)[1] == Checkpoint(None, None, None, None)
-    for one in stores:
-        one.close()
 
 
 @live

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tflo.errors import INEXACT
-from tflo.files.cells import Cells, cast, has, refuse, require, tidied
-from tflo.files.date_parser import DateParser
 from tflo.files.errors import CellError, FileError, brief
 from tflo.files.input_schema import InputSchema
 from tflo.files.label_types import Numerals
-from tflo.files.number_parser import NumberParser, pattern_of
+from tflo.files.parsers.cells import Cells, cast, has, refuse, require, tidied
+from tflo.files.parsers.date_parser import DateParser
+from tflo.files.parsers.number_parser import NumberParser, pattern_of
 from tflo.files.sources import Batch, ReadOptions, Source
 from tflo.runner.schema import LabelType, Role
 

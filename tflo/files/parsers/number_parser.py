@@ -5,7 +5,7 @@ import itertools
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tflo.files.cells import Cells, Scan, cast, has, refuse, require, tidied
+from tflo.files.parsers.cells import Cells, Scan, cast, has, refuse, require, tidied
 
 _SPACE = r"\x{20}\x{a0}\x{202f}\x{2009}'\x{2019}"
 _OTHER = {".": ",", ",": "."}

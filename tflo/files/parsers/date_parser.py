@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tflo.files.cells import Cells, Scan, cast, refuse, tidied
+from tflo.files.parsers.cells import Cells, Scan, cast, refuse, tidied
 
 ORDERS = ("dmy", "mdy", "ymd")
 _MONTHS = "january february march april may june july august september october november december"
