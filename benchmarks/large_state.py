@@ -22,10 +22,11 @@ import numpy as np
 
 import tflo
 from tflo.reactor import ComputationGraphBuilder, Runtime, node, reactor, window_accumulator
+from tflo.reactor.runtime import checkpointer
 from tflo.reactor.runtime.checkpointer import Checkpointer
 from tflo.store.blobs import Blobs
 
-SIZES = {"kills": (100_000, 1_250), "pause": (10_000_000, 1)}
+SIZES = {"kills": (125_000, 1_000), "pause": (10_000_000, 1)}
 """The keys, and the samples of 16 bytes in each key's window."""
 LIVES = {
     "kills": ["seed", "killed_migrating", "killed_compacting", "killed_deleting", "check"],
@@ -69,6 +70,8 @@ class Life:
     def instrument(self) -> None:
         """Time the pauses, and die in the middle of the transaction that this life is for."""
         put, delete_some, capture = Blobs.put, Blobs.delete_some, Checkpointer.capture
+        # A checkpoint follows each round of events, however long the last one took.
+        checkpointer._CHECKPOINT_SHARE = 1
         # The state is written once for the migration, and once more before compaction begins.
         shares = {"killed_migrating": 0.5, "killed_compacting": 2.5}
         most = shares.get(self.name, np.inf) * self.keys * self.samples * 16
@@ -119,7 +122,7 @@ class Life:
         graph = runtime.reactor("large").running.windows["w"]._runner.graph
         for start in range(0, self.keys * self.samples, FRAME_ROWS):
             rows = np.arange(start, start + FRAME_ROWS)
-            graph.run({"key": rows % self.keys, "ts": rows, "x": np.ones(FRAME_ROWS)})
+            graph.run({"key": rows // self.samples, "ts": rows, "x": np.ones(FRAME_ROWS)})
 
     async def send(self, runtime: Runtime, count: int) -> None:
         """Send the next events with their ids, starting with any that were not acknowledged."""
@@ -138,7 +141,7 @@ class Life:
             self.figures["load_seconds"] = round(time.perf_counter() - self.started, 1)
             running = runtime.reactor("large").running
             if self.name == "seed":
-                await runtime.idle()
+                await running.changed.until(lambda: running.has_started)
                 self.seed(runtime)
             elif self.name == "check":
                 await self.send(runtime, self.keys)
@@ -146,7 +149,8 @@ class Life:
                 for _ in range(10) if self.name == "steady" else itertools.count():
                     await self.send(runtime, CHANGED_KEYS)
                     await runtime.idle()
-                    await running._checkpointer.save(running.journal)  # type: ignore[arg-type]
+                    while running._checkpointer._covered < running.journal.length:  # type: ignore[union-attr]  # noqa: ASYNC110
+                        await asyncio.sleep(0.01)
         self.report()
 
 
