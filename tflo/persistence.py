@@ -163,6 +163,9 @@ class Persistence(abc.ABC):
         Call it after `restore` or `load` with `migrate=True`, and before any other input. The
         history and its `sources` are frames, lazy inputs or iterables of records. None of them may
         be later than the snapshot. The other operators are untouched, and if it raises, all are.
+
+        A window that still waits after an earlier migration counts as fresh. If the history ends
+        before the snapshot's last record, windows have missed samples, and go on waiting.
         """
         if self._warming is None:
             raise warming.refusal()

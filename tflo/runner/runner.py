@@ -117,9 +117,9 @@ class Runner:
         rows.clear()
         return results
 
-    def checkpoint(self, put: Any = None) -> Any:
+    def checkpoint(self, put: Put) -> Head:
         """Write a checkpoint, which agrees with all the results that `feed` has given."""
-        return self._checkpoints.write(put) if put else self.graph.snapshot()
+        return self._checkpoints.write(put)
 
 
 def _feed_if_saveable(feed: Callable[[Any], None], record: object) -> None:

@@ -262,6 +262,11 @@ class Migration:
         lacks_held = triggers.is_event(node) and not all(self.holds(index, n) for n in held)
         return Fate.fresh if lacks_held or (has_state and transfer is None) else Fate.kept
 
+    def start_afresh(self, index: int, number: int) -> None:
+        """Count one of our nodes as fresh from now on, since history will replace its state."""
+        self.transfers[index].pop(number, None)
+        self.fates[index][number] = Fate.fresh
+
     def holds(self, index: int, number: int) -> bool:
         """Whether the snapshot has the last value of one of our nodes."""
         transfer = self.transfers[index].get(number)

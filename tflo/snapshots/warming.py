@@ -1,6 +1,7 @@
 """Gives a migrated graph's fresh operators the state that a twin has after running history."""
 
-from collections.abc import Collection
+import logging
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +9,20 @@ import numpy as np
 from tflo.adapters import times
 from tflo.engine.state import FLUSHED, NEVER, NO_TIME
 from tflo.errors import GraphStateError, OutOfOrderError
+from tflo.execution.keyspace import Keyspace
 from tflo.execution.machine import Machine
+from tflo.plan.node import INTERNAL
 from tflo.plan.triggers import Clock
-from tflo.snapshots import saver
+from tflo.snapshots import parts, saver
 from tflo.snapshots.envelope import Content
 from tflo.snapshots.loader import SnapshotLoader
 from tflo.snapshots.migration import Fate, Migration
 
+log = logging.getLogger("tflo")
+_GAP = (
+    "The history ends at %s, but the snapshot has records up to %s. Fresh windows have missed "
+    "those between, so they stay WarmingUp until they no longer reach back so far."
+)
 _UNKNOWN_TO_A_DONOR = ("state.departed.last", "state.samples.since")
 
 
@@ -22,6 +30,20 @@ def _moment(machine: Machine) -> tuple[int, ...]:
     """What any input changes."""
     core = machine.core
     return core.records, core.side_records, core.steps, core.watermark, core.latest
+
+
+def _still_waiting(keyspace: Keyspace, latest: int) -> Iterator[int]:
+    """The numbers of the operators that some migration has left without all their samples."""
+    for number in np.flatnonzero(keyspace.waits != NO_TIME).tolist():
+        node = keyspace.plan.nodes[number]
+        is_statistic = any(source.kind is INTERNAL for source in node.inputs)
+        until = node.op.incomplete_until(node, int(keyspace.waits[number]))
+        if until > latest and number in keyspace.schema.by_node and not is_statistic:
+            yield number
+
+
+def _last_step(machine: Machine) -> int:
+    return int(parts.lasts_of(machine).max(initial=NO_TIME))
 
 
 class Warming(NamedTuple):
@@ -39,6 +61,10 @@ class Warming(NamedTuple):
         columns = []
         for index, keyspace in enumerate(machine.keyspaces):
             columns.append(keyspace.schema.words.keys() - loader.supplied[index])
+            for number in _still_waiting(keyspace, machine.core.latest):
+                columns[-1].update(f"{number}.{name}" for name in keyspace.schema.by_node[number])
+                for head in loader.heads:
+                    head.migration.start_afresh(index, number)
             for head in loader.heads:
                 numbers, fates = keyspace.layout.numbers, head.migration.fates[index]
                 for number, transfer in head.migration.transfers[index].items():
@@ -81,6 +107,11 @@ class Warming(NamedTuple):
             raise refusal()
         first, latest = twin.core.changes.earliest, machine.core.latest
         first = latest if first == NEVER else min(first, latest)
+        sources = {name for migration, _ in self.migrations for name in migration.saved.sources}
+        if sources <= set(given) and first < latest and _last_step(twin) < _last_step(machine):
+            style = times.TimeStyle(twin.time_sample[0], times.scale_of(twin.plan))
+            log.warning(_GAP, style(_last_step(twin)), style(_last_step(machine)))
+            first = latest
         missed = [
             first,
             *(first if side.name in given else latest for side in machine.plan.sources),
