@@ -8,7 +8,8 @@ from tflo.absent import Absent
 from tflo.engine.state import READY
 from tflo.graph import Graph
 from tflo.rows import Rejection, Row, drained
-from tflo.runner.checkpoints import Checkpoints
+from tflo.runner.checkpoints import Checkpoints, Head
+from tflo.snapshots.increments import Put
 from tflo.snapshots.saver import check_record
 
 _SPARE_RECEIPTS = 1024
