@@ -8,7 +8,7 @@ import asyncio
 import dataclasses
 import json
 import logging
-from collections import Counter, OrderedDict, deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
@@ -44,7 +44,10 @@ class Ledger:
         """The fires that wait to run: those that the criteria formed, and those asked for."""
         self.dead: dict[int, DeadLetter] = {}
         self._dead_letter_counts: Counter[str] = Counter()
-        self.ids: OrderedDict[Any, None] = OrderedDict()
+        self._seen: set[tuple[str, Any]] = set()
+        self._id_sources: deque[str] = deque()
+        self._ids: deque[Any] = deque()
+        """The pairs in `_seen`, oldest first, as two columns that a checkpoint copies quickly."""
         self.positions: dict[str, list[Any]] = {}
         """For a stream, how many of its messages have been taken, and the last one's position."""
         self.subscribers: dict[str, int] = {}
@@ -95,11 +98,13 @@ class Ledger:
         if place is not None:
             self.positions[source] = place
         if identity is not None:
-            if (source, identity) in self.ids:
+            if (source, identity) in self._seen:
                 return
-            self.ids[source, identity] = None
-            if len(self.ids) > REMEMBERED_IDS:
-                self.ids.popitem(last=False)
+            self._seen.add((source, identity))
+            self._id_sources.append(source)
+            self._ids.append(identity)
+            if len(self._ids) > REMEMBERED_IDS:
+                self._seen.remove((self._id_sources.popleft(), self._ids.popleft()))
         try:
             self.events[source] += 1
             boundaries = self.accumulators[source].boundaries(event)
@@ -250,8 +255,8 @@ class Ledger:
             "dead": [
                 [getattr(d, f.name) for f in dataclasses.fields(d)] for d in self.dead.values()
             ],
-            "id_sources": [source for source, _ in self.ids],
-            "ids": [identity for _, identity in self.ids],
+            "id_sources": list(self._id_sources),
+            "ids": list(self._ids),
             "positions": dict(self.positions),
             "subscribers": dict(self.subscribers),
             "counts": [dict(self.events), dict(self.boundaries)],
@@ -265,7 +270,8 @@ class Ledger:
                 queue.append(Fire(number, key, inputs, 0))
                 queue[-1].only = only
         self.dead = {fields[0]: DeadLetter(*fields) for fields in saved["dead"]}
-        self.ids = OrderedDict.fromkeys(zip(saved["id_sources"], saved["ids"], strict=True))
+        self._id_sources, self._ids = deque(saved["id_sources"]), deque(saved["ids"])
+        self._seen = set(zip(self._id_sources, self._ids, strict=True))
         self.positions, self.subscribers = dict(saved["positions"]), dict(saved["subscribers"])
         for counts, known in zip((self.events, self.boundaries), saved["counts"], strict=True):
             counts.update(known)

@@ -69,6 +69,17 @@ async def test_windows_cache_ids_and_dead_letters_outlast_a_restart(first, store
 
 
 @live
+async def test_the_oldest_id_is_forgotten_first_across_restarts(tmp_path, monkeypatch):
+    monkeypatch.setattr("tflo.reactor.state.ledger.REMEMBERED_IDS", 2)
+    graph, seen = recorder("a", strategy="sequential")
+    for numbers in ([1, 2, 1], [3, 2, 1], [3, 2]):
+        async with Runtime(graph, store=tmp_path / "db") as runtime:
+            for number in numbers:
+                await runtime.send("a", number, id=number)
+    assert seen == [1, 2, 3, 1, 2]
+
+
+@live
 async def test_half_a_batch_outlasts_a_crash(store_url):
     batch_accumulator(max_buffer_size=3, name="b")(list)
     graph, seen = recorder("b")
