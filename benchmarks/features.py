@@ -63,7 +63,8 @@ def sample_for(features: Sequence[Feature]) -> dict[str, np.ndarray]:
     return frame_for(features, np.arange(100), keys=3)
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
+    """The greatest size that this process has had."""
     if sys.platform != "linux":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # On Linux, `ru_maxrss` starts from the size of the parent process.
@@ -77,7 +78,7 @@ if __name__ == "__main__":
     seconds = time.perf_counter() - start
     report = {
         "seconds": seconds,
-        "peak_bytes": _peak_bytes(),
+        "peak_bytes": peak_bytes(),
         "last_row": {name: column[-1].item() for name, column in result.items()},
     }
     json.dump(report, sys.stdout)

@@ -6,6 +6,7 @@ The input comes in small frames and the results are dropped, so what grows is th
 import gc
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,20 @@ def twice_each(keys: int, start: int, stop: int) -> Frame:
     return _frame(rows, rows % keys)
 
 
+def once_each(numbers: np.ndarray, ts: int) -> Frame:
+    """One row at that time for each of some keys of `twice_each`."""
+    return _frame(np.full(len(numbers), ts), numbers)
+
+
+def graph_with(keys: int) -> tflo.Graph:
+    """A graph in which that many keys have two samples each."""
+    graph = tflo.compile(mean_and_ema, key="key")
+    for start in range(0, 2 * keys, FRAME_ROWS):
+        graph.run(twice_each(keys, start, min(start + FRAME_ROWS, 2 * keys)))
+    assert graph.stats.keys == keys
+    return graph
+
+
 def _resident() -> int:
     gc.collect()
     return psutil.Process().memory_info().rss
@@ -44,11 +59,37 @@ def many_keys(keys: int) -> int:
     """How much the process grows while `keys` keys get two samples each."""
     tflo.compile(mean_and_ema, key="key").run(twice_each(100, 0, FRAME_ROWS))
     before = _resident()
-    graph = tflo.compile(mean_and_ema, key="key")
-    for start in range(0, 2 * keys, FRAME_ROWS):
-        graph.run(twice_each(keys, start, min(start + FRAME_ROWS, 2 * keys)))
-    assert graph.stats.keys == keys
+    _graph = graph_with(keys)
     return _resident() - before
+
+
+def _peak_of(step: Callable[[], object]) -> int:
+    """The process's greatest size during a step. Only Linux can forget an earlier peak."""
+    Path("/proc/self/clear_refs").write_text("5")
+    step()
+    return features.peak_bytes()
+
+
+def _size_with_snapshot_code(folder: str) -> int:
+    """The process's size once it has loaded all the code that saves and loads."""
+    graph, path = graph_with(100), Path(folder, "small")
+    graph.save(path)
+    graph.load(path)
+    return _resident()
+
+
+def saving(keys: int, folder: str) -> int:
+    """The most that the graph of `many_keys` and its `save` take together."""
+    before, graph = _size_with_snapshot_code(folder), graph_with(keys)
+    return _peak_of(lambda: graph.save(Path(folder, str(keys)))) - before
+
+
+def loading(keys: int, folder: str) -> int:
+    """The most that a new graph takes while it loads the file that `saving` wrote."""
+    before, graph = _size_with_snapshot_code(folder), tflo.compile(mean_and_ema, key="key")
+    peak = _peak_of(lambda: graph.load(Path(folder, str(keys))))
+    assert graph.stats.keys == keys
+    return peak - before
 
 
 def wide_keys(keys: int) -> int:
@@ -80,13 +121,13 @@ def passing_keys(length: int) -> int:
     return greatest
 
 
-def measure(job: str, size: int) -> int:
+def measure(job: str, size: int, *arguments: str) -> int:
     """A job's bytes, from a process that finds its code compiled: the compiler is large too."""
     command = [sys.executable, "-m", "benchmarks.memory", job]
     root = Path(__file__).parent.parent
-    subprocess.check_output([*command, str(FRAME_ROWS)], cwd=root)
-    return int(subprocess.check_output([*command, str(size)], cwd=root))
+    subprocess.check_output([*command, str(FRAME_ROWS), *arguments], cwd=root)
+    return int(subprocess.check_output([*command, str(size), *arguments], cwd=root))
 
 
 if __name__ == "__main__":
-    print(globals()[sys.argv[1]](int(sys.argv[2])))  # noqa: T201
+    print(globals()[sys.argv[1]](int(sys.argv[2]), *sys.argv[3:]))  # noqa: T201
