@@ -297,7 +297,7 @@ def test_a_fresh_closing_window_gives_no_row_for_a_window_that_was_open(kind):
     assert results == {
         (key, start): value
         for (key, start), value in alone.items()
-        if start > latest or kind == "session"
+        if start > latest + 6 * (kind == "session")
     }
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from tflo.adapters.frames import dictionary_encoding
 from tflo.adapters.look_alikes import look_alike_keys, may_have_look_alikes
 from tflo.engine.dictionaries import Dictionary
-from tflo.engine.python_values import code_of, codes_of
-from tflo.engine.state import SLOT_BITS
-from tflo.errors import SnapshotError
+from tflo.engine.python_values import code_of, codes_of, objects_of
+from tflo.engine.state import NO_TIME, SLOT_BITS
+from tflo.errors import OutOfOrderError, SnapshotError
 from tflo.execution.keyspace import Keyspace
 from tflo.execution.machine import Machine
 from tflo.native.arrays import Ints, array_at
@@ -42,6 +42,7 @@ class KeyLoader:
         self.machine = machine
         self.labels: dict[Any, None] = {}
         self.records: dict[int, Record] = {}
+        self._refuses_later = False
         self._taken = np.empty(0, np.int64)
         """The positions that another run's records must not have."""
         self._counts = dict.fromkeys(machine.keyspaces, 0)
@@ -57,8 +58,9 @@ class KeyLoader:
         self._earlier = self._counts.copy()
         return self._counts[self.machine]
 
-    def allow_all_keys(self) -> None:
+    def allow_all_keys(self, refuses_later: bool) -> None:
         """Let later parts, which are of another run, add state to any key."""
+        self._refuses_later = refuses_later
         self._taken = np.unique([handle >> SLOT_BITS for handle in self.records])
         self._earlier = dict.fromkeys(self._earlier, 0)
 
@@ -92,11 +94,11 @@ class KeyLoader:
                 columns, rings = route.state_in(part, len(keys))
                 records = records_in(part.get("records"), len(keys))
                 check_state(keyspace, columns, rings, head.counters, labels)
-            if route.adds and records and keyspace is self.machine:
-                records = self._renumbered(records, rings)
             slots = self.slots_of(
                 keyspace, keys, are_new=not (is_shared or head.stored or route.adds)
             )
+            if route.adds and keyspace is self.machine and not self._fit(records, slots):
+                records = self._renumbered(records, rings)
             self._move_in(keyspace, slots, columns, rings, labels, is_shared or route.adds)
             self.add_records(records if keyspace is self.machine else [], slots)
 
@@ -108,6 +110,15 @@ class KeyLoader:
             for key, position, record in records
             if places[key] >= 0
         }
+
+    def _fit(self, records: KeyedRecords, slots: Ints) -> bool:
+        """Whether another run's records have past positions that name no other record of ours."""
+        for key, position, record in records:
+            ours = self.records.get(position << SLOT_BITS | int(slots[key]), record)
+            is_same = parts.packed_records(vars(ours)) == parts.packed_records(vars(record))
+            if position >= self.machine.core.records or not is_same:
+                return False
+        return True
 
     def _renumbered(self, records: KeyedRecords, rings: Columns) -> KeyedRecords:
         """Give another run's records unused positions, in the same order, here and in the rings."""
@@ -151,6 +162,13 @@ class KeyLoader:
                 inward[name] = relabelled(column, codes)
         if merges:
             before, _ = parts.state_of(keyspace, slots, [n for n in KEY_TIMES if n in inward], [])
+            is_later = (before["last"] != NO_TIME) & (inward["last"] > before["last"])
+            if self._refuses_later and is_later.any():
+                (key,) = objects_of(keyspace.core.keys, slots[is_later][:1])
+                raise OutOfOrderError(
+                    f"The history of the key {key!r} goes on after that key's last record in the "
+                    "snapshot. Leave the later records out of the history, and run them after warm."
+                )
             inward |= {name: np.maximum(inward[name], times) for name, times in before.items()}
         parts.move_words(keyspace, slots, {schema.words[n]: inward[n] for n in inward}, inward=True)
         for name, saved in rings.items():

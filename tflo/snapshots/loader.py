@@ -41,8 +41,8 @@ class SnapshotLoader:
         self.machine, self._graph = Machine(plan), graph
         self._keys = KeyLoader(self.machine)
         self._buffer = BufferLoader(self._keys)
-        self.supplied: list[set[str]] = [set() for _ in self.machine.keyspaces]
-        """For each scope, the columns that the snapshots have given."""
+        self.supplied: list[set[str]] = [set(each.schema.words) for each in self.machine.keyspaces]
+        """For each scope, the columns that all the snapshots have given."""
         with contextlib.ExitStack() as files:
             self._opened = [files.enter_context(opened(one, read_parts)) for one in snapshots]
             self.heads = [self._head_of(one, migrate) for one in self._opened]
@@ -90,12 +90,12 @@ class SnapshotLoader:
             routes, first = self._routes(head.migration), self._keys.counts()
             for part in snapshot.parts:
                 self._keys.add_part(part, head, routes)
-            for route in (route for some in routes for route in some):
-                self.supplied[machine.keyspaces.index(route.keyspace)] |= route.supplied
             self._buffer.add(head)
             ends.append(self._keys.end_snapshot())
             waits = head.migration.waits(head.waits, missed)
             for index, keyspace in enumerate(machine.keyspaces):
+                own = (route for some in routes for route in some if route.keyspace is keyspace)
+                self.supplied[index] &= set().union(*(route.coverage() for route in own))
                 np.maximum(keyspace.waits, waits[index], out=keyspace.waits)
                 self._start_fresh_nodes(index, first[index], head.migration.fates[index])
         if len(heads) > 1:
@@ -162,10 +162,15 @@ class SnapshotLoader:
         for name in lists:
             parts.move_entries(machine, slots, schema.queues[name], rings[name], inward=True)
 
-    def overlay(self, snapshot: bytes, names: Sequence[Collection[str]]) -> None:
-        """Replace some columns of each scope by those of another snapshot of the same graph."""
+    def overlay(
+        self, snapshot: bytes, names: Sequence[Collection[str]], refuses_later: bool
+    ) -> None:
+        """Replace some columns of each scope by those of another snapshot of the same graph.
+
+        With `refuses_later`, it is an error if a key is at a later time in that one.
+        """
         core = self.machine.core
-        self._keys.allow_all_keys()
+        self._keys.allow_all_keys(refuses_later)
         with opened(snapshot) as other:
             sample, head = self.machine.time_sample[0], self._head_of(other, migrate=False)
             self.machine.time_sample[0] = self.machine.time_sample[0] if sample is None else sample

@@ -287,38 +287,38 @@ class Migration:
             for name, node in zip(plan.shape.names, plan.outputs, strict=True)
         }
 
-    def waits(self, saved: Sequence[Mapping[int, int]], missed: Sequence[int]) -> list[list[int]]:
+    def waits(
+        self, saved: Sequence[Mapping[int, int]], missed: Sequence[int], all_miss: bool = False
+    ) -> list[list[int]]:
         """For each node, the time up to which it has missed samples.
 
         `saved` has those times of the snapshot's nodes. `missed` has, by the number of a source,
-        the time up to which a fresh node knows nothing of its records.
+        the time up to which a fresh node knows nothing of its records. With `all_miss`, the kept
+        nodes that fed the fresh ones knew nothing of those either.
         """
-        plan, waits, ends = self._machine.plan, [], list[dict[Node, int]]()
+        plan, keyspaces = self._machine.plan, self._machine.keyspaces
+        waits = [[NO_TIME] * len(fates) for fates in self.fates]
+        if not any(map(any, self.fates)) and not any(saved):
+            return waits
         since_of = dict(zip([None, *plan.sources], missed, strict=True))
-        for keyspace, transfers, fates in zip(
-            self._machine.keyspaces, self.transfers, self.fates, strict=True
+        ends = [dict[Node, int]() for _ in keyspaces]
+        for keyspace, transfers, fates, own, until in zip(
+            keyspaces, self.transfers, self.fates, waits, ends, strict=True
         ):
-            own, until = [NO_TIME] * len(fates), dict[Node, int]()
-            for number, node in enumerate(
-                keyspace.plan.nodes if any(fates) or any(saved) or any(ends) else ()
-            ):
+            for number, node in enumerate(keyspace.plan.nodes):
                 inputs = max([NO_TIME, *(until[source] for source in node.inputs)])
                 if isinstance(node.op, Imported):
                     index, inner = plan.origin_of(keyspace.plan.columns[node])
-                    inputs = ends[index].get(inner, NO_TIME)
+                    inputs = ends[index][inner]
+                blind = max([inputs, *(since_of[source] for source in node.origins)])
+                windows = [
+                    keyspace.layout.numbers[one] for one in node.inputs if one.kind is INTERNAL
+                ]
                 if transfer := transfers.get(number):
                     own[number] = saved[transfer.scope].get(transfer.saved.number, NO_TIME)
-                window = next((one for one in node.inputs[:1] if one.kind is INTERNAL), None)
-                # A fresh window's own wait covers its statistics.
-                is_covered = (
-                    window is not None and fates[keyspace.layout.numbers[window]] is Fate.fresh
-                )
-                if fates[number] is Fate.fresh and not (is_covered or transfer):
-                    own[number] = max([inputs, *(since_of[source] for source in node.origins)])
-                since = own[number]
-                until[node] = max(
-                    inputs, since if since == NO_TIME else node.op.incomplete_until(node, since)
-                )
-            waits.append(own)
-            ends.append(until)
+                elif fates[number] is Fate.fresh and Fate.fresh not in (fates[n] for n in windows):
+                    own[number] = blind  # A fresh window's own wait covers its statistics.
+                since = max(own[number], blind if all_miss and not windows else NO_TIME)
+                end = since if since == NO_TIME else node.op.incomplete_until(node, since)
+                until[node] = max(inputs, end)
         return waits

@@ -50,6 +50,12 @@ class Translation:
         """The names of the saved columns that are taken as they are."""
         return self._names.values()
 
+    def coverage(self) -> set[str]:
+        """The columns that have been given or, if there were no keys, that would have been."""
+        by_node = self.keyspace.schema.by_node
+        rebuilt = (f"{number}.{rest}" for number, _, _ in self._donors for rest in by_node[number])
+        return self.supplied or {*self._names, *rebuilt}
+
     def limit_to(self, names: Collection[str]) -> None:
         """Give only these of the operators' columns, and the rings that they bound."""
         self.adds = True

@@ -116,10 +116,19 @@ class Warming(NamedTuple):
             first,
             *(first if side.name in given else latest for side in machine.plan.sources),
         ]
+        is_partial = twin.core.records < machine.core.records
+        # Keys that are at different times will each go on from their own.
+        are_apart = len(self.migrations) > 1 or machine.plan.options.clock == "key"
         with SnapshotLoader(machine.plan, graph, [saver.snapshot_of(machine, graph)]) as loader:
             loader.add_keys()
-            loader.overlay(saver.snapshot_of(twin, graph), self.columns)
-            waits = [migration.waits(saved, missed) for migration, saved in self.migrations]
+            loader.overlay(
+                saver.snapshot_of(twin, graph),
+                self.columns,
+                are_apart and not sources and not given,
+            )
+            waits = [
+                migration.waits(saved, missed, is_partial) for migration, saved in self.migrations
+            ]
             for index, keyspace in enumerate(loader.machine.keyspaces):
                 keyspace.waits[:] = np.max([each[index] for each in waits], axis=0)
             loader.machine.rejections[:] = machine.rejections  # A snapshot has only their text.

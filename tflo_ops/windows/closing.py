@@ -8,7 +8,7 @@ from tflo.compiler import return_types
 from tflo.compiler.return_types import Time
 from tflo.compiler.site import Site
 from tflo.durations import nanoseconds
-from tflo.engine.state import NEVER
+from tflo.engine.state import NEVER, earlier
 from tflo.engine.timers import Alarm
 from tflo.engine.values import no_tick
 from tflo.native.jit import native
@@ -120,6 +120,11 @@ class SessionWindow(_Closing):
         gap, longest = (arg.nanoseconds for arg in node.args[2:4] if isinstance(arg, Span))
         return min(start + (longest or gap), NEVER)
 
+    def incomplete_until(self, node: Node, since: int) -> int:
+        gap = node.args[2]
+        assert isinstance(gap, Span)
+        return self.closes_by(node, since + gap.nanoseconds)
+
     def emit(self, site: Site) -> None:
         x, is_sample = self._is_sample(site)
         gap, longest = map(site.argument, site.node.args[2:4])
@@ -129,7 +134,11 @@ class SessionWindow(_Closing):
             self._enter(site, x)
 
     def emit_timer(self, site: Site) -> None:
-        self._close(site, None, f"{site.use(spans.close_session)}({self._parts(site)}, ending)")
+        # A session that starts within the gap of a missed sample may be the tail of a longer one.
+        reach = f"{site.use(earlier)}({site.result}_start, {site.argument(site.node.args[2])})"
+        held_back = f"{site.use(samples.has_missed)}({reach}, {site.since()})"
+        close = f"{site.use(spans.close_session)}({self._parts(site)}, ending)"
+        self._close(site, None, close, held_back)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """`warm` ends a window's wait only if the history has what the window has missed."""
 
+import pytest
+
 import tflo
 
 RECORDS = [{"k": "a", "ts": ts, "x": 1} for ts in range(0, 101, 10)]
@@ -39,3 +41,42 @@ def test_a_window_that_waits_can_be_warmed_after_a_restart():
     restarted.restore(graph.snapshot(), migrate=True)
     restarted.warm([*RECORDS, {"k": "a", "ts": 110, "x": 1}])
     assert sum_at(restarted, 120) == 5
+
+
+def test_a_window_waits_for_a_kept_input_that_a_short_history_has_not_filled():
+    def build(t, is_new=True):
+        t.timestamp("ts", unit="s")
+        total = t.prop("x").sum("100s")
+        return {"total": total} | ({"mean": total.mean("15s")} if is_new else {})
+
+    old, new = tflo.compile(lambda t: build(t, False), key="k"), tflo.compile(build, key="k")
+    for record in RECORDS:
+        old.push(record)
+    new.restore(old.snapshot(), migrate=True)
+    new.warm(RECORDS[-4:])
+    means = [new.push(RECORDS[0] | {"ts": ts})[0].value["mean"] for ts in range(110, 200, 10)]
+    assert means == [tflo.Absent.WarmingUp] * 8 + [10]
+
+
+def shards(*last_times):
+    """Snapshots of an old and a new graph, each with one key, and all of both keys' records."""
+    graphs = {"a": compiled("10s"), "b": compiled("10s", "50s")}
+    history = [record | {"k": key} for record in RECORDS for key in graphs]
+    for (key, graph), last in zip(graphs.items(), last_times, strict=True):
+        for record in (one for one in history if one["k"] == key and one["ts"] <= last):
+            graph.push(record)
+    graph = compiled("10s", "50s")
+    graph.restore([each.snapshot() for each in graphs.values()], migrate=True)
+    return graph, history
+
+
+def test_a_window_that_only_some_shards_have_is_warmed_for_all():
+    graph, history = shards(100, 100)
+    graph.warm(history)
+    assert sum_at(graph, 110) == 5
+
+
+def test_a_history_that_goes_on_after_one_shard_is_refused():
+    graph, history = shards(100, 70)
+    with pytest.raises(tflo.OutOfOrderError, match="the key 'b' goes on after"):
+        graph.warm(history)
