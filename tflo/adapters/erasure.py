@@ -152,7 +152,8 @@ def forget(machine: Machine, given: object) -> int:
     for keyspace, slots in zip(machine.keyspaces, found, strict=True):
         _erase(keyspace.core, address(slots), len(slots))
     _forget_objects(machine, values)
-    core.changes.are_noted &= not erased  # The next checkpoint must replace all that hold them.
+    # The next checkpoint replaces all earlier parts, which may even hold a key that has expired.
+    core.changes.are_noted = False
     return len(erased)
 
 
