@@ -17,6 +17,7 @@ from tflo.snapshots import parts, saver
 from tflo.snapshots.envelope import Content
 from tflo.snapshots.loader import SnapshotLoader
 from tflo.snapshots.migration import Fate, Migration
+from tflo_ops.windows.closing import SessionWindow
 
 log = logging.getLogger("tflo")
 _GAP = (
@@ -131,6 +132,11 @@ class Warming(NamedTuple):
             ]
             for index, keyspace in enumerate(loader.machine.keyspaces):
                 keyspace.waits[:] = np.max([each[index] for each in waits], axis=0)
+                for number, node in enumerate(keyspace.plan.nodes):
+                    # No session can have begun before the first of all records.
+                    has_all = keyspace.waits[number] == first < latest and not is_partial
+                    if has_all and isinstance(node.op, SessionWindow):
+                        keyspace.waits[number] = NO_TIME
             loader.machine.rejections[:] = machine.rejections  # A snapshot has only their text.
             loader.hand_to(machine)
 
