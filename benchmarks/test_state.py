@@ -108,7 +108,8 @@ class _Checkpointed:
     """A graph whose checkpoints are timed and then thrown away."""
 
     def __init__(self, keys: int) -> None:
-        self._graph, self._times = memory.graph_with(keys), itertools.count(2 * keys)
+        # Changes are half a window apart, so each key has two samples in every round.
+        self._graph, self._times = memory.graph_with(keys), itertools.count(2 * keys, 1_800_000)
         self._checkpoints = Checkpoints(self._graph)
         self.write()
         self.pauses: list[float] = []

@@ -14,6 +14,7 @@ from tflo.engine.changes import CHANGED, SAVED
 from tflo.execution import references
 from tflo.execution.keyspace import Keyspace
 from tflo.execution.machine import Machine
+from tflo.execution.stats import stats_of
 from tflo.native.arrays import array_at
 from tflo.snapshots import envelope, parts, transfer
 from tflo.snapshots.envelope import Content
@@ -87,11 +88,13 @@ class Increments:
     def _is_long(self, log: Stored, factor: int) -> bool:
         """Whether the log has so many times the keys, bytes or parts that it needs."""
         keys = sum(keyspace.count_keys() for keyspace in self._machine.keyspaces)
+        # New keys make it longer without waste. Their share of it counts, up to their memory.
+        share = min(log.size * keys // max(log.keys, 1), stats_of(self._machine).bytes)
+        needed = max(log.swept_size, share)
         return (
             log.keys > factor * keys + _SPARE_KEYS
-            or log.size > factor * log.swept_size + self._part_bytes // 16
-            or log.end - log.first
-            > factor * (_SPARE_PARTS + 32 * log.swept_size // self._part_bytes)
+            or log.size > factor * needed + self._part_bytes // 16
+            or log.end - log.first > factor * (_SPARE_PARTS + 32 * needed // self._part_bytes)
         )
 
     def _put(self, put: Put, part: Content, keys: int) -> None:

@@ -211,6 +211,17 @@ def test_the_parts_stay_bounded_across_frequent_restarts(service):
     assert_resumes(store, graph)
 
 
+def test_new_keys_are_not_written_again_after_a_restart(monkeypatch):
+    monkeypatch.setattr(Checkpoints, "part_bytes", 10_000)
+    graph, store = padded(totals), Store()
+    checkpoints = Checkpoints(graph)
+    store.checkpoint(checkpoints)
+    fed(graph, steady(0, 1, CARDS + [f"other {n}" for n in range(2_000)]))
+    store.checkpoint(checkpoints)
+    store.resume(restarted := padded(totals))
+    assert cards_in(store.checkpoint(Checkpoints(restarted))) == set()
+
+
 def test_the_parts_shrink_when_keys_expire(monkeypatch):
     monkeypatch.setattr(Checkpoints, "part_bytes", 100_000)
     graph, store = padded(totals, ttl="10ms", events=True), Store()
