@@ -19,7 +19,7 @@ from tflo.plan.plan import Plan
 from tflo.rows import END, SCALARS, Row, Tick, drained, raise_with_rejections
 from tflo.serialization import pickling
 from tflo.snapshots.envelope import Content
-from tflo.snapshots.outline import Outline, differences
+from tflo.snapshots.matching.outline import Outline, differences
 from tflo.viz.progress import Progress, reporting
 from tflo_ops import diagram
 from tflo_ops.builder import Builder

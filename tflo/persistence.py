@@ -16,13 +16,14 @@ from tflo.errors import SnapshotError
 from tflo.execution.machine import Machine
 from tflo.plan.plan import Plan
 from tflo.rows import Row
-from tflo.snapshots import fingerprints, saver, warming
+from tflo.snapshots import fingerprints, saver
 from tflo.snapshots.envelope import Content
-from tflo.snapshots.loader import SnapshotLoader
-from tflo.snapshots.migration import Migration
-from tflo.snapshots.outline import Outline
+from tflo.snapshots.loading import warming
+from tflo.snapshots.loading.loader import SnapshotLoader
+from tflo.snapshots.loading.saved_head import SavedHead
+from tflo.snapshots.matching.migration import Migration
+from tflo.snapshots.matching.outline import Outline
 from tflo.snapshots.reading import ReadParts, as_damage, opened
-from tflo.snapshots.saved_head import SavedHead
 
 FilePath = str | os.PathLike[str]
 

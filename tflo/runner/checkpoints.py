@@ -8,9 +8,9 @@ from tflo.errors import FingerprintMismatch
 from tflo.graph import Graph
 from tflo.snapshots import envelope, saver
 from tflo.snapshots.increments import Increments, Put
-from tflo.snapshots.loader import SnapshotLoader
-from tflo.snapshots.migration import Fate
-from tflo.snapshots.outline import listed
+from tflo.snapshots.loading.loader import SnapshotLoader
+from tflo.snapshots.matching.migration import Fate
+from tflo.snapshots.matching.outline import listed
 from tflo.snapshots.reading import ReadParts
 
 

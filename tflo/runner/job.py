@@ -14,7 +14,7 @@ from tflo.runner.mentions import Mentions, mentions_of
 from tflo.runner.schema import Schema
 from tflo.runner.summary import readable
 from tflo.snapshots.fingerprints import Description
-from tflo.snapshots.outline import Outline
+from tflo.snapshots.matching.outline import Outline
 
 
 class Job:

@@ -8,7 +8,7 @@ from tflo.graph import Graph
 from tflo.plan.inputs import Input
 from tflo.plan.triggers import is_event
 from tflo.rows import Row
-from tflo.snapshots.outline import Outline
+from tflo.snapshots.matching.outline import Outline
 
 SavedLayout = Mapping[str, Any]
 """What `RowLayout.saved` returns. It is plain data, and part of a reactor's stored format."""

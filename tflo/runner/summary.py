@@ -10,7 +10,7 @@ from tflo.durations import UNITS
 from tflo.engine.state import NO_TIME
 from tflo.serialization import codec
 from tflo.snapshots.envelope import Content
-from tflo.snapshots.outline import Outline
+from tflo.snapshots.matching.outline import Outline
 from tflo.snapshots.reading import array_of, as_damage, keys_in, opened
 
 

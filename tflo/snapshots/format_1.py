@@ -8,9 +8,9 @@ import re
 from typing import Any
 
 from tflo.serialization import codec
-from tflo.snapshots.definitions import Definition
 from tflo.snapshots.envelope import Content
-from tflo.snapshots.outline import Outline
+from tflo.snapshots.matching.definitions import Definition
+from tflo.snapshots.matching.outline import Outline
 
 _AGGREGATES = {
     **dict.fromkeys(("sum", "mean"), "total"),

@@ -1,8 +1,11 @@
 """`warm` ends a window's wait only if the history has what the window has missed."""
 
+import gc
+
 import pytest
 
 import tflo
+from tflo.execution.machine import Machine
 
 RECORDS = [{"k": "a", "ts": ts, "x": 1} for ts in range(0, 101, 10)]
 
@@ -80,3 +83,14 @@ def test_a_history_that_goes_on_after_one_shard_is_refused():
     graph, history = shards(100, 70)
     with pytest.raises(tflo.OutOfOrderError, match="the key 'b' goes on after"):
         graph.warm(history)
+
+
+def test_a_graph_that_may_yet_be_warmed_does_not_keep_the_state_that_it_replaced():
+    def machines():
+        gc.collect()
+        return sum(type(one) is Machine for one in gc.get_objects())
+
+    graph, snapshot = compiled("10s", "50s"), compiled("10s").snapshot()
+    before = machines()
+    graph.restore(snapshot, migrate=True)
+    assert machines() <= before

@@ -16,9 +16,9 @@ from tflo.plan.node import Kind
 from tflo.rows import Record, Rejection, Row
 from tflo.serialization import codec
 from tflo.snapshots.envelope import Content
-from tflo.snapshots.migration import Migration
+from tflo.snapshots.loading.validation import MOST
+from tflo.snapshots.matching.migration import Migration
 from tflo.snapshots.reading import array_of, as_damage, keys_in, require, typed
-from tflo.snapshots.validation import MOST
 
 KeyedRecords = list[tuple[int, int, Record]]
 

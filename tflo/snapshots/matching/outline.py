@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tflo.errors import SnapshotError
-from tflo.snapshots.definitions import Definition, definitions_of
 from tflo.snapshots.envelope import Content
+from tflo.snapshots.matching.definitions import Definition, definitions_of
 
 _INPUT = re.compile(r"(prop|field|policy)\[")
 _MOST_NAMED = 8

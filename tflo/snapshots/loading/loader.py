@@ -15,13 +15,13 @@ from tflo.execution.machine import Machine
 from tflo.plan.plan import Plan
 from tflo.plan.triggers import Clock
 from tflo.snapshots import parts, transfer
-from tflo.snapshots.buffer_loader import BufferLoader
 from tflo.snapshots.envelope import Content
-from tflo.snapshots.key_loader import KeyLoader
-from tflo.snapshots.migration import Fate, Migration
+from tflo.snapshots.loading.buffer_loader import BufferLoader
+from tflo.snapshots.loading.key_loader import KeyLoader
+from tflo.snapshots.loading.saved_head import SavedHead
+from tflo.snapshots.loading.translation import Translation
+from tflo.snapshots.matching.migration import Fate, Migration
 from tflo.snapshots.reading import Opened, ReadParts, as_damage, opened, require
-from tflo.snapshots.saved_head import SavedHead
-from tflo.snapshots.translation import Translation
 
 
 class SnapshotLoader:

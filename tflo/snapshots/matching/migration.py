@@ -13,10 +13,11 @@ from tflo.execution.machine import Machine
 from tflo.plan.fields import SOURCE_ONLY
 from tflo.plan.lowering import Imported
 from tflo.plan.node import INTERNAL, Node
-from tflo.snapshots import fingerprints, rebuilding
-from tflo.snapshots.definitions import Definition
+from tflo.snapshots import fingerprints
 from tflo.snapshots.envelope import Content
-from tflo.snapshots.outline import Outline, differences
+from tflo.snapshots.matching import rebuilding
+from tflo.snapshots.matching.definitions import Definition
+from tflo.snapshots.matching.outline import Outline, differences
 from tflo_ops.windows.window_op import TrailingWindow
 
 
@@ -88,7 +89,7 @@ class Migration:
         saved: Content = {
             name: head[name] for name in ("graph", "names", "scopes", "sources") if name in head
         }
-        self._machine, self._described = machine, (saved, ours)
+        self.machine, self._described = machine, (saved, ours)
         self.is_identical = saved == ours
         if self.is_identical:
             self.saved = self.ours = Outline(ours)
@@ -155,17 +156,17 @@ class Migration:
         found: list[int | None] = [None] * len(ours)
         for compared in (slice(1, 3), slice(0, 1), slice(0, 2)):
             places = _places([one[compared] for one in ours], [one[compared] for one in saved])
-            for index, output in enumerate(self._machine.plan.defined_outputs):
+            for index, output in enumerate(self.machine.plan.defined_outputs):
                 if places[index] is not None and (compared.start == 0 or output.op.levels):
                     found[index] = places[index]
         return found
 
     def _match(self, keyspace: Keyspace, nodes: list[Definition]) -> dict[int, Transfer]:
         """The saved node that is defined as each of ours, if there is one."""
-        own = self._machine.keyspaces.index(keyspace)
+        own = self.machine.keyspaces.index(keyspace)
         if self.is_identical:
             return {node.number: Transfer(own, node) for node in nodes}
-        is_main, scopes = keyspace is self._machine, self.scopes_like(own)
+        is_main, scopes = keyspace is self.machine, self.scopes_like(own)
         named: dict[str, list[Transfer]] = defaultdict(list)
         for index in scopes:
             for node in self.saved.scopes[index].nodes:
@@ -274,8 +275,8 @@ class Migration:
 
     def outputs(self) -> dict[str, str]:
         """Each output's name, with the worst fate among its operators."""
-        plan, worst = self._machine.plan, list[dict[Node, Fate]]()
-        for keyspace, fates in zip(self._machine.keyspaces, self.fates, strict=True):
+        plan, worst = self.machine.plan, list[dict[Node, Fate]]()
+        for keyspace, fates in zip(self.machine.keyspaces, self.fates, strict=True):
             worst.append(own := dict[Node, Fate]())
             for node, fate in zip(keyspace.plan.nodes, fates, strict=True):
                 own[node] = max([fate, *(own[source] for source in node.inputs)])
@@ -296,7 +297,7 @@ class Migration:
         the time up to which a fresh node knows nothing of its records. With `all_miss`, the kept
         nodes that fed the fresh ones knew nothing of those either.
         """
-        plan, keyspaces = self._machine.plan, self._machine.keyspaces
+        plan, keyspaces = self.machine.plan, self.machine.keyspaces
         waits = [[NO_TIME] * len(fates) for fates in self.fates]
         if not any(map(any, self.fates)) and not any(saved):
             return waits

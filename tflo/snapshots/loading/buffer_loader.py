@@ -15,10 +15,10 @@ from tflo.plan.node import LABEL
 from tflo.plan.triggers import Clock
 from tflo.rows import Record
 from tflo.snapshots import parts, transfer
-from tflo.snapshots.key_loader import KeyLoader, relabelled
+from tflo.snapshots.loading.key_loader import KeyLoader, relabelled
+from tflo.snapshots.loading.saved_head import SavedHead
+from tflo.snapshots.loading.validation import check_values
 from tflo.snapshots.reading import require
-from tflo.snapshots.saved_head import SavedHead
-from tflo.snapshots.validation import check_values
 
 _TIME, _POSITION, _SLOT, _FIRST_INPUT = range(4)
 """The rows of a table that has a column for each record. The scopes' slots follow the inputs."""

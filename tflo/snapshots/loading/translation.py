@@ -9,12 +9,12 @@ from tflo.engine.state import NO_TIME
 from tflo.execution.keyspace import Keyspace
 from tflo.native.arrays import Ints
 from tflo.plan.node import Node
-from tflo.snapshots import rebuilding
-from tflo.snapshots.definitions import Definition
-from tflo.snapshots.migration import Transfer
+from tflo.snapshots.loading.validation import check_ring
+from tflo.snapshots.matching import rebuilding
+from tflo.snapshots.matching.definitions import Definition
+from tflo.snapshots.matching.migration import Transfer
 from tflo.snapshots.parts import Columns
 from tflo.snapshots.reading import array_of, require, typed
-from tflo.snapshots.validation import check_ring
 
 KEY_TIMES = ("last", "fired", "clock")
 """The columns that belong to no node."""

@@ -15,8 +15,8 @@ from tflo.plan.node import INTERNAL
 from tflo.plan.triggers import Clock
 from tflo.snapshots import parts, saver
 from tflo.snapshots.envelope import Content
-from tflo.snapshots.loader import SnapshotLoader
-from tflo.snapshots.migration import Fate, Migration
+from tflo.snapshots.loading.loader import SnapshotLoader
+from tflo.snapshots.matching.migration import Fate, Migration
 from tflo_ops.windows.closing import SessionWindow
 
 log = logging.getLogger("tflo")
@@ -59,6 +59,8 @@ class Warming(NamedTuple):
     @classmethod
     def after(cls, loader: SnapshotLoader, machine: Machine) -> "Warming":
         """What remains once a loader has handed its state to a machine."""
+        for head in loader.heads:  # The loader's machine now has the replaced state, which must go.
+            head.migration.machine = machine
         columns = []
         for index, keyspace in enumerate(machine.keyspaces):
             columns.append(keyspace.schema.words.keys() - loader.supplied[index])

@@ -15,7 +15,7 @@ from tflo.engine.state import NO_TIME
 from tflo.engine.values import NOT_YET
 from tflo.native.arrays import Ints
 from tflo.plan.node import LABEL, Node, Span
-from tflo.snapshots.definitions import Definition
+from tflo.snapshots.matching.definitions import Definition
 from tflo.snapshots.reading import require
 from tflo_ops.windows.aggregates import DEPARTED
 from tflo_ops.windows.buckets import EMPTY, Bucketed

@@ -20,11 +20,11 @@ from tflo.plan.scope import Scope
 from tflo.rows import Record
 from tflo.serialization import codec
 from tflo.snapshots import parts, transfer
+from tflo.snapshots.loading.saved_head import KeyedRecords, SavedHead, records_in
+from tflo.snapshots.loading.translation import KEY_TIMES, Translation
+from tflo.snapshots.loading.validation import check_keys, check_state
 from tflo.snapshots.parts import Columns
 from tflo.snapshots.reading import as_damage, keys_in, require, typed
-from tflo.snapshots.saved_head import KeyedRecords, SavedHead, records_in
-from tflo.snapshots.translation import KEY_TIMES, Translation
-from tflo.snapshots.validation import check_keys, check_state
 
 
 def relabelled(words: Ints, codes: Any) -> Ints:

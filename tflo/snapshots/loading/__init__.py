@@ -1,0 +1,1 @@
+"""Checks the content of snapshots, and copies it into a new machine."""

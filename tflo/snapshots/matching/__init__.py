@@ -1,0 +1,1 @@
+"""Compares a graph with that of a snapshot, node by node."""
