@@ -16,7 +16,6 @@ from tflo.engine.values import NOT_YET
 from tflo.native.arrays import Ints
 from tflo.plan.node import LABEL, Node, Span
 from tflo.snapshots.matching.definitions import Definition
-from tflo.snapshots.reading import require
 from tflo_ops.windows.aggregates import DEPARTED
 from tflo_ops.windows.buckets import EMPTY, Bucketed
 from tflo_ops.windows.statistics import uses
@@ -193,8 +192,10 @@ def rebuilt(
     rings: Mapping[str, Ints],
     lasts: Ints,
 ) -> tuple[dict[str, Ints], dict[str, Ints]]:
-    """A new window's columns and rings for some keys, from their donor's and their last times."""
-    require(_RING in rings and _FIRST_TIME in columns, f"the state of its node {donor.number}")
+    """A new window's columns and rings for some keys, from their donor's and their last times.
+
+    A column that the donor lacks is a `KeyError`, which a restore reports as damage.
+    """
     saved = _SavedSamples(donor, columns, rings[_RING], lasts)
     has_warmup = node.args[4] is not None
     is_bucketed = isinstance(node.op, Bucketed)
