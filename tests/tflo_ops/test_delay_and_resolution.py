@@ -162,6 +162,6 @@ def test_a_window_that_contradicts_itself_is_not_restored(option, damage):
         graph.push({"k": "a", "ts": ts, "x": 1.0})
     content = msgpack.unpackb(graph.snapshot())
     graph.restore(sealed(content))
-    damage(content)
+    damage(content["parts"][0])
     with pytest.raises(tflo.SnapshotError, match="contradicts itself"):
         graph.restore(sealed(content))
