@@ -79,3 +79,7 @@ class SnapshotError(TfloError, ValueError):
 
 class FingerprintMismatch(SnapshotError):
     """A snapshot was taken from a graph with a different definition."""
+
+
+class ExportError(TfloError, ValueError):
+    """A graph cannot be exported to WebAssembly."""

@@ -57,6 +57,10 @@ def _feature(output: object) -> float:
     raise TypeError(f"The row has the output {output!r}. {NO_FEATURE}")
 
 
+SKIPPED = object()
+"""What the decoder of an output gives in place of a value whose error it has reported."""
+
+
 class Rejection(NamedTuple):
     """A buffered record or a timer on which a function raised, during a call for another record."""
 

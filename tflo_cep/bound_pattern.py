@@ -51,15 +51,15 @@ class BoundPattern:
         closures = conditions.closures | conditions.attempt_closures
         self._tests = tuple(map(closures.get, range(len(pattern.steps))))
         self._kept: list[object] = []
-        self._bound = MaskTables(always=conditions.always | ANY_RECORD)
-        self._bound.on_timer = self._bound.always & ~mask_of([*closures, *conditions.formulas])
-        self._bound.on_timer |= ON_TIMER
-        self._bound.bits = machine.keep(
+        self.tables = MaskTables(always=conditions.always | ANY_RECORD)
+        self.tables.on_timer = self.tables.always & ~mask_of([*closures, *conditions.formulas])
+        self.tables.on_timer |= ON_TIMER
+        self.tables.bits = machine.keep(
             np.array([1 << n for n in conditions.expressions], np.int64)
         )
         masks = [self._label_masks(machine, tests) for tests in conditions.memberships.values()]
-        self._bound.masks = machine.keep(np.array(masks, np.int64))
-        shape = self._bound.shape
+        self.tables.masks = machine.keep(np.array(masks, np.int64))
+        shape = self.tables.shape
         shape.reports, shape.maker = reports, ctypes.addressof(decoder.maker(machine))
         self.log = owned(Vector, self) if logs else None
         shape.log = 0 if self.log is None else ctypes.addressof(self.log)
@@ -67,7 +67,7 @@ class BoundPattern:
         self._bind_objects(machine, shape)
 
     def __index__(self) -> int:
-        return ctypes.addressof(self._bound)
+        return ctypes.addressof(self.tables)
 
     def _bind_objects(self, machine: Machine, shape: PatternShape) -> None:
         shape.store = ctypes.addressof(record_store_of(machine).view)
@@ -101,22 +101,27 @@ class BoundPattern:
         pattern, core = self._pattern, self._machine.core
         key = object_of(core.keys, slot) if core.keyed else None
         whose = f"for the key {key!r}" if core.keyed else "in a graph with no key"
-        if pattern.most_attempts:
-            excess = f"over {pattern.most_attempts:,} open attempts or records in partial matches"
-        else:
-            excess = (
-                f"over {USUAL_LIMIT:,} open attempts or partial matches, which multiply faster "
-                f"than its records come or take over {MOST_BYTES >> 30} GiB,"
-            )
-        cure = (
-            "write a count in the text and not with rows()"
-            if pattern.tree
-            else "use then instead of then_any, give each loop one length as in times(5), match "
-            "a greedy loop with recognize"
-        )
         raise LimitError(
-            f"The pattern {pattern.name!r} has {excess} {whose}. Add or shorten its time limit, "
-            f"{cure}, or raise the limit with max_attempts().",
-            position=position if position >= 0 else None,
-            key=key,
+            overflow_message(pattern, whose), position=position if position >= 0 else None, key=key
         )
+
+
+def overflow_message(pattern: Definition, whose: str) -> str:
+    """What to say when some key has too many attempts."""
+    if pattern.most_attempts:
+        excess = f"over {pattern.most_attempts:,} open attempts or records in partial matches"
+    else:
+        excess = (
+            f"over {USUAL_LIMIT:,} open attempts or partial matches, which multiply faster "
+            f"than its records come or take over {MOST_BYTES >> 30} GiB,"
+        )
+    cure = (
+        "write a count in the text and not with rows()"
+        if pattern.tree
+        else "use then instead of then_any, give each loop one length as in times(5), match "
+        "a greedy loop with recognize"
+    )
+    return (
+        f"The pattern {pattern.name!r} has {excess} {whose}. Add or shorten its time limit, "
+        f"{cure}, or raise the limit with max_attempts()."
+    )

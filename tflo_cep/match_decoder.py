@@ -21,13 +21,13 @@ from tflo.engine.values import NO_TICK, REASONS, reasons_of
 from tflo.engine.watermarks import BEFORE
 from tflo.execution.machine import Machine
 from tflo.native import cpython as py
-from tflo.native.arrays import Ints, address, addresses, array_at
+from tflo.native.arrays import Ints, address, addresses
 from tflo.native.jit import entry, native, parallel_entry
 from tflo.native.memory import copy, floats, ints, view
 from tflo.native.structs import WORD
 from tflo.native.vector import reserve
 from tflo.plan.node import LABEL, TIME, Kind
-from tflo.rows import Record, Rejection
+from tflo.rows import SKIPPED, Record, Rejection
 from tflo_cep.matcher.chains import measures_of
 from tflo_cep.matcher.match_objects import ATTRIBUTES, MatchMaker, new_match
 from tflo_cep.matcher.state import Chain, taken_by
@@ -110,13 +110,15 @@ def _append(worker: Worker, words: int, count: int) -> int:
     return start
 
 
-def _is_only_released(core: Core, match: Match) -> bool:
-    """Whether a match comes out in the step of a record that is no part of it."""
+@entry
+def is_only_released(core: Core, place: int) -> bool:
+    """Whether the match at `place` comes out in the step of a record that is no part of it."""
     item, side = divmod(core.worker.place, 3)
     if item < 0 or side == BEFORE:
         return False
-    position = array_at(core.batch.positions, item + 1)[item] if core.buffers else core.records
-    return bool(chain_of(match)[-3] != position)
+    position = ints(core.batch.positions)[item] if core.buffers else core.records
+    chain = _chain_at(ints(place)[0], ints(place)[1])
+    return bool(taken_by(chain)[chain.length - 1].position != position)
 
 
 class MatchDecoder:
@@ -200,12 +202,12 @@ class MatchDecoder:
                 return self._remembered(store, made)
             except Exception as error:
                 # If the record that ended the wait were rejected, the next would be too.
-                if not _is_only_released(core, made):
+                if not is_only_released(core, event + offset):
                     raise
                 error.add_note("The match was skipped.")
                 locate(error, position=None, key=made.key)
                 rejections.append(Rejection(error, made.key, made.end, None, None))
-                return rejections
+                return SKIPPED
 
         return emitted
 

@@ -15,13 +15,14 @@ from tflo_cep.conditions import computations
 from tflo_cep.conditions.kinds import Conditions
 from tflo_cep.grammar.transitions import forks_of
 from tflo_cep.matcher import state
-from tflo_cep.matcher.state import ANY_RECORD, NONE, Aggregator, Junction, PatternShape, Rule
-from tflo_cep.steps import Definition, Step
+from tflo_cep.matcher.rules import MOST_PER_RECORD, complete_rules
+from tflo_cep.matcher.state import NONE, Aggregator, Junction, PatternShape, Rule
+from tflo_cep.steps import Definition
 
 SKIPS = ("no_skip", "skip_to_next", "skip_past_last", "first", "last")
 USUAL_LIMIT = 100_000
 """How many attempts or links any key may have, however few records it holds."""
-_LINKS = {
+LINKS = {
     "when": state.THEN,
     "next": state.NEXT,
     "then": state.THEN,
@@ -30,7 +31,6 @@ _LINKS = {
     "not_then": state.NOT_THEN,
 }
 _INITIAL = {state.PRIOR: encode(Absent.Missing), state.COUNT: 0.0}
-_MOST_PER_RECORD = 1 << 20
 
 
 def mask_of(steps: Iterable[int]) -> int:
@@ -39,58 +39,27 @@ def mask_of(steps: Iterable[int]) -> int:
 
 
 def _kept(machine: Machine, structs: Sequence[Struct]) -> int:
-    return machine.keep(np.frombuffer(b"".join(map(memoryview, structs)), np.int64))
+    return machine.keep(np.frombuffer(bytearray().join(map(memoryview, structs)), np.int64))
 
 
-def _rules(steps: tuple[Step, ...], limit: int) -> list[Rule]:
-    positive = [n for n, step in enumerate(steps) if not step.is_negation]
+def _write_steps(machine: Machine, shape: PatternShape, pattern: Definition) -> None:
     rules = [
         Rule(
-            _LINKS[step.link],
+            LINKS[step.link],
             state.NEXT if step.consecutive else state.THEN,
             step.low,
             min(step.high or NEVER, NEVER),
             step.optional,
             step.within,
         )
-        for step in steps
+        for step in pattern.steps
     ]
-    end, trailing = Rule(state.END, high=1), steps[positive[-1] + 1 :]
-    if trailing and trailing[-1].link == "not_next":
-        end.link, end.within = state.END_ON_RECORD, trailing[-1].within
-    elif trailing:
-        # A negation with no time limit of its own has the pattern's. The longest one decides.
-        limits = [step.within or limit for step in trailing if step.link == "not_then"]
-        end.link, end.within = state.END_ON_TIME, max(limits)
-    rules.append(end)
-    for before, index in zip([-1, *positive], [*positive, len(steps)], strict=True):
-        rule, negations = rules[index], range(before + 1, index)
-        rule.first_negation = before + 1
-        if before >= 0:
-            rules[before].following = index
-        own = 1 << index if rule.link < state.END else 0
-        bans = [n for n in negations if rules[n].link == state.NOT_THEN]
-        rule.entering = own | mask_of(n for n in bans if not rules[n].within)
-        rule.entering |= ANY_RECORD * (rule.link in (state.NEXT, state.END_ON_RECORD))
-        rule.looping = own | ANY_RECORD * (rule.again == state.NEXT)
-        rule.recent = mask_of(n for n in bans if rules[n].within)
-        if once := set(negations) - set(bans):
-            rule.fresh = mask_of(once) | ANY_RECORD
-    return rules
+    shape.rules = _kept(machine, [*rules, Rule()])
+    complete_rules(shape)
 
 
-def _write_steps(machine: Machine, shape: PatternShape, pattern: Definition) -> int:
-    """Returns how many links and attempts one start needs if it makes no choice."""
-    steps, rules = pattern.steps, _rules(pattern.steps, pattern.limit)
-    shape.rules = _kept(machine, rules)
-    first_needed = next((n for n, step in enumerate(steps) if not step.optional), len(steps) - 1)
-    shape.starts = mask_of(range(first_needed + 1))
-    shape.timed_steps = mask_of(n for n, rule in enumerate(rules) if rule.within)
-    return sum(step.low + 1 for step in steps)
-
-
-def _write_rows(machine: Machine, shape: PatternShape, pattern: Definition, asks: bool) -> int:
-    """As `_write_steps`. `asks` says whether a condition depends on the attempt."""
+def _write_rows(machine: Machine, shape: PatternShape, pattern: Definition, asks: bool) -> None:
+    """`asks` says whether a condition depends on the attempt."""
     assert pattern.tree is not None
     names = [step.name for step in pattern.steps]
     junctions, options = [], list[tuple[int, int]]()
@@ -106,7 +75,7 @@ def _write_rows(machine: Machine, shape: PatternShape, pattern: Definition, asks
     # Merged starts are given up together, so they span only a part of what a key may hold.
     most = pattern.most_attempts or state.MOST_BYTES // (shape.link_size + shape.row_size)
     shape.merge_span = 0 if asks else max(most // 4, 1) if skips_alike else 1
-    return len(junctions)
+    shape.per_record = min(2 * len(junctions), MOST_PER_RECORD)
 
 
 def _write_computation(
@@ -136,11 +105,11 @@ def write(
     shape.attempt_closures = mask_of(conditions.attempt_closures)
     shape.link_size, shape.row_size = conditions.link_size, conditions.row_size
     if pattern.tree:
-        size = _write_rows(machine, shape, pattern, bool(shape.formulas | shape.attempt_closures))
+        _write_rows(machine, shape, pattern, bool(shape.formulas | shape.attempt_closures))
     else:
-        size = _write_steps(machine, shape, pattern)
+        _write_steps(machine, shape, pattern)
     shape.limit = pattern.most_attempts or USUAL_LIMIT
-    shape.per_record = 0 if pattern.most_attempts else min(2 * size, _MOST_PER_RECORD)
+    shape.per_record = 0 if pattern.most_attempts else shape.per_record
     initial = _write_computation(machine, shape.running, conditions.running)
     shape.no_values = machine.keep(np.array(initial, np.float64))
     _write_computation(machine, shape.measures, conditions.measures)

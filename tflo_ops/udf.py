@@ -20,8 +20,9 @@ from tflo.engine.state import NO_RECORD, Core
 from tflo.engine.values import from_result
 from tflo.execution.machine import Machine
 from tflo.native import cpython as py
+from tflo.native.host import hosted, raise_what_is_set
 from tflo.native.jit import native, rarely
-from tflo.native.memory import view
+from tflo.native.memory import floats, stack_word, view
 from tflo.native.structs import Struct, define
 from tflo.plan.arguments import number_argument
 from tflo.plan.fields import identity_of_callable
@@ -30,10 +31,19 @@ from tflo.plan.node import CONDITION, LABEL, NUMBER, Expression, Node, Op
 _FUNCTION, _CONVERT, _PLACE = range(3)
 
 
-@rarely
-def _call_python(
-    core: Core, bound: int, position: int, scans: bool, is_label: bool, state: float, x: float
-) -> float:
+@hosted
+@native
+def _call_function(
+    core: Core,
+    bound: int,
+    position: int,
+    scans: bool,
+    is_label: bool,
+    state: float,
+    x: float,
+    out: int,
+) -> bool:
+    """Write the function's result at `out`. False means that it raised."""
     lock, function = py.take_lock(), py.tuple_item(bound, _FUNCTION)
     sample = (
         python_values.new_object(view(Core, core.root).labels, int(x))
@@ -46,14 +56,22 @@ def _call_python(
         answer = py.call_with(function, sample)
     if answer and py.type_of(answer) != py.FLOAT():
         answer = py.call_with(py.tuple_item(bound, _CONVERT), answer)
-    result: float = py.as_float(answer) if answer else 0.0
+    floats(out)[0] = py.as_float(answer) if answer else 0.0
     py.drop(answer)
     if not answer:
         py.annotate_error(py.tuple_item(bound, _PLACE), position, 0)
     py.give_lock(lock)
-    if not answer:
-        py.raise_what_is_set()
-    return result
+    return answer != 0
+
+
+@rarely
+def _call_python(
+    core: Core, bound: int, position: int, scans: bool, is_label: bool, state: float, x: float
+) -> float:
+    out = stack_word()
+    if not _call_function(core, bound, position, scans, is_label, state, x, out):
+        raise_what_is_set()
+    return float(floats(out)[0])
 
 
 @native

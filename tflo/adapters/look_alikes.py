@@ -72,6 +72,13 @@ def key_reason(twin: object) -> str:
     return f"the graph has the key {twin!r}, which looks the same yet is another key. {_ADVICE}"
 
 
+def label_reason(twin: object) -> str:
+    """The reason to give for refusing a label that is compared with `twin`."""
+    return (
+        f"the graph compares it with {twin!r}, which looks the same and never equals it. {_ADVICE}"
+    )
+
+
 def check_key(keys: Dictionary, peers: Sequence[Dictionary], key: object) -> None:
     """Raise a ValueError if a new key looks like another."""
     for twin in look_alike_keys(keys, key, peers):
@@ -140,10 +147,7 @@ class LabelChecker:
             if is_constant or (
                 type(twin) in self._met(source) and code_of(self._labels, twin) >= 0
             ):
-                raise ValueError(
-                    f"the graph compares it with {twin!r}, which looks the same and never equals "
-                    f"it. {_ADVICE}"
-                )
+                raise ValueError(label_reason(twin))
         if type(label) in BITS and type(label) not in self._seen[source]:
             self._seen[source].add(type(label))
             self._update()

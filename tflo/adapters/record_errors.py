@@ -5,18 +5,19 @@ import difflib
 import reprlib
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tflo.adapters.local_times import LocalTimes
 from tflo.adapters.times import TimeStyle
 from tflo.durations import describe
-from tflo.engine.admission import MOST_EMPTY_WINDOWS
+from tflo.engine.admission import MOST_EMPTY_WINDOWS, WENT_BACK, why_refused
 from tflo.engine.state import NO_TIME
 from tflo.errors import FieldError, LimitError, OutOfOrderError, TfloError
 from tflo.execution.machine import Machine
 from tflo.plan.fields import Field
+from tflo.plan.plan import Plan
 from tflo.plan.sources import Source
 from tflo.plan.triggers import Clock
 from tflo.rows import Record
@@ -171,51 +172,69 @@ def fields_of(record: Any) -> list[Any]:
     return [name for name in names if not name.startswith("_")]
 
 
+class Refusal(NamedTuple):
+    """The wording of an error about a record's time. `{}` stands for "from one time to another"."""
+
+    kind: type[TfloError]
+    what: str
+    hint: str
+    advice: str
+
+
+def refusals_of(plan: Plan, is_lookup: bool) -> list[Refusal]:
+    """The wording for each of admission's reasons, as `admission.why_refused` numbers them."""
+    hint = ""
+    if plan.sources:
+        hint = (
+            " All keys and sources share one watermark, and a call takes all that it is given, "
+            "so cut every source at the same time."
+        )
+    elif plan.scopes:
+        hint = " All keys share one watermark, which a graph with an over needs."
+    elif plan.key_fields and plan.clock is Clock.SHARED:
+        hint = ' All keys share one watermark; if the input is sorted by key, use clock="key".'
+    advice = 'Sort by time, or use OutOfOrderPolicy.Buffer("5s") or OutOfOrderPolicy.Drop.'
+    if is_lookup:
+        advice = (
+            "The graph has taken records that it must not see. Give a query with the frame that "
+            "has its time, and peek at the latest time or later."
+        )
+    return [
+        Refusal(
+            OutOfOrderError,
+            "has a record with no time",
+            ".",
+            "Remove such records, or use OutOfOrderPolicy.Drop.",
+        ),
+        Refusal(
+            LimitError,
+            "jumped {}",
+            f", which would close over {MOST_EMPTY_WINDOWS:,} empty windows.",
+            "If that time is wrong, set max_jump. If it is right, advance to it in smaller steps.",
+        ),
+        Refusal(
+            OutOfOrderError,
+            "jumped {}",
+            f", further than max_jump={describe(plan.options.max_jump_ns)}.",
+            "If that time is right, call advance first. If not, use OutOfOrderPolicy.Drop.",
+        ),
+        Refusal(OutOfOrderError, "went back {}", f".{hint}", advice),
+    ]
+
+
 def out_of_order(
     machine: Machine, key: object, ts: object, ns: int, position: int, is_lookup: bool = False
 ) -> Exception:
     """The error for the record that admission refused. `ns` is its time `ts` in nanoseconds."""
     plan, batch = machine.plan, machine.core.batch
     who = "The stream" if key is None else f"{', '.join(plan.key_titles)} {_short.repr(key)}"
-
-    def refusal(kind: type[_Own], what: str, tail: str) -> _Own:
-        field = plan.timestamp and plan.timestamp.field
-        return locate(error_at(kind, f"{who} {what}", position, tail, field), key=key)
-
-    if ns == NO_TIME:
-        advice = ". Remove such records, or use OutOfOrderPolicy.Drop."
-        return refusal(OutOfOrderError, "has a record with no time", advice)
-    move = f"from {TimeStyle.of(plan, ts)(batch.behind)} to {ts}"
-    if batch.leaps:
-        advice = (
-            f", which would close over {MOST_EMPTY_WINDOWS:,} empty windows. If that time is "
-            "wrong, set max_jump. If it is right, advance to it in smaller steps."
-        )
-        return refusal(LimitError, f"jumped {move}", advice)
-    if ns > batch.behind:
-        advice = (
-            f", further than max_jump={describe(plan.options.max_jump_ns)}. If that time is "
-            "right, call advance first. If not, use OutOfOrderPolicy.Drop."
-        )
-        return refusal(OutOfOrderError, f"jumped {move}", advice)
-    hint = ""
-    if plan.scopes or plan.sources:
-        hint = " All keys share one watermark, which a graph with an over needs."
-        if plan.sources:
-            hint = (
-                " All keys and sources share one watermark, and a call takes all that it is given, "
-                "so cut every source at the same time."
-            )
-    elif plan.key_fields and plan.clock is Clock.SHARED:
-        hint = ' All keys share one watermark; if the input is sorted by key, use clock="key".'
-    advice = 'Sort by time, or use OutOfOrderPolicy.Buffer("5s") or OutOfOrderPolicy.Drop.'
-    on_repeat = LocalTimes(plan).advice_on_going_back(ts, batch.behind - ns)
-    advice = on_repeat or advice
-    if is_lookup:
-        advice = (
-            "The graph has taken records that it must not see. Give a query with the frame that "
-            "has its time, and peek at the latest time or later."
-        )
-    error = refusal(OutOfOrderError, f"went back {move}", f".{hint} {advice}")
-    error.went_back, error.in_repeated_hour = True, on_repeat is not None
-    return error
+    why = why_refused(batch, ns)
+    kind, what, hint, advice = refusals_of(plan, is_lookup)[why]
+    if ns != NO_TIME:
+        what = what.format(f"from {TimeStyle.of(plan, ts)(batch.behind)} to {ts}")
+    on_repeat = why == WENT_BACK and LocalTimes(plan).advice_on_going_back(ts, batch.behind - ns)
+    tail = f"{hint} {on_repeat if on_repeat and not is_lookup else advice}"
+    error = error_at(kind, f"{who} {what}", position, tail, plan.timestamp and plan.timestamp.field)
+    if why == WENT_BACK:
+        vars(error).update(went_back=True, in_repeated_hour=bool(on_repeat))
+    return locate(error, key=key)

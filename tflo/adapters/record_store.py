@@ -242,7 +242,7 @@ class RecordStore:
 
     def held(self) -> tuple[Ints, Ints]:
         """The slots and positions of the records that the state refers to."""
-        slots, positions = references.in_rings(self._core, self._plan, self._layout, "positions").T
+        slots, positions = references.in_rings(self._core, self._plan, self._layout).T
         _, waiting, rows = references.in_buffer(self._core)
         slots, positions = np.append(slots, rows[:, 0]), np.append(positions, waiting)
         real = (slots >= 0) & (positions >= 0)

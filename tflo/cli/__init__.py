@@ -8,7 +8,7 @@ from tflo.errors import TfloError
 from tflo.extras import require
 from tflo.viz.svg import printable
 
-_EXTRAS = {"amqp": "amqp"} | dict.fromkeys(("run", "explain", "inspect", "diff"), "files")
+_EXTRAS = {"amqp": "amqp"} | dict.fromkeys(("run", "explain", "inspect", "diff", "export"), "files")
 
 
 def main() -> None:

@@ -2,10 +2,11 @@
 
 import typer
 
-from tflo.cli import accumulators, amqp, files, pack, reactors, serve
+from tflo.cli import accumulators, amqp, export, files, pack, reactors, serve
 
 app = typer.Typer(
-    help="Run graphs over files. Serve, operate and pack reactors. Run work graphs on RabbitMQ.",
+    help="Run graphs over files, or export them to WebAssembly. "
+    "Serve, operate and pack reactors. Run work graphs on RabbitMQ.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -15,6 +16,7 @@ app.command(cls=files.RunCommand)(files.run)
 app.command()(files.explain)
 app.command()(files.inspect)
 app.command()(files.diff)
+app.command()(export.export)
 app.command()(serve.serve)
 app.command()(pack.pack)
 for command in (accumulators.send, accumulators.peek, accumulators.forget, accumulators.repair):

@@ -59,9 +59,10 @@ def _named_files(option: str, sources: list[str] | None) -> dict[str, list[str]]
     return files
 
 
-def _load(
+def load_job(
     job: Path, key: list[str] | None, tz: str | None, ambiguous: Choice | None = None
 ) -> "Job":
+    """The job in a file, with the options of the command line."""
     from tflo.runner.job import Job, in_zone
 
     module = import_app(job)
@@ -183,7 +184,7 @@ def run(
         names, output, to, state, sort, reasons, reading, kept, inclusive, accept_fresh
     )
     with _unwinding():
-        run_with_progress(_load(job, key, tz, ambiguous), request)
+        run_with_progress(load_job(job, key, tz, ambiguous), request)
 
 
 def _show(lines: list[str]) -> None:
@@ -192,7 +193,7 @@ def _show(lines: list[str]) -> None:
 
 def explain(job: JobFile, key: Key = None, tz: Zone = None) -> None:
     """Print a job's graph."""
-    _show(_load(job, key, tz).explain())
+    _show(load_job(job, key, tz).explain())
 
 
 def diff(
@@ -205,7 +206,7 @@ def diff(
     """Print whether each output of a job would be kept, rebuilt or fresh after a snapshot."""
     from tflo.files.state_file import compare_state, listed
 
-    changes = compare_state(_load(job, key, tz).compile(), state)
+    changes = compare_state(load_job(job, key, tz).compile(), state)
     _show([f"{name}: {change}" for name, change in changes.items()])
     if check and (fresh := listed(changes, "fresh")):
         raise CommandError(f"{state} has no state for {fresh}.")

@@ -7,6 +7,7 @@ from tflo.engine.state import (
     NO_KEY,
     NO_TIME,
     TIMELESS,
+    Batch,
     Core,
     earlier,
     header,
@@ -23,6 +24,7 @@ from tflo.native.memory import int32s, ints, unlikely
 from tflo.plan.triggers import Clock
 
 ADMITTED = -1
+HAS_NO_TIME, LEAPT, JUMPED, WENT_BACK = range(4)
 MOST_EMPTY_WINDOWS = 10_000_000
 """How many empty windows one move of the watermark may close, over all keys."""
 FEW_EMPTY_WINDOWS = 100
@@ -160,6 +162,13 @@ def admit(core: Core, seconds: int, ties: bool) -> int:
         if batch.watermarks:
             watermarks[index] = watermark
     return ADMITTED
+
+
+def why_refused(batch: Batch, ts: int) -> int:
+    """Why the item with this time was refused. An exported graph has this function compiled."""
+    if ts == NO_TIME:
+        return HAS_NO_TIME
+    return LEAPT if batch.leaps else JUMPED if ts > batch.behind else WENT_BACK
 
 
 @native

@@ -32,12 +32,6 @@ NO_TICK = float(np.int64(TAG | REASON_MASK).view(np.float64))
 """The value of an output in a row where it did not tick."""
 
 
-def is_value(words: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """Whether each word is a finite float, an absent value or `NO_TICK`."""
-    reasons = words - TAG
-    return np.isfinite(words.view(np.float64)) | ((reasons > 0) & (reasons <= REASON_MASK))
-
-
 def reasons_of(values: NDArray[np.float64]) -> NDArray[np.int64]:
     """For each value an index into `REASONS`."""
     return np.where(np.isnan(values), values.view(np.int64) & REASON_MASK, 0)

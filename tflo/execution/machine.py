@@ -59,7 +59,8 @@ class Machine(Keyspace):
         """The parts that the last checkpoint needs, as `snapshots.increments.Stored` has them."""
         self.companions: dict[object, Any] = {}
         """What operators and adapters keep for this machine."""
-        self._arrays: list[Any] = []
+        self.arrays: list[Any] = []
+        """The tables that compiled code reads."""
         self._turns = turns.Turns(self.core)
         self.labels = LabelTable(plan, [(k.core, k.plan, k.layout) for k in self.keyspaces])
         for keyspace in self.keyspaces:
@@ -109,13 +110,13 @@ class Machine(Keyspace):
 
     def keep(self, values: Any) -> int:
         """The address of an array, which now lives as long as the machine."""
-        self._arrays.append(values)
+        self.arrays.append(values)
         return address(values)
 
     def table(self, parameters: Table) -> int:
         """The address of some parameters as compiled code reads them."""
         words = array("q", [p if type(p) is int else self._word(p) for p in parameters])
-        self._arrays.append(words)
+        self.arrays.append(words)
         return words.buffer_info()[0]
 
     def _word(self, parameter: Parameter) -> int:

@@ -1,4 +1,4 @@
-"""Finds the labels and records that operators' rings and the buffer refer to."""
+"""Finds the records that operators' rings and the buffer refer to."""
 
 from collections.abc import Iterator
 
@@ -13,13 +13,12 @@ from tflo.native.jit import native, parallel_entry
 from tflo.native.memory import ints, view
 from tflo.native.ring import Ring
 from tflo.native.structs import WORD
-from tflo.plan.node import Storage
 from tflo.plan.scope import Scope
 from tflo.plan.triggers import Clock
 
 
 @parallel_entry
-def _list_words(
+def list_words(
     core: Core, slots: int, keys: int, offset: int, stride: int, word: int, out: int
 ) -> int:
     """Count a ring's entries in some blocks. If there is an `out`, write their slots and words."""
@@ -35,25 +34,25 @@ def _list_words(
     return count
 
 
-def _rings(plan: Scope, layout: Layout) -> Iterator[tuple[Storage, str, int]]:
+def record_places(plan: Scope, layout: Layout) -> Iterator[tuple[int, int, int]]:
+    """The offset and stride of each ring that holds positions, and which word of an entry does."""
     for node, number in layout.numbers.items():
         storage = node.op.storage(plan.readers[node])
-        for path in storage.rings:
-            yield storage, path, layout.offset_of(f"n{number}.{path}")
+        for path, words in storage.positions.items():
+            offset, stride = layout.offset_of(f"n{number}.{path}"), storage.rings[path][0]
+            yield from ((offset, stride, word) for word in words)
 
 
-def in_rings(core: Core, plan: Scope, layout: Layout, what: str, slots: Ints | None = None) -> Ints:
-    """A row of (slot, word) for each word that a `Storage` lists as "labels" or "positions".
+def in_rings(core: Core, plan: Scope, layout: Layout, slots: Ints | None = None) -> Ints:
+    """A row of (slot, position) for each record that a ring refers to.
 
     With `slots`, only those keys are looked through.
     """
     keys = address(slots), core.blocks.count if slots is None else len(slots)
     found = [np.empty((0, 2), np.int64)]
-    for storage, path, offset in _rings(plan, layout):
-        for word in getattr(storage, what).get(path, ()):
-            place = core, *keys, offset, storage.rings[path][0], word
-            found.append(np.empty((_list_words(*place, 0), 2), np.int64))
-            _list_words(*place, address(found[-1]))
+    for place in record_places(plan, layout):
+        found.append(np.empty((list_words(core, *keys, *place, 0), 2), np.int64))
+        list_words(core, *keys, *place, address(found[-1]))
     return np.concatenate(found)
 
 
@@ -66,7 +65,8 @@ def _list(items: Ring, out: Item, done: int) -> int:
 
 
 @parallel_entry
-def _list_waiting(core: Core, out: Item) -> None:
+def list_waiting(core: Core, out: Item) -> None:
+    """Write what `buffered_items` gives."""
     done = _list(core.buffered.heap, out, _list(core.buffered.line, out, 0))
     for slot in range(core.blocks.count if core.clock != Clock.SHARED else 0):
         done = _list(waiting(core, slot).heap, out, done)
@@ -76,7 +76,7 @@ def buffered_items(core: Core) -> Ints:
     """For each buffered record in no order, its time, position and row of the pool, or -1."""
     items = np.empty((core.buffered.count, 3), np.int64)
     if len(items):
-        _list_waiting(core, address(items))
+        list_waiting(core, address(items))
     return items
 
 

@@ -13,7 +13,7 @@ from tflo.engine.state import BROKEN, BUSY, FLUSHED, PEEKING, UNWARMED, Core
 from tflo.errors import GraphStateError
 from tflo.native.jit import entry
 
-_REFUSALS = {
+REFUSALS = {
     BUSY: "The graph is already in use, by another thread or by a call that is still running. "
     "A graph serves one caller at a time: compile one for each.",
     BROKEN: "The graph failed in mid-step, so its state is incomplete. "
@@ -72,7 +72,7 @@ class Turns:
 
     def refusal(self, status: int) -> GraphStateError:
         """The error that says why a graph with this status takes no input."""
-        reasons = _REFUSALS | {UNWARMED: self.why_unwarmed}
+        reasons = REFUSALS | {UNWARMED: self.why_unwarmed}
         return GraphStateError(reasons.get(status, reasons[BUSY]))
 
     def release(self, status: int) -> None:

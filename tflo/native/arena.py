@@ -14,7 +14,7 @@ from tflo.native.structs import WORD, S, Struct, new, offsets_of
 from tflo.native.vector import HUGE_PAGE, PAGE, Vector, append, free, obtain, reserve
 
 _LARGEST_CHUNK = 1 << 24
-_SIZE_CLASSES = 256
+SIZE_CLASSES = 256
 _TAKEN_AT_ONCE = 2048
 """The bytes that a thread takes from the pool. With more, others would have to grow."""
 _GUARD, _POISON = 0x5AFE_5AFE_5AFE_5AFE, 0x7FF4_DEAD_DEAD_DEAD
@@ -50,7 +50,7 @@ class UndoLog(Struct):
 
 
 @native
-def _size_class(size: int) -> tuple[int, int]:
+def size_class(size: int) -> tuple[int, int]:
     """The index and size of the smallest class that fits. There are four to a doubling."""
     last = max(size, 16) - 1
     shift = max(bit_length(last) - 3, 4)
@@ -59,7 +59,7 @@ def _size_class(size: int) -> tuple[int, int]:
 
 @rarely
 def _add_chunk(arena: Arena, size: int) -> None:
-    lists = 0 if arena.free_lists else _SIZE_CLASSES * WORD
+    lists = 0 if arena.free_lists else SIZE_CLASSES * WORD
     size = max(size + lists, min(max(3 * arena.size, 2 * PAGE), _LARGEST_CHUNK))
     chunk, start = obtain(0, size)
     ints(chunk)[0] = arena.chunks
@@ -90,11 +90,11 @@ def _move_free(source: int, target: int, index: int, most: int) -> None:
 @native
 def _take(arena: Arena, size: int) -> int:
     """A free piece if there is one, and else a new one."""
-    index, size = _size_class(size)
+    index, size = size_class(size)
     if unlikely(arena.free_lists == 0):
         _add_chunk(arena, size)
     if arena.pool and not ints(arena.free_lists)[index] and ints(arena.pool)[index]:
-        lock = arena.pool + _SIZE_CLASSES * WORD
+        lock = arena.pool + SIZE_CLASSES * WORD
         while swap_if(lock, 0, 1):
             pass
         _move_free(arena.pool, arena.free_lists, index, max(_TAKEN_AT_ONCE // size, 1))
@@ -156,7 +156,7 @@ def release(arena: Arena, piece: int, size: int) -> None:
         size = guarded
     if unlikely(arena.free_lists == 0):
         _add_chunk(arena, 0)
-    index, _ = _size_class(size)
+    index, _ = size_class(size)
     ints(piece)[0] = ints(arena.free_lists)[index]
     ints(arena.free_lists)[index] = piece
 
@@ -184,10 +184,10 @@ def pool_free_pieces(arena: Arena, owner: Arena) -> None:
     No thread may be using either. Without a pool, one arena could grow while another only frees.
     """
     if not owner.pool:
-        owner.pool = _take(owner, (_SIZE_CLASSES + 1) * WORD)
-        _fill(owner.pool, (_SIZE_CLASSES + 1) * WORD, 0)
+        owner.pool = _take(owner, (SIZE_CLASSES + 1) * WORD)
+        _fill(owner.pool, (SIZE_CLASSES + 1) * WORD, 0)
     arena.pool = owner.pool
-    for index in range(_SIZE_CLASSES if arena.free_lists else 0):
+    for index in range(SIZE_CLASSES if arena.free_lists else 0):
         _move_free(arena.free_lists, arena.pool, index, -1)
 
 

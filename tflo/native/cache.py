@@ -41,6 +41,8 @@ _DIGEST = re.compile("[0-9a-f]{24}")
 _DRAFT = "tflo-draft-"
 """The start of the name of an entry that is still being written, or whose writer was killed."""
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
+_FLAGS = ("NUMBA_", "TFLO_TARGET")
+"""How the names of the environment variables that change compiled code start."""
 _UNCOMPILED = ("cli", "connect", "files", "reactor", "runner", "store", "viz")
 """Layers above the engine. None of their source reaches compiled code."""
 
@@ -96,7 +98,7 @@ class DiskCache(MemoryOnly):
 
     def _path(self, signature: Any, context: Any) -> Path:
         tools = sys.version, numba.__version__, llvmlite.__version__, np.__version__
-        flags = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+        flags = sorted(item for item in os.environ.items() if item[0].startswith(_FLAGS))
         processor = context.codegen().magic_tuple()
         return _private_folder() / digest(self._identity, signature, tools, flags, processor)
 

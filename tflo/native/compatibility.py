@@ -27,6 +27,7 @@ _NUMBA_METHODS = {
     "base:BaseContext.call_internal_no_propagate": (),
     "callconv:CPUCallConv.raise_error": (),
     "codegen:JITCodeLibrary.add_ir_module": (),
+    "codegen:JITCodeLibrary.add_llvm_module": ("_optimize_functions",),
     "codegen:JITCodeLibrary.finalize": ("_optimize_final_module", "_finalize_final_module"),
     "codegen:JITCodeLibrary._finalize_final_module": ("_final_module", "_finalized"),
     "codegen:JITCodeLibrary._get_module_for_linking": (),

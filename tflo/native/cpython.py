@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba.core import types
 
 from tflo.native.compatibility import TUPLE_HASH_OFFSET, TYPE_OFFSET
+from tflo.native.host import raise_what_is_set
 from tflo.native.jit import native, rarely
 from tflo.native.memory import (
     external,
@@ -188,18 +189,6 @@ def as_utf8(address: int) -> tuple[int, int]:
 def is_interrupted() -> bool:
     """Whether an exception such as KeyboardInterrupt is set, which must not be cleared."""
     return bool(error_is_set() != 0 and _error_matches(_EXCEPTION()) == 0)
-
-
-@instruction
-def raise_what_is_set(typing: Any) -> Any:
-    """Leave compiled code with the exception that is set."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        with builder.if_then(ir.IntType(1)(1)):
-            context.call_conv.return_exc(builder)
-        return context.get_dummy_value()
-
-    return types.none(), emit
 
 
 @native

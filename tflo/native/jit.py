@@ -4,16 +4,18 @@
 Python calls. The private methods of numba that are overridden here are checked in `compatibility`.
 """
 
+import ctypes
 import gc
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 from llvmlite import binding
 from numba.core import codegen, compiler, ir, registry, typed_passes, types
 
 from tflo.native import cache
 from tflo.native.compile_notice import CompileNotice
+from tflo.native.host import IS_WASM
 from tflo.native.structs import numba_type
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -147,15 +149,15 @@ class Entry:
     """
 
     def __init__(self, function: Callable[..., Any], release_gil: bool) -> None:
-        self._function = function
+        self.function = function
         self._release_gil = release_gil
         self._compiled: Callable[..., Any] | None = None
 
     def compiled(self) -> Callable[..., Any]:
         """The machine code itself, compiled or loaded at first use."""
         if self._compiled is None:
-            self._dispatcher = _dispatcher(self._function, nogil=self._release_gil)
-            self._compiled = self._dispatcher.compile(_signature(self._function))
+            self._dispatcher = _dispatcher(self.function, nogil=self._release_gil)
+            self._compiled = self._dispatcher.compile(_signature(self.function))
         return self._compiled
 
     def __call__(self, *args: Any) -> Any:
@@ -177,11 +179,33 @@ def parallel_entry(function: Callable[..., Any]) -> Entry:
 
 
 class Routine:
-    """A generated function, compiled now, that compiled code calls by its `address`."""
+    """A generated function, compiled now, that compiled code calls by its `address`.
+
+    For WebAssembly it has no machine code, and the export replaces its address.
+    """
+
+    for_export: ClassVar[dict[int, "Routine"]] = {}
+    """In a process that compiles for WebAssembly, each routine by its address."""
 
     def __init__(self, function: Callable[..., Any], stored: bool) -> None:
-        self._dispatcher = _dispatcher(function, stored, no_cpython_wrapper=True)
+        self._dispatcher = _dispatcher(function, stored, IS_WASM, no_cpython_wrapper=True)
         signature = _signature(function)
         self._dispatcher.compile(signature)
-        result = self._dispatcher.overloads[signature]
-        self.address: int = result.library.get_pointer_to_function(result.fndesc.mangled_name)
+        self.result = result = self._dispatcher.overloads[signature]
+        self.address: int
+        if IS_WASM:
+            self._place = ctypes.c_int64()
+            self.address = ctypes.addressof(self._place)
+            Routine.for_export[self.address] = self
+        else:
+            self.address = result.library.get_pointer_to_function(result.fndesc.mangled_name)
+
+
+def _leave_as_it_is(library: Any, module: Any = None) -> None:
+    pass
+
+
+if IS_WASM:
+    # numba's passes would turn the places of fields into offsets that assume 64-bit pointers.
+    codegen.CPUCodeLibrary._optimize_functions = _leave_as_it_is
+    codegen.CPUCodeLibrary._optimize_final_module = _leave_as_it_is

@@ -7,6 +7,7 @@ from llvmlite import ir
 from numba import extending
 from numba.core import cgutils, types
 
+from tflo.native.host import IS_WASM
 from tflo.native.structs import WORD
 
 _INT = ir.IntType(64)
@@ -143,7 +144,8 @@ def _prefetcher(writes: bool) -> Callable[..., Any]:
         kind = ir.FunctionType(ir.VoidType(), [_BYTES, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         hints = _INT32(int(writes)), _INT32(3), _INT32(1)
-        builder.call(function, [builder.inttoptr(args[0], _BYTES), *hints])
+        if not IS_WASM:
+            builder.call(function, [builder.inttoptr(args[0], _BYTES), *hints])
         return context.get_dummy_value()
 
     return instruction(lambda typing, address: (types.none(types.int64), emit))
@@ -220,6 +222,10 @@ def mix(typing: Any, a: Any, b: Any) -> Any:
     """The two halves of the 128-bit product, folded into one: the step of a fast hash."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if IS_WASM:  # It has no such product. No hash is stored, so that of the top halves will do.
+            tops = builder.mul(*(builder.lshr(each, _INT(32)) for each in args))
+            product = builder.mul(*args)
+            return builder.xor(builder.xor(product, builder.lshr(product, _INT(32))), tops)
         wide = ir.IntType(128)
         product = builder.mul(builder.zext(args[0], wide), builder.zext(args[1], wide))
         return builder.trunc(builder.xor(product, builder.lshr(product, wide(64))), _INT)
@@ -235,7 +241,10 @@ def call(typing: Any, address: Any, args: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         convention = context.call_conv
         kind = convention.get_function_type(types.none, kinds)
-        function = builder.inttoptr(values[0], kind.as_pointer())
+        if IS_WASM:  # A routine's address is that of a place in the module's table of them.
+            function = builder.load(builder.inttoptr(values[0], kind.as_pointer().as_pointer()))
+        else:
+            function = builder.inttoptr(values[0], kind.as_pointer())
         arguments = cgutils.unpack_tuple(builder, values[1])
         status, _ = convention.call_function(builder, function, types.none, kinds, arguments)
         with cgutils.if_unlikely(builder, status.is_error):

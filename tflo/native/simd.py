@@ -15,6 +15,7 @@ from numba import extending
 from numba.core import cgutils, imputils, types
 from numba.core.typing import templates
 
+from tflo.native.host import IS_WASM
 from tflo.native.memory import instruction
 from tflo.native.structs import WORD
 
@@ -55,6 +56,8 @@ def _alike(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
 def _intrinsic(builder: Any, name: str, *args: Any) -> Any:
     kind = ir.FunctionType(args[0].type, [arg.type for arg in args])
     name = f"llvm.{name}.{'f64' if args[0].type == _DOUBLE else f'v{WIDTH}f64'}"
+    if IS_WASM and name == "llvm.fmuladd.f64":  # It has no such instruction, and would round twice.
+        name = "fused_multiply_add"
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 

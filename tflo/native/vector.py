@@ -2,6 +2,7 @@
 
 import sys
 
+from tflo.native.host import IS_WASM
 from tflo.native.jit import native, rarely
 from tflo.native.memory import copy, external, unlikely
 from tflo.native.structs import Struct
@@ -14,7 +15,7 @@ LINE = 64
 PAGE = 1 << 12
 HUGE_PAGE = 1 << 21
 _SMALL, _AHEAD, _MOST_AHEAD = 1 << 18, 15, 1 << 28
-_LINUX = sys.platform == "linux"
+_LINUX = sys.platform == "linux" and not IS_WASM
 _MADV_HUGEPAGE, _MADV_POPULATE_WRITE = 14, 23
 _madvise = external("madvise", "i:pli") if _LINUX else native(lambda address, size, advice: 0)
 

@@ -91,7 +91,7 @@ def part_of(machine: Machine, scope: int, slots: Ints) -> Content:
         labelled += (rings[name][word :: queue.width] for word in queue.labels)
     held = np.empty((0, 2), np.int64)
     if keyspace is machine and machine.plan.keeps_records:
-        held = references.in_rings(machine.core, machine.plan, machine.layout, "positions", slots)
+        held = references.in_rings(machine.core, machine.plan, machine.layout, slots)
     return {
         "scope": scope,
         "keys": keys_of(keyspace, keyspace.core.keys, slots),

@@ -2,8 +2,9 @@
 
 from tflo.engine import batch_steps, changes, dictionaries, reorder_buffer, watermarks
 from tflo.engine.calls import call_each
-from tflo.engine.state import NEVER, NO_TIME, Core, block, header
+from tflo.engine.state import NEVER, NO_TIME, Core, block, header, scope_at, scope_slots
 from tflo.engine.timers import Alarm
+from tflo.errors import SnapshotError
 from tflo.native import ring
 from tflo.native.jit import parallel_entry
 from tflo.native.memory import bit_length, int32s, ints, octets, view
@@ -81,9 +82,17 @@ def mark_saved(core: Core) -> None:
 
 @parallel_entry
 def hold_all(core: Core, count: int, slots: int, times: int, positions: int, inputs: int) -> None:
-    """Put records into the buffer."""
+    """Put records into the buffer. None may be earlier than a step of one of its keys."""
     for index in range(count):
         slot, ts, position = ints(slots)[index], ints(times)[index], ints(positions)[index]
+        for number in range(core.scope_count + 1 if inputs else 0):
+            scope, own = scope_at(core, number), slot
+            if number < core.scope_count:
+                own = ints(ints(inputs)[scope_slots(core, number)])[index]
+            if own >= 0 and not scope.is_table and ts < header(scope, own).last:
+                raise SnapshotError(
+                    "The snapshot is damaged: a buffered record's time failed a check."
+                )
         reorder_buffer.hold(core, slot, ts, position, inputs, index)
 
 

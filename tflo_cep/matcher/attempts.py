@@ -11,6 +11,7 @@ from tflo.engine.state import NEVER, Core, Worker, later
 from tflo.native import cpython as py
 from tflo.native import ring
 from tflo.native.arena import Arena, resize_piece, will_change
+from tflo.native.host import hosted, raise_what_is_set
 from tflo.native.jit import native, rarely
 from tflo.native.memory import address_of, ints, unlikely, view
 from tflo.native.structs import WORD
@@ -220,7 +221,15 @@ def fill(worker: Worker, visit: Visit, index: int, link: int, step: int, count: 
     elif not shape.junctions:
         enqueue(worker.arena, shape, state, index)
     if is_over_limit(shape, state) and not view(Core, shape.core).gives_up:
-        py.call_back(shape.overflow, visit.slot, visit.position, 0)
+        _overflow(shape, visit.slot, visit.position)
+        raise_what_is_set()
+
+
+@hosted
+@native
+def _overflow(shape: PatternShape, slot: int, position: int) -> None:
+    """Set the error of a key that has too many attempts."""
+    py.call_back(shape.overflow, slot, position, 0)
 
 
 @native

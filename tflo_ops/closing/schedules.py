@@ -157,6 +157,8 @@ class Schedule(Op):
         return np.array([*self.size, *self.every, *offsets, zone, self.longest, self.overlaps])
 
     def bind(self, machine: Any) -> int:
+        assert self.zone is not None
+        machine.keep(zones.table_of(self.zone))  # An export copies only what a machine keeps.
         place: int = machine.keep(self.words())
         return place
 

@@ -14,6 +14,7 @@ from tflo.engine.values import no_tick
 from tflo.native import cpython as py
 from tflo.native.exceptions import caught, succeeds
 from tflo.native.heap import Item
+from tflo.native.host import hosted, raise_what_is_set
 from tflo.native.jit import native, rarely
 from tflo.native.memory import (
     address_of,
@@ -33,6 +34,7 @@ TIMER = -1
 """In place of the index of a rejected record in the batch."""
 _MOST_DROPPED = 100_000
 """How many timers of a key may be dropped for passing the limit, before the graph gives up."""
+_SKIPPED = -1
 _append = external("PyList_Append", "i:pp")
 
 
@@ -50,6 +52,7 @@ class Guard(Struct):
     # Python objects:
     rejections: int  # the list of those that have yet to be reported
     reject: int
+    skipped: int  # what a decoder gives once it has reported an error of its own
     keep: int  # null if no operator keeps records
 
 
@@ -59,6 +62,7 @@ def _recovery(guard: Guard, scope: int) -> Recovery:
     return recovery
 
 
+@hosted
 @native
 def keep_record(guard: Guard, core: Core, slot: int) -> bool:
     """Keep the record that is being pushed. False means that an exception is set."""
@@ -70,6 +74,35 @@ def keep_record(guard: Guard, core: Core, slot: int) -> bool:
             return False
     guard.is_crowded = py.dict_size(store.records) > store.capacity
     return True
+
+
+@hosted
+@native
+def _decode(guard: Guard, decoder: int, place: int) -> int:
+    """Make an output's value, and give how many have been made, `_SKIPPED`, or 0 if it raised."""
+    decoded, value = view(RowMaker, guard.maker).decoded, py.call_with(decoder, py.new_int(place))
+    failed = not value or _append(decoded, value) != 0
+    py.drop(value)
+    return 0 if failed else _SKIPPED if value == guard.skipped else py.list_size(decoded)
+
+
+@hosted
+@native
+def _count_rejections(guard: Guard) -> int:
+    return int(py.list_size(guard.rejections))
+
+
+@hosted
+@native
+def _report(guard: Guard, slot: int, item: int, reported: int) -> bool:
+    """Queue the exception that is set, after the first `reported`. False means that one is set."""
+    error = caught()
+    report = py.call_with_ints(guard.reject, slot, item, reported)
+    answer: int = py.call(report, error) if report else 0
+    py.drop(report)
+    py.drop(error)
+    py.drop(answer)
+    return answer != 0
 
 
 @rarely
@@ -92,10 +125,7 @@ def _drop_empty_events(maker: RowMaker, core: Core, kept: int) -> None:
 
 @native
 def _decode_events(guard: Guard, core: Core, first: int) -> None:
-    """Make the matches of new events now, since a user's `emit` can raise on them.
-
-    A decoder that has reported an error of its own gives the list of rejections, for no value.
-    """
+    """Make the matches of new events now, since a user's `emit` can raise on them."""
     maker, worker, has_skipped = view(RowMaker, guard.maker), core.worker, False
     for number in range(first, worker.events.count if maker.decoded else 0):
         words = address_of(view(Event, worker.events.data + number * core.event_size)[1])
@@ -104,14 +134,11 @@ def _decode_events(guard: Guard, core: Core, first: int) -> None:
             place = words + WORD * writer.first_word
             if writer.decode and floats(place)[0] == 0:  # Else it did not tick, or is decoded.
                 worker.culprit = writer.culprit
-                value = py.call_with(writer.decode, py.new_int(place))
-                failed = not value or _append(maker.decoded, value) != 0
-                py.drop(value)
-                if failed:
-                    py.raise_what_is_set()
-                is_skipped = value == guard.rejections
-                floats(place)[0] = no_tick() if is_skipped else py.list_size(maker.decoded)
-                has_skipped |= is_skipped
+                made = _decode(guard, writer.decode, place)
+                if not made:
+                    raise_what_is_set()
+                floats(place)[0] = no_tick() if made == _SKIPPED else made
+                has_skipped |= made == _SKIPPED
     if unlikely(has_skipped):
         _drop_empty_events(maker, core, first)
 
@@ -119,12 +146,7 @@ def _decode_events(guard: Guard, core: Core, first: int) -> None:
 @rarely
 def _reject(guard: Guard, core: Core, slot: int, item: int, reported: int) -> bool:
     """Report the exception that is set, and roll back. False means that one is set again."""
-    error = caught()
-    report = py.call_with_ints(guard.reject, slot, item, reported)
-    answer = py.call(report, error) if report else 0
-    py.drop(report)
-    py.drop(error)
-    py.drop(answer)
+    is_queued = _report(guard, slot, item, reported)
     if not _recovery(guard, core.scope_count).revive:  # Compiling it can be interrupted.
         return False
     for index in range(core.scope_count if item == TIMER else 0, core.scope_count + 1):
@@ -135,7 +157,7 @@ def _reject(guard: Guard, core: Core, slot: int, item: int, reported: int) -> bo
         if point.slot >= 0 and item != TIMER:  # It may have been the key's only record.
             int32s(append(scope.worker.expired, 4))[0] = point.slot
     guard.is_refused = item != TIMER and not core.buffers
-    return answer != 0
+    return is_queued
 
 
 @rarely
@@ -154,9 +176,9 @@ def fire_timer(core: Core, worker: Worker, slot: int, ending: bool) -> None:
         muted, worker.muted = worker.muted, 0
         is_hopeless = muted == -1 or worker.firings > watermarks.MOST_FIRINGS + _MOST_DROPPED
         if is_hopeless or (point.is_nested and watermarks.is_records_doing(worker)):
-            py.raise_what_is_set()
-        if not _reject(guard, core, slot, TIMER, py.list_size(guard.rejections)):
-            py.raise_what_is_set()
+            raise_what_is_set()
+        if not _reject(guard, core, slot, TIMER, _count_rejections(guard)):
+            raise_what_is_set()
         worker.muted = -1 if muted & worker.culprit else muted | worker.culprit
         savepoints.begin(core, recovery, point, slot)
     worker.muted = 0
@@ -173,7 +195,7 @@ def _step(guard: Guard, core: Core, slot: int, item: int) -> None:
         and not core.buffers
         and not keep_record(guard, core, slot)
     ):
-        py.raise_what_is_set()
+        raise_what_is_set()
     _decode_events(guard, core, first)
 
 
@@ -185,7 +207,7 @@ def step_items(guard: Guard, core: Core) -> None:
         if not scopes.is_taken(slot) or (core.buffers and ints(batch.positions)[item] == NO_RECORD):
             batch_steps.step(core, item, item + 1)  # It is no record that takes a step.
             continue
-        reported = py.list_size(guard.rejections)
+        reported = _count_rejections(guard)
         for index in range(core.scope_count + 1):
             scope, recovery = scope_at(core, index), _recovery(guard, index)
             point = view(Savepoint, recovery.record_point)
@@ -201,5 +223,5 @@ def step_items(guard: Guard, core: Core) -> None:
             continue
         core.worker.firing = NO_TIME
         if not _reject(guard, core, slot, item, reported):
-            py.raise_what_is_set()
+            raise_what_is_set()
         int32s(batch.slots)[item], batch.rejected = REJECTED, batch.rejected + 1

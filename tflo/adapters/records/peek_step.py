@@ -1,23 +1,22 @@
 """Compiled code that gives the row which a Python record would get, and changes no state."""
 
-from tflo.adapters.records import row_writer
-from tflo.adapters.records.field_reader import fetch, read_time, seconds_of
+from tflo.adapters.records import row_writer, single_batch
+from tflo.adapters.records.field_reader import fetch, read_time
 from tflo.adapters.records.record_reader import (
     Port,
     call_hook,
-    clear_batch,
-    make_columns,
+    clear_left_out,
     read_inputs,
     read_own_key,
 )
 from tflo.adapters.records.record_step import tidy
-from tflo.engine import admission, batch_steps, scopes
-from tflo.engine.lookups import MASK_BITS
-from tflo.engine.state import FOREIGN, LOOKUP, NO_TIME, PEEKING, READY, SIDE, Core
+from tflo.engine import batch_steps
+from tflo.engine.state import NO_TIME, PEEKING, READY, Core
 from tflo.native import cpython as py
 from tflo.native.exceptions import succeeds
+from tflo.native.host import raise_what_is_set
 from tflo.native.jit import entry, native, rarely
-from tflo.native.memory import address_of, ints, stack_word, unlikely, view
+from tflo.native.memory import ints, stack_word, unlikely, view
 
 
 @native
@@ -31,40 +30,27 @@ def _read_time(port: Port, core: Core, record: int) -> bool:
     if time.value == NO_TIME:
         py.drop(maker.ts)
         maker.ts = row_writer.new_time(maker, core.latest)
-        time.value = core.latest if core.latest != NO_TIME else 0
     return maker.ts != 0
 
 
 @native
 def _admit(port: Port, core: Core, record: int) -> bool:
-    clear_batch(port, core)
-    admission.begin(core, 1)
-    for word in range(core.input_count // MASK_BITS + 1):
-        ints(port.left_out)[word] = 0
+    single_batch.begin(port, core, 1)
+    clear_left_out(port, core)
     if not read_own_key(port, core, record) or (
         port.is_timed and not _read_time(port, core, record)
     ):
         return False
     if not read_inputs(port, core, record):
         return False
-    batch_steps.add_blocks(core)
-    refused = admission.admit_lookups(core, True, True, seconds_of(port.time), port.time.ties)
-    is_admitted = refused == admission.ADMITTED
-    return (is_admitted and port.key.slot != FOREIGN) or call_hook(port.refuse_order, record)
+    return single_batch.admit_lookup(port, core) or call_hook(port.refuse_order, record)
 
 
 @rarely
 def _answer(port: Port, core: Core, record: int, row: int) -> None:
     if not _admit(port, core, record):
-        py.raise_what_is_set()
-    batch = core.batch
-    port.position, port.watermark = SIDE + LOOKUP, NO_TIME
-    batch.positions, batch.lookups, batch.left_out = address_of(port), 1, port.left_out
-    make_columns(port, core)
-    if core.scope_count:
-        scopes.share_batch(core)
-    core.worker.gaps = -1
-    batch_steps.step(core, 0, 1)
+        raise_what_is_set()
+    single_batch.look_up(port, core)
     ints(row)[0] = row_writer.new_lookup_row(port.maker, core)
 
 

@@ -20,22 +20,17 @@ from tflo.adapters.records.field_reader import (
     KeyReader,
     follow_zone,
 )
-from tflo.adapters.records.record_reader import Port
 from tflo.adapters.records.record_step import BARE, MANY, QUIET
 from tflo.adapters.records.rejections import Rejecter
 from tflo.adapters.records.row_writer import OutputWriter, RowMaker
-from tflo.adapters.source_rules import SourceRules
-from tflo.engine.lookups import MASK_BITS
+from tflo.adapters.records.wiring import PortWiring
 from tflo.engine.python_values import is_missing, plain
-from tflo.engine.state import FLUSHED, FOREIGN, NEVER, NO_TIME, PEEKING, Core
+from tflo.engine.state import FLUSHED, FOREIGN, NEVER, PEEKING, Core
 from tflo.engine.values import REASONS
 from tflo.errors import FieldError, FutureTimeError, GraphStateError
 from tflo.execution.keyspace import Keyspace
 from tflo.execution.machine import Machine
-from tflo.execution.merging import fillers_of
-from tflo.native.arena import owned
 from tflo.native.arrays import address
-from tflo.native.structs import WORD
 from tflo.plan.fields import Field
 from tflo.plan.inputs import Input
 from tflo.plan.node import LABEL, SPAN, TIME, Kind
@@ -44,26 +39,25 @@ from tflo.rows import END, Record, Row, Tick
 Sink = Callable[[Any], object]
 _FEW_LABELS = 1024
 _LEFT_OUT = object()
-_VALUE_OFFSET: int = vars(FieldReader)["value"].offset
 
 
-class RecordPort:
+class RecordPort(PortWiring):
     """Feeds Python records to a machine, and keeps alive the objects that its `Port` refers to."""
 
     def __init__(self, machine: Machine, number: int = 0, peeks: bool = False) -> None:
         """`number` is that of a side source, or 0 for the main records."""
         plan = machine.plan
-        self._machine, self._rules, self._peeks = machine, SourceRules(plan, number), peeks
+        self._peeks = peeks
         self._kept: list[object] = []
         self._sides: dict[str, RecordPort] = {}
-        self._port = port = owned(Port, self)
-        port.core, port.tick_type, port.end = ctypes.addressof(machine.core), id(Tick), id(END)
+        super().__init__(machine, number)
+        port = self._port
+        port.tick_type, port.end = id(Tick), id(END)
         entry = peek_step.peek if peeks else record_step.feed
         self.feed = functools.partial(entry.compiled(), ctypes.addressof(port))
         """Takes the arguments of `record_step.feed` or, for peeks, of `peek_step.peek`."""
-        self._connect_inputs()
         self._connect_time()
-        self._connect_outputs()
+        self._connect_rows()
         port.learn_type = self._method(RecordPort._learn_type)
         port.take_turn = self._method(RecordPort._take_turn)
         port.refuse_order = self._method(RecordPort._refuse_order)
@@ -140,10 +134,6 @@ class RecordPort:
         # The weak reference avoids a cycle, so a graph's memory is freed as soon as the graph is.
         return self._keep(functools.partial(method, weakref.proxy(self), *args))
 
-    def _array(self, kind: Any, items: list[Any]) -> Any:
-        self._kept.append((kind * len(items))(*items))
-        return self._kept[-1]
-
     def _reader(self, field: Field, convert: Callable[[object], object]) -> FieldReader:
         reader = FieldReader(make_plain=self._method(RecordPort._convert, field, convert))
         read: Callable[[Any], Any]
@@ -166,7 +156,7 @@ class RecordPort:
         reader.is_label, reader.doubtful = True, address(checker.doubtful[index:])
         return reader
 
-    def _key_reader(self, keyspace: Keyspace, column: int = 0) -> KeyReader:
+    def _key_reader(self, keyspace: Keyspace) -> KeyReader:
         scope, core = keyspace.plan, keyspace.core
         parts = [self._reader(f, functools.partial(plain, tuples=True)) for f in scope.key_fields]
         key = KeyReader(core=ctypes.addressof(core), whole=parts[0])
@@ -178,40 +168,12 @@ class RecordPort:
             )
         check = functools.partial(check_key, core.keys, self._machine.peers_of(scope))
         key.check = self._method(RecordPort._check_key, key_field_of(scope), check)
-        key.whole.column = column
         return key
-
-    def _connect_inputs(self) -> None:
-        machine, port, rules = self._machine, self._port, self._rules
-        port.source, port.slot = rules.number, rules.slot
-        port.null_slot, port.foreign_slot = rules.null_slot, rules.foreign_slot
-        if rules.reads_key:
-            port.key = self._key_reader(machine)
-        fields = machine.plan.inputs
-        readers = self._array(FieldReader, [self._input_reader(n, fields[n]) for n in rules.inputs])
-        scopes = {len(fields) + n: machine.scopes[n] for n in rules.scopes}
-        keyed = [self._key_reader(each, n) for n, each in scopes.items() if each.core.keyed]
-        keys = self._array(KeyReader, keyed)
-        port.readers, port.reader_count = ctypes.addressof(readers), len(readers)
-        port.scope_keys, port.scope_key_count = ctypes.addressof(keys), len(keys)
-
-        # A scope with no key has the one slot 0.
-        words = [0 if n in scopes else word for n, word in enumerate(fillers_of(machine))]
-        constants = ctypes.addressof(self._array(ctypes.c_int64, words))
-        columns = [constants + WORD * n for n in range(len(words))]
-        for column, reader in zip(rules.inputs, readers, strict=True):
-            reader.column, columns[column] = column, ctypes.addressof(reader) + _VALUE_OFFSET
-        for key in keys:
-            columns[key.whole.column] = ctypes.addressof(key)
-        port.inputs = ctypes.addressof(self._array(ctypes.c_int64, columns))
-        words = [0] * (len(columns) // MASK_BITS + 1)
-        port.left_out = ctypes.addressof(self._array(ctypes.c_int64, words))
 
     def _connect_time(self) -> None:
         port, timestamp = self._port, self._rules.timestamp
-        port.tick.function, port.is_timed = id(_time_of_tick), bool(self._machine.plan.timestamp)
+        port.tick.function = id(_time_of_tick)
         time = port.time
-        time.value = NO_TIME
         follow_zone(time, self._rules.local_times)
         time.is_naive, time.naive_flag = id(times.is_naive), id(naive_times.flag_of(self._machine))
         if timestamp:
@@ -221,35 +183,18 @@ class RecordPort:
             time.epoch, time.naive_epoch = id(times.EPOCH), id(times.NAIVE_EPOCH)
             time.refuse_number = self._method(RecordPort._refuse_number, timestamp.field)
 
-    def _connect_outputs(self) -> None:
+    def _connect_rows(self) -> None:
         machine, plan, maker = self._machine, self._machine.plan, self._port.maker
-        writers = []
-        for name, node, first in zip(
-            plan.shape.names, plan.outputs, machine.layout.first_words, strict=True
-        ):
-            writer = self._writer(node.kind)
-            writer.name, writer.first_word = self._keep(name), first
-            writer.is_event = plan.triggers.is_event(node)
-            writer.culprit = machine.layout.culprits.get(node, -1)
-            writers.append(writer)
-        maker.writers, maker.count = (
-            ctypes.addressof(self._array(OutputWriter, writers)),
-            len(writers),
-        )
-        on_timers = self._array(OutputWriter, writers)
-        for index, first in machine.layout.timer_words.items():
-            on_timers[index].is_event, on_timers[index].first_word = True, first
-        maker.timer_writers = ctypes.addressof(on_timers)
         maker.container = self._keep(plan.shape.container) if plan.shape.container else 0
         maker.blank = self._keep(dict.fromkeys(plan.shape.names))
         maker.is_flat = not plan.shape.container and not plan.outputs[0].kind.fields
-        maker.decoded = self._keep([]) if any(writer.decode for writer in writers) else 0
+        maker.decoded = self._keep([]) if any(node.kind.reader for node in plan.outputs) else 0
         maker.row_type, maker.reasons = id(Row), id(REASONS)
         maker.time_sample, maker.scale = id(machine.time_sample), times.scale_of(plan)
         maker.styled = self._method(RecordPort._styled) if plan.timestamp else 0
 
-    def _writer(self, kind: Kind) -> OutputWriter:
-        writer = OutputWriter(is_label=kind is LABEL, is_int=kind.is_int)
+    def _writer(self, kind: Kind, name: object = None) -> OutputWriter:
+        writer = OutputWriter(name=self._keep(name), is_label=kind is LABEL, is_int=kind.is_int)
         writer.choices = self._keep(kind.choices) if kind.choices else 0
         writer.is_time = kind is TIME and self._machine.plan.timestamp is not None
         writer.convert = self._method(RecordPort._span) if kind is SPAN else 0

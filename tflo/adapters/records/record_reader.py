@@ -16,9 +16,9 @@ from tflo.engine.lookups import MASK_BITS
 from tflo.engine.state import Core
 from tflo.native import cpython as py
 from tflo.native.jit import native, rarely
-from tflo.native.memory import address_of, ints, unlikely, view
-from tflo.native.structs import WORD, Struct
-from tflo.native.vector import Vector, reserve
+from tflo.native.memory import ints, unlikely, view
+from tflo.native.structs import Struct
+from tflo.native.vector import Vector
 
 
 class Port(Struct):
@@ -71,12 +71,21 @@ def call_hook(function: int, argument: int) -> bool:
 
 
 @native
-def clear_batch(port: Port, core: Core) -> None:
-    """Point the batch to the port's columns of one item."""
-    batch = core.batch
-    batch.slots, batch.inputs, port.key.slot = address_of(port.key), port.inputs, port.slot
-    batch.times = address_of(port.time) if port.is_timed else 0
-    batch.watermarks, batch.scale, batch.watermark_scale = address_of(port) + WORD, 1, 1
+def clear_left_out(port: Port, core: Core) -> None:
+    """Start a peek that lacks no column."""
+    for word in range(core.input_count // MASK_BITS + 1):
+        ints(port.left_out)[word] = 0
+
+
+@native
+def place_key(port: Port, core: Core, is_owned: bool) -> None:
+    """Replace the slot of the graph's key, which has just been read, if it takes no step."""
+    key = port.key
+    core.batch.unowned = (key.slot < 0 or not is_owned) and port.source == 0
+    if key.slot < 0:
+        key.slot = port.null_slot
+    else:
+        key.slot = (port.slot or key.slot) if is_owned else port.foreign_slot
 
 
 @native
@@ -93,19 +102,20 @@ def read_own_key(port: Port, core: Core, record: int) -> bool:
         return False
     if unlikely(key.slot < 0):
         py.drop(maker.key)
-        maker.key, key.slot, core.batch.unowned = 0, port.null_slot, port.source == 0
+        maker.key = 0
+        place_key(port, core, True)
     elif unlikely(port.owns != 0):
         answer = py.call(port.owns, maker.key)
         owned = py.is_true(answer) if answer else -1
         py.drop(answer)
-        key.slot = (port.slot or key.slot) if owned else port.foreign_slot
-        core.batch.unowned = not owned and port.source == 0
+        place_key(port, core, owned != 0)
         return bool(owned >= 0)
     return True
 
 
 @native
-def _leave_out(port: Port, column: int) -> None:
+def leave_out(port: Port, column: int) -> None:
+    """Note that a peek lacks a column."""
     ints(port.left_out)[column // MASK_BITS] |= 1 << column % MASK_BITS
 
 
@@ -117,7 +127,7 @@ def _read_scope_keys(port: Port, record: int) -> bool:
         if not value:
             return False
         if value == key.whole.left_out:
-            _leave_out(port, key.whole.column)
+            leave_out(port, key.whole.column)
         py.drop(value)
     return True
 
@@ -133,7 +143,7 @@ def read_inputs(port: Port, core: Core, record: int) -> bool:
                 return False
             py.drop(value)
             reader.value, is_read = math.nan, True
-            _leave_out(port, reader.column)
+            leave_out(port, reader.column)
         elif reader.is_label:
             is_read = read_label(reader, core.labels, value)
         else:
@@ -141,13 +151,3 @@ def read_inputs(port: Port, core: Core, record: int) -> bool:
         if not is_read:
             return False
     return not port.scope_key_count or _read_scope_keys(port, record)
-
-
-@native
-def make_columns(port: Port, core: Core) -> None:
-    """Give the batch's outputs room for its items."""
-    columns, size = core.column_count, WORD * max(core.batch.count, 1)
-    reserve(port.outputs, columns * (WORD + size))
-    core.batch.outputs = port.outputs.data
-    for column in range(columns):
-        ints(port.outputs.data)[column] = port.outputs.data + columns * WORD + column * size

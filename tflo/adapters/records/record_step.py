@@ -1,40 +1,32 @@
 """Compiled code that takes one Python record, tick or flush through a graph."""
 
 from tflo.adapters.record_store import StoreView, set_current
-from tflo.adapters.records import row_writer
+from tflo.adapters.records import row_writer, single_batch
 from tflo.adapters.records.field_reader import (
     fetch,
     note_naive,
     read_time,
-    seconds_of,
 )
-from tflo.adapters.records.guarded_step import Guard, keep_record
+from tflo.adapters.records.guarded_step import Guard
 from tflo.adapters.records.record_reader import (
     Port,
     call_hook,
-    clear_batch,
-    make_columns,
     read_inputs,
     read_own_key,
 )
-from tflo.engine import admission, batch_steps, output_order, reorder_buffer, scopes
+from tflo.engine import batch_steps
 from tflo.engine.state import (
-    BROKEN,
     BUSY,
-    FLUSHED,
     NO_TIME,
     READY,
-    SIDE,
-    SOURCE_BITS,
     Core,
 )
 from tflo.execution import labels
 from tflo.native import cpython as py
 from tflo.native.exceptions import succeeds
+from tflo.native.host import raise_what_is_set
 from tflo.native.jit import entry, native, rarely
 from tflo.native.memory import (
-    address_of,
-    call,
     external,
     ints,
     unlikely,
@@ -62,7 +54,7 @@ def _admit(port: Port, core: Core, record: int) -> bool:
     """Read and admit a record, a tick or a flush. Nothing changes if that fails."""
     kind, maker = py.type_of(record), port.maker
     is_record = kind != port.tick_type and record != port.end
-    admission.begin(core, is_record)
+    single_batch.begin(port, core, is_record)
     if is_record and not read_own_key(port, core, record):
         return False
     if port.time.reader.function and record != port.end:
@@ -73,16 +65,8 @@ def _admit(port: Port, core: Core, record: int) -> bool:
             return False
     if is_record and not read_inputs(port, core, record):
         return False
-    if unlikely(port.source != 0):
-        port.position = SIDE + (core.side_records << SOURCE_BITS | port.source)
-        core.batch.positions, core.batch.records, core.batch.side_records = address_of(port), 0, 1
-    batch_steps.add_blocks(core)
-    admitted = admission.admit(core, seconds_of(port.time), port.time.ties) == admission.ADMITTED
-    if unlikely(record == port.end):
-        admission.admit_end(core)
-    elif unlikely(not is_record) and maker.ts:
-        admitted = admission.admit_tick(core, port.time.value, port.time.second)
-    if unlikely(not admitted):
+    is_tick = not is_record and maker.ts != 0
+    if unlikely(not single_batch.admit(port, core, is_tick, record == port.end)):
         return call_hook(port.refuse_order, record)
     if unlikely(core.batch.late > 0) and port.on_late and not call_hook(port.on_late, record):
         return False
@@ -97,65 +81,36 @@ def _admit(port: Port, core: Core, record: int) -> bool:
 
 
 @native
-def _hand_over(guard: Guard, core: Core, record: int, slot: int) -> bool:
-    """Show the record to the operators that keep records. Under `Buffer` it is kept at once."""
-    set_current(view(StoreView, guard.store), record)
-    waits = core.buffers and core.batch.count and slot >= 0
-    return not waits or keep_record(guard, core, slot)
-
-
-@native
 def _enter(port: Port, core: Core, record: int) -> None:
-    guard = view(Guard, port.guard)
-    if not _admit(port, core, record) or (
-        port.guard and guard.keep and not _hand_over(guard, core, record, port.key.slot)
-    ):
-        py.raise_what_is_set()
+    if not _admit(port, core, record):
+        raise_what_is_set()
+    if port.guard and view(Guard, port.guard).keep:
+        set_current(view(StoreView, view(Guard, port.guard).store), record)
+        single_batch.keep_if_buffered(port, core)
 
 
 @native
 def _step(port: Port, core: Core, sink: int, bare: bool) -> None:
     """Step an admitted record, and give the rows to `sink`."""
-    if unlikely(core.buffers):
-        reorder_buffer.reorder(core)
-    make_columns(port, core)
-    if core.scope_count:
-        scopes.share_batch(core)
-    batch_steps.begin(core.worker)
-    core.worker.gaps = -1  # Only a frame needs to know which outputs have been absent.
-    if port.guard:
-        guard = view(Guard, port.guard)
-        call(guard.step_items, (guard, core))
-    else:
-        batch_steps.step(core, 0, core.batch.count)
-    batch_steps.conclude(core)
-    output_order.arrange(core)
+    single_batch.step(port, core)
     if not row_writer.deliver(port.maker, core, sink, bare):
-        py.raise_what_is_set()
+        raise_what_is_set()
     batch_steps.commit(core)
 
 
 @native
 def _take(port: Port, core: Core, record: int, sink: int, bare: bool) -> tuple[bool, int]:
     """Whether a record went in with no exception, and the graph's status afterwards."""
-    batch, guard = core.batch, view(Guard, port.guard)
-    clear_batch(port, core)
     time_sample = py.hold(py.list_item(port.maker.time_sample, 0)) if port.guard else 0
     was_naive = py.list_item(port.time.naive_flag, 0) == py.TRUE() if port.guard else False
     is_admitted = succeeds(_enter, (port, core, record))
-    if is_admitted and not unlikely(not succeeds(_step, (port, core, sink, bare))):
-        py.drop(time_sample)
-        return True, FLUSHED if batch.ending else READY
-    if port.guard:
+    is_stepped = is_admitted and succeeds(_step, (port, core, sink, bare))
+    if unlikely(not is_stepped) and port.guard:
         py.set_list_item(port.maker.time_sample, 0, time_sample)
         py.set_list_item(port.time.naive_flag, 0, py.new_bool(was_naive))
-    if is_admitted:
-        if not (port.guard and guard.is_refused):
-            core.worker.arena.undo = 0
-            return False, BROKEN
-        guard.is_refused = False
-    admission.retract(core)
-    return False, READY
+    else:
+        py.drop(time_sample)
+    return is_stepped, single_batch.settle(port, core, is_admitted, is_stepped)
 
 
 @native

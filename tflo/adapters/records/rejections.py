@@ -11,61 +11,31 @@ import numpy as np
 
 from tflo.adapters import output_words, record_errors
 from tflo.adapters.record_store import record_store_of
-from tflo.adapters.records import guarded_step
-from tflo.adapters.records.guarded_step import TIMER, Guard
+from tflo.adapters.records.guarded_step import TIMER
 from tflo.adapters.records.row_writer import RowMaker
+from tflo.adapters.records.wiring import GuardWiring
 from tflo.engine.python_values import object_of
-from tflo.engine.savepoints import Recovery, Savepoint
 from tflo.engine.state import NO_TIME, SOURCE_BITS
-from tflo.execution.keyspace import Keyspace
 from tflo.execution.machine import Machine
-from tflo.native.arena import owned
 from tflo.native.arrays import array_at
-from tflo.native.jit import Routine
 from tflo.plan.node import LABEL
 from tflo.plan.sources import Source
-from tflo.rows import EXITS, Rejection
-
-_routine = functools.cache(lambda function: Routine(function, stored=True))
+from tflo.rows import EXITS, SKIPPED, Rejection
 
 
-class Rejecter:
-    """Owns a `Guard`, and raises each rejection or queues it in `machine.rejections`."""
+class Rejecter(GuardWiring):
+    """Raises each rejection, or queues it in `machine.rejections`."""
 
     def __init__(self, machine: Machine, maker: RowMaker, is_main: bool) -> None:
-        self._machine = machine
-        self.guard = guard = owned(Guard, self)
-        guard.fire_timer = _routine(guarded_step.fire_timer).address
-        guard.step_items = _routine(guarded_step.step_items).address
-        guard.maker, guard.timer_point = ctypes.addressof(maker), self._savepoint(machine)
-        self._recoveries = [self._recovery(keyspace) for keyspace in machine.keyspaces]
-        guard.recoveries = machine.table(tuple(map(ctypes.addressof, self._recoveries)))
+        super().__init__(machine, maker)
+        guard = self.guard
+        guard.skipped = id(SKIPPED)
         self._reject = functools.partial(Rejecter._reporter, weakref.proxy(self))
         guard.rejections, guard.reject = id(machine.rejections), id(self._reject)
         if machine.plan.keeps_records and is_main:
             store = record_store_of(machine)
             self._keep = store.keep
             guard.keep, guard.store = id(self._keep), ctypes.addressof(store.view)
-
-    def _savepoint(self, keyspace: Keyspace) -> int:
-        return self._machine.keep(
-            np.zeros(ctypes.sizeof(Savepoint) + keyspace.layout.size, np.uint8)
-        )
-
-    def _recovery(self, keyspace: Keyspace) -> Recovery:
-        recovery, schema, keep = owned(Recovery, self), keyspace.schema, self._machine.keep
-        rings = [word for queue in schema.queues.values() for word in (queue.offset, queue.stride)]
-        recovery.rings = keep(np.array([len(schema.queues), *rings], np.int64))
-        recovery.kept, recovery.record_point = (
-            keep(schema.kept_by_rollback),
-            self._savepoint(keyspace),
-        )
-        return recovery
-
-    def prepare(self) -> None:
-        """Compile the routines that a rollback needs, if that has not been done."""
-        for keyspace, recovery in zip(self._machine.keyspaces, self._recoveries, strict=True):
-            recovery.revive = recovery.revive or keyspace.revivals()
 
     def _reporter(self, slot: int, item: int, reported: int) -> Callable[[BaseException], None]:
         self.prepare()

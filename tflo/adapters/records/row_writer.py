@@ -136,6 +136,27 @@ def _new_dict(maker: RowMaker) -> int:
 
 
 @native
+def output_at(maker: RowMaker, core: Core, index: int, item: int, words: int) -> int:
+    """The address of a row's output, or null. The row has an item, an event's words, or both."""
+    writer = view(OutputWriter, maker.writers if item >= 0 else maker.timer_writers)[index]
+    if writer.is_event:
+        return words + WORD * writer.first_word if words else 0
+    return ints(core.batch.outputs)[writer.first_word] + WORD * item if item >= 0 else 0
+
+
+@native
+def row_at(core: Core, row: int, taken: int) -> tuple[int, int, int, int]:
+    """A row's item, its event's words, and its slot and time, given how many events precede it."""
+    item, words, slot, ns = int32s(core.arranged.data)[row] + 0, 0, 0, 0
+    if taken < core.events.count and view(Item, core.events.data)[taken].first == row:
+        event = event_at(core, taken)
+        words, slot, ns = address_of(event[1]), event.slot, event.ts
+    if item >= 0 and core.buffers:
+        slot, ns = int32s(core.batch.slots)[item], ints(core.batch.times)[item]
+    return item, words, slot, ns
+
+
+@native
 def _new_value(maker: RowMaker, core: Core, item: int, words: int) -> int:
     """What `build` returned, from an item's columns and an event's words. Either may be absent."""
     named, container = maker.container == py.DICT(), 0
@@ -145,12 +166,8 @@ def _new_value(maker: RowMaker, core: Core, item: int, words: int) -> int:
             return 0
     writers = maker.writers if item >= 0 else maker.timer_writers
     for index in range(maker.count):
-        writer, address = view(OutputWriter, writers)[index], 0
-        if writer.is_event and words:
-            address = words + WORD * writer.first_word
-        elif item >= 0 and not writer.is_event:
-            address = ints(core.batch.outputs)[writer.first_word] + WORD * item
-        output = _new_output(maker, core, writer, address)
+        writer = view(OutputWriter, writers)[index]
+        output = _new_output(maker, core, writer, output_at(maker, core, index, item, words))
         if not container:
             return output
         failed = not output
@@ -167,15 +184,13 @@ def _new_value(maker: RowMaker, core: Core, item: int, words: int) -> int:
 
 @native
 def _new_row(maker: RowMaker, core: Core, value: int, item: int, slot: int, ns: int) -> int:
-    """A `Row`, which steals `value`. `slot` and `ns` are the key and time of a timer's row."""
+    """A `Row`, which steals `value`. `slot` and `ns` serve any but the pushed record's."""
     row = py.new_tuple(maker.row_type, 3) if value else 0
     if not row:
         py.drop(value)
         return 0
     py.set_tuple_item(row, 2, value)
     is_pushed_record = item >= 0 and (not core.buffers or core.batch.lookups != 0)
-    if item >= 0 and not is_pushed_record:
-        slot, ns = int32s(core.batch.slots)[item], ints(core.batch.times)[item]
     own_key = is_pushed_record or slot < 0 or not core.keyed
     key = py.hold(maker.key or py.NONE()) if own_key else new_object(core.keys, slot)
     py.set_tuple_item(row, 0, key)
@@ -198,12 +213,10 @@ def new_lookup_row(maker: RowMaker, core: Core) -> int:
 @native
 def deliver(maker: RowMaker, core: Core, sink: int, bare: bool) -> bool:
     """Call `sink` with each row in order or, if `bare`, with each row's value."""
-    listed, taken = view(Item, core.events.data), 0
+    taken = 0
     for row in range(core.arranged.count):
-        item, words, slot, ns = int32s(core.arranged.data)[row] + 0, 0, 0, 0
-        if taken < core.events.count and listed[taken].first == row:
-            event = event_at(core, taken)
-            words, slot, ns, taken = address_of(event[1]), event.slot, event.ts, taken + 1
+        item, words, slot, ns = row_at(core, row, taken)
+        taken += words != 0
         made = _new_value(maker, core, item, words)
         answer = py.call_with(sink, made if bare else _new_row(maker, core, made, item, slot, ns))
         if not answer:

@@ -14,10 +14,11 @@ from tflo.native.arrays import Ints, address, addresses
 from tflo.plan.node import LABEL
 from tflo.plan.triggers import Clock
 from tflo.rows import Record
-from tflo.snapshots import parts, transfer
+from tflo.snapshots import transfer
+from tflo.snapshots.loading.checks import index_checks, key_check
 from tflo.snapshots.loading.key_loader import KeyLoader, relabelled
 from tflo.snapshots.loading.saved_head import SavedHead
-from tflo.snapshots.loading.validation import check_values
+from tflo.snapshots.loading.validation import check_columns
 from tflo.snapshots.reading import require
 
 _TIME, _POSITION, _SLOT, _FIRST_INPUT = range(4)
@@ -87,7 +88,8 @@ class BufferLoader:
         codes, inputs = self._keys.codes_of(head.labels), []
         for field, place in zip(plan.inputs, head.migration.saved_inputs(), strict=True):
             column = np.full(len(old), _NO_VALUE) if place is None else head.inputs[place]
-            check_values(column, field.kind, head.labels, "a buffered record's label")
+            checks = index_checks("a buffered record's label", "input", field.kind)
+            check_columns(checks, {"input": column}, head.counters, len(head.labels))
             inputs.append(relabelled(column, codes) if field.kind is LABEL else column)
         is_own = head.key_indexes[-1] != -1
         *slots, own = (
@@ -136,8 +138,8 @@ class BufferLoader:
             is_needed = np.array(list(map(self._machine.plan.needs_key, sides)))[source]
         for scope in migration.scopes_like(index):
             indexes, keys = head.key_indexes[scope], head.keys[scope]
-            is_keyless = (indexes == KEYLESS) & (head.positions < 0)
-            require((indexes >= -1) & (indexes < len(keys)) | is_keyless, "a buffered record's key")
+            columns = {"key": indexes, "position": head.positions}
+            check_columns([key_check("key", len(keys))], columns, head.counters)
             known = self._keys.slots_of(keyspace, keys)
             slots = np.append(known, -1)[np.maximum(indexes, -1)]
             is_own &= (indexes < 0) | (slots >= 0)
@@ -155,13 +157,6 @@ class BufferLoader:
                 "buffer. Compile it with OutOfOrderPolicy.Buffer."
             )
         if table.size:
-            rows = [*table[_FIRST_INPUT + len(machine.plan.inputs) :], table[_SLOT]]
-            for keyspace, slots in zip(machine.keyspaces, rows, strict=True):
-                lasts = parts.lasts_of(keyspace)[slots[slots >= 0]]
-                is_early = table[_TIME, slots >= 0] < lasts
-                require(
-                    not (keyspace.plan.timestamp and is_early.any()), "a buffered record's time"
-                )
             ts, positions, slots, *inputs = np.ascontiguousarray(table)
             arrays = slots, ts, positions, addresses(inputs)
             transfer.hold_all(core, len(ts), *map(address, arrays))

@@ -8,15 +8,16 @@ import numpy as np
 from tflo.absent import Absent
 from tflo.adapters import naive_times, output_words, times
 from tflo.engine.python_values import plain
-from tflo.engine.state import NO_TIME, SIDE, SOURCE_BITS
+from tflo.engine.state import NO_TIME
 from tflo.errors import TfloError
 from tflo.execution.machine import Machine
-from tflo.execution.state_schema import COUNTERS, RARE_COUNTERS
+from tflo.execution.state_schema import RARE_COUNTERS
 from tflo.plan.node import Kind
 from tflo.rows import Record, Rejection, Row
 from tflo.serialization import codec
 from tflo.snapshots.envelope import Content
-from tflo.snapshots.loading.validation import MOST
+from tflo.snapshots.loading.checks import buffer_checks
+from tflo.snapshots.loading.validation import check_columns, check_counters
 from tflo.snapshots.matching.migration import Migration
 from tflo.snapshots.reading import array_of, as_damage, keys_in, require, typed
 
@@ -53,7 +54,8 @@ class SavedHead:
         self.flushed: bool = typed(head.get("flushed"), bool, "its flushed flag")
         self.shared_clock: bool = typed(head.get("shared_clock"), bool, "its kind of watermark")
         self.counters: dict[str, int] = typed(head.get("counters"), dict, "its counters")
-        self._check_counters()
+        self.counters |= dict.fromkeys(RARE_COUNTERS, 0) | self.counters
+        check_counters(self.counters)
         self.stored: list[int] | None = head.get("stored")
         """For a checkpoint's head, what `Stored` says of its parts."""
         with as_damage():
@@ -66,21 +68,6 @@ class SavedHead:
 
     def _optional(self, name: str) -> Any:
         return codec.unpack(self._entry(name)) if name in self._head else []
-
-    def _check_counters(self) -> None:
-        counters = self.counters
-        counters |= dict.fromkeys(RARE_COUNTERS, 0) | counters
-        require(set(counters) == {*COUNTERS, *RARE_COUNTERS}, "its counters")
-        for name, value in counters.items():
-            is_time = name in ("clock", "latest", "ahead")
-            low, high = (NO_TIME, times.LATEST) if is_time else (0, MOST)
-            require(type(value) is int and low <= value <= high, f"its counter {name!r}")
-        require(max(counters["clock"], counters["ahead"]) <= counters["latest"], "its watermark")
-        require(
-            counters["late"] + counters["unowned"]
-            <= counters["records"] + counters["side_records"],
-            "its count of records",
-        )
 
     def _read_objects(self, machine: Machine) -> None:
         self.cursor = codec.unpack(self._entry("cursor"))
@@ -131,13 +118,8 @@ class SavedHead:
         require({len(c) for c in (positions, *columns)} == {len(ts)}, "its buffered records")
         self.inputs, self.key_indexes = columns[: len(saved.inputs)], columns[len(saved.inputs) :]
         require(len(self.keys) == len(self.key_indexes), "the keys of its buffered records")
-        number, source = np.divmod(positions - SIDE, 1 << SOURCE_BITS)
-        is_known = (positions >= SIDE) & (number < counters["side_records"])
-        is_known &= (source > 0) & (source <= len(saved.sources))
-        is_known = np.where(positions < 0, is_known, positions < counters["records"])
-        require(is_known, "a buffered record's position")
-        is_between = (ts >= counters["clock"]) & (ts <= counters["latest"])
-        require((ts > NO_TIME) & is_between, "a buffered record's time")
+        checked = {"time": ts, "position": positions}
+        check_columns(buffer_checks(len(saved.sources)), checked, counters)
 
     def _read_rows(self, machine: Machine) -> None:
         """An output that the snapshot's graph did not have is absent from its undelivered rows."""

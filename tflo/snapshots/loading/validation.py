@@ -1,30 +1,43 @@
-"""Checks a part's columns before any of them is copied to raw memory."""
+"""Runs the compiled checks on a snapshot's columns, before any of them is copied to raw memory."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from tflo.engine.state import NEVER, NO_RECORD, NO_TIME
-from tflo.engine.timers import REACH
-from tflo.engine.values import is_value
 from tflo.execution.keyspace import Keyspace
-from tflo.native.arrays import Ints
-from tflo.plan.node import LABEL, Kind
+from tflo.native.arrays import Ints, address
 from tflo.plan.scope import Scope
+from tflo.snapshots.loading import checks
+from tflo.snapshots.loading.checks import LABELS, Check, Counters
 from tflo.snapshots.parts import Columns
 from tflo.snapshots.reading import require
 
-MOST = 2**56
-"""The largest count allowed, so that sums of counts cannot overflow."""
+
+def _words_of(counters: Mapping[str, int]) -> Ints:
+    return np.array([counters[name] for name in Counters._annotations_], np.int64)
 
 
-def check_values(words: Ints, kind: Kind, labels: list[Any], what: str) -> None:
-    """Check that some values index the labels or the kind's choices, if they are of such a kind."""
-    if (count := len(labels) if kind is LABEL else len(kind.choices)) or kind is LABEL:
-        values = words.view(np.float64)
-        values = values[~np.isnan(values)]
-        require((values >= 0) & (values < count) & (values == np.rint(values)), what)
+def check_counters(counters: Mapping[str, Any]) -> None:
+    """Check that a snapshot has each counter, and that they agree."""
+    require(counters.keys() == Counters._annotations_.keys(), "its counters")
+    for name, value in counters.items():
+        require(type(value) is int and value < 2**63, f"its counter {name!r}")
+    words = _words_of(counters)
+    failed = checks.failed_counter_check(address(words))
+    require(failed < 0, checks.COUNTER_CHECKS[failed])
+
+
+def check_columns(
+    listed: Iterable[Check], columns: Columns, counters: Mapping[str, int], label_count: int = 0
+) -> None:
+    """Run those of some checks whose columns are there."""
+    limits = _words_of(counters)
+    for what, rule, name, limit, other, first, step in listed:
+        if name in columns and len(words := np.ascontiguousarray(columns[name])):
+            others = np.ascontiguousarray(columns[other]) if other else None
+            place = address(words), len(words), first, step, address(others), address(limits)
+            require(checks.passes(rule, label_count if limit == LABELS else limit, *place), what)
 
 
 def check_keys(keys: list[Any] | Ints, scope: Scope) -> None:
@@ -37,9 +50,10 @@ def check_keys(keys: list[Any] | Ints, scope: Scope) -> None:
 
 def check_ring(name: str, columns: Mapping[str, Ints], entries: Ints, width: int) -> None:
     """Check that a ring's heads and ends agree with its entries."""
-    head, end = columns[f"{name}.head"], columns[f"{name}.end"]
-    require((head >= 0) & (head <= end) & (end <= MOST), f"the bounds of {name!r}")
-    require((end - head).sum(dtype=np.float64) * width == len(entries), f"the size of {name!r}")
+    head, end = (np.ascontiguousarray(columns[f"{name}.{end}"]) for end in ("head", "end"))
+    count = checks.count_entries(address(head), address(end), len(head))
+    require(count >= 0, f"the bounds of {name!r}")
+    require(count * width == len(entries), f"the size of {name!r}")
 
 
 def check_state(
@@ -50,25 +64,6 @@ def check_state(
     labels: list[Any],
 ) -> None:
     """Check some of a scope's columns and rings, which have that scope's names."""
-    schema, latest = keyspace.schema, counters["latest"] if keyspace.plan.timestamp else NO_TIME
-    for name, column in columns.items():
-        if name in ("last", "fired", "clock"):
-            require(column <= (0 if latest == NO_TIME else latest), f"a key's time {name!r}")
-        elif name == "position":
-            require((column >= NO_RECORD) & (column < counters["records"]), "a key's position")
-        elif (scalar := schema.scalars.get(name)) and scalar.type is bool:
-            require(column >> 1 == 0, repr(name))
-        elif scalar and scalar.held:
-            require(is_value(column), repr(name))
-            check_values(column, scalar.held, labels, repr(name))
     for name, entries in rings.items():
-        queue = schema.queues[name]
-        check_ring(name, columns, entries, queue.width)
-        for word in queue.labels:
-            check_values(entries[word :: queue.width], LABEL, labels, f"a label of {name!r}")
-    for name in (name for name in schema.alarms if f"{name}.due" in columns):
-        due, order = columns[f"{name}.due"], columns[f"{name}.order"]
-        is_past = order % REACH <= counters["steps"]
-        require((order >= 0) & (order < 2 * REACH) & is_past, f"the order of {name!r}")
-        has_stepped = columns["last"] > NO_TIME
-        require((due > NO_TIME) & ((due == NEVER) | has_stepped), f"the time of {name!r}")
+        check_ring(name, columns, entries, keyspace.schema.queues[name].width)
+    check_columns(checks.state_checks(keyspace), columns | rings, counters, len(labels))

@@ -1,0 +1,1 @@
+"""Exports a graph as a WebAssembly module, with the JavaScript that loads it."""
