@@ -1,4 +1,4 @@
-"""Stores for the tests: a SQLite file, and a database on a PostgreSQL server of their own."""
+"""Shared fixtures: a SQLite file, a database on the tests' own PostgreSQL server, and a browser."""
 
 import itertools
 import os
@@ -14,6 +14,16 @@ from pathlib import Path
 import pytest
 
 _numbers = itertools.count()
+_CHROMIUM_FLAGS = [
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-proxy-server",
+]
 
 
 def _binaries():
@@ -92,3 +102,24 @@ def store_url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path / 'state.db'}"
     return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    """Headless Chromium, which keeps its console's messages."""
+    from selenium import webdriver
+
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "This needs chromium and its driver."
+        )
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    for flag in [*_CHROMIUM_FLAGS, f"--user-data-dir={tmp_path_factory.mktemp('profile')}"]:
+        options.add_argument(flag)
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        options.add_argument("--no-sandbox")  # Chromium does not start as root without it.
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as running:
+        yield running

@@ -1,43 +1,10 @@
 """The status page of a real server, in a real browser."""
 
-import os
-import shutil
-
-import pytest
-from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from tests.tflo.reactor.server.servers import APP, Server, eventually
 
 MARKUP = '"><img src=x onerror="document.title=1"><script>document.title=1</script>{{ 7 * 7 }}'
-FLAGS = [
-    "--headless",
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--no-proxy-server",
-]
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            "This needs chromium and its driver."
-        )
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    for flag in [*FLAGS, f"--user-data-dir={tmp_path_factory.mktemp('profile')}"]:
-        options.add_argument(flag)
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.add_argument("--no-sandbox")  # Chromium does not start as root without it.
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as running:
-        yield running
 
 
 def text(browser, selector="main"):
