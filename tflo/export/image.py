@@ -2,14 +2,14 @@
 
 import bisect
 import ctypes
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from tflo.export.runtime import RESERVED
 from tflo.native.jit import Routine
-from tflo.native.structs import WORD
+from tflo.native.structs import WORD, Struct
 
 
 def _extent(table: Any) -> tuple[int, int]:
@@ -28,16 +28,30 @@ class Image:
     """
 
     def __init__(self, tables: Iterable[Any], handles: Mapping[int, int]) -> None:
+        tables = list(tables)
+        self._structs = [table for table in tables if isinstance(table, Struct)]
         self._tables, self._handles = sorted(map(_extent, tables)), handles
         self._moved: dict[int, int] = {}
         self.data = bytearray(RESERVED)
         self.routines: dict[int, Routine] = {}
         """By its address in the data, the routine whose place in the table a word must get."""
+        self.shared_fields: set[tuple[type, str]] = set()
+        """The class and name of each field that the wrapper may write."""
 
-    def at(self, struct: Any, path: str = "") -> int:
-        """The new address of a struct, or of the field at a dotted path in it."""
+    def structs(self) -> Iterator[tuple[int, type[Struct]]]:
+        """The new address and the class of each table that is a struct, and is in the data."""
+        kinds = {ctypes.addressof(struct): type(struct) for struct in self._structs}
+        return ((self._moved[start], kind) for start, kind in kinds.items() if start in self._moved)
+
+    def at(self, struct: Any, path: str = "", is_read_only: bool = False) -> int:
+        """The new address of a struct, or of the field at a dotted path in it.
+
+        A field that the wrapper only reads may become a constant in the code.
+        """
         address, kind = _extent(struct)[0], type(struct)
         for name in filter(None, path.split(".")):
+            if not is_read_only:
+                self.shared_fields.add((kind, name))
             address, kind = address + getattr(kind, name).offset, kind._annotations_[name]
         return self.moved(address)
 

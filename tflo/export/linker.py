@@ -5,15 +5,16 @@ object file that results is a valid module already, whose relocations hold their
 """
 
 import functools
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
-from numba.core import cgutils, serialize, types
+from numba.core import cgutils, types
 
 from tflo.errors import ExportError
-from tflo.export import runtime
+from tflo.export import rewriting, runtime
+from tflo.export.fixed_fields import with_fixed_fields
+from tflo.export.object_file import ObjectFile
 from tflo.export.image import Image
 from tflo.native.host import IMPORT_PREFIX, call_import
 from tflo.native.jit import Routine
@@ -26,7 +27,11 @@ MATH = (
 """The functions of the C library that the wrapper supplies."""
 _LINKED = ("__linear_memory", "__stack_pointer", "__indirect_function_table")
 _TRIPLE = "wasm32-unknown-unknown"
-_FEATURES = "+bulk-memory,+nontrapping-fptoint,+sign-ext"
+_FEATURES = "+bulk-memory,+nontrapping-fptoint,+sign-ext,+multivalue"
+_ABI = "experimental-mv"
+"""Lets a function return several values. Exports and imports have one, so only LLVM sees it."""
+_OPTIONS = ("-disable-lsr", "-enable-pre=false", "-enable-load-pre=false")
+"""These passes add variables and copies of code, to save work that an engine's compiler saves too."""
 _DOUBLE, _INT, _INT32, _BYTE = ir.DoubleType(), ir.IntType(64), ir.IntType(32), ir.IntType(8)
 _POINTER = _BYTE.as_pointer()
 _LIBRARY = {
@@ -35,7 +40,6 @@ _LIBRARY = {
     "memcmp": (runtime.compare, _INT32, [_POINTER, _POINTER, _INT]),
     "fused_multiply_add": (runtime.fused_multiply_add, _DOUBLE, [_DOUBLE] * 3),
 }
-_CUSTOM, _IMPORTS, _DATA = 0, 2, 11
 _routine = functools.cache(lambda function: Routine(function, stored=True))
 
 
@@ -104,90 +108,8 @@ def _add_image(module: Any, image: Image) -> None:
     variable.initializer, variable.align = value, 8
 
 
-def _error_text(found: re.Match[str]) -> str:
-    """Replace numba's pickle of an exception, which this process has made, by its text."""
-    pickled = re.sub(
-        r"\\(\\|..)", lambda code: code[1] if code[1] == "\\" else chr(int(code[1], 16)), found[2]
-    )
-    kind, arguments, _ = serialize.loads(pickled.encode("latin-1"))
-    text = f"{kind.__name__}: {' '.join(map(str, arguments))}\0".encode()
-    return f'{found[1]} [{len(text)} x i8] c"' + "".join(f"\\{byte:02X}" for byte in text) + '"'
-
-
-def _for_wasm(text: str, exports: Sequence[str]) -> str:
-    """Linked IR with plain error messages, the exports marked, and inlining left to LLVM."""
-    text = re.sub(
-        r'(?m)^(@\S*\.const\.pickledata\S* = \w+ constant) \[\d+ x i8\] c"(.*)"',
-        lambda found: found[0] if ".sha1" in found[1] else _error_text(found),
-        text,
-    )
-    text = text.replace("@memcmp(", "@compare_bytes(")
-    text = re.sub(r"ptr @\S*\.const\.pickledata\S*\.sha1[^,]*", "ptr null", text)
-    text = re.sub(r"(?m)^(attributes .*?)\b(alwaysinline|noinline)\b", r"\1nounwind", text)
-    text = re.sub(r"(?m)^(define .*\))( #\d+)?", r"\1\2 minsize optsize", text)
-    for name in exports:
-        text = re.sub(
-            rf"(?m)^(define double @export_{name}\(.*) {{$",
-            rf'\1 "wasm-export-name"="{name}" {{',
-            text,
-        )
-    return text
-
-
-def _number(data: bytes, at: int) -> tuple[int, int]:
-    """The LEB128 number at a place, and the place after it."""
-    end = next(index for index in range(at, len(data)) if data[index] < 0x80) + 1
-    return sum((byte & 0x7F) << 7 * n for n, byte in enumerate(data[at:end])), end
-
-
-def section(name: str, content: bytes) -> bytes:
-    """A custom section, which can be added to the end of a module."""
-    body = bytes([len(name)]) + name.encode() + content
-    return bytes([_CUSTOM, *(len(body) >> 7 * n & 0x7F | 0x80 * (n < 4) for n in range(5))]) + body
-
-
-def _sections(code: bytes) -> Iterator[tuple[int, bytes, bytes]]:
-    """Each section's kind, all its bytes, and its content."""
-    at = 8
-    while at < len(code):
-        size, start = _number(code, at + 1)
-        yield code[at], code[at : start + size], code[start : start + size]
-        at = start + size
-
-
-def _data_size(content: bytes, image: Image) -> int:
-    """Where the last data segment ends. The first must be the image."""
-    count, at = _number(content, 0)
-    for index in range(count):
-        start, at = _number(content, at + 2)
-        size, at = _number(content, at + 1)
-        if index == 0 and (start, size) != (0, len(image.data)):
-            raise ExportError(
-                "This version of LLVM lays out data in a way that tflo does not know."
-            )
-        at += size
-    return start + size
-
-
-def _check_imports(content: bytes) -> None:
-    names = (
-        content[found.end() : found.end() + found[1][0]].decode()
-        for found in re.finditer(rb"\x03env(.)", content, re.DOTALL)
-    )
-    unknown = [n for n in names if not (n in (*MATH, *_LINKED) or n.startswith(IMPORT_PREFIX))]
-    if unknown:
-        raise ExportError(
-            f"A compiled function of the graph calls {', '.join(unknown)}, which WebAssembly "
-            "does not have. Write it with arithmetic and the usual functions of math."
-        )
-
-
-def link(image: Image, exports: Sequence[Callable[..., Any]]) -> Module:
-    """The module whose memory starts with an image, and which exports some functions."""
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
-    target = binding.Target.from_triple(_TRIPLE)
-    machine = target.create_target_machine(features=_FEATURES, reloc="static", codemodel="default")
+def _linked(image: Image, exports: Sequence[Callable[..., Any]]) -> Any:
+    """One LLVM module with the image, the exports, and all that they call."""
     main, routines = ir.Module(), list(image.routines.values())
     _add_image(main, image)
     for function in exports:
@@ -202,20 +124,55 @@ def link(image: Image, exports: Sequence[Callable[..., Any]]) -> Module:
         library = routine.result.library._get_module_for_linking()
         module.triple, module.data_layout = library.triple, library.data_layout
         module.link_in(library, preserve=True)
-    module = binding.parse_assembly(_for_wasm(str(module), [each.__name__ for each in exports]))
-    module.triple, module.data_layout = _TRIPLE, str(machine.target_data)
     for value in (*module.functions, *module.global_variables):
         if not (value.is_declaration or value.name == "image" or value.name.startswith("export_")):
             value.linkage = "internal"
+    return module
+
+
+def _pass_builder(machine: Any) -> Any:
     options = binding.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
-    passes = binding.create_pass_builder(machine, options)
-    manager = passes.getModulePassManager()
-    manager.add_merge_functions_pass()
-    manager.run(module, passes)
-    code = machine.emit_object(module)
-    sections = [each for each in _sections(code) if each[0] != _CUSTOM]
-    contents = {kind: content for kind, _, content in sections}
-    _check_imports(contents[_IMPORTS])
-    size = _data_size(contents[_DATA], image)
-    return Module(code[:8] + b"".join(whole for _, whole, _ in sections), size)
+    return binding.create_pass_builder(machine, options)
+
+
+def _optimise(module: Any, machine: Any) -> None:
+    for option in _OPTIONS:
+        binding.set_option("tflo", option)
+    for _ in range(2):  # Inlining gives the second round more constant arguments.
+        passes = _pass_builder(machine)
+        manager = passes.getModulePassManager()
+        manager.add_merge_functions_pass()
+        manager.run(module, passes)
+
+
+def _check_imports(names: list[str]) -> None:
+    unknown = [n for n in names if not (n in (*MATH, *_LINKED) or n.startswith(IMPORT_PREFIX))]
+    if unknown:
+        raise ExportError(
+            f"A compiled function of the graph calls {', '.join(unknown)}, which WebAssembly "
+            "does not have. Write it with arithmetic and the usual functions of math."
+        )
+
+
+def link(image: Image, exports: Sequence[Callable[..., Any]]) -> Module:
+    """The module whose memory starts with an image, and which exports some functions."""
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    machine = binding.Target.from_triple(_TRIPLE).create_target_machine(
+        features=_FEATURES, reloc="static", codemodel="default", abiname=_ABI
+    )
+    module = _linked(image, exports)
+    module.triple, module.data_layout = _TRIPLE, str(machine.target_data)
+    # LLVM would take a function named memcmp for the C library's, and call bcmp in its place.
+    text = rewriting.with_plain_errors(str(module).replace("@memcmp(", "@compare_bytes("))
+    text = with_fixed_fields(text, image, _pass_builder(machine))
+    text = rewriting.with_results_by_value(text)
+    text = rewriting.marked_for_size(text)
+    _optimise(module := binding.parse_assembly(text), machine)
+    compiled = ObjectFile(machine.emit_object(module))
+    _check_imports(compiled.imports())
+    segments = list(compiled.segments())
+    if segments[0] != (0, len(image.data)):
+        raise ExportError("This version of LLVM lays out data in a way that tflo does not know.")
+    return Module(compiled.module(), sum(segments[-1]))

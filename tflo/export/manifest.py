@@ -47,6 +47,8 @@ _PLACES = {
     "pool": "buffered.rows.data",
 }
 """The fields of the graph's core that the wrapper reads, by its names for them."""
+_READ_ONLY = ("buffers", "positions", "waiting", "pool")
+"""Those that it never writes, and whose values can make some code needless."""
 _OBJECTS = ("store", "maker", "tests", "seen", "annotator", "overflow")
 """The fields of a pattern's shape that only Python's functions read."""
 
@@ -69,7 +71,7 @@ class Manifest:
         on_late = plan.options.on_late
         self.entries: Entry = {
             "core": image.at(machine.core),
-            "at": {name: image.at(machine.core, path) for name, path in _PLACES.items()},
+            "at": {name: image.at(machine.core, path, name in _READ_ONLY) for name, path in _PLACES.items()},
             "constants": constants,
             "seedOffset": vars(Dictionary)["seed_low"].offset,
             "labelPlaces": image.at(machine.labels.places),

@@ -221,10 +221,11 @@ class _Fields(templates.AttributeTemplate):  # type: ignore[misc]
 
 def _field(context: Any, builder: Any, kind: StructType, base: Any, name: str) -> tuple[Any, Any]:
     offset, field = kind.fields[name]
-    pointer = builder.gep(base, [_INT(offset)], inbounds=True)
+    label = f"{kind}.{name}"  # An export finds the loads and stores of a field by this name.
+    pointer = builder.gep(base, [_INT(offset)], inbounds=True, name=label)
     if not isinstance(field, StructType):
         stored = _INT if field is types.boolean else context.get_value_type(field)
-        pointer = builder.bitcast(pointer, stored.as_pointer())
+        pointer = builder.bitcast(pointer, stored.as_pointer(), label)
     return pointer, field
 
 
