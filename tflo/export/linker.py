@@ -14,8 +14,8 @@ from numba.core import cgutils, types
 from tflo.errors import ExportError
 from tflo.export import rewriting, runtime
 from tflo.export.fixed_fields import with_fixed_fields
-from tflo.export.object_file import ObjectFile
 from tflo.export.image import Image
+from tflo.export.object_file import ObjectFile
 from tflo.native.host import IMPORT_PREFIX, call_import
 from tflo.native.jit import Routine
 

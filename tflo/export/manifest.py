@@ -71,7 +71,10 @@ class Manifest:
         on_late = plan.options.on_late
         self.entries: Entry = {
             "core": image.at(machine.core),
-            "at": {name: image.at(machine.core, path, name in _READ_ONLY) for name, path in _PLACES.items()},
+            "at": {
+                name: image.at(machine.core, path, name in _READ_ONLY)
+                for name, path in _PLACES.items()
+            },
             "constants": constants,
             "seedOffset": vars(Dictionary)["seed_low"].offset,
             "labelPlaces": image.at(machine.labels.places),

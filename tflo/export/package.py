@@ -9,7 +9,7 @@ from typing import Any
 
 from tflo.atomic_write import draft_of, publish
 from tflo.errors import ExportError
-from tflo.export import declarations, entries, linker, runtime
+from tflo.export import declarations, entries, linker, object_file, runtime
 from tflo.export.manifest import Manifest
 from tflo.export.pattern_template import builder_entries, template
 from tflo.plan.plan import Plan
@@ -38,7 +38,7 @@ def _module(manifest: Manifest, more: dict[str, Any]) -> bytes:
     code, data_size = linker.link(manifest.image, exports)
     pages = (data_size + _STACK) // runtime.PAGE + 1
     sizes = {"pages": pages, "routines": len(manifest.image.routines)}
-    return code + linker.section("tflo", codec.pack(manifest.entries | sizes | more))
+    return code + object_file.custom_section("tflo", codec.pack(manifest.entries | sizes | more))
 
 
 def _write(folder: Path, name: str, files: dict[str, bytes], types: str) -> None:
@@ -60,7 +60,9 @@ def _write(folder: Path, name: str, files: dict[str, bytes], types: str) -> None
     files["package.json"] = json.dumps(package, indent=2).encode() + b"\n"
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
-        drafts = {folder / file: stack.enter_context(draft_of(folder / file, 0o666)) for file in files}
+        drafts = {
+            folder / file: stack.enter_context(draft_of(folder / file, 0o666)) for file in files
+        }
         for path, draft in drafts.items():
             draft.write_bytes(files[path.name])
         publish(drafts)

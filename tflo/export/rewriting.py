@@ -93,7 +93,9 @@ def with_results_by_value(text: str) -> str:
 def marked_for_size(text: str) -> str:
     """IR with the exports marked, and in which LLVM inlines only what makes the code smaller."""
     text = re.sub(r"(?m)^(attributes .*?)\b(alwaysinline|noinline)\b", r"\1nounwind", text)
-    text = re.sub(r"(?m)^(define .*\))( #\d+)?", r"\1\2 minsize optsize null_pointer_is_valid", text)
+    text = re.sub(
+        r"(?m)^(define .*\))( #\d+)?", r"\1\2 minsize optsize null_pointer_is_valid", text
+    )
     text = re.sub(r"(define double @export_(\w+)\(.*) {", r'\1 "wasm-export-name"="\2" {', text)
     # An offset becomes part of a load or store instruction only if adding it cannot wrap around.
     return re.sub(r"= getelementptr (?!inbounds)", "= getelementptr inbounds ", text)
