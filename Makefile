@@ -26,7 +26,11 @@ EXTRAS := tests/test_reference.py tests/tflo/test_command_help.py tests/tflo/tes
 	tests/tflo/files/test_types.py tests/tflo/viz/test_plots.py tests/tflo_ops/test_policies.py \
 	$(patsubst %,tests/tflo/reactor/%.py,dag/test_graphs persistence/test_values runtime/test_firing)
 
-.PHONY: demo test test-core test-versions test-newest test-oldest bench lint format
+JS := tflo/export/js
+BIOME := npx --yes @biomejs/biome@2.6 check --indent-style=space --line-width=100 \
+	--skip=suspicious/noExplicitAny $(JS) examples/browser/page.* benchmarks/*.mjs tests/tflo/export
+
+.PHONY: demo test test-core test-versions test-newest test-oldest bench lint lint-js format
 
 demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/flights.py
@@ -51,16 +55,22 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m pytest benchmarks --benchmark-quiet --timeout 0 -o faulthandler_timeout=0 \
 		-m "$(ROWS)" $(ARGS)
 
-lint: $(VENV)/.installed-lint
+lint: $(VENV)/.installed-lint lint-js
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+lint-js:
+	$(BIOME) --error-on-warnings
+	npx --yes --package typescript@7 tsc --noEmit --allowJs --checkJs --strict false \
+		--target es2023 --module nodenext $(JS)/*.mjs
+
 format: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.reference
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+	$(BIOME) --write
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

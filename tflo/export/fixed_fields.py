@@ -20,8 +20,8 @@ from tflo.native.structs import WORD, Struct, nested, offsets_of
 from tflo_cep.bound_pattern import MaskTables
 from tflo_cep.matcher.state import Computation, PatternShape
 
-_NEVER_COPIED = (Core, Worker, Changes, Arena, Port, RowMaker, Guard)
-_NEVER_COPIED += (MaskTables, PatternShape, Computation)
+_OF_PATTERNS = (MaskTables, PatternShape, Computation)
+_NEVER_COPIED = (Core, Worker, Changes, Arena, Port, RowMaker, Guard, *_OF_PATTERNS)
 _KINDS = (*_NEVER_COPIED, Batch)
 """Each instance of these is in the image or is a copy of one that is. Compiled code that reads a
 field of one by name also writes it by name."""
@@ -36,7 +36,7 @@ _EXPECT = re.compile(r"call i1 @llvm\.expect\.i1\(i1 (\S+), i1 \w+\)")
 
 def _instances(image: Image) -> dict[type[Struct], list[int]]:
     """The addresses of all instances of each kind."""
-    found = defaultdict(list)
+    found: dict[type[Struct], list[int]] = defaultdict(list)
     for address, whole in image.structs():
         for kind in _KINDS:
             found[kind] += (address + offset for offset in offsets_of(kind, whole))

@@ -1,5 +1,6 @@
 """Names the Python functions that a graph calls, so that JavaScript can supply its own."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,8 @@ class Functions:
     def name_of(self, function: Callable[..., Any], role: str) -> str:
         """A function's own name or, if it has none, its role. A repeated one gets a number."""
         if id(function) not in self.names:
-            own = getattr(function, "__name__", "")
+            # A policy is called test(its_function), cel(its text) or rego(its text).
+            own = re.split(r"[()]", getattr(function, "__name__", "").removeprefix("test("))[0]
             stem = name = own if own.isidentifier() else role
             for number in range(2, len(self.names) + 2):
                 name = f"{stem}_{number}" if name in self.names.values() else name

@@ -31,7 +31,7 @@ _FEATURES = "+bulk-memory,+nontrapping-fptoint,+sign-ext,+multivalue"
 _ABI = "experimental-mv"
 """Lets a function return several values. Exports and imports have one, so only LLVM sees it."""
 _OPTIONS = ("-disable-lsr", "-enable-pre=false", "-enable-load-pre=false")
-"""These passes add variables and copies of code, to save work that an engine's compiler saves too."""
+"""These passes add variables and copy code, to save work that an engine's compiler saves too."""
 _DOUBLE, _INT, _INT32, _BYTE = ir.DoubleType(), ir.IntType(64), ir.IntType(32), ir.IntType(8)
 _POINTER = _BYTE.as_pointer()
 _LIBRARY = {

@@ -90,8 +90,8 @@ class ObjectFile:
         code, padded = self._sections[_CODE], sorted(self._padded_numbers(), reverse=True)
         count, first = _number(code, 0)
         functions = [_encoded(count)]
-        for at, end in _parts(code, first):
-            body = b""
+        for start, end in _parts(code, first):
+            body, at = b"", start
             while padded and padded[-1][0] < end:
                 place, is_signed = padded.pop()
                 body += code[at:place] + _encoded(_number(code, place)[0], is_signed)

@@ -7,7 +7,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from tflo.atomic_write import draft_of, publish
+from tflo.atomic_write import USUAL, draft_of, publish
 from tflo.errors import ExportError
 from tflo.export import declarations, entries, linker, object_file, runtime
 from tflo.export.manifest import Manifest
@@ -18,7 +18,9 @@ from tflo_cep.match_decoder import is_only_released
 from tflo_cep.matcher.rules import complete_rules
 
 _STACK = 1 << 20
-_MODULES = ("machine.mjs", "msgpack.mjs", "records.mjs", "snapshot.mjs", "values.mjs")
+_MODULES = tuple(
+    f"{name}.mjs" for name in ("columns", "machine", "msgpack", "records", "snapshot", "values")
+)
 
 
 def _source(name: str) -> bytes:
@@ -61,7 +63,7 @@ def _write(folder: Path, name: str, files: dict[str, bytes], types: str) -> None
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         drafts = {
-            folder / file: stack.enter_context(draft_of(folder / file, 0o666)) for file in files
+            folder / file: stack.enter_context(draft_of(folder / file, USUAL)) for file in files
         }
         for path, draft in drafts.items():
             draft.write_bytes(files[path.name])

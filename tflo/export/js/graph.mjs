@@ -1,13 +1,22 @@
 // A tflo graph. All of its logic is in graph.wasm, and these modules only convert values.
 
+import { heldRecords } from "./columns.mjs";
 import { Machine } from "./machine.mjs";
 import { unpack } from "./msgpack.mjs";
 import { Reader } from "./records.mjs";
-import { heldRecords, restore, save } from "./snapshot.mjs";
+import { restore, save } from "./snapshot.mjs";
 import { Absent, GraphStateError, LimitError, REASONS, show, TfloError } from "./values.mjs";
 
 export {
-  Absent, FieldError, FingerprintMismatch, GraphStateError, LimitError, Match, OutOfOrderError, SnapshotError, TfloError,
+  Absent,
+  FieldError,
+  FingerprintMismatch,
+  GraphStateError,
+  LimitError,
+  Match,
+  OutOfOrderError,
+  SnapshotError,
+  TfloError,
 } from "./values.mjs";
 
 const [RECORD, TICK, END, PEEK] = [0, 1, 2, 3];
@@ -21,7 +30,9 @@ export async function loadModule(wasm) {
   let source = wasm ?? compiled ?? new URL("graph.wasm", import.meta.url);
   if (source.protocol === "file:") {
     const files = "node:fs/promises"; // A bundler for browsers must not look for it.
-    source = await (await import(/* webpackIgnore: true */ /* @vite-ignore */ files)).readFile(source);
+    source = await (await import(/* webpackIgnore: true */ /* @vite-ignore */ files)).readFile(
+      source,
+    );
   } else if (typeof source === "string" || source instanceof URL) {
     const response = await fetch(source);
     if (!response.ok) throw new TfloError(`Fetching ${source} gave the status ${response.status}.`);
@@ -57,7 +68,9 @@ export class Graph {
   constructor(module, manifest, { functions = {}, onError = throwLater }) {
     const missing = manifest.functions.filter((name) => typeof functions[name] !== "function");
     if (missing.length) {
-      throw new TfloError(`The graph calls ${missing.join(", ")}. Give load() each in { functions }.`);
+      throw new TfloError(
+        `The graph calls ${missing.join(", ")}. Give load() each in { functions }.`,
+      );
     }
     const host = { ...this.#rowHost(manifest), ...this.#functionHost(manifest, functions) };
     this.#newMachine = () => new Machine(module, manifest, host, functions);
@@ -81,7 +94,11 @@ export class Graph {
           else value = part;
         }
         const own = isPushed || slot < 0 || !scopes.at(-1).keys;
-        this.#rows.push({ key: own ? key : machine.key(slot), ts: isPushed ? pushed : machine.time(ts), value });
+        this.#rows.push({
+          key: own ? key : machine.key(slot),
+          ts: isPushed ? pushed : machine.time(ts),
+          value,
+        });
       },
       refuse: (why, behind) => {
         const { machine, port, key, ts, isPeek } = this.#reader;
@@ -97,8 +114,11 @@ export class Graph {
         this.#errors.length = reported; // The timers that fired for this record will fire again.
         const isPushed = item !== TIMER && !machine.int(at.buffers);
         const place = (column) => machine.int(column) + 8 * item;
-        const position = item === TIMER ? -1 : machine.int(isPushed ? at.records : place(at.positions));
-        const ts = isPushed ? this.#reader.ts : machine.time(item === TIMER ? at.timerTime : place(at.times));
+        const position =
+          item === TIMER ? -1 : machine.int(isPushed ? at.records : place(at.positions));
+        const ts = isPushed
+          ? this.#reader.ts
+          : machine.time(item === TIMER ? at.timerTime : place(at.times));
         const about = { key: machine.key(slot), ts, position: position < 0 ? null : position };
         if (error instanceof Error && Object.isExtensible(error)) Object.assign(error, about);
         if (!isPushed) return this.#errors.push(error);
@@ -120,19 +140,28 @@ export class Graph {
       },
       call_function: (_core, number, _position, scans, isLabel, state, x, out) => {
         const { machine } = this.#reader;
-        const [call, sample] = [functions[calls[number]], isLabel ? machine.decoded(machine.at.labels, x) : x];
+        const [call, sample] = [
+          functions[calls[number]],
+          isLabel ? machine.decoded(machine.at.labels, x) : x,
+        ];
         const result = (scans ? call(state, sample) : call(sample)) ?? Absent.Missing;
-        if (result instanceof Absent) machine.setInt(out, ABSENT_TAG + BigInt(REASONS.indexOf(result)));
-        else if (["number", "boolean", "bigint"].includes(typeof result)) machine.view.setFloat64(out, Number(result), true);
-        else throw new TypeError(`${calls[number]} must return a number, but gave ${show(result)}.`);
+        if (result instanceof Absent)
+          machine.setInt(out, ABSENT_TAG + BigInt(REASONS.indexOf(result)));
+        else if (["number", "boolean", "bigint"].includes(typeof result))
+          machine.view.setFloat64(out, Number(result), true);
+        else
+          throw new TypeError(`${calls[number]} must return a number, but gave ${show(result)}.`);
       },
       call_closures: (shape, slot, position, mask, chain) => {
         const [{ machine, record }, pattern] = [this.#reader, patternAt(shape)];
-        const seen = machine.int(machine.at.buffers) ? machine.records.get(`${slot} ${position}`) : record;
+        const seen = machine.int(machine.at.buffers)
+          ? machine.records.get(`${slot} ${position}`)
+          : record;
         const match = chain ? machine.match(pattern, chain, current) : undefined;
         for (let step = 0; step < pattern.tests.length; step++) {
           const [at, bit] = [mask + (step >> 3), 1 << (step & 7)];
-          if (machine.bytes[at] & bit && !functions[pattern.tests[step]](seen, match)) machine.bytes[at] ^= bit;
+          if (machine.bytes[at] & bit && !functions[pattern.tests[step]](seen, match))
+            machine.bytes[at] ^= bit;
         }
       },
       overflow: (shape, slot) => {
@@ -161,7 +190,9 @@ export class Graph {
     const { machine, wording } = this.#reader;
     const status = machine.bytes[machine.at.status];
     if (!this.#isBusy && (!status || status === also || also === BROKEN)) return machine;
-    throw new GraphStateError(wording[this.#isBusy ? "busy" : status === FLUSHED ? "flushed" : "broken"]);
+    throw new GraphStateError(
+      wording[this.#isBusy ? "busy" : status === FLUSHED ? "flushed" : "broken"],
+    );
   }
 
   #feed(mode, record, port = this.#reader.machine.manifest.ports[0]) {
@@ -191,7 +222,9 @@ export class Graph {
     }
     if (mode !== PEEK) machine.undelivered = null;
     if (machine.records.size > this.#capacity) {
-      machine.records = new Map(heldRecords(machine).map((name) => [name, machine.records.get(name)]));
+      machine.records = new Map(
+        heldRecords(machine).map((name) => [name, machine.records.get(name)]),
+      );
       this.#capacity = 64 + 3 * machine.records.size + this.stats.keys / 8;
     }
     if (this.#errors.length) this.#report();
@@ -243,7 +276,9 @@ export class Graph {
 
   get stats() {
     const { machine } = this.#reader;
-    const [records, sides, late, timers] = ["records", "side_records", "late", "timers"].map((name) => machine.int(machine.at[name]));
+    const [records, sides, late, timers] = ["records", "side_records", "late", "timers"].map(
+      (name) => machine.int(machine.at[name]),
+    );
     const keys = machine.int(machine.manifest.scopes.at(-1).keyCount);
     return { records: records + sides, late, keys, timers, bytes: machine.bytes.length };
   }

@@ -25,6 +25,8 @@ export class Machine {
   flags = {}; // the entries of a restored snapshot that only the next snapshot needs
   undelivered = null; // the rows that such a snapshot held
   error = null;
+  view = new DataView(new ArrayBuffer(0));
+  bytes = new Uint8Array(0);
   #room = 0;
   #scratch = 0;
 
@@ -34,8 +36,14 @@ export class Machine {
     const env = {
       ...C_LIBRARY,
       __linear_memory: memory,
-      __stack_pointer: new WebAssembly.Global({ value: "i32", mutable: true }, manifest.pages << 16),
-      __indirect_function_table: new WebAssembly.Table({ element: "anyfunc", initial: manifest.routines + 1 }),
+      __stack_pointer: new WebAssembly.Global(
+        { value: "i32", mutable: true },
+        manifest.pages << 16,
+      ),
+      __indirect_function_table: new WebAssembly.Table({
+        element: "anyfunc",
+        initial: manifest.routines + 1,
+      }),
     };
     const grow = (pages) => {
       const size = memory.grow(pages) * 2 ** 16;
@@ -45,7 +53,9 @@ export class Machine {
     };
     const raised = (info) => {
       const start = this.view.getUint32(info, true);
-      const [, name, text] = this.text(start, this.bytes.indexOf(0, start) - start).match(/(\w+): (.*)/s);
+      const [, name, text] = this.text(start, this.bytes.indexOf(0, start) - start).match(
+        /(\w+): (.*)/s,
+      );
       throw errorNamed(name, text);
     };
     for (const [name, call] of Object.entries({ ...host, grow, raised })) {
@@ -66,7 +76,8 @@ export class Machine {
     grow(0);
     this.out = this.allocate(24);
     for (const table of [this.at.labels, ...manifest.scopes.map((scope) => scope.keys)]) {
-      for (let n = 0; table && n < 16; n++) this.bytes[table + manifest.seedOffset + n] = Math.random() * 256;
+      if (table)
+        this.bytes.set(crypto.getRandomValues(new Uint8Array(16)), table + manifest.seedOffset);
     }
     for (const label of manifest.constants) this.code(this.at.labels, label);
     manifest.setUp?.(this);
@@ -107,18 +118,27 @@ export class Machine {
     let [kind, size] = [INT, 8];
     if (value == null || Number.isNaN(value)) return -1;
     if (tuples && Array.isArray(value)) {
-      const worst = value.reduce((low, item, n) => Math.min(low, this.code(table, item, false, adds, n)), 0);
-      return worst || (value.length ? this.checked(this.wasm.intern(table, TUPLE, 0, 0, -1, adds)) : UNUSUAL);
+      const worst = value.reduce(
+        (low, item, n) => Math.min(low, this.code(table, item, false, adds, n)),
+        0,
+      );
+      return (
+        worst ||
+        (value.length ? this.checked(this.wasm.intern(table, TUPLE, 0, 0, -1, adds)) : UNUSUAL)
+      );
     }
     if (typeof value === "bigint" && BigInt.asIntN(64, value) !== value) {
       [kind, value] = [BIG_INT, value.toString(16).replace(/^-?/, "$&0x")];
     }
-    const needed = 8 + 3 * (typeof value === "string" || value instanceof Uint8Array ? value.length : 0);
-    if (needed > this.#room) [this.#scratch, this.#room] = [this.allocate(2 * needed, this.#scratch), 2 * needed];
+    const needed =
+      8 + 3 * (typeof value === "string" || value instanceof Uint8Array ? value.length : 0);
+    if (needed > this.#room)
+      [this.#scratch, this.#room] = [this.allocate(2 * needed, this.#scratch), 2 * needed];
     const [at, bytes] = [this.#scratch, this.bytes];
     if (typeof value === "string") {
       kind = kind === INT ? STR : kind;
-      for (size = 0; size < value.length && value.charCodeAt(size) < 128; size++) bytes[at + size] = value.charCodeAt(size);
+      for (size = 0; size < value.length && value.charCodeAt(size) < 128; size++)
+        bytes[at + size] = value.charCodeAt(size);
       if (size < value.length) {
         if (/\p{Surrogate}/u.test(value)) return UNUSUAL;
         size = encoder.encodeInto(value, bytes.subarray(at, at + needed)).written;
@@ -144,7 +164,8 @@ export class Machine {
     if (kind === INT) return narrowed(this.big(at));
     if (kind === BOOL) return this.bytes[at] === 1;
     if (kind === BYTES) return this.bytes.slice(at, at + size);
-    if (kind === BIG_INT) return (this.bytes[at] === 45 ? -1n : 1n) * BigInt(this.text(at, size).replace("-", ""));
+    if (kind === BIG_INT)
+      return (this.bytes[at] === 45 ? -1n : 1n) * BigInt(this.text(at, size).replace("-", ""));
     const parts = [];
     for (let next = at; next < at + size; next += 9 + this.int(next + 1)) {
       parts.push(this.#value(this.bytes[next], next + 9, this.int(next + 1)));
@@ -160,9 +181,13 @@ export class Machine {
   time(at, sample = this.sample, isSpan = false) {
     const [ns, scale] = [this.big(at), this.manifest.scale];
     if (ns === NO_TIME || !this.manifest.ports[0].time) return null;
-    if (typeof sample === "bigint" && scale > 0 && ns % BigInt(scale) === 0n) return ns / BigInt(scale);
-    if (scale >= 0 && (sample === null || ["number", "bigint"].includes(typeof sample))) return this.wasm.time_at(at, scale);
-    return isSpan ? this.wasm.time_at(at, 1e6) : new Date(Number(ns / 1000000n) - +(ns % 1000000n < 0));
+    if (typeof sample === "bigint" && scale > 0 && ns % BigInt(scale) === 0n)
+      return ns / BigInt(scale);
+    if (scale >= 0 && (sample === null || ["number", "bigint"].includes(typeof sample)))
+      return this.wasm.time_at(at, scale);
+    return isSpan
+      ? this.wasm.time_at(at, 1e6)
+      : new Date(Number(ns / 1000000n) - +(ns % 1000000n < 0));
   }
 
   /** The output, field or measure at an address. Its fields are `step` bytes apart. */
@@ -177,7 +202,11 @@ export class Machine {
     if (form === "label") return this.decoded(this.at.labels, number);
     const fields = form === "list" ? kind.fields.slice(0, Math.max(number, 0)) : kind.fields;
     const parts = fields.map((field, n) => [field.name, this.output(field, at + step * (n + 1))]);
-    return form === "object" ? Object.fromEntries(parts) : form === "list" ? parts.map((part) => part[1]) : parts[0][1];
+    return form === "object"
+      ? Object.fromEntries(parts)
+      : form === "list"
+        ? parts.map((part) => part[1])
+        : parts[0][1];
   }
 
   /** The match whose chain is at an address. `current` is the record that is being pushed. */
@@ -186,9 +215,10 @@ export class Machine {
     const end = chain + 16 + 24 * length;
     for (let at = chain + 16; at < end; at += 24) {
       const position = this.int(at);
-      const record = position < 0
-        ? { [this.manifest.ports[0].time?.name ?? "ts"]: this.time(at + 16) }
-        : (this.records.get(`${slot} ${position}`) ?? current());
+      const record =
+        position < 0
+          ? { [this.manifest.ports[0].time?.name ?? "ts"]: this.time(at + 16) }
+          : (this.records.get(`${slot} ${position}`) ?? current());
       taken.push([this.int(at + 8), position, record]);
     }
     const [first, last] = [chain + 32, end - 8].map((at) => (length ? this.time(at) : null));

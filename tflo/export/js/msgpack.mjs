@@ -3,9 +3,14 @@
 import { narrowed } from "./machine.mjs";
 import { Absent } from "./values.mjs";
 
-const [TUPLE, ABSENT, MEMBER, NAMED_TUPLE, DATETIME, DATE, NUMPY_TIME, PANDAS_TIME] = [1, 2, 3, 4, 5, 6, 8, 10];
+const [TUPLE, ABSENT, MEMBER, NAMED_TUPLE, DATETIME, DATE, NUMPY_TIME, PANDAS_TIME] = [
+  1, 2, 3, 4, 5, 6, 8, 10,
+];
 const MILLISECONDS = { D: 864e5, h: 36e5, m: 6e4, s: 1e3, ms: 1, us: 1e-3, ns: 1e-6 };
-const [encoder, decoder] = [new TextEncoder(), new TextDecoder("utf-8", { fatal: true, ignoreBOM: true })];
+const [encoder, decoder] = [
+  new TextEncoder(),
+  new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }),
+];
 
 class Tag {
   constructor(number) {
@@ -22,7 +27,8 @@ function untagged(items) {
   let value = tag === TUPLE ? parts : tag === NAMED_TUPLE ? parts.slice(1) : { tag, parts };
   if (tag === DATETIME) value = new Date((Number(parts[0]) - parts[2]) / 1e3);
   if (tag === DATE) value = new Date((parts[0] - 719163) * 864e5);
-  if (tag === NUMPY_TIME || tag === PANDAS_TIME) value = new Date(Number(parts[0]) * MILLISECONDS[parts[1]] * parts[2]);
+  if (tag === NUMPY_TIME || tag === PANDAS_TIME)
+    value = new Date(Number(parts[0]) * MILLISECONDS[parts[1]] * parts[2]);
   origins.set(value, items);
   return value;
 }
@@ -31,7 +37,9 @@ function untagged(items) {
 export function isNaive(time) {
   if (typeof time === "string") return !/:.*[Z+-]/.test(time);
   const [tag, , , offset, zone] = origins.get(time) ?? [];
-  return [DATE, NUMPY_TIME].includes(tag?.number) || (tag?.number === DATETIME ? offset : zone) === null;
+  return (
+    [DATE, NUMPY_TIME].includes(tag?.number) || (tag?.number === DATETIME ? offset : zone) === null
+  );
 }
 
 export function unpack(bytes) {
@@ -64,7 +72,9 @@ export function unpack(bytes) {
   const map = (count) => {
     const pairs = [];
     while (pairs.length < count) pairs.push(list(2));
-    return pairs.every(([name]) => typeof name === "string") ? Object.fromEntries(pairs) : new Map(pairs);
+    return pairs.every(([name]) => typeof name === "string")
+      ? Object.fromEntries(pairs)
+      : new Map(pairs);
   };
   function read() {
     const type = unsigned(1);
@@ -74,7 +84,10 @@ export function unpack(bytes) {
     if (type < 0xc4) return type < 0xc2 ? null : type === 0xc3;
     if (type < 0xc7) return take(unsigned(1 << (type - 0xc4)));
     if (type < 0xca) return extension(unsigned(1 << (type - 0xc7)));
-    if (type < 0xcc) return view[type === 0xca ? "getFloat32" : "getFloat64"](take(type === 0xca ? 4 : 8).byteOffset - bytes.byteOffset);
+    if (type < 0xcc)
+      return view[type === 0xca ? "getFloat32" : "getFloat64"](
+        take(type === 0xca ? 4 : 8).byteOffset - bytes.byteOffset,
+      );
     if (type < 0xd4) return whole(1 << (type & 3), type >= 0xd0);
     if (type < 0xd9) return extension(1 << (type - 0xd4));
     if (type < 0xdc) return decoder.decode(take(unsigned(1 << (type - 0xd9))));
@@ -122,7 +135,10 @@ export function pack(whole) {
     } else if (Array.isArray(value)) {
       head(value.length, 0xdd, 0x90, 16);
       for (const item of value) write(item, room - 1);
-    } else if (value instanceof Map || Object.prototype.toString.call(value) === "[object Object]") {
+    } else if (
+      value instanceof Map ||
+      Object.prototype.toString.call(value) === "[object Object]"
+    ) {
       const pairs = value instanceof Map ? [...value] : Object.entries(value);
       head(pairs.length, 0xdf, 0x80, 16);
       for (const item of pairs.flat()) write(item, room - 1);

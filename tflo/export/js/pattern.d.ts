@@ -1,4 +1,3 @@
-
 export class PatternError extends TfloError {}
 
 /** Milliseconds, or text such as "30s" or "1h30m". */

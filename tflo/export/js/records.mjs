@@ -40,8 +40,15 @@ export class Reader {
   }
 
   #refuse(field, value, reason) {
-    const type = Number.isSafeInteger(value) ? "int" : (TYPES[typeof value] ?? (Array.isArray(value) ? "list" : value.constructor?.name));
-    throw this.error(null, `The ${field.title} has ${show(value)} (${type})`, `, but ${reason}${reason.endsWith("?") ? "" : "."}`, field);
+    const type = Number.isSafeInteger(value)
+      ? "int"
+      : (TYPES[typeof value] ?? (Array.isArray(value) ? "list" : value.constructor?.name));
+    throw this.error(
+      null,
+      `The ${field.title} has ${show(value)} (${type})`,
+      `, but ${reason}${reason.endsWith("?") ? "" : "."}`,
+      field,
+    );
   }
 
   #fetch(field) {
@@ -53,13 +60,20 @@ export class Reader {
     const value = record[field.name];
     if (value !== undefined || field.name in record) return value;
     if (this.isPeek) return LEFT_OUT;
-    throw this.error(null, "The record", ` has no field ${show(field.name)}. It has ${show(Object.keys(record))}.`, field);
+    throw this.error(
+      null,
+      "The record",
+      ` has no field ${show(field.name)}. It has ${show(Object.keys(record))}.`,
+      field,
+    );
   }
 
   #code(table, field, value, tuples) {
     const code = this.machine.code(table, value, tuples);
     if (code !== UNUSUAL) return code;
-    const isLarge = [value].flat().some((part) => Number.isInteger(part) && !Number.isSafeInteger(part));
+    const isLarge = [value]
+      .flat()
+      .some((part) => Number.isInteger(part) && !Number.isSafeInteger(part));
     const reason = isLarge ? "roundedId" : tuples && !Array.isArray(value) ? "key" : "label";
     return this.#refuse(field, value, this.wording[reason]);
   }
@@ -83,7 +97,11 @@ export class Reader {
       for (const parts of spellings.slice(1)) {
         const twin = Array.isArray(key) ? parts : parts[0];
         if (field.peers.every((table) => machine.code(table, twin, true, false) < 0)) continue;
-        this.#refuse(field, key, this.wording.keyTwin.replace("{}", () => show(twin, "()")));
+        this.#refuse(
+          field,
+          key,
+          this.wording.keyTwin.replace("{}", () => show(twin, "()")),
+        );
       }
     }
     return slot;
@@ -97,7 +115,9 @@ export class Reader {
     const twin = field.constants && lookAlike(label);
     if (twin !== undefined && !field.constants.some((one) => same(one, label))) {
       const type = typeof twin === "string" ? 2 : 1;
-      const isMet = field.peers.some((n) => types[n] & type) && machine.code(machine.at.labels, twin, false, false) >= 0;
+      const isMet =
+        field.peers.some((n) => types[n] & type) &&
+        machine.code(machine.at.labels, twin, false, false) >= 0;
       if (isMet || field.constants.some((one) => same(one, twin))) {
         this.#refuse(field, label, this.wording.labelTwin.replace("{}", show(twin)));
       }
@@ -109,11 +129,20 @@ export class Reader {
   #number(field, value) {
     if (typeof value === "number") return value;
     if (value == null) return Number.NaN;
-    if (typeof value === "bigint" && !field.rounds && Number.isFinite(Number(value)) && BigInt(Number(value)) !== value) {
+    if (
+      typeof value === "bigint" &&
+      !field.rounds &&
+      Number.isFinite(Number(value)) &&
+      BigInt(Number(value)) !== value
+    ) {
       this.#refuse(field, value, this.wording.inexact);
     }
     if (typeof value === "bigint" || typeof value === "boolean") return Number(value);
-    return this.#refuse(field, value, this.wording[typeof value === "string" ? "textAsNumber" : "number"]);
+    return this.#refuse(
+      field,
+      value,
+      this.wording[typeof value === "string" ? "textAsNumber" : "number"],
+    );
   }
 
   /** Set the time of a record or a tick. */
@@ -137,7 +166,11 @@ export class Reader {
   read() {
     const { machine, port, record } = this;
     if (typeof record !== "object" || record === null || Array.isArray(record)) {
-      throw this.error(null, "The record", ` is ${show(record)}. Give records one at a time, each an object with named fields.`);
+      throw this.error(
+        null,
+        "The record",
+        ` is ${show(record)}. Give records one at a time, each an object with named fields.`,
+      );
     }
     if (this.isPeek) machine.wasm.leave_out(port.address, -1);
     const slot = port.key ? this.#slot(port.key, true) : 0;
@@ -146,7 +179,8 @@ export class Reader {
     if (this.isPeek && !hasTime) {
       this.ts = machine.time(machine.at.latest);
       machine.setInt(port.timeAt, NO_TIME);
-    } else if (hasTime && !this.isPeek && (machine.sample === null || (slot >= 0 && !port.source))) machine.sample = ts;
+    } else if (hasTime && !this.isPeek && (machine.sample === null || (slot >= 0 && !port.source)))
+      machine.sample = ts;
     for (const field of port.inputs) {
       let value = this.#fetch(field);
       if (value === LEFT_OUT) {

@@ -1,5 +1,6 @@
 // Turns a machine's state into a snapshot and back. Compiled code copies and checks the columns.
 
+import { Columns, distinct, heldRecords, range, require } from "./columns.mjs";
 import { NO_TIME } from "./machine.mjs";
 import { isNaive, pack, unpack } from "./msgpack.mjs";
 import { FingerprintMismatch, Match, SnapshotError, TfloError } from "./values.mjs";
@@ -7,132 +8,18 @@ import { FingerprintMismatch, Match, SnapshotError, TfloError } from "./values.m
 const [FLUSHED, KEYLESS, LABELS] = [3, -6, -1];
 const START = pack(["format", "tflo snapshot"]).subarray(1);
 const THROUGH_PYTHON = "Restore it in Python, and take a new snapshot there.";
-const range = (count) => Array.from({ length: count }, (_, n) => n);
-const mapped = (object, change) => Object.fromEntries(Object.entries(object).map(([name, value]) => [name, change(value, name)]));
-
-function require(condition, what) {
-  if (!condition) throw new SnapshotError(`The snapshot is damaged: ${what} failed a check.`);
-}
-
-/** Columns of words in a machine's memory, which last until `free`. */
-class Columns {
-  #all = [];
-
-  constructor(machine) {
-    this.machine = machine;
-  }
-
-  /** A column of some ints, or with room for so many. */
-  of(values) {
-    const size = values.length ?? values;
-    const at = this.machine.allocate(8 * size);
-    for (let n = 0; n < values.length; n++) this.machine.setInt(at + 8 * n, values[n]);
-    this.#all.push(at);
-    return { at, size };
-  }
-
-  /** A column of saved words. They may have been narrowed, if their count is known. */
-  load(data, name, count = data?.length / 8) {
-    const width = count ? data?.length / count : 8;
-    require(data instanceof Uint8Array && data.length === count * width && Number.isInteger(count) && [1, 2, 4, 8].includes(width), `the size of '${name}'`);
-    const Narrow = { 1: Int8Array, 2: Int16Array, 4: Int32Array }[width];
-    const column = this.of(Narrow ? new Narrow(new Uint8Array(data).buffer) : count);
-    if (!Narrow) this.machine.bytes.set(data, column.at);
-    return column;
-  }
-
-  bytes = ({ at, size }) => this.machine.bytes.slice(at, at + 8 * size);
-  ints = ({ at, size }) => range(size).map((n) => this.machine.int(at + 8 * n));
-
-  /** Replace each label in every `step`-th word. */
-  relabel({ at, size }, change, first = 0, step = 1) {
-    for (let place = at + 8 * first; place < at + 8 * size; place += 8 * step) {
-      const label = this.machine.view.getFloat64(place, true);
-      if (!Number.isNaN(label)) this.machine.view.setFloat64(place, change(label), true);
-    }
-  }
-
-  /** Copy columns and rings into the blocks of some slots, or out of them. */
-  move(scope, slots, columns, rings, inward) {
-    const { machine } = this;
-    const table = this.of(Object.entries(columns).flatMap(([name, { at }]) => [scope.columns[name], at]));
-    machine.wasm.move_words(scope.core, slots.at, slots.size, table.at, table.size / 2, inward);
-    for (const [name, [offset, stride, width]] of Object.entries(scope.rings)) {
-      if (!inward) rings[name] = this.of(this.entries(columns, name) * width);
-      if (rings[name]) machine.checked(machine.wasm.move_entries(scope.core, slots.at, slots.size, offset, stride, width, rings[name].at, inward));
-    }
-  }
-
-  entries(columns, name) {
-    const [head, end] = [columns[`${name}.head`], columns[`${name}.end`]];
-    return this.machine.wasm.count_entries(head.at, end.at, head.size);
-  }
-
-  relabelState(scope, columns, rings, change) {
-    for (const name of scope.labelled) if (columns[name]) this.relabel(columns[name], change);
-    for (const [name, ring] of Object.entries(rings)) {
-      const [, , width, words] = scope.rings[name];
-      for (const word of words) this.relabel(ring, change, word, width);
-    }
-  }
-
-  /** The time, position and row's address of each buffered record, in the order in which they run. */
-  waiting() {
-    const { machine } = this;
-    const { at, size } = this.of(3 * machine.int(machine.at.waiting));
-    if (size) machine.wasm.list_waiting(machine.manifest.core, at);
-    const rowSize = 8 * (machine.manifest.snapshot.inputs.length + machine.manifest.scopes.length);
-    const items = range(size / 3).map((n) => at + 24 * n);
-    return items
-      .map((item) => [machine.big(item), machine.big(item + 8), machine.int(machine.at.pool) + rowSize * machine.int(item + 16)])
-      .sort((a, b) => Number(a[0] - b[0] || a[1] - b[1]));
-  }
-
-  /** The names of the stored records that the keys' state refers to. */
-  inRings() {
-    const { wasm, manifest } = this.machine;
-    const scope = manifest.scopes.at(-1);
-    return scope.positions.flatMap((place) => {
-      const list = (out) => wasm.list_words(scope.core, 0, this.machine.int(scope.slots), ...place, out);
-      const pairs = this.of(2 * list(0));
-      list(pairs.at);
-      const words = this.ints(pairs);
-      return range(pairs.size / 2).map((n) => `${words[2 * n]} ${words[2 * n + 1]}`);
-    });
-  }
-
-  inBuffer() {
-    return this.waiting().map(([, position, row]) => `${this.machine.int(row)} ${position}`);
-  }
-
-  digest(bytes) {
-    const [data, work] = [this.of(Math.ceil(bytes.length / 8)), this.of(40)];
-    this.machine.bytes.set(bytes, data.at);
-    this.machine.wasm.sha256(data.at, bytes.length, work.at);
-    return this.bytes({ at: work.at, size: 4 });
-  }
-
-  free() {
-    for (const at of this.#all) this.machine.wasm.free(at);
-  }
-}
-
-/** The names of records, without repeats, and without those of timers and side records. */
-const distinct = (names) => [...new Set(names)].filter((name) => !name.includes("-"));
-
-/** The names of the records that a machine must keep. */
-export function heldRecords(machine) {
-  const memory = new Columns(machine);
-  const names = distinct([...memory.inRings(), ...memory.inBuffer()]);
-  memory.free();
-  return machine.manifest.snapshot.keepsRecords ? names : [];
-}
+const mapped = (object, change) =>
+  Object.fromEntries(Object.entries(object).map(([name, value]) => [name, change(value, name)]));
 
 /** Gives each code a dense number. `packed` then gives the values of those codes. */
 function numbering(machine, table) {
   const numbers = new Map();
-  const number = (code) => (code < 0 ? code : (numbers.get(code) ?? numbers.set(code, numbers.size).size - 1));
-  return { number, packed: () => pack([...numbers.keys()].map((code) => machine.decoded(table, code))) };
+  const number = (code) =>
+    code < 0 ? code : (numbers.get(code) ?? numbers.set(code, numbers.size).size - 1);
+  return {
+    number,
+    packed: () => pack([...numbers.keys()].map((code) => machine.decoded(table, code))),
+  };
 }
 
 export function save(machine, cursor) {
@@ -140,13 +27,21 @@ export function save(machine, cursor) {
   const { scopes, snapshot: format } = manifest;
   const memory = new Columns(machine);
   const records = (names, keys) =>
-    pack((format.keepsRecords ? distinct(names) : []).map((name) => {
-      const [slot, position] = name.split(" ").map(Number);
-      return [keys.number(slot), position, machine.records.get(name)];
-    }));
+    pack(
+      (format.keepsRecords ? distinct(names) : []).map((name) => {
+        const [slot, position] = name.split(" ").map(Number);
+        return [keys.number(slot), position, machine.records.get(name)];
+      }),
+    );
   function part(scope, index) {
-    const [keys, labels, rings] = [numbering(machine, scope.keys), numbering(machine, at.labels), {}];
-    const slots = range(machine.int(scope.slots)).filter((slot) => machine.decoded(scope.keys, slot) !== undefined);
+    const [keys, labels, rings] = [
+      numbering(machine, scope.keys),
+      numbering(machine, at.labels),
+      {},
+    ];
+    const slots = range(machine.int(scope.slots)).filter(
+      (slot) => machine.decoded(scope.keys, slot) !== undefined,
+    );
     const columns = mapped(scope.columns, () => memory.of(slots.length));
     slots.forEach(keys.number);
     memory.move(scope, memory.of(slots), columns, rings, false);
@@ -158,16 +53,20 @@ export function save(machine, cursor) {
   try {
     const [items, labels] = [memory.waiting(), numbering(machine, at.labels)];
     const keys = scopes.map((scope) => numbering(machine, scope.keys));
-    const slots = (word, own) => memory.of(items.map(([, , row]) => own.number(machine.int(row + 8 * word))));
+    const slots = (word, own) =>
+      memory.of(items.map(([, , row]) => own.number(machine.int(row + 8 * word))));
     const [time, position] = [0, 1].map((n) => memory.of(items.map((item) => item[n])));
     const waiting = { key: slots(0, keys.at(-1)), time, position };
     for (const n of range(format.inputs.length + scopes.length - 1)) {
       const scope = keys[n - format.inputs.length];
-      const column = scope ? slots(n + 1, scope) : memory.of(items.map(([, , row]) => machine.big(row + 8 + 8 * n)));
+      const column = scope
+        ? slots(n + 1, scope)
+        : memory.of(items.map(([, , row]) => machine.big(row + 8 + 8 * n)));
       if (format.inputs[n]) memory.relabel(column, labels.number);
       waiting[`input ${n}`] = column;
     }
-    const waits = ({ waits: [start, count] }) => range(count).map((n) => [n, machine.big(start + 8 * n)]);
+    const waits = ({ waits: [start, count] }) =>
+      range(count).map((n) => [n, machine.big(start + 8 * n)]);
     const bytes = pack({
       format: "tflo snapshot",
       version: format.version,
@@ -192,7 +91,9 @@ export function save(machine, cursor) {
     return bytes;
   } catch (error) {
     if (!(error instanceof TypeError || error instanceof RangeError)) throw error;
-    throw new SnapshotError(`The cursor, or a record that a pattern holds, cannot be saved: ${error.message}.`);
+    throw new SnapshotError(
+      `The cursor, or a record that a pattern holds, cannot be saved: ${error.message}.`,
+    );
   } finally {
     memory.free();
   }
@@ -202,21 +103,30 @@ export function save(machine, cursor) {
 function opened(memory, bytes) {
   const format = memory.machine.manifest.snapshot;
   const starts = (offset) => START.every((byte, n) => bytes[offset + n] === byte);
-  if (![1, 3, 5].some(starts)) throw new SnapshotError("This is not a tflo snapshot, or its start is damaged.");
+  if (![1, 3, 5].some(starts))
+    throw new SnapshotError("This is not a tflo snapshot, or its start is damaged.");
   if (String(memory.digest(bytes.subarray(0, -32))) !== String(bytes.subarray(-32))) {
     throw new SnapshotError("The snapshot is damaged or cut short: its checksum is wrong.");
   }
   const head = unpack(bytes);
   if (head.version !== format.version) {
-    const advice = head.version < format.version ? THROUGH_PYTHON : "Export the graph with a newer tflo.";
-    throw new SnapshotError(`The snapshot has format version ${head.version}, and this module reads ${format.version}. ${advice}`);
+    const advice =
+      head.version < format.version ? THROUGH_PYTHON : "Export the graph with a newer tflo.";
+    throw new SnapshotError(
+      `The snapshot has format version ${head.version}, and this module reads ${format.version}. ${advice}`,
+    );
   }
   const differs = (name) => JSON.stringify(head[name]) !== JSON.stringify(format.graph[name]);
   if (["graph", "scopes", "sources"].some(differs) || format.sharedClock > head.shared_clock) {
-    throw new FingerprintMismatch("The snapshot is of another graph. To migrate it, restore it in Python with migrate=True, and take a new snapshot there.");
+    throw new FingerprintMismatch(
+      "The snapshot is of another graph. To migrate it, restore it in Python with migrate=True, and take a new snapshot there.",
+    );
   }
   for (const name of ["stored", "lookahead", "unread"]) {
-    if (name in head) throw new SnapshotError(`The snapshot has the entry '${name}', which only Python can go on from.`);
+    if (name in head)
+      throw new SnapshotError(
+        `The snapshot has the entry '${name}', which only Python can go on from.`,
+      );
   }
   return head;
 }
@@ -240,7 +150,9 @@ function load(memory, head) {
   const { machine } = memory;
   const { at, manifest, wasm } = machine;
   const { scopes, snapshot: format } = manifest;
-  const values = format.counters.map((name) => head.counters[name] ?? (["side_records", "given_up"].includes(name) ? 0 : null));
+  const values = format.counters.map(
+    (name) => head.counters[name] ?? (["side_records", "given_up"].includes(name) ? 0 : null),
+  );
   const isWord = (value) => BigInt.asIntN(64, BigInt(value ?? 0.5)) === BigInt(value);
   require(values.every(isWord) && typeof head.flushed === "boolean", "its counters");
   const counters = memory.of(values);
@@ -252,7 +164,16 @@ function load(memory, head) {
   function check(checks, columns, count) {
     for (const [what, rule, name, limit, other, first, step] of checks) {
       const { at: words, size } = columns[name] ?? { at: 0, size: 0 };
-      require(wasm.passes(rule, limit === LABELS ? count : limit, words, size, first, step, columns[other]?.at ?? 0, counters.at), what);
+      require(wasm.passes(
+        rule,
+        limit === LABELS ? count : limit,
+        words,
+        size,
+        first,
+        step,
+        columns[other]?.at ?? 0,
+        counters.at,
+      ), what);
     }
   }
   const codesOf = (labels) =>
@@ -266,7 +187,8 @@ function load(memory, head) {
     const keys = saved.ints ? new BigInt64Array(new Uint8Array(saved.ints).buffer) : unpack(saved);
     const slots = Array.from(keys, (key) => {
       const slot = scope.keys ? machine.code(scope.keys, key, true) : key === null ? 0 : -1;
-      require(slot >= 0 && (!scope.width || (Array.isArray(key) && key.length === scope.width)), "its keys");
+      require(slot >= 0 &&
+        (!scope.width || (Array.isArray(key) && key.length === scope.width)), "its keys");
       return slot;
     });
     if (slots.length) machine.checked(wasm.add_blocks(manifest.core));
@@ -282,18 +204,27 @@ function load(memory, head) {
   const counts = scopes.map(() => 0);
   for (const part of head.parts) {
     const scope = scopes[part.scope];
-    const [slots, codes, columns, rings] = [slotsOf(scope, part.keys), codesOf(part.labels), {}, {}];
+    const [slots, codes, columns, rings] = [
+      slotsOf(scope, part.keys),
+      codesOf(part.labels),
+      {},
+      {},
+    ];
     require(slots.every((slot) => slot === counts[part.scope]++), "its keys");
-    require(Object.keys(part.columns).every((name) => name in scope.columns || scope.optional.includes(name)), "a column");
+    require(Object.keys(part.columns).every(
+      (name) => name in scope.columns || scope.optional.includes(name),
+    ), "a column");
     for (const name in scope.columns) {
-      const mayLack = scope.optional.includes(name) || scope.optional.includes(name.replace(/\.\w+$/, ""));
+      const mayLack =
+        scope.optional.includes(name) || scope.optional.includes(name.replace(/\.\w+$/, ""));
       require(part.columns[name] || mayLack, `its column '${name}'`);
       if (part.columns[name]) columns[name] = memory.load(part.columns[name], name, slots.length);
     }
     for (const [name, [, , width]] of Object.entries(scope.rings)) {
       if (!columns[`${name}.head`] && !columns[`${name}.end`]) continue;
       rings[name] = memory.load(part.rings[name], name);
-      require(memory.entries(columns, name) * width === rings[name].size, `the bounds of '${name}'`);
+      require(memory.entries(columns, name) * width ===
+        rings[name].size, `the bounds of '${name}'`);
     }
     check(scope.checks, { ...columns, ...rings }, codes.length);
     memory.relabelState(scope, columns, rings, (index) => codes[index]);
@@ -301,26 +232,43 @@ function load(memory, head) {
     store(part.records, slots);
   }
 
-  const [waiting, codes] = [mapped(head.waiting, (data, name) => memory.load(data, name)), codesOf(head.labels)];
-  const columns = [...range(format.inputs.length + scopes.length - 1).map((n) => waiting[`input ${n}`]), waiting.key];
+  const [waiting, codes] = [
+    mapped(head.waiting, (data, name) => memory.load(data, name)),
+    codesOf(head.labels),
+  ];
+  const columns = [
+    ...range(format.inputs.length + scopes.length - 1).map((n) => waiting[`input ${n}`]),
+    waiting.key,
+  ];
   const { time, position } = waiting;
   require([position, ...columns].every(({ size }) => size === time.size), "its buffered records");
   if (time.size && !machine.int(at.buffers)) {
-    throw new SnapshotError(`The snapshot holds ${time.size} buffered records, and this graph has no buffer.`);
+    throw new SnapshotError(
+      `The snapshot holds ${time.size} buffered records, and this graph has no buffer.`,
+    );
   }
   check(format.bufferChecks, waiting, codes.length);
-  if (memory.ints(waiting.key).includes(-1)) throw new SnapshotError(`The snapshot is one shard's. ${THROUGH_PYTHON}`);
+  if (memory.ints(waiting.key).includes(-1))
+    throw new SnapshotError(`The snapshot is one shard's. ${THROUGH_PYTHON}`);
   for (const [n, column] of columns.entries()) {
     const index = n - format.inputs.length;
     if (format.inputs[n]) memory.relabel(column, (label) => codes[label]);
     if (index < 0) continue;
-    const [slots, [what, rule, name, , ...rest]] = [slotsOf(scopes[index], head.waiting_keys[index]), format.keyCheck];
+    const [slots, [what, rule, name, , ...rest]] = [
+      slotsOf(scopes[index], head.waiting_keys[index]),
+      format.keyCheck,
+    ];
     check([[what, rule, name, slots.length, ...rest]], { key: column, position });
-    columns[n] = memory.of(memory.ints(column).map((key) => slots[key] ?? (column === waiting.key ? KEYLESS : -1)));
+    columns[n] = memory.of(
+      memory.ints(column).map((key) => slots[key] ?? (column === waiting.key ? KEYLESS : -1)),
+    );
     if (column === waiting.key) store(head.records, slots);
   }
   const inputs = memory.of(columns.map((column) => column.at));
-  if (time.size) machine.checked(wasm.hold_all(manifest.core, time.size, columns.at(-1).at, time.at, position.at, inputs.at));
+  if (time.size)
+    machine.checked(
+      wasm.hold_all(manifest.core, time.size, columns.at(-1).at, time.at, position.at, inputs.at),
+    );
   for (const [index, scope] of scopes.entries()) {
     for (const [node, since] of head.waits[index]) {
       require(node in range(scope.waits[1]) && isWord(since), "its waits");
@@ -338,7 +286,10 @@ export function restore(machine, given) {
   if (!(given instanceof ArrayBuffer || ArrayBuffer.isView(given))) {
     throw new TypeError("A snapshot is a Uint8Array or an ArrayBuffer.");
   }
-  const bytes = given instanceof ArrayBuffer ? new Uint8Array(given) : new Uint8Array(given.buffer, given.byteOffset, given.byteLength);
+  const bytes =
+    given instanceof ArrayBuffer
+      ? new Uint8Array(given)
+      : new Uint8Array(given.buffer, given.byteOffset, given.byteLength);
   const [memory, { outputs, container }] = [new Columns(machine), machine.manifest];
   try {
     const head = opened(memory, bytes);
@@ -350,10 +301,16 @@ export function restore(machine, given) {
     const rows = value("rows").map(([key, ts, saved]) => {
       const parts = outputs.map((kind, n) => [kind.name, savedValue(machine, kind, key, saved[n])]);
       const list = parts.map((part) => part[1]);
-      return { key, ts, value: container === "object" ? Object.fromEntries(parts) : container ? list : list[0] };
+      return {
+        key,
+        ts,
+        value: container === "object" ? Object.fromEntries(parts) : container ? list : list[0],
+      };
     });
     machine.undelivered = rows.length ? { rows, saved: head.rows.slice() } : null;
-    const errors = value("rejections").map(([text, key, ts, position]) => Object.assign(new TfloError(text), { key, ts, position }));
+    const errors = value("rejections").map(([text, key, ts, position]) =>
+      Object.assign(new TfloError(text), { key, ts, position }),
+    );
     memory.free();
     return { cursor: value("cursor"), errors, types };
   } catch (error) {

@@ -80,7 +80,15 @@ export class Match {
 /** A value as Python's messages show it. */
 export function show(value, brackets = "[]") {
   if (value instanceof Date) return String(value.toJSON());
-  if (Array.isArray(value)) return brackets[0] + value.slice(0, 20).map((v) => show(v)).join(", ") + brackets[1];
+  if (Array.isArray(value))
+    return (
+      brackets[0] +
+      value
+        .slice(0, 20)
+        .map((v) => show(v))
+        .join(", ") +
+      brackets[1]
+    );
   if (typeof value === "string") return `'${value.slice(0, 80)}'`;
   return Object(value) === value ? "{...}" : String(value);
 }
