@@ -27,9 +27,8 @@ MATH = (
 """The functions of the C library that the wrapper supplies."""
 _LINKED = ("__linear_memory", "__stack_pointer", "__indirect_function_table")
 _TRIPLE = "wasm32-unknown-unknown"
-_FEATURES = "+bulk-memory,+nontrapping-fptoint,+sign-ext,+multivalue"
-_ABI = "experimental-mv"
-"""Lets a function return several values. Exports and imports have one, so only LLVM sees it."""
+_FEATURES = "+bulk-memory,+nontrapping-fptoint,+sign-ext"
+"""Not +multivalue, with which LLVM miscompiles a function that returns one of two tuples."""
 _OPTIONS = ("-disable-lsr", "-enable-pre=false", "-enable-load-pre=false")
 """These passes add variables and copy code, to save work that an engine's compiler saves too."""
 _DOUBLE, _INT, _INT32, _BYTE = ir.DoubleType(), ir.IntType(64), ir.IntType(32), ir.IntType(8)
@@ -160,14 +159,13 @@ def link(image: Image, exports: Sequence[Callable[..., Any]]) -> Module:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     machine = binding.Target.from_triple(_TRIPLE).create_target_machine(
-        features=_FEATURES, reloc="static", codemodel="default", abiname=_ABI
+        features=_FEATURES, reloc="static", codemodel="default"
     )
     module = _linked(image, exports)
     module.triple, module.data_layout = _TRIPLE, str(machine.target_data)
     # LLVM would take a function named memcmp for the C library's, and call bcmp in its place.
     text = rewriting.with_plain_errors(str(module).replace("@memcmp(", "@compare_bytes("))
     text = with_fixed_fields(text, image, _pass_builder(machine))
-    text = rewriting.with_results_by_value(text)
     text = rewriting.marked_for_size(text)
     _optimise(module := binding.parse_assembly(text), machine)
     compiled = ObjectFile(machine.emit_object(module))

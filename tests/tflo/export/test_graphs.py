@@ -106,7 +106,8 @@ def test_damaged_snapshots_are_refused_as_python_refuses_them(exported):
     for _ in range(150):
         head = msgpack.unpackb(saved, strict_map_key=False)
         part = rng.choice(head["parts"])
-        columns = rng.choice([part["columns"], part["rings"], head["waiting"]])
+        kinds = [part["columns"], part["rings"], head["waiting"]]
+        columns = rng.choice([kind for kind in kinds if any(kind.values())])
         name = rng.choice([name for name, words in columns.items() if words])
         words = bytearray(columns[name])
         words[rng.randrange(len(words))] ^= 1 << rng.randrange(8)
@@ -137,7 +138,8 @@ def test_memory_is_flat_under_a_ttl_labels_included(exported):
         for (let n = round * 40000; n < (round + 1) * 40000; n++) {
             graph.push({ k: `user ${n}`, ts: n * 20000, x: 1, shop: `shop ${n}` });
         }
-        return graph.stats.bytes;
+        return graph.stats;
     })""")
     ((_, before, after),) = in_node(exported("features"), [("evaluate", flood)])
-    assert after == before < 10_000_000
+    assert after["bytes"] == before["bytes"]
+    assert after["keys"] < 10_000  # Each waits for the end of its day, in which 4,320 come.

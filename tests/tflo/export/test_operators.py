@@ -9,7 +9,10 @@ from tests.table_cases import seeded_stream
 from tests.tflo.export.hosts import Code, in_node, in_python, pushes
 from tests.tflo.export.jobs import CASES, TABLE
 
-INEXACT = set()
+INEXACT = {
+    *("acos", "asin", "atan", "atan2", "cos", "sin", "tan", "cosh", "sinh", "tanh"),
+    *("exp", "expm1", "log", "log10", "log1p", "log2", "log_return", "pow"),
+}
 """The operators that call `log`, `exp` and the like, whose last bit each host rounds its way."""
 FUNCTIONS = {
     "square": Code("(x) => x * x"),
