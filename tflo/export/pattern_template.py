@@ -8,6 +8,7 @@ from tflo.export.manifest import Manifest
 from tflo.graph import describe
 from tflo.options import OutOfOrderPolicy
 from tflo.plan.plan import Plan
+from tflo.plan.triggers import Clock
 from tflo_cep.matcher.state import MOST_STEPS, Rule
 from tflo_cep.pattern import Pattern
 from tflo_cep.shapes import LINKS, SKIPS
@@ -16,6 +17,7 @@ _SHAPE = (
     *("rules", "count", "starts", "within", "timed_steps", "skip", "limit", "per_record"),
     *("gives_timeouts", "closures", "attempt_closures"),
 )
+_OPTIONS = ("buffers", "drops_late", "delay", "ttl", "keyed", "clock")
 
 
 def key(record: Any) -> None:
@@ -42,12 +44,11 @@ def builder_entries(manifest: Manifest) -> dict[str, Any]:
     (bound,), image, core = manifest.patterns.values(), manifest.image, manifest.machine.core
     at = {name: image.at(bound.tables, f"shape.{name}") for name in _SHAPE}
     at["always"] = image.at(bound.tables, "always")
-    at |= {
-        name: image.at(core, name) for name in ("buffers", "drops_late", "delay", "ttl", "keyed")
-    }
+    at |= {name: image.at(core, name) for name in _OPTIONS}
     at["blocks"] = image.at(core, "blocks.count")
     return {
         "at": at,
+        "clocks": [int(Clock.WITHIN_STEP), int(Clock.SHARED)],
         "ruleSize": ctypes.sizeof(Rule),
         "links": LINKS,
         "skips": list(SKIPS[:3]),

@@ -82,7 +82,8 @@ class ExportedPort(PortWiring):
             "rounds": source.rounds,
         }
         if source in condition_labels(plan.definition):
-            entry["asCondition"] = reason_for(label_checker(self._machine).check, source, "true")
+            check = label_checker(self._machine).check
+            entry["asCondition"] = [reason_for(check, source, label) for label in (2, "true")]
         if compared := compared_labels(plan.definition).get(source):
             entry["constants"] = sorted(compared.constants, key=repr)
             entry["peers"] = sorted(map(plan.inputs.index, compared.fields))

@@ -143,3 +143,19 @@ def test_memory_is_flat_under_a_ttl_labels_included(exported):
     ((_, before, after),) = in_node(exported("features"), [("evaluate", flood)])
     assert after["bytes"] == before["bytes"]
     assert after["keys"] < 10_000  # Each waits for the end of its day, in which 4,320 come.
+
+
+def test_keys_of_every_kind_outlast_the_optimiser(exported):
+    """Node optimises a function only after thousands of calls."""
+    flood = Code("""(graph) => {
+        const keys = ["a", 1, true, 2n ** 70n, new Uint8Array(1), "é"];
+        const rows = [];
+        for (let n = 0; n < 60000; n++) {
+            const k = n < 20000 ? "a" : keys[n % 6];
+            rows.push(...graph.push({ k, c: 1, ts: n, x: 1, shop: k }));
+            if (n % 100 === 99) graph.restore(graph.snapshot());
+        }
+        return [...rows, ...graph.flush()].filter((row) => row.value.spent > 0).length;
+    }""")
+    (rows,) = in_node(exported("buffered"), [("evaluate", flood)])
+    assert rows == 60_000

@@ -111,6 +111,35 @@ def test_a_record_whose_condition_throws_changes_nothing(run):
     assert found([rows]) == [("k", 2, {"step_0": [0], "step_1": [1]})]
 
 
+def test_keys_share_no_watermark_unless_something_waits_for_time(run):
+    x, y = pushes([*spelled("a", [10], "x"), *spelled("a", [5], "y")])
+    results = run(f"new Pattern().when({A})", [x, ("reload",), y, x], **KEYED)
+    assert [key for key, *_ in found(results)] == ["x", "y", "x"]
+    assert "buffer" in run(A_THEN_B, [x, y], **KEYED)[1]["message"]
+
+
+def test_a_record_may_have_getters_and_any_name_for_a_field(run):
+    calls = Code("""(graph) => {
+        class Click {
+            constructor(ts) { this.ts = ts }
+            get letter() { return "ab"[this.ts] }
+        }
+        graph.push({ ts: 0, letter: "a", constructor: "Ferrari" });
+        graph.push(new Click(0));
+        graph.push(new Click(1));
+        graph.restore(graph.snapshot());
+        return graph.flush().map(({ value }) => value.all());
+    }""")
+    a, b = {"ts": 0, "letter": "a"}, {"ts": 1, "letter": "b"}
+    (matches,) = run(A_THEN_B, [("evaluate", calls)], time="ts", buffer="1s")
+    assert matches == [[a | {"constructor": "Ferrari"}, b], [a, b]]
+
+
+def test_an_async_condition_is_refused(run):
+    (refused,) = run("new Pattern().when(async () => false)", pushes(spelled("a")))
+    assert "cannot be async" in refused["message"]
+
+
 def test_too_many_attempts_are_refused(run):
     *_, refused = run(f"{A_THEN_B}.maxAttempts(3)", pushes(spelled("aaaa")), **KEYED)
     assert refused["error"] == "LimitError"

@@ -160,8 +160,9 @@ export class Graph {
         const match = chain ? machine.match(pattern, chain, current) : undefined;
         for (let step = 0; step < pattern.tests.length; step++) {
           const [at, bit] = [mask + (step >> 3), 1 << (step & 7)];
-          if (machine.bytes[at] & bit && !functions[pattern.tests[step]](seen, match))
-            machine.bytes[at] ^= bit;
+          const holds = machine.bytes[at] & bit && functions[pattern.tests[step]](seen, match);
+          if (holds instanceof Promise) throw new TypeError("A condition cannot be async.");
+          if (!holds) machine.bytes[at] &= ~bit;
         }
       },
       overflow: (shape, slot) => {

@@ -114,42 +114,53 @@ export class Machine {
   }
 
   /** The dictionary code of a key or label. It is -1 for null, and for a new one unless it `adds`. */
-  code(table, value, tuples = false, adds = true, part = -1) {
-    let [kind, size] = [INT, 8];
-    if (value == null || Number.isNaN(value)) return -1;
-    if (tuples && Array.isArray(value)) {
-      const worst = value.reduce(
-        (low, item, n) => Math.min(low, this.code(table, item, false, adds, n)),
-        0,
-      );
-      return (
-        worst ||
-        (value.length ? this.checked(this.wasm.intern(table, TUPLE, 0, 0, -1, adds)) : UNUSUAL)
-      );
+  code(table, value, tuples = false, adds = true) {
+    if (!(tuples && Array.isArray(value))) return this.#intern(table, value, -1, adds);
+    let worst = value.length ? 0 : UNUSUAL;
+    for (let n = 0; n < value.length; n++)
+      worst = Math.min(worst, this.#intern(table, value[n], n, adds));
+    return worst || this.checked(this.wasm.intern(table, TUPLE, 0, 0, -1, adds));
+  }
+
+  // Node 20's optimiser crashes if one function reads the length of both text and bytes here.
+  #intern(table, value, part, adds) {
+    let [kind, size] = [STR, -1];
+    if (typeof value === "string") size = this.#putText(value);
+    else if (value == null || Number.isNaN(value)) return -1;
+    else if (typeof value === "bigint" && BigInt.asIntN(64, value) !== value) {
+      [kind, size] = [BIG_INT, this.#putText(value.toString(16).replace(/^-?/, "$&0x"))];
+    } else if (Number.isSafeInteger(value) || typeof value === "bigint") {
+      this.setInt(this.#reserve(8), value);
+      [kind, size] = [INT, 8];
+    } else if (typeof value === "boolean") [kind, size] = [BOOL, this.#putBytes([+value])];
+    else if (value instanceof Uint8Array) [kind, size] = [BYTES, this.#putBytes(value)];
+    if (size < 0) return UNUSUAL;
+    return this.checked(this.wasm.intern(table, kind, this.#scratch, size, part, adds));
+  }
+
+  #reserve(size) {
+    if (size >= this.#room) {
+      this.#scratch = this.allocate(2 * size + 64, this.#scratch);
+      this.#room = 2 * size + 64;
     }
-    if (typeof value === "bigint" && BigInt.asIntN(64, value) !== value) {
-      [kind, value] = [BIG_INT, value.toString(16).replace(/^-?/, "$&0x")];
-    }
-    const needed =
-      8 + 3 * (typeof value === "string" || value instanceof Uint8Array ? value.length : 0);
-    if (needed > this.#room)
-      [this.#scratch, this.#room] = [this.allocate(2 * needed, this.#scratch), 2 * needed];
-    const [at, bytes] = [this.#scratch, this.bytes];
-    if (typeof value === "string") {
-      kind = kind === INT ? STR : kind;
-      for (size = 0; size < value.length && value.charCodeAt(size) < 128; size++)
-        bytes[at + size] = value.charCodeAt(size);
-      if (size < value.length) {
-        if (/\p{Surrogate}/u.test(value)) return UNUSUAL;
-        size = encoder.encodeInto(value, bytes.subarray(at, at + needed)).written;
-      }
-    } else if (Number.isSafeInteger(value) || typeof value === "bigint") this.setInt(at, value);
-    else if (typeof value === "boolean") [kind, size, bytes[at]] = [BOOL, 1, +value];
-    else if (value instanceof Uint8Array) {
-      [kind, size] = [BYTES, value.length];
-      bytes.set(value, at);
-    } else return UNUSUAL;
-    return this.checked(this.wasm.intern(table, kind, at, size, part, adds));
+    return this.#scratch;
+  }
+
+  #putBytes(bytes) {
+    const at = this.#reserve(bytes.length);
+    this.bytes.set(bytes, at);
+    return bytes.length;
+  }
+
+  /** Gives the size of the text in UTF-8, or -1 if it has none. */
+  #putText(text) {
+    const at = this.#reserve(3 * text.length);
+    const { bytes } = this;
+    let size = 0;
+    for (; size < text.length && text.charCodeAt(size) < 128; size++)
+      bytes[at + size] = text.charCodeAt(size);
+    if (size === text.length) return size;
+    return text.isWellFormed() ? encoder.encodeInto(text, bytes.subarray(at)).written : -1;
   }
 
   /** The key or label that has a code, or undefined if the code is free. */

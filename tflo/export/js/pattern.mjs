@@ -22,6 +22,7 @@ export class PatternError extends TfloError {
 const NEVER = 2n ** 63n - 1n;
 const LONGEST = 2 ** 62;
 const OPTIONS = ["key", "time", "unit", "late", "buffer", "ttl", "version", "onError", "wasm"];
+const ADVICE = '. Put the records in order, or give load() { buffer: "5s" } or { late: "drop" }.';
 const isNegation = (step) => step?.link.startsWith("not_");
 
 /** The nanoseconds of a number of milliseconds, or of text such as "1m30s". */
@@ -185,7 +186,9 @@ export class Pattern {
     ]);
     const mask = (test) =>
       steps.reduce((sum, step, n) => sum + (BigInt(test(step)) << BigInt(n)), 0n);
+    const hasClock = !!(within || delay || ttl || steps.some((step) => step.within));
     const words = {
+      clock: builder.clocks[+hasClock],
       count: steps.length,
       within,
       starts: 0,
@@ -227,6 +230,9 @@ export class Pattern {
         Object.assign(field, { function: null, name: given, title: `field ${show(given)}` });
     }
     manifest.functions = [];
+    manifest.snapshot.sharedClock = hasClock;
+    for (const refusal of [...manifest.wording.order, ...manifest.wording.peekOrder])
+      refusal[2] = ADVICE;
     manifest.scale = port.scale = builder.units[unit];
     manifest.wording.keyTitle = port.key.name ?? "key";
     if (!key)

@@ -1,7 +1,7 @@
 // Reads a record's key, time and fields into the columns of its source's port.
 
 import { NO_TIME, UNUSUAL } from "./machine.mjs";
-import { errorNamed, FieldError, show } from "./values.mjs";
+import { errorNamed, FieldError, isPlain, show } from "./values.mjs";
 
 const LEFT_OUT = Symbol();
 const TYPES = { string: "str", boolean: "bool", bigint: "int", number: "float" };
@@ -13,6 +13,13 @@ function lookAlike(value) {
   if (typeof value !== "string") return isInt(value) ? String(value) : undefined;
   if (value.charCodeAt(0) > 57 || !/^(0|-?[1-9]\d{0,99})$/.test(value)) return undefined;
   return Number.isSafeInteger(+value) ? +value : BigInt(value);
+}
+
+/** The names of an object's properties, with those of its classes' getters. */
+function fieldNames(object) {
+  const parent = Object.getPrototypeOf(object);
+  const inherited = parent && parent !== Object.prototype ? fieldNames(parent) : [];
+  return new Set([...Object.getOwnPropertyNames(object), ...inherited]);
 }
 
 /** The item in hand, and how it is read. */
@@ -111,7 +118,12 @@ export class Reader {
     const { machine, types } = this;
     const code = this.#code(machine.at.labels, field, label, false);
     if (code < 0) return Number.NaN;
-    if (field.asCondition && code > 3) this.#refuse(field, label, field.asCondition);
+    if (field.asCondition && code > 3) {
+      const reason = field.asCondition[+(typeof label === "string")].replace("'true'", () =>
+        show(label),
+      );
+      this.#refuse(field, label, reason);
+    }
     const twin = field.constants && lookAlike(label);
     if (twin !== undefined && !field.constants.some((one) => same(one, label))) {
       const type = typeof twin === "string" ? 2 : 1;
@@ -196,10 +208,11 @@ export class Reader {
 
   /** A copy of the record that later changes to it do not reach. */
   copy() {
+    const { record } = this;
     const fields = [];
-    for (const name in this.record) {
-      const value = this.record[name];
-      const isData = Array.isArray(value) || value instanceof Date || value?.constructor === Object;
+    for (const name of isPlain(record) ? Object.keys(record) : fieldNames(record)) {
+      const value = record[name];
+      const isData = Array.isArray(value) || value instanceof Date || isPlain(value);
       if (typeof value !== "function") fields.push([name, isData ? structuredClone(value) : value]);
     }
     return Object.freeze(Object.fromEntries(fields));

@@ -3,7 +3,7 @@
 import { Columns, distinct, heldRecords, range, require } from "./columns.mjs";
 import { NO_TIME } from "./machine.mjs";
 import { isNaive, pack, unpack } from "./msgpack.mjs";
-import { FingerprintMismatch, Match, SnapshotError, TfloError } from "./values.mjs";
+import { FingerprintMismatch, isPlain, Match, SnapshotError, TfloError } from "./values.mjs";
 
 const [FLUSHED, KEYLESS, LABELS] = [3, -6, -1];
 const START = pack(["format", "tflo snapshot"]).subarray(1);
@@ -118,9 +118,10 @@ function opened(memory, bytes) {
   }
   const differs = (name) => JSON.stringify(head[name]) !== JSON.stringify(format.graph[name]);
   if (["graph", "scopes", "sources"].some(differs) || format.sharedClock > head.shared_clock) {
-    throw new FingerprintMismatch(
-      "The snapshot is of another graph. To migrate it, restore it in Python with migrate=True, and take a new snapshot there.",
-    );
+    const advice = memory.machine.manifest.builder
+      ? "Load the pattern, with the options and version, that it was taken with."
+      : "To migrate it, restore it in Python with migrate=True, and take a new snapshot there.";
+    throw new FingerprintMismatch(`The snapshot is of another graph. ${advice}`);
   }
   for (const name of ["stored", "lookahead", "unread"]) {
     if (name in head)
@@ -196,7 +197,7 @@ function load(memory, head) {
   }
   function store(records, slots) {
     for (const [key, position, fields] of unpack(records.slice())) {
-      require(key in slots && fields.constructor === Object, "a record");
+      require(key in slots && isPlain(fields), "a record");
       machine.records.set(`${slots[key]} ${position}`, Object.freeze(fields));
     }
   }

@@ -77,6 +77,9 @@ export class Match {
   }
 }
 
+export const isPlain = (value) =>
+  value != null && Object.getPrototypeOf(value) === Object.prototype;
+
 /** A value as Python's messages show it. */
 export function show(value, brackets = "[]") {
   if (value instanceof Date) return String(value.toJSON());
