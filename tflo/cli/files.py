@@ -104,7 +104,7 @@ def _check_migration_options(
 def run(
     job: JobFile,
     inputs: Annotated[
-        list[str] | None, Argument(help="Files or globs. None, or -, is standard input.")
+        list[str] | None, Argument(help="Files, folders or globs. None, or -, is standard input.")
     ] = None,
     key: Key = None,
     source: Annotated[
@@ -145,18 +145,31 @@ def run(
     ] = None,
     dates: Annotated[Order | None, Option(help="The order of day, month and year.")] = None,
     decimal: Annotated[Mark | None, Option(help="The decimal mark.")] = None,
-    encoding: Annotated[str | None, Option(help="The input's encoding, if not UTF-8.")] = None,
+    encoding: Annotated[str | None, Option(help="The input's encoding, if not Unicode.")] = None,
+    columns: Annotated[
+        list[str] | None,
+        Option(metavar="[FILE=]A,B", help="The columns' names, for CSV with no header."),
+    ] = None,
+    header_rows: Annotated[
+        list[str] | None, Option(metavar="[FILE=]N", help="How many lines a CSV header fills.")
+    ] = None,
+    footer: Annotated[
+        list[str] | None, Option(metavar="[FILE=]N", help="How many rows to skip at a CSV's end.")
+    ] = None,
+    time_from: Annotated[
+        str | None, Option(metavar="DATE,TIME", help="The columns that together hold the time.")
+    ] = None,
     text: Annotated[
         list[str] | None, Option(help="A column to keep, or give functions, as text.")
     ] = None,
     number: Annotated[list[str] | None, Option(help="The same, as numbers or bools.")] = None,
 ) -> None:
-    """Run a job over CSV, Parquet or JSON Lines."""
+    """Run a job over CSV, Parquet or JSON."""
     for name in ("pyarrow", "duckdb") if sort else ("pyarrow",):
         require(name, "files")
     from tflo.cli.progress import run_with_progress
+    from tflo.files.read_options import ReadOptions
     from tflo.files.run_inputs import InputNames, RunRequest
-    from tflo.files.sources import ReadOptions
 
     if inclusive and not at:
         raise CommandError("--inclusive is about queries, so it needs --at FILE.")
@@ -175,7 +188,15 @@ def run(
     if job.resolve() in [path.resolve() for path in (output, state) if path]:
         raise CommandError(f"{job} is the job, and would be overwritten.")
     mark = decimal and decimal.value
-    reading = ReadOptions(encoding, mark, dates, tuple(text or ()), tuple(number or ()))
+    by_file = {
+        "--columns": columns or [],
+        "--header-rows": header_rows or [],
+        "--footer": footer or [],
+    }
+    parts = tuple(time_from.split(",")) if time_from else ()
+    reading = ReadOptions(
+        encoding, mark, dates, tuple(text or ()), tuple(number or ()), parts, by_file
+    )
     history = InputNames(warm, _named_files("--warm-source", warm_source)) if warm else None
     names = InputNames(inputs or ["-"], _named_files("--source", source), at or (), history)
     kept = _ALL_COLUMNS in (keep or ()) or tuple(keep or ())

@@ -1,36 +1,15 @@
 """Sorts the input by time with DuckDB, which spills to disk what does not fit in memory."""
 
-import glob
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import pyarrow as pa
 
-from tflo.files import sources
-from tflo.files.errors import FileError
+from tflo.files.queries import literal, query
 from tflo.files.sources import Batch
 from tflo.files.writers.parquet_writer import ParquetWriter
-
-
-def query(sql: str, scratch: Path) -> Iterator[pa.RecordBatch]:
-    """Stream a query's result in bounded memory. DuckDB may not fetch or load an extension."""
-    settings: dict[str, Any] = {
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-        "enable_external_file_cache": False,
-        "memory_limit": "512MB",
-        "threads": 2,
-        "temp_directory": str(scratch / "spill"),
-    }
-    try:
-        with duckdb.connect(config=settings) as connection:
-            connection.execute("SET enable_progress_bar = false")
-            yield from connection.sql(sql).to_arrow_reader(sources.BATCH_ROWS)
-    except (duckdb.Error, OSError, pa.ArrowException) as error:
-        raise FileError(f"The input cannot be sorted in {tempfile.gettempdir()}: {error}") from None
 
 
 def _carried(kind: Any) -> Any:
@@ -73,9 +52,8 @@ def sorted_by(time: str, batches: Iterable[Batch], scratch: Path) -> Iterator[Ba
         if exact != schema:
             writer.change_schema(exact)
     order = '"time"' if exact.field("time") == schema.field("time") else '"time"::DECIMAL(38, 18)'
-    literal = glob.escape(str(path.resolve())).replace("'", "''")
-    sql = f"FROM read_parquet('{literal}', hive_partitioning = false) ORDER BY {order}, place"
-    for table in query(sql, scratch):
+    sql = f"FROM read_parquet({literal(path)}, hive_partitioning = false) ORDER BY {order}, place"
+    for table in query(sql, scratch, f"The input cannot be sorted in {tempfile.gettempdir()}"):
         columns = {}
         for name, alias in names.items():
             kind, own = schema.field(alias).type, types[alias]

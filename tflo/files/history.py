@@ -32,11 +32,11 @@ class _SourceHistory(LazyInput):
             first_row += len(places)
             yield table
 
-    def where(self, row: object) -> str | None:
-        """The file and line of the record with this number, if it was read lately."""
+    def place(self, row: object) -> tuple[Inputs, int] | None:
+        """The input and place of the record with this number, if it was read lately."""
         for first_row, places in self._recent:
             if isinstance(row, int) and 0 <= row - first_row < len(places):
-                return self._inputs.where(int(places[row - first_row]))
+                return self._inputs, int(places[row - first_row])
         return None
 
 
@@ -53,5 +53,5 @@ def warm_from(graph: Graph, inputs: RunInputs, sort: bool) -> None:
         raise
     except Exception as error:
         position, source, row = (getattr(error, n, None) for n in ("position", "source", "row"))
-        where = sides[source].where(row) if source in sides else main.where(position)
-        raise located(error, where, sort) from error
+        place = sides[source].place(row) if source in sides else main.place(position)
+        raise located(error, place, sort) from error

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -49,8 +50,8 @@ class InputSchema:
         """Keep each column that any header has. Those of `keys` that one has are read as keys."""
         keys = list(keys)
         for titles, where in headers:
-            self.roles = {name: Role.LABEL for name in keys if _matches(name, titles)} | self.roles
-            present = [name for name in (*self.kept, *self.roles) if _matches(name, titles)]
+            self.roles = {name: Role.LABEL for name in keys if matches(name, titles)} | self.roles
+            present = [name for name in (*self.kept, *self.roles) if matches(name, titles)]
             known = {_find(name, titles, where): name for name in present}
             names = (known.get(index, title.strip()) for index, title in enumerate(titles))
             self.kept = list(dict.fromkeys([*self.kept, *filter(None, names)]))
@@ -64,12 +65,12 @@ class InputSchema:
         def spelled(name: str) -> str:
             """The graph's spelling of a name, unless a file has both as columns."""
             roles = [r for r in self.roles if not any({r, name} <= {*h.titles} for h in headers)]
-            found = [] if name in self.roles else _matches(name, roles)
+            found = [] if name in self.roles else matches(name, roles)
             return roles[found[0]] if found else name
 
         self.kept = list(dict.fromkeys(map(spelled, names)))
         for name in self.kept:
-            if headers and not any(_matches(name, header.titles) for header in headers):
+            if headers and not any(matches(name, header.titles) for header in headers):
                 _find(name, *headers[0])
 
     def may_match(self, title: str) -> bool:
@@ -77,12 +78,24 @@ class InputSchema:
         form = folded(title)
         return bool(self._spellings.get(form)) or form in map(folded, (*self.roles, *self.kept))
 
+    def lacking(self, header: Sequence[str]) -> list[str]:
+        """The graph's fields that a header does not have."""
+        names = {*self.roles, *self.kept}
+        return [name for name in self.roles if not matches(name, header, names)]
+
+    def nested(self) -> dict[str, list[str]]:
+        """The path of each name with a dot, which may be that of a field inside another."""
+        return {name: name.split(".") for name in (*self.roles, *self.kept) if "." in name}
+
     def columns(self, header: Sequence[str], where: str) -> dict[str, int]:
         """The index in a header of each field to read. `where` is the header's place, for errors.
 
         Functions get the other columns too, each under the spellings that they have for it.
         """
         names = {*self.roles, *self.kept}
+        if self.records.time in self.lacking(header) and (advice := time_advice(header)):
+            problem = f"there is no field {self.records.time!r}, only {brief(list(header))}."
+            raise FileError(f"{where}: {problem}{advice}", field=self.records.time)
         found = {name: _find(name, header, where, names) for name in self.roles}
         titles, kept = [title.strip() for title in header], self._kept_in(header, where)
         if self.records.passes_records:
@@ -96,7 +109,7 @@ class InputSchema:
 
     def _kept_in(self, header: Sequence[str], where: str) -> dict[str, int]:
         names = {*self.roles, *self.kept}
-        present = (name for name in self.kept if _matches(name, header, names))
+        present = (name for name in self.kept if matches(name, header, names))
         kept = {name: _find(name, header, where, names) for name in present}
         others = (title for n, title in enumerate(header) if n not in kept.values())
         if self.keeps_all and (new := next(filter(str.strip, others), None)):
@@ -119,7 +132,18 @@ class InputSchema:
         return any(text in map(str.lower, each.compared) for each in naming)
 
 
-def _matches(name: str, header: Sequence[str], taken: Collection[str] = ()) -> list[int]:
+def time_advice(header: Sequence[str]) -> str:
+    """What to give if a header seems to have the date and the time of day in two columns."""
+    dates = [title.strip() for title in header if re.search("date|datum|day|fecha", folded(title))]
+    clocks = [
+        title.strip() for title in header if re.search("time|zeit|h(ou|eu|o)r", folded(title))
+    ]
+    if not (pairs := [f"{date},{clock}" for date in dates for clock in clocks if date != clock]):
+        return ""
+    return f" If the date and the time are in two columns, give --time-from {shlex.quote(pairs[0])}"
+
+
+def matches(name: str, header: Sequence[str], taken: Collection[str] = ()) -> list[int]:
     """The columns that a name may mean. A title in `taken` is another field's exact name."""
     exact = [index for index, title in enumerate(header) if title == name]
     free = ((index, title) for index, title in enumerate(header) if title not in taken)
@@ -127,11 +151,11 @@ def _matches(name: str, header: Sequence[str], taken: Collection[str] = ()) -> l
 
 
 def _find(name: str, header: Sequence[str], where: str, taken: Collection[str] = ()) -> int:
-    matches = _matches(name, header, taken)
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
-        titles = brief([header[index] for index in matches])
+    found = matches(name, header, taken)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        titles = brief([header[index] for index in found])
         problem = f"the field {name!r} could be any of {titles}. Rename one."
     else:
         problem = f"there is no field {name!r}, only {brief(list(header))}."

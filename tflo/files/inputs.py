@@ -1,7 +1,7 @@
 """Opens the files of one input, and reads them as one stream of typed batches."""
 
-import glob
 import itertools
+import json
 import re
 import sys
 import tempfile
@@ -12,11 +12,13 @@ from typing import Any
 
 from tflo.files.csv_source import CsvSource
 from tflo.files.errors import FileError
-from tflo.files.input_schema import Header, InputSchema
-from tflo.files.json_source import JsonSource, chunks_of
+from tflo.files.folders import PIPE, Partition, partitions
+from tflo.files.input_schema import Header, InputSchema, matches
+from tflo.files.json_source import JsonSource, SpreadJsonSource, chunks_of
 from tflo.files.parsers.conversion import Converter, guess_types
 from tflo.files.parsers.time_kinds import TimeKind
-from tflo.files.sources import Batch, ParquetSource, ReadOptions, Source, open_bytes
+from tflo.files.read_options import ReadOptions
+from tflo.files.sources import Batch, ParquetSource, Source, open_bytes
 
 FORMATS = {
     ".csv": "csv",
@@ -26,36 +28,15 @@ FORMATS = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
 }
-PIPE = "-"
-_SOURCES: dict[str, type[Source]] = {
-    "csv": CsvSource,
-    "tsv": CsvSource,
-    "parquet": ParquetSource,
-    "jsonl": JsonSource,
-}
 _PLACE_BITS = 40
-_LEADING = b"\xef\xbb\xbf \t\r\n"
-_JSON = re.compile(rb'\{|\[\s*[]["{]')  # A title may start with a bracket too.
+_JSON = re.compile(r'\s*(\{|\[\s*[]["{])')  # A title may start with a bracket too.
+_SPREAD = re.compile(r"\s*(\[\s*[]{]|\{\s*\n)")
+"""JSON whose records are in an array, or take several lines each."""
 
 
 def format_of(path: Path) -> str | None:
     """The format that a file's name stands for."""
     return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
-
-
-def expand(patterns: Sequence[str]) -> list[str]:
-    """The files that some names and globs stand for, each glob's in sorted order."""
-    names = []
-    for pattern in patterns:
-        if pattern == PIPE or Path(pattern).exists():
-            found = [pattern]
-        else:
-            found = sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
-        if not (found := [name for name in found if not Path(name).is_dir()]):
-            hint = f" For a folder's files, give '{Path(pattern) / '*'}'." * Path(pattern).is_dir()
-            raise FileError(f"There is no file {pattern}.{hint}")
-        names += found
-    return names
 
 
 class Inputs:
@@ -69,25 +50,42 @@ class Inputs:
         """A folder for this input's temporary files."""
         self.is_live = False
         """Whether reading may wait for a writer, so that nothing may be read ahead."""
-        self._sources = [self._open(name, number) for number, name in enumerate(names)]
+        self._found: set[str] = set()
+        self._sources: list[Source] = []
+        for name, partition in zip(names, partitions(names), strict=True):
+            self._sources.append(self._open(name, partition))
 
-    def _open(self, name: str, number: int) -> Source:
-        path, encoding = Path(name), self._options.encoding or "utf-8-sig"
+    def _open(self, name: str, partition: Partition) -> Source:
+        path, chunks = Path(name), None
         if name == PIPE or not path.is_file():
             pipe: Any = sys.stdin.buffer if name == PIPE else path.open("rb")
-            name, head = "standard input" if name == PIPE else name, b""
-            rest = chunks_of(pipe)
-            while not head.lstrip(_LEADING) and (more := next(rest, b"")):
+            head, rest = b"", chunks_of(pipe)
+            while not head.lstrip(b"\xef\xbb\xbf \t\r\n") and (more := next(rest, b"")):
                 head += more
-            chunks = itertools.chain([head], rest)
-            path = self.scratch / f"pipe{number}"
-            if head.lstrip(_LEADING)[:1] in (b"{", b""):
-                self.is_live = True
-                return JsonSource(name, path, self.schema, encoding, chunks)
-            with path.open("wb") as copy:  # Any line of CSV may settle how the first is read.
-                copy.writelines(chunks)
-        kind = format_of(path) or _format_in(path, name)
-        return _SOURCES[kind](name, path, self.schema, encoding)
+            chunks, path = itertools.chain([head], rest), self.scratch / str(len(self._sources))
+            text = head.decode("utf-8-sig", "replace").lstrip()
+            if text[:1] not in ("{", "") or _SPREAD.match(text):
+                with path.open("wb") as copy:  # Any line of CSV may settle how the first is read.
+                    copy.writelines(chunks)
+                chunks = None
+        head = head if chunks else _head_of(path, name)
+        encoding = self._options.encoding or json.detect_encoding(head)
+        common = name, path, self.schema, self._options, encoding, partition
+        kind, text = format_of(path), head.decode(encoding, "replace")
+        self.is_live |= bool(chunks)
+        if kind == "parquet" or (not kind and head.startswith(b"PAR1")):
+            return ParquetSource(*common)
+        if chunks or kind == "jsonl" or (not kind and _JSON.match(text)):
+            return (SpreadJsonSource if _SPREAD.match(text) else JsonSource)(
+                *common, self._has, chunks
+            )
+        return CsvSource(*common)
+
+    def _has(self, name: str) -> bool:
+        """Whether any file has a field. JSON may leave one out in all lines of another."""
+        if name not in self._found and any(matches(name, each.titles) for each in self.headers()):
+            self._found.add(name)
+        return name in self._found
 
     def estimate(self) -> int | None:
         """About how many records there are, if that is quickly known."""
@@ -112,12 +110,15 @@ class Inputs:
         number, own = divmod(place, 1 << _PLACE_BITS)
         return self._sources[number].where(own)
 
+    def advice(self, place: int) -> str:
+        """The option that may help if a line is no record, as a sentence."""
+        number, own = divmod(place, 1 << _PLACE_BITS)
+        return self._sources[number].advice(own, None)
 
-def _format_in(path: Path, name: str) -> str:
+
+def _head_of(path: Path, name: str) -> bytes:
     try:
         with open_bytes(path) as file:
-            head = file.read(1 << 12)
+            return file.read(1 << 12)
     except (OSError, EOFError, zlib.error) as error:
         raise FileError(f"{name} cannot be read: {error}") from None
-    is_json = _JSON.match(head.lstrip(_LEADING))
-    return "parquet" if head.startswith(b"PAR1") else "jsonl" if is_json else "csv"

@@ -1,24 +1,29 @@
-"""Reads JSON Lines, from a file or as they arrive in a pipe."""
+"""Reads JSON: an array of records, or JSON Lines from a file or as they arrive in a pipe."""
 
 import codecs
 import contextlib
+import functools
 import io
 import itertools
 import json
+import operator
+import shutil
+import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tflo.files.errors import FileError, brief
-from tflo.files.input_schema import Header
+from tflo.files.input_schema import Header, folded, matches
 from tflo.files.sources import MOST_LINE, Batch, Source, open_bytes
 from tflo.runner.schema import Role
 
-_MOST_LAYOUTS = 256
+_MOST_LAYOUTS, _MOST_LINES_WITHOUT = 256, 1_000
 _ALLOWED = {Role.LABEL: (str, int, bool), Role.NUMBER: (str, int, float, bool)}
 
 
@@ -67,12 +72,16 @@ def _kept(values: list[Any]) -> pa.Array:
 class JsonSource(Source):
     """A file of JSON Lines. A place is a line. From a `pipe`, a batch is what has arrived."""
 
-    pipe: Iterator[bytes] | None = None
+    is_in_input: Callable[[str], bool]
+    """Whether any line of any of the input's files has a field."""
+    pipe: Iterator[bytes] | None
     _label_types: dict[str, type] = field(default_factory=dict)
     _others: dict[str, None] = field(default_factory=dict)
     """The fields so far that only functions read, in the order of their first appearance."""
     _seen: dict[str, None] = field(default_factory=dict)
     """The titles so far that a name may match. With them, `B` is not taken for a lacking `b`."""
+    _twins: set[str] = field(default_factory=set)
+    """The folded names of which a line has had two spellings, which are therefore two fields."""
     _has_read_headers: bool = False
     _title_of: dict[str, str] = field(default_factory=dict)
     """The title that each name has matched, which must be the same on all lines."""
@@ -122,7 +131,22 @@ class JsonSource(Source):
     def _batches(self) -> Iterator[Batch]:
         for first, lines in self._chunks(self.pipe):
             places = [place for place, line in enumerate(lines, first) if line.strip()]
-            yield self._batch([self._record(lines[n - first], n) for n in places], places)
+            records = [self._record(lines[n - first], n) for n in places]
+            if self.pipe and first + len(lines) > _MOST_LINES_WITHOUT:
+                self._require_fields()
+            yield self._batch(records, places)
+        if self.pipe:
+            self._require_fields()
+
+    def _require_fields(self) -> None:
+        """A pipe cannot be read ahead, so a field that it has long lacked counts as misspelt."""
+        for name in self.schema.lacking(list(self._seen)) if self._layouts else ():
+            titles = list(next(iter(self._layouts)))
+            raise FileError(
+                f"{self.name}: there is no field {name!r}, only {brief(titles)}. "
+                "If it is only rare, give it on the first line, as null.",
+                field=name,
+            )
 
     def _parse(self, line: str, place: int) -> dict[str, Any]:
         try:
@@ -132,7 +156,21 @@ class JsonSource(Source):
             raise FileError(f"{self.where(place)}: {brief(line)} is not JSON: {reason}.") from None
         if type(record) is not dict:
             raise FileError(f"{self.where(place)}: each line must be one JSON object.")
+        for name, value in self.partition.items():
+            if not matches(name, list(record)):
+                record[name] = value
+        for name, path in self._nested.items():
+            with contextlib.suppress(KeyError, TypeError):
+                record.setdefault(name, functools.reduce(operator.getitem, path, record))
+        if (names := self.options.time_from) and (time := self.schema.records.time):
+            parts = [next((record[t] for t in record if matches(n, [t])), None) for n in names]
+            if None not in parts:
+                record[time] = " ".join(map(str, parts))
         return record
+
+    @functools.cached_property
+    def _nested(self) -> dict[str, list[str]]:
+        return self.schema.nested()
 
     def _record(self, line: str, place: int) -> dict[str, Any]:
         """A line's fields, under the names that the graph and the result have for them."""
@@ -148,16 +186,21 @@ class JsonSource(Source):
         """Each name's title on a line that has these titles, or None if no field is renamed."""
         self._seen |= dict.fromkeys(filter(self.schema.may_match, titles))
         header, roles = list(dict.fromkeys([*titles, *self._seen])), self.schema.roles
+        forms = [folded(title) for title in titles if title in self._seen]
+        self._twins |= {form for form in forms if forms.count(form) > 1}
+        lacking = (name for name in self.schema.lacking(header) if name != self.schema.records.time)
+        header += [name for name in lacking if self.pipe or self.is_in_input(name)]
         layout = {name: header[n] for name, n in self.schema.columns(header, where).items()}
         renamed = {name for name, title in layout.items() if name != title}
         if renamed - roles.keys() and not (self.pipe or self._has_read_headers):
             self.headers()  # An optional field may come later under its exact name.
             return self._layout(titles, where)
         for name, title in layout.items():
-            if name in roles and title not in titles:
-                problem = f"there is no field {title!r}, only {brief(list(titles))}."
-                raise FileError(f"{where}: {problem}", field=name)
-            if title in self._seen and (old := self._title_of.setdefault(name, title)) != title:
+            old = self._title_of.setdefault(name, title) if title in self._seen else title
+            if name in roles and title not in titles and folded(title) not in self._twins:
+                others = (titles[n] for n in matches(title, titles, {*roles, *self.schema.kept}))
+                title = next(others, title)  # noqa: PLW2901
+            if old != title:
                 raise FileError(
                     f"{where}: there is a field {title!r}, but on earlier lines {old!r} was read "
                     f"as {name!r}. Spell it one way, or give every line both, if only as null.",
@@ -167,7 +210,9 @@ class JsonSource(Source):
 
     def _batch(self, records: list[dict[str, Any]], places: list[int]) -> Batch:
         roles = self.schema.roles
-        columns = {name: self._column(name, [r[name] for r in records], places) for name in roles}
+        columns = {
+            name: self._column(name, [r.get(name) for r in records], places) for name in roles
+        }
         for name in (name for name in self.schema.kept if name not in roles):
             columns[name] = _kept([record.get(name) for record in records])
         if self.schema.records.passes_records:
@@ -202,3 +247,37 @@ class JsonSource(Source):
             return pa.array([None if v is None else str(v) for v in values], pa.string())
         except UnicodeError as error:
             raise refuse(values.index(getattr(error, "object", "")), "which is not text") from None
+
+
+class SpreadJsonSource(JsonSource):
+    """JSON whose records are in an array, or take several lines each. A place is a record."""
+
+    def where(self, place: int) -> str:
+        return f"{self.name}, record {place}"
+
+    def estimate(self) -> int | None:
+        return None
+
+    def _chunks(self, pipe: Iterator[bytes] | None) -> Iterator[tuple[int, list[str]]]:
+        from tflo.files.queries import literal, query
+
+        first = 1
+        with tempfile.TemporaryDirectory(prefix="tflo-", ignore_cleanup_errors=True) as folder:
+            plain, failure = Path(folder) / "plain.json", f"{self.name} cannot be read as JSON"
+            try:  # DuckDB reads only UTF-8.
+                with (
+                    io.TextIOWrapper(open_bytes(self.path), self.encoding) as text,
+                    plain.open("w", encoding="utf-8") as copy,
+                ):
+                    copy.write(start := text.read(1 << 12))
+                    shutil.copyfileobj(text, copy)
+            except (UnicodeError, OSError, EOFError, zlib.error) as error:
+                advice = " Give --encoding." * isinstance(error, UnicodeError)
+                raise FileError(f"{failure}: {error}.{advice}") from None
+            form = "array" if start.lstrip().startswith("[") else "unstructured"
+            arguments = f"{literal(plain)}, format = '{form}', hive_partitioning = false"
+            sql = f"FROM read_json_objects({arguments})"
+            for batch in query(sql, plain.parent, failure):
+                yield first, batch[0].to_pylist()
+                first += len(batch)
+        yield first, []

@@ -1,17 +1,20 @@
 """Opens all that one run reads: the main files, those of side sources and tables, and queries."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from tflo.files.errors import FileError
+from tflo.files.folders import PIPE, expand
 from tflo.files.input_schema import InputSchema
-from tflo.files.inputs import PIPE, Inputs, expand
+from tflo.files.inputs import Inputs
 from tflo.files.label_types import LabelTypes
-from tflo.files.sources import Batch, ReadOptions
+from tflo.files.read_options import ReadOptions
+from tflo.files.sources import Batch
 from tflo.files.writers.parquet_writer import joined
 from tflo.runner.job import Job
 from tflo.runner.schema import RecordSchema
@@ -35,17 +38,18 @@ class InputNames:
         sources = {name: expand(patterns) for name, patterns in self.sources.items()}
         history = self.history and self.history.expanded()
         names = InputNames(expand(self.main), sources, expand(self.queries), history)
-        if sum(PIPE in files for files in names._inputs()) > 1:
+        if sum(PIPE in files for files in names.each_input()) > 1:
             raise FileError("Only one input can be standard input. Name a file for the others.")
         return names
 
-    def _inputs(self) -> list[Sequence[str]]:
-        earlier = self.history._inputs() if self.history else []
+    def each_input(self) -> list[Sequence[str]]:
+        """The names of each input."""
+        earlier = self.history.each_input() if self.history else []
         return [self.main, self.queries, *self.sources.values(), *earlier]
 
     def files(self) -> list[str]:
         """The names of all inputs but standard input."""
-        return [name for names in self._inputs() for name in names if name != PIPE]
+        return [name for names in self.each_input() for name in names if name != PIPE]
 
     def check(self, job: Job, is_first_run: bool) -> None:
         """Refuse a source that the graph lacks, and a first run or a history that lacks one."""
@@ -88,9 +92,10 @@ class RunInputs:
         self, job: Job, request: RunRequest, state: SnapshotSummary | None, scratch: Path
     ) -> None:
         schema, label_types, names = job.schema, LabelTypes(job.schema, state), request.inputs
+        options = replace(request.reading, has_one_file=sum(map(len, names.each_input())) == 1)
 
         def opened(files: Sequence[str], records: RecordSchema) -> Inputs:
-            return Inputs(files, InputSchema(job, records, label_types), request.reading, scratch)
+            return Inputs(files, InputSchema(job, records, label_types), options, scratch)
 
         def sources_of(given: InputNames) -> dict[str | None, Inputs]:
             sources: dict[str | None, Inputs] = {None: opened(given.main, schema.main)}
@@ -126,7 +131,31 @@ def in_order(inputs: Inputs, sort: bool) -> Iterator[Batch]:
         return inputs.batches()
     from tflo.files.external_sort import sorted_by
 
-    return sorted_by(time, inputs.batches(sorts=True), inputs.scratch)
+    return sorted_by(time, _with_no_repeated_hour(inputs, time), inputs.scratch)
+
+
+def _with_no_repeated_hour(inputs: Inputs, time: str) -> Iterator[Batch]:
+    """The batches to sort, unless their times only ever slip back where some zone's clocks do."""
+    local, last = inputs.schema.records.local_times, np.empty(0, "datetime64[us]")
+    suspect, is_cleared = None, bool(local.zone)
+    for batch in inputs.batches(sorts=True):
+        yield batch
+        column = batch.table[time]
+        if is_cleared or not pa.types.is_timestamp(column.type) or column.type.tz:
+            continue
+        times = np.concatenate([last, column.to_numpy().astype(last.dtype)])
+        steps, last = times[:-1] - times[1:], times[-1:]
+        for row in np.flatnonzero((steps > np.timedelta64(0)) & (steps <= np.timedelta64(2, "h"))):
+            if not local.advice_on_going_back(times[row + 1].item(), 1):
+                suspect, is_cleared = None, True
+                break
+            suspect = suspect or inputs.where(int(batch.places[row - len(steps)]))
+    if suspect:
+        raise FileError(
+            f"{suspect}: the time goes back where some zones' clocks do, and --sort would mix up "
+            "the two hours. If the times are local, give --tz <their zone> --ambiguous order "
+            "without --sort. If they are in UTC, give --tz UTC."
+        )
 
 
 def whole(batches: Iterator[Batch], names: Sequence[str]) -> Batch:

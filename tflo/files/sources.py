@@ -1,6 +1,7 @@
 """The base class of input files, and the reader of Parquet."""
 
 import contextlib
+import functools
 import gzip
 import io
 from collections.abc import Iterator
@@ -10,28 +11,21 @@ from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from tflo.files.errors import FileError, brief
-from tflo.files.input_schema import Header, InputSchema
+from tflo.files.folders import PIPE, Partition
+from tflo.files.input_schema import Header, InputSchema, folded, time_advice
+from tflo.files.read_options import ReadOptions
+from tflo.files.selection import Column, Selection, stored
 from tflo.runner.schema import Role
 
 BATCH_ROWS = 1 << 17
 MOST_LINE = 1 << 24
 _GZIP = b"\x1f\x8b"
 _NARROW_ROW = 6
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """The command's options that say how text is to be read."""
-
-    encoding: str | None = None
-    decimal: str | None = None
-    dates: str | None = None
-    text: tuple[str, ...] = ()
-    numbers: tuple[str, ...] = ()
 
 
 class Batch(NamedTuple):
@@ -43,17 +37,24 @@ class Batch(NamedTuple):
 
 @dataclass
 class Source:
-    """One input file. `name` is what messages call it."""
+    """One input file. `given` is its name on the command line."""
 
-    name: str
+    given: str
     path: Path
     schema: InputSchema
+    options: ReadOptions
     encoding: str
+    partition: Partition
 
     is_text = False
     """Whether all cells are text, as in CSV."""
     may_group_by_points = False
     """Whether 1.500 may well mean 1500."""
+
+    @property
+    def name(self) -> str:
+        """What messages call the file."""
+        return "standard input" if self.given == PIPE else self.given
 
     def headers(self) -> Iterator[Header]:
         """The file's header, unless it has none."""
@@ -83,6 +84,16 @@ class Source:
         """A record's place, in words."""
         return f"{self.name}, line {place}"
 
+    def advice(self, place: int, field: str | None) -> str:
+        """The option that may help if a record's field cannot be read, as a sentence."""
+        is_time = field == self.schema.records.time and not self.options.time_from
+        return time_advice(next(self.headers()).titles) if is_time else ""
+
+    def _selection(self, own: list[Column], where: str) -> Selection:
+        values = {name: pa.scalar(value) for name, value in self.partition.items()}
+        values = {n: v.cast(pa.string()) if self.is_text else v for n, v in values.items()}
+        return Selection(own, values, self.options.time_from, self.schema, where)
+
     def estimate(self) -> int | None:
         """About how many records the file has, if that is quickly known."""
         with self.path.open("rb") as file:
@@ -98,6 +109,10 @@ def open_bytes(path: Path) -> io.BufferedReader:
     return cast("io.BufferedReader", gzip.open(path)) if is_gzip else path.open("rb")
 
 
+def _inner(path: list[str], _count: int, structs: pa.Array) -> pa.Array:
+    return pc.struct_field(structs, path)
+
+
 class ParquetSource(Source):
     """A Parquet file. Arrow keeps its time zones, nanoseconds and dictionaries of keys."""
 
@@ -108,25 +123,37 @@ class ParquetSource(Source):
         except (pa.ArrowException, OSError) as error:
             raise FileError(f"{self.name} cannot be read as Parquet: {error}") from None
 
+    def _columns(self) -> tuple[list[str], Selection]:
+        fields = pq.read_schema(self.path)
+        own = stored(fields.names)
+        for name, (outer, *path) in self.schema.nested().items():
+            if name not in fields.names and (index := fields.get_field_index(outer)) >= 0:
+                with contextlib.suppress(pa.ArrowException):
+                    _inner(path, 0, pa.nulls(0, fields.types[index]))
+                    own.append(Column(name, (index,), functools.partial(_inner, path)))
+        return fields.names, self._selection(own, self.name)
+
     def headers(self) -> Iterator[Header]:
         with self._reading():
-            return iter([Header(pq.read_schema(self.path).names, self.name)])
+            return iter([self._columns()[1].header])
 
     def _batches(self) -> Iterator[Batch]:
         with self._reading():
-            stored, first = pq.read_schema(self.path), 1
-            columns = self.schema.columns(stored.names, self.name)
-            titles = {name: stored.names[index] for name, index in columns.items()}
-            labels = [titles[n] for n, role in self.schema.roles.items() if role is Role.LABEL]
+            (names, selection), first = self._columns(), 1
+            titles = [names[index] for index in selection.needs()]
+            roles = self.schema.roles.items()
+            keys = {folded(name) for name, role in roles if role is Role.LABEL}
+            keys -= {folded(name) for name, role in roles if role is not Role.LABEL}
+            labels = [title for title in titles if folded(title) in keys]
             options = {"read_dictionary": labels, "pre_buffer": False, "buffer_size": 1 << 20}
-            unit = self._int96_unit(set(titles.values()))
+            unit = self._int96_unit(set(titles))
             with pq.ParquetFile(self.path, coerce_int96_timestamp_unit=unit, **options) as file:
                 # Long batches are faster, and narrow rows leave room for them.
                 width = max(len(titles) + self.schema.output_count, _NARROW_ROW)
                 rows = max(4 * BATCH_ROWS * _NARROW_ROW // width, 1)
-                parts = file.iter_batches(rows, columns=list(set(titles.values())))
+                parts = file.iter_batches(rows, columns=titles)
                 for part in parts if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
-                    table = pa.table({name: part[title] for name, title in titles.items()})
+                    table = selection.table(lambda n, part=part: part[names[n]], len(part))  # type: ignore[misc]
                     yield Batch(table, np.arange(first, first + len(part), dtype=np.int64))
                     first += len(part)
 

@@ -123,7 +123,7 @@ class Stepper:
                 flush=cut.is_last and self._flushes,
             )
         except Exception as error:
-            raise located(error, self._where(error, cut, taken), request.sort) from error
+            raise located(error, self._place(error, cut, taken), request.sort) from error
         stats = self._graph.stats
         self._position += len(cut.frame)
         tally.records += sum(map(len, pieces.values()))
@@ -137,10 +137,10 @@ class Stepper:
         self._watch(tally)
         return table if request.reasons else table.drop_columns(self._reasons)
 
-    def _where(
+    def _place(
         self, error: Exception, cut: Cut, taken: Mapping[str | None, NDArray[np.int64]]
-    ) -> str | None:
-        """The file and line of the record or query at fault, if it is in this cut."""
+    ) -> tuple[Inputs, int] | None:
+        """The input and place of the record or query at fault, if it is in this cut."""
         position, source, row = (getattr(error, n, None) for n in ("position", "source", "row"))
         inputs: Inputs | None
         if isinstance(source, str) and source in taken:
@@ -152,19 +152,27 @@ class Stepper:
         else:
             return None
         is_here = isinstance(row, int) and 0 <= row < len(places)
-        return inputs.where(int(places[row])) if inputs and is_here else None
+        return (inputs, int(places[row])) if inputs and is_here else None
 
 
-def located(error: Exception, where: str | None, is_sorted: bool) -> FileError:
-    """A graph's error as one that names the file and line `where`, if that is known."""
+def located(error: Exception, place: tuple[Inputs, int] | None, is_sorted: bool) -> FileError:
+    """A graph's error as one that names the file and line at a place, if that is known."""
     text = str(error) if isinstance(error, TfloError) else f"{type(error).__name__}: {error}"
     position, field, key = (getattr(error, n, None) for n in ("position", "field", "key"))
-    if where:
-        text = f"{where}: {(isinstance(error, TfloError) and error.problem) or text}"
+    if place:
+        problem = error.problem if isinstance(error, TfloError) else None
+        text = f"{place[0].where(place[1])}: {problem or text}"
     if isinstance(error, TfloError):
         text = _ZONE_ARGUMENT.sub(r"--\1 \2", text)
     parts = [text, *getattr(error, "__notes__", ())]
     is_unsorted = isinstance(error, OutOfOrderError) and error.went_back and not is_sorted
     if is_unsorted and not getattr(error, "in_repeated_hour", False):
         parts.append("To sort the input, give --sort.")
+    elif place and isinstance(error, OutOfOrderError) and not error.went_back:
+        parts[-1] += place[0].advice(place[1])
+    elif place and place[0].schema.records.time is None and "ISO 8601" in text:
+        parts.append(
+            'For other spellings, write t.timestamp("ts") and, if the date and the time are in '
+            "two columns, give --time-from DATE,TIME with their names."
+        )
     return FileError(" ".join(parts), position=position, field=field, key=key)

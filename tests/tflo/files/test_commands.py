@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.tflo.files.conftest import SUM
-from tflo.files import external_sort
+from tflo.files import queries
 
 ROOT = Path(__file__).parents[3]
 HEAD = "sensor,ts,value\n"
@@ -126,5 +126,5 @@ def test_a_bad_job_is_one_line(run, job, cause):
 
 def test_duckdb_fetches_no_extension(tmp_path):
     sql = "SELECT value FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"
-    (table,) = external_sort.query(sql, tmp_path)
+    (table,) = queries.query(sql, tmp_path, "It failed")
     assert table["value"].to_pylist() == ["false", "false"]

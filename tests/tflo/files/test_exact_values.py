@@ -69,12 +69,18 @@ def job(expression):
     return f"def build(t):\n    return {expression}\n"
 
 
-@pytest.mark.parametrize("first", [{"b": 1, "B": 700}, {"b": 1}])
-@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(
+    ("first", "step"), [({"b": 1, "B": 700}, -1), ({"b": 1}, 1), ({"b": 1}, -1)]
+)
 def test_a_json_field_is_not_read_from_its_twin_in_another_case(run, tflo, first, step):
     text = lines(*[first, {"B": 900}][::step])
     assert "line 2" in run(text, name="in.jsonl", job=job('t.prop("b")')).failure
     assert "line 2" in tflo("run", "job.py", stdin=text.encode()).failure
+
+
+def test_a_json_field_is_missing_beside_its_twin_once_a_line_has_had_both(run):
+    text = lines({"b": 1, "B": 700}, {"B": 900}, {"b": 2})
+    assert run(text, name="in.jsonl", job=job('t.prop("b")')).column("value") == ["1.0", "", "2.0"]
 
 
 def test_optional_twins_stay_apart_when_kept_or_read_by_a_function(run):

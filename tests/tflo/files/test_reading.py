@@ -36,6 +36,11 @@ SAVED = {
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
     "mark": "\ufeff" + CLEAN,
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-16, big end first": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "dollars": CLEAN.replace("1234.5", '" $1,234.50 "').replace("-4", "($4.00)"),
+    "euros": CLEAN.replace(",", ";").replace(".5", ",5\xa0€").replace("-4", "4-"),
+    "hour 24": CLEAN.replace("03-04 00:00", "03-03 24:00"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "mixed line ends": CLEAN.replace("2\n", "2\r\n"),
@@ -120,6 +125,8 @@ def test_a_later_row_settles_a_number_but_never_changes_an_earlier_one(run):
     [
         ("a,2026-04-01,x,oops", "'oops', which is not a number"),
         ("a,2026-04-01,x,1_0", "not a number"),
+        ("a,2026-04-01,x,1k$", "not a number"),
+        ("a,2026-04-01 24:01,x,1", "not a time"),
         ("a,soon,x,1", "'soon', which is not a time"),
         ("a,2026-02-30,x,1", "not a time"),
         ("a,9999-01-01,x,1", "2261"),
@@ -147,7 +154,12 @@ def test_a_bad_row_is_reported_with_its_line(run, row, cause):
         ("sensor,ts,amount\n", "in.csv", "no field 'value'"),
         ("sensor,ts,Value,VALUE\n", "in.csv", "could be any of"),
         ("", "in.csv", "is empty"),
-        (CLEAN.encode("utf-16"), "in.csv", "--encoding"),
+        (b"PK\3\4\0\0", "in.csv", "this is not text"),
+        (
+            '[{"sensor": 1, "ts": "2026-03-03", "value": 1}, {"s',
+            "in.json",
+            "cannot be read as JSON",
+        ),
         (
             gzip.compress((CLEAN + "7,2026-04-01,1\n" * 9000).encode())[:-9],
             "in.csv.gz",
@@ -181,8 +193,20 @@ def test_a_line_that_never_ends_is_refused(run):
     assert "line 6: the line is over 16 MiB" in run(CLEAN + "x" * (25 << 20)).failure
 
 
+def test_a_spreadsheets_errors_are_missing_and_its_dash_beside_a_sign_is_zero(run):
+    cells = ["#DIV/0!", "#VALUE!", " $ -  ", "-$2", "$ (3.25)"]
+    result = run(HEAD + "".join(f"{n},2026-03-03,{cell}\n" for n, cell in enumerate(cells)))
+    assert result.column("total") == ["", "", "0.0", "-2.0", "-3.25"]
+
+
+def test_two_currencies_are_never_added(run):
+    assert "line 3" in run(HEAD + "a,2026-03-03,$1\na,2026-03-03,€1\n").failure
+
+
 def test_another_encoding(run):
     assert run(CLEAN.encode("utf-16"), "--encoding", "utf-16").text == RESULT
+    content = CLEAN.replace("007", "Süd").encode("cp1252")
+    assert run(content, "--encoding", "cp1252").text == RESULT.replace("007", "Süd")
     assert "no encoding" in run(CLEAN, "--encoding", "rot13").failure
 
 

@@ -15,6 +15,7 @@ Scan: TypeAlias = Callable[[], Iterator[Cells]]
 """Reads a column's text again, from the start of its file."""
 
 _BLANKS = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "-"]
+_BLANKS += ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"]  # a spreadsheet's errors
 
 
 def cast(cells: Cells, kind: Any) -> Cells | None:

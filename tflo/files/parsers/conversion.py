@@ -17,7 +17,8 @@ from tflo.files.parsers.cells import Cells, cast, has, refuse, require, tidied
 from tflo.files.parsers.date_parser import DateParser
 from tflo.files.parsers.number_parser import NumberParser, pattern_of
 from tflo.files.parsers.time_kinds import TimeKind
-from tflo.files.sources import Batch, ReadOptions, Source
+from tflo.files.read_options import ReadOptions
+from tflo.files.sources import Batch, Source
 from tflo.runner.schema import LabelType, Role
 
 _ARROW = {str: pa.string(), int: pa.int64(), bool: pa.bool_(), bytes: pa.binary()}
@@ -91,10 +92,10 @@ class Converter:
             try:
                 columns[name] = self._convert(name, cells)
             except CellError as error:
-                where, value = self._source.where(int(batch.places[error.row])), cells[error.row]
-                raise FileError(
-                    f"{where}: the field {name!r} has {brief(value.as_py())}, {error}", field=name
-                ) from None
+                place, value = int(batch.places[error.row]), brief(cells[error.row].as_py())
+                advice = "" if " --" in str(error) else self._source.advice(place, name)
+                problem = f"the field {name!r} has {value}, {error}{advice}"
+                raise FileError(f"{self._source.where(place)}: {problem}", field=name) from None
         lacking = (name for name in self._schema.kept if name not in columns)
         return pa.table(columns | dict.fromkeys(lacking, pa.nulls(len(batch.places))))
 

@@ -78,7 +78,8 @@ class DateParser:
             return pc.utf8_lpad(digits, 1, "0").cast(pa.int64()).to_numpy()
 
         hour, half = number(text("hour")), text("half").to_numpy(zero_copy_only=False)
-        refuse(pa.array(hour > np.where(half == "", 23, 12)), _UNREADABLE)
+        parts_of_hour = sum(number(text(name)) for name in ("minute", "second", "fraction"))
+        refuse(pa.array(hour > np.where(half == "", 23 + (parts_of_hour == 0), 12)), _UNREADABLE)
         hour = np.where(half == "", hour, hour % 12 + 12 * (half == "p"))
         offset = number(text("hours")) * 60 + number(text("minutes"))
         offset = np.where(pc.equal(text("sign"), "-"), -offset, offset)

@@ -9,6 +9,12 @@ from tflo.files.parsers.cells import Cells, Scan, cast, has, refuse, require, ti
 
 _SPACE = r"\x{20}\x{a0}\x{202f}\x{2009}'\x{2019}"
 _OTHER = {".": ",", ",": "."}
+_CURRENCY, _GAP = r"(?:[a-z]{1,2}\$|\p{Sc})", r"[\s\p{Zs}]*"
+_AMOUNTS = {
+    rf"^([-+(]?){_GAP}{_CURRENCY}{_GAP}|{_GAP}\p{{Sc}}(\)?)$": r"\1\2",
+    r"^-$": "0",  # A dash beside a currency sign is an accountant's zero.
+    r"^\((.*)\)$|^(.*\d)-$": r"-\1\2",
+}
 
 
 def pattern_of(mark: str) -> str:
@@ -19,7 +25,12 @@ def pattern_of(mark: str) -> str:
 
 
 def _tidied(cells: Cells) -> Cells:
-    return pc.replace_substring(tidied(cells), "\N{MINUS SIGN}", "-")
+    """Numbers with no currency sign, and with a minus in front for (3.25) and 3.25-."""
+    cells = pc.replace_substring(tidied(cells), "\N{MINUS SIGN}", "-")
+    if has(cells, r"\p{Sc}|\(|-$"):
+        for pattern, plain in _AMOUNTS.items():
+            cells = pc.replace_substring_regex(cells, pattern, plain)
+    return cells
 
 
 class NumberParser:
@@ -28,6 +39,7 @@ class NumberParser:
     def __init__(self, scan: Scan, mark: str | None, wary: bool) -> None:
         self._scan, self._mark, self._wary = scan, mark, wary
         self._took_points = False
+        self._currency: str | None = None
 
     def __call__(self, cells: Cells, whole: bool = False) -> Cells:
         """Give the cells as floats or, with `whole`, as ints if they all are whole."""
@@ -37,8 +49,16 @@ class NumberParser:
                 if (plain := cast(cells, kind)) is not None:
                     self._note_points(cells)
                     return plain
+        self._check_currency(cells)
         cells = self._plain(_tidied(cells))
         return next(plain for kind in kinds if (plain := cast(cells, kind)) is not None)
+
+    def _check_currency(self, cells: Cells) -> None:
+        signs = pc.struct_field(pc.extract_regex(tidied(cells), f"(?P<sign>{_CURRENCY})"), "sign")
+        if signs.null_count < len(signs):
+            self._currency = self._currency or signs.drop_null()[0].as_py()
+            reason = f"but amounts above it are in {self._currency}. Convert all to one currency."
+            refuse(pc.not_equal(signs, self._currency), reason)
 
     def _note_points(self, cells: Cells) -> None:
         """Once a point has been taken for the decimal mark, no later comma may be."""
