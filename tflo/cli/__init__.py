@@ -1,9 +1,11 @@
 """The command `tflo`. Each part of it needs one of the extras [files], [server] and [amqp]."""
 
+import contextlib
 import io
 import sys
 
 from tflo.cli.errors import CommandError
+from tflo.cli.startup import rare_collections
 from tflo.errors import TfloError
 from tflo.extras import require
 from tflo.viz.svg import printable
@@ -20,7 +22,8 @@ def main() -> None:
         for module in ("typer", "rich"):
             require(module, extra)
         # On Windows, Click would expand globs itself, and not in sorted order.
-        require("tflo.cli.app", extra).app(prog_name="tflo", windows_expand_args=False)
+        with rare_collections() if extra == "files" else contextlib.nullcontext():
+            require("tflo.cli.app", extra).app(prog_name="tflo", windows_expand_args=False)
     except (CommandError, TfloError, OSError, ModuleNotFoundError) as error:
         text = " ".join([str(error), *getattr(error, "__notes__", ())])
         sys.exit(f"error: {printable(' '.join(text.splitlines()))}")

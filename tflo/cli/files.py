@@ -16,6 +16,7 @@ from typer.core import TyperCommand
 
 from tflo.cli.errors import CommandError
 from tflo.cli.loading import blaming, import_app
+from tflo.cli.startup import start_arrow
 from tflo.extras import require
 from tflo.viz.svg import printable
 
@@ -165,8 +166,9 @@ def run(
     number: Annotated[list[str] | None, Option(help="The same, as numbers or bools.")] = None,
 ) -> None:
     """Run a job over CSV, Parquet or JSON."""
-    for name in ("pyarrow", "duckdb") if sort else ("pyarrow",):
-        require(name, "files")
+    start_arrow()
+    if sort:
+        require("duckdb", "files")
     from tflo.cli.progress import run_with_progress
     from tflo.files.read_options import ReadOptions
     from tflo.files.run_inputs import InputNames, RunRequest

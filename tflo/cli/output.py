@@ -5,10 +5,6 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
 from tflo.viz.svg import printable
 
 
@@ -19,6 +15,10 @@ def show_json(value: Any) -> None:
 
 def show_table(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
     """Print some fields of each row. Nothing is cut short, and a pipe gets one line a row."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
     headings = (Column(name.replace("_", " "), overflow="fold") for name in columns)
     table = Table(*headings, box=None, pad_edge=False)
     for row in rows:

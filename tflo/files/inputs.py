@@ -75,7 +75,12 @@ class Inputs:
         self.is_live |= bool(chunks)
         if kind == "parquet" or (not kind and head.startswith(b"PAR1")):
             return ParquetSource(*common)
-        if chunks or kind == "jsonl" or (not kind and _JSON.match(text)):
+        if (
+            chunks
+            or kind == "jsonl"
+            or path.suffix.lower() == ".json"
+            or (not kind and _JSON.match(text))
+        ):
             return (SpreadJsonSource if _SPREAD.match(text) else JsonSource)(
                 *common, self._has, chunks
             )

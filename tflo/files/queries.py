@@ -1,6 +1,7 @@
 """Runs DuckDB over a run's own temporary files."""
 
 import glob
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -32,4 +33,5 @@ def query(sql: str, scratch: Path, failure: str) -> Iterator[pa.RecordBatch]:
             connection.execute("SET enable_progress_bar = false")
             yield from connection.sql(sql).to_arrow_reader(sources.BATCH_ROWS)
     except (duckdb.Error, OSError, pa.ArrowException) as error:
-        raise FileError(f"{failure}: {error}") from None
+        reason = re.sub(r' in file ".*?",', "", str(error))  # The user does not know that file.
+        raise FileError(f"{failure}: {reason}") from None
