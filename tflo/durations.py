@@ -21,14 +21,28 @@ UNITS = {
     "d": 86400 * 10**9,
 }
 LONGEST = 2**62
-_SPELLINGS = {**UNITS, "µs": UNITS["us"], "min": UNITS["m"], "w": 7 * UNITS["d"]}
-_PART = r"(\d{1,30}(?:\.\d{1,30})?) ?([a-zA-Zµ]+) ?"
-_CALENDAR = {"mo", "M", "month", "months", "q", "y", "Y", "year", "years"}
+_LENGTHS = {**UNITS, "w": 7 * UNITS["d"]}
+_OTHER_SPELLINGS = {
+    "ns": "N nano nanos nanosecond nanoseconds",
+    "us": "U µs micro micros microsecond microseconds",
+    "ms": "L milli millis millisecond milliseconds",
+    "s": "S sec secs second seconds",
+    "m": "T min mins minute minutes",
+    "h": "H hr hrs hour hours",
+    "d": "D day days",
+    "w": "W week weeks",
+}
+"""Those of pandas. The case of a word does not matter, but that of one or two letters does."""
+_SPELLINGS = {word: unit for unit, words in _OTHER_SPELLINGS.items() for word in words.split()}
+_WORD = "[a-zA-Zµ]+"
+_PART = rf"(\d{{1,30}}(?:\.\d{{1,30}})?) ?({_WORD}) ?"
+_CALENDAR = {"mo", "month", "months", "q", "y", "year", "years"}
+_CALENDAR |= {unit + end for unit in "MQYA" for end in ("", "S", "E")}
 
 
 def nanoseconds(duration: object, name: str, *, zero: bool = False, signed: bool = False) -> int:
     """The length of the duration that a user gave for `name`. It must be positive by default."""
-    length = _length(duration, name)
+    length = length_of(duration, name)
     if not signed and length < (0 if zero else 1):
         need = "must not be negative" if zero else "must be longer than zero"
         raise ValueError(f"{name} {need}, but is {duration!r}.")
@@ -37,14 +51,14 @@ def nanoseconds(duration: object, name: str, *, zero: bool = False, signed: bool
     return length
 
 
-def _length(duration: object, name: str) -> int:
+def length_of(duration: object, name: str) -> int:
+    """The nanoseconds in a duration of any sign and size."""
     if isinstance(duration, timedelta):
         extra: int = getattr(duration, "nanoseconds", 0)  # pandas keeps them
         return timedelta.__floordiv__(duration, timedelta(microseconds=1)) * 1000 + extra
     np = sys.modules.get("numpy")  # Not imported here, so that an event loop need not wait for it.
     if np and isinstance(duration, np.timedelta64):
         unit, step = np.datetime_data(duration.dtype)
-        unit = {"D": "d", "W": "w"}.get(unit, unit)
         return _parse(f"{int(duration.astype(np.int64)) * step}{unit}", name)
     if isinstance(duration, str):
         return _parse(duration, name)
@@ -54,19 +68,34 @@ def _length(duration: object, name: str) -> int:
     )
 
 
+def respelled(text: str) -> str:
+    """A duration with its units in tflo's own spelling.
+
+    >>> respelled("1 Day 30T")
+    '1 d 30m'
+    """
+
+    def unit(found: re.Match[str]) -> str:
+        return _SPELLINGS.get(found[0].lower() if len(found[0]) > 2 else found[0], found[0])
+
+    return re.sub(_WORD, unit, text)
+
+
 def _parse(text: str, name: str) -> int:
-    body = text.strip().removeprefix("-")
+    body = respelled(text).strip().removeprefix("-")
     parts = re.findall(_PART, body) if re.fullmatch(f"(?:{_PART})+", body) else []
     if any(unit in _CALENDAR for _, unit in parts):
+        minutes = "".join(f' For minutes, write "{n}m".' for n, unit in parts if unit == "M")
         raise ValueError(
-            f'{name} is {text!r}, but months and years have no fixed length. Use days, as in "30d".'
+            f"{name} is {text!r}, but months and years have no fixed length. "
+            f'Use days, as in "30d".{minutes}'
         )
-    if not parts or any(unit not in _SPELLINGS for _, unit in parts):
+    if not parts or any(unit not in _LENGTHS for _, unit in parts):
         raise ValueError(
             f'{name} is {text!r}, which is no duration. Write one as "1500ms", "6h" or "1h30m", '
             f"with the units {', '.join(UNITS)}."
         )
-    length = round(sum((Fraction(n) if "." in n else int(n)) * _SPELLINGS[u] for n, u in parts))
+    length = round(sum((Fraction(n) if "." in n else int(n)) * _LENGTHS[u] for n, u in parts))
     return -length if text.strip().startswith("-") else length
 
 

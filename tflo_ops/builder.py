@@ -31,7 +31,7 @@ class Fields:
         return self._input(Field.of(field, "prop", version), NUMBER, flag(round, "round"))
 
     def field(self, field: Getter, *, version: str | None = None) -> Expr:
-        """A label: a str, int or bool. It has `==`, `!=` and `is_in`, and can be an output."""
+        """A label, such as a str, int or date. It has `==`, `!=` and `is_in`, and can be output."""
         return self._input(Field.of(field, "field", version), LABEL)
 
     def cel(self, text: str) -> Expr:

@@ -41,6 +41,9 @@ def results(expression, xs, times=None):
         ("6h", 6 * 3600 * 10**9),
         ("1h30m", 5400 * 10**9),
         ("1d", 24 * 3600 * 10**9),
+        *[("1D", 86400 * 10**9), ("1W", 7 * 86400 * 10**9), ("2H30T", 9000 * 10**9)],
+        *[("15Min", 900 * 10**9), ("5S", 5 * 10**9), ("1L1U1N", 1_001_001)],
+        ("1 days 2 Hours", 26 * 3600 * 10**9),
         (timedelta(days=400, microseconds=1), 400 * 86400 * 10**9 + 1000),
     ],
 )
@@ -51,6 +54,7 @@ def test_a_duration_is_exact_to_the_nanosecond(window, nanoseconds):
 
 NONSENSE = [0, -3, 2.5, math.nan, True, None, [3], 10**30, timedelta(0), timedelta(seconds=-1)]
 NONSENSE += ["", "0s", "-5s", "5", "s", "soon", "5 parsecs", "5s junk", "1y", "999999999d"]
+NONSENSE += ["5M", "1MS", "1B"]
 
 
 @pytest.mark.parametrize("window", NONSENSE, ids=repr)

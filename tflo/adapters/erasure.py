@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from tflo.adapters import look_alikes, lookahead
+from tflo.adapters.field_paths import find
 from tflo.adapters.record_store import record_store_of
 from tflo.engine import batch_steps, dictionaries, reorder_buffer, watermarks
 from tflo.engine.dictionaries import Dictionary
-from tflo.engine.python_values import code_of, codes_of, objects_of, plain
+from tflo.engine.python_values import code_of, codes_of, is_same, objects_of, plain
 from tflo.engine.state import NEVER, Core
 from tflo.engine.timers import Alarm
 from tflo.errors import FieldError
@@ -76,11 +77,11 @@ def _find(keyspace: Keyspace, values: Mapping[str, object]) -> Ints:
     if (parts := _places(keyspace.plan, values)) is None:
         return np.empty(0, np.int64)
     for index, value in parts.items():
-        twin = look_alikes.look_alike(value)
-        if twin is not None and len(_slots_with(keyspace, parts | {index: twin})):
-            name = keyspace.plan.key_titles[index]
-            reason = look_alikes.key_reason(twin)
-            raise FieldError(f"forget was given {value!r} for {name!r}, but {reason}.", field=name)
+        for twin in look_alikes.twins_of(value):
+            if len(_slots_with(keyspace, parts | {index: twin})):
+                name, reason = keyspace.plan.key_titles[index], look_alikes.key_reason(twin, value)
+                message = f"forget was given {value!r} for {name!r}, but {reason}."
+                raise FieldError(message, field=name)
     return _slots_with(keyspace, parts)
 
 
@@ -170,10 +171,10 @@ def _forget_objects(machine: Machine, values: Mapping[str, object]) -> None:
 
     def stays(key: Any) -> bool:
         whole = key if plan.key_is_list else [key]
-        return parts is None or key is None or any(whole[n] != parts[n] for n in parts)
+        return parts is None or key is None or not all(is_same(whole[n], parts[n]) for n in parts)
 
     def has_values(fields: Mapping[str, object] | None) -> bool:
-        return fields is not None and all(fields.get(name) == values[name] for name in values)
+        return fields is not None and all(is_same(find(fields, n), values[n]) for n in values)
 
     rows = [row for row in drained(machine.undelivered) if stays(row.key)]
     machine.undelivered.extendleft(reversed(rows))

@@ -8,6 +8,7 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -24,13 +25,27 @@ from tflo.plan.scope import Scope
 BITS = {int: 1, str: 2}
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,99}")
 _ADVICE = "Give the field one type throughout, with int() or str()"
+_SPELLING_ADVICE = (
+    "Give the field as a UUID or a date throughout, as with uuid.UUID(text), "
+    "uuid.UUID(bytes=data) or date.fromisoformat(text[:10])"
+)
+_UUID = re.compile(r"[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}")
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_MIDNIGHTS = [
+    f"{gap}00:00:00{fraction}{zone}"
+    for gap in "T "
+    for fraction in ("", ".000", ".000000")
+    for zone in ("", "Z", "+00:00")
+]
+_TRUE_FOR = {"no": "yes", "n": "y", "0": "1", "f": "t", "off": "on", "false": "true"}
 
 
 @native
 def bit_of(table: Dictionary, code: int) -> int:
-    """The bit in `BITS` of a label's type, or 0."""
+    """The bit in `BITS` of a label's type, or 0 for a bool. Bytes count as text."""
     kind = dictionaries.content(table, code)[0]
-    return (kind in (dictionaries.INT, dictionaries.BIG_INT)) + 2 * (kind == dictionaries.STR)
+    is_text = kind in (dictionaries.STR, dictionaries.BYTES)
+    return (kind in (dictionaries.INT, dictionaries.BIG_INT)) + 2 * is_text
 
 
 def look_alike(value: object) -> object:
@@ -38,6 +53,25 @@ def look_alike(value: object) -> object:
     if type(value) is int:
         return str(value) if abs(value) < 10**100 else None
     return int(value) if type(value) is str and _WHOLE.fullmatch(value) else None
+
+
+def _other_spellings(value: object) -> list[Any]:
+    """The other common ways to write a UUID or a date."""
+    known: list[Any] = []
+    if (type(value) is bytes and len(value) == 16) or (
+        type(value) is str and _UUID.fullmatch(value)
+    ):
+        own = UUID(value) if isinstance(value, str) else UUID(bytes=value)
+        known = [str(own), str(own).upper(), own.hex, own.bytes]
+    elif type(value) is str and _DAY.match(value) and value[10:] in ("", *_MIDNIGHTS):
+        known = [value[:10]] if value[10:] else [value + time for time in _MIDNIGHTS]
+    return [other for other in dict.fromkeys(known) if other != value]
+
+
+def twins_of(part: object) -> list[Any]:
+    """All that looks like a key, or like a part of one."""
+    twin = look_alike(part)
+    return _other_spellings(part) if twin is None else [twin]
 
 
 def key_field_of(plan: Scope) -> Field:
@@ -60,16 +94,18 @@ def look_alike_keys(keys: Dictionary, key: object, peers: Sequence[Dictionary] =
     parts = key if isinstance(key, tuple) else (key,)
     spellings = []
     for index, part in enumerate(parts):
-        twin = look_alike(part) if _has_both_types(keys, index) else None
-        spellings.append([part] if twin is None else [part, twin])
+        spellings.append([part, *twins_of(part)] if _has_both_types(keys, index) else [part])
     twins = itertools.islice(itertools.product(*spellings), 1, 1024)
     whole = twins if isinstance(key, tuple) else (twin for (twin,) in twins)
     return [twin for twin in whole if any(code_of(each, twin) >= 0 for each in (keys, *peers))]
 
 
-def key_reason(twin: object) -> str:
+def key_reason(twin: Any, key: Any = None) -> str:
     """The reason to give for refusing a key that looks like `twin`."""
-    return f"the graph has the key {twin!r}, which looks the same yet is another key. {_ADVICE}"
+    pairs = zip(key, twin, strict=True) if isinstance(key, tuple) else [(key, twin)]
+    is_respelled = any(other in _other_spellings(part) for part, other in pairs)
+    advice = _SPELLING_ADVICE if is_respelled else _ADVICE
+    return f"the graph has the key {twin!r}, which looks the same yet is another key. {advice}"
 
 
 def label_reason(twin: object) -> str:
@@ -82,7 +118,7 @@ def label_reason(twin: object) -> str:
 def check_key(keys: Dictionary, peers: Sequence[Dictionary], key: object) -> None:
     """Raise a ValueError if a new key looks like another."""
     for twin in look_alike_keys(keys, key, peers):
-        raise ValueError(key_reason(twin))
+        raise ValueError(key_reason(twin, key))
 
 
 def condition_labels(nodes: Iterable[Node]) -> set[Input]:
@@ -90,6 +126,16 @@ def condition_labels(nodes: Iterable[Node]) -> set[Input]:
     labels = (label for node in nodes for label in node.op.truth_labels(node))
     leaves = (leaf.op for label in labels for leaf in label_sources(label))
     return {op for op in leaves if isinstance(op, Input)}
+
+
+def _meaning_true(label: str | bytes) -> str | bytes:
+    """A guess at the label that means true, in a field that has this one."""
+    if isinstance(label, bytes):
+        return str(_meaning_true(label.decode(errors="replace"))).encode()
+    if label.lower() in _TRUE_FOR.values():
+        return label
+    word = _TRUE_FOR.get(label.lower(), "true")
+    return word.upper() if label.isupper() else word.title() if label.istitle() else word
 
 
 class LabelChecker:
@@ -133,8 +179,7 @@ class LabelChecker:
         if source in self._conditions and label not in (False, True, None):
             name = source.field.source
             field = f"t.field({name!r})" if isinstance(name, str) else "t.field(...)"
-            example = label if str(label).lower() in ("true", "yes", "y", "1") else "true"
-            test = f"== {example!r}" if isinstance(label, str) else "!= 0"
+            test = f"== {_meaning_true(label)!r}" if isinstance(label, str | bytes) else "!= 0"
             raise ValueError(
                 "the graph uses it as a condition, which must be True, False, 1 or 0. Compare it "
                 f"with the value that means true, as in {field} {test}, or give the field bools"

@@ -9,8 +9,8 @@ import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from tflo.adapters.field_paths import value_of
 from tflo.adapters.read_fields import read_fields
-from tflo.adapters.record_errors import has_items
 from tflo.adapters.record_store import record_of
 from tflo.errors import GraphStateError
 from tflo.execution.machine import Machine
@@ -58,9 +58,8 @@ def fields_of(machine: Machine, source: str | None, record: Any) -> dict[str, An
     """The fields that the graph will read. It reports one that is missing when its turn comes."""
     names = read_fields(machine.plan, source)
     if names is not None:
-        with contextlib.suppress(LookupError, AttributeError, ValueError):
-            read = operator.getitem if has_items(record) else getattr
-            return {name: read(record, name) for name in names}
+        with contextlib.suppress(LookupError, ValueError):
+            return {name: value_of(record, name) for name in names}
     return vars(record_of(record))
 
 

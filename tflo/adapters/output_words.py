@@ -10,7 +10,7 @@ import numpy as np
 
 from tflo.absent import Absent, encode
 from tflo.adapters import times
-from tflo.engine.python_values import codes_of
+from tflo.engine.python_values import codes_of, plain
 from tflo.engine.values import NO_TICK
 from tflo.execution.machine import Machine
 from tflo.plan.node import LABEL, SPAN, TIME, Kind
@@ -44,7 +44,7 @@ def words_of(machine: Machine, kind: Kind, value: Any) -> list[int]:
         parts = zip(kind.fields, [value] if kind.is_lone_int else value, strict=True)
         number, rest = 0.0, [words_of(machine, part, field)[0] for (_, part), field in parts]
     elif kind is LABEL:
-        number = codes_of(machine.core.labels, [value], tuples=False)[0]
+        number = codes_of(machine.core.labels, [plain(value)], tuples=False)[0]
     else:
         number = kind.choices.index(value) if kind.choices else value + 0.0
     if kind is LABEL and number < 0:

@@ -117,10 +117,18 @@ def is_record(value: object) -> bool:
     return not is_plain and not hasattr(value, "__arrow_c_stream__")
 
 
+def _names_towards(name: str, record: Any) -> list[Any]:
+    """A record's fields, with those of the nested mapping into which a name leads."""
+    head, dot, rest = name.partition(".")
+    inner = record.get(head) if dot and isinstance(record, Mapping) else None
+    nested = _names_towards(rest, inner) if isinstance(inner, Mapping) else []
+    return [*fields_of(record), *(f"{head}.{other}" for other in nested)]
+
+
 def not_in_record(name: str, position: int, record: object) -> FieldError:
     """The error for a record that lacks a field, or that is no record at all."""
     if is_record(record):
-        return no_field(name, position, fields_of(record))
+        return no_field(name, position, _names_towards(name, record))
     advice = "Give records one at a time, each with named fields, or give a frame to graph.run."
     if isinstance(record, str | bytes):
         advice = "Decode it first, as with json.loads."
@@ -191,9 +199,14 @@ def refusals_of(plan: Plan, is_lookup: bool) -> list[Refusal]:
         )
     elif plan.scopes:
         hint = " All keys share one watermark, which a graph with an over needs."
+    elif plan.key_fields and plan.options.ttl_ns:
+        hint = " All keys share one watermark, which a graph with a ttl needs."
     elif plan.key_fields and plan.clock is Clock.SHARED:
         hint = ' All keys share one watermark; if the input is sorted by key, use clock="key".'
-    advice = 'Sort by time, or use OutOfOrderPolicy.Buffer("5s") or OutOfOrderPolicy.Drop.'
+    advice = (
+        'Sort by time, or use OutOfOrderPolicy.Buffer("5s") or OutOfOrderPolicy.Drop. '
+        "A Buffer drops a record that is later than its delay."
+    )
     if is_lookup:
         advice = (
             "The graph has taken records that it must not see. Give a query with the frame that "
@@ -210,13 +223,15 @@ def refusals_of(plan: Plan, is_lookup: bool) -> list[Refusal]:
             LimitError,
             "jumped {}",
             f", which would close over {MOST_EMPTY_WINDOWS:,} empty windows.",
-            "If that time is wrong, set max_jump. If it is right, advance to it in smaller steps.",
+            "If that time is wrong, set max_jump and use OutOfOrderPolicy.Drop. If it is right, "
+            "advance to it in smaller steps.",
         ),
         Refusal(
             OutOfOrderError,
             "jumped {}",
             f", further than max_jump={describe(plan.options.max_jump_ns)}.",
-            "If that time is right, call advance first. If not, use OutOfOrderPolicy.Drop.",
+            "If that time is right, run the records before it, and then advance to it. If not, "
+            "use OutOfOrderPolicy.Drop.",
         ),
         Refusal(OutOfOrderError, "went back {}", f".{hint}", advice),
     ]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
 
-from tflo.adapters import record_errors, times
+from tflo.adapters import field_paths, record_errors, times
 from tflo.adapters.local_times import may_be_repeated
 from tflo.durations import UNITS
 from tflo.errors import FieldError, OutOfOrderError
@@ -28,6 +28,7 @@ class SourceField:
     def __init__(self, field: Field, source: str) -> None:
         self._field, self._source = field, source
         self.name = field.source if isinstance(field.source, str) else None
+        self._is_dotted = "." in (self.name or "")
         self._has_items: dict[type, bool] = {}
 
     def read(self, record: Any, position: int) -> Any:
@@ -36,6 +37,8 @@ class SourceField:
         try:
             if self.name is None:
                 return getter(record)
+            if self._is_dotted:
+                return field_paths.value_of(record, getter)
             if type(record) is dict:
                 return record[getter]
             if (has_items := self._has_items.get(type(record))) is None:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from tflo.calendars import wall_times
-from tflo.durations import UNITS, nanoseconds
-from tflo.engine.python_values import EXACT_UP_TO, is_missing
+from tflo.durations import UNITS, length_of, nanoseconds
+from tflo.engine.python_values import EXACT_UP_TO, exact_limit, is_missing
 from tflo.engine.state import NO_TIME
 from tflo.native.arrays import Floats, Ints, address
 from tflo.native.jit import entry, native, parallel_entry
@@ -35,6 +35,7 @@ _MICROSECOND, _MILLISECOND, _SECOND = UNITS["us"], UNITS["ms"], UNITS["s"]
 _FIFTEEN_DIGITS = 5.2e-15  # the relative error of a float that a spreadsheet has written
 _EXTRA_DIGITS = re.compile(r"[.,]\d{6}(\d{1,3})")
 OUT_OF_RANGE = "the time is out of range: times reach from the year 1678 to 2261"
+ROUNDED = "so large a time has been rounded in a float32. Load the column as float64 or as ints"
 
 
 def scale_of(plan: Plan, side: Timestamp | None = None) -> int:
@@ -160,19 +161,25 @@ def plain_time(value: object) -> int | float | tuple[int] | None:
     if is_missing(value):
         return None
     if isinstance(value, np.datetime64):
-        return None if np.isnat(value) else checked(_from_datetime64(value))
+        return checked(_from_datetime64(value))
     if isinstance(value, str):
         return checked(_from_text(value)) if value.strip() else None
     if isinstance(value, date):
         return checked(from_date(value))
-    if not isinstance(value, bool | np.timedelta64):
+    if isinstance(value, timedelta | np.timedelta64):
+        return checked(length_of(value, "its length"))
+    if isinstance(value, np.floating) and value.itemsize < 8:
+        if abs(float(value)) >= exact_limit(value.dtype):
+            raise ValueError(ROUNDED)
+        return float(str(value))  # Its shortest decimal is the number that was written.
+    if not isinstance(value, bool):
         if isinstance(value, numbers.Integral):
             return int(value)
         if isinstance(value, Decimal) and value.is_finite() and value == int(value):
             return int(value)
         if isinstance(value, numbers.Real | Decimal):
             return float(value)
-    raise TypeError("a time is a datetime, a datetime64, ISO 8601 text or a number")
+    raise TypeError("a time is a datetime, a datetime64, ISO 8601 text, a duration or a number")
 
 
 def is_naive(value: object) -> bool:
@@ -271,6 +278,8 @@ class TimeStyle:
         if isinstance(sample, np.datetime64):
             dtype, scale = datetime64_unit(sample.dtype)
             return np.int64(ns // scale).view(dtype) if ns % scale == 0 else np.datetime64(ns, "ns")
+        if isinstance(sample, timedelta | np.timedelta64):
+            return _elapsed(ns, sample)
         if isinstance(sample, str):
             return moment(ns, datetime.fromisoformat(sample.strip())).isoformat(
                 " " if " " in sample.strip() else "T"
@@ -302,6 +311,14 @@ class TimeStyle:
         return (
             timedelta(microseconds=ns // 1000) if isinstance(self.sample, date | str) else self(ns)
         )
+
+
+def _elapsed(ns: int, sample: Any) -> Any:
+    """A duration of the sample's class, if that can hold it."""
+    if hasattr(sample, "asm8"):  # a Timedelta of pandas
+        return type(sample)(ns)
+    is_python = isinstance(sample, timedelta) and ns % 1000 == 0
+    return timedelta(microseconds=ns // 1000) if is_python else np.timedelta64(ns, "ns")
 
 
 def moment(ns: int, sample: date) -> Any:

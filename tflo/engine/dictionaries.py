@@ -37,7 +37,7 @@ PART_HEADER = 9
 """Each part of a tuple starts with a byte for its kind and a word for its size."""
 
 _SHORT = 15
-_ZERO, _MINUS = b"0-"
+_ZERO, _MINUS, _UPPER_A, _LOWER_A = b"0-Aa"
 _LOW = (1 << 32) - 1
 _HASH_MASK = (1 << 31) - 1
 _SIZE_MASK = (1 << 56) - 1
@@ -68,7 +68,8 @@ class Dictionary(Struct):
     count: int
     is_frozen: bool  # whether to look up without adding
     # Bit 2n is set once a value's n-th part has been an int, and bit 2n + 1 once it has been text
-    # that starts like one.
+    # that starts like one. The second also stands for the usual text of a UUID or a date, and the
+    # first for their other spellings.
     spellings: int
     shared_spellings: int  # the address of those of all scopes that have the same key, or null
     seed_low: int
@@ -217,11 +218,29 @@ def _add(table: Dictionary, low: int, high: int, hashed: int) -> int:
 
 
 @native
+def _count_from(address: int, size: int, first: int, count: int) -> int:
+    """How many bytes are among the `count` characters from `first` on."""
+    found = 0
+    for index in range(size):
+        found += first <= octets(address)[index] < first + count
+    return found
+
+
+@rarely
 def _spelling(kind: int, address: int, size: int) -> int:
-    if kind == STR and size:
-        first: int = octets(address)[0]
-        return 2 * (_ZERO <= first <= _ZERO + 9 or first == _MINUS)
-    return 1 * (kind in (INT, BIG_INT))
+    if kind != STR or not size:
+        return 1 * (kind in (INT, BIG_INT) or (kind == BYTES and size == 16))
+    text = octets(address)
+    if size == 36 and text[8] == _MINUS:  # a UUID, in upper or lower case
+        return 1 if _count_from(address, size, _UPPER_A, 6) else 2
+    if size == 32:  # a UUID with no hyphens
+        letters = _count_from(address, size, _LOWER_A, 6)
+        if letters and letters + _count_from(address, size, _ZERO, 10) == size:
+            return 1
+    if size >= 19 and text[4] == text[7] == _MINUS:  # a date with a time of day
+        return 1
+    first: int = text[0]
+    return 2 * (_ZERO <= first <= _ZERO + 9 or first == _MINUS)
 
 
 @native
@@ -240,7 +259,7 @@ def _note_spellings(table: Dictionary, code: int) -> None:
 
 @native
 def has_look_alikes(table: Dictionary) -> bool:
-    """Whether the dictionary may have both an int and the text that spells it."""
+    """Whether the dictionary may have two spellings of one value, such as 7 and "7"."""
     return table.spellings & table.spellings >> 1 & _INT_BITS != 0
 
 

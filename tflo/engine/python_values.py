@@ -1,7 +1,10 @@
 """Converts Python keys and labels to dictionary codes, and back."""
 
 import math
+from datetime import date, datetime
 from decimal import Decimal
+from typing import Any
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +21,7 @@ EXACT_UP_TO = 2**53
 """A float64 holds every whole number up to this one, and only some beyond it."""
 UNUSUAL = -2
 """What `intern_object` returns for an object that `plain` must convert first."""
+_ROUNDED_ID = "so large a float may be a rounded id. Keep the column as ints or as text"
 
 
 @rarely
@@ -159,8 +163,15 @@ def code_of(table: Dictionary, value: object) -> int:
 def plain(value: object, tuples: bool = False) -> object:
     """A key or label as exactly a str, int, bool, bytes, None or, if allowed, a tuple of them.
 
-    Anything else raises a TypeError or ValueError that says what is expected.
+    A date or a UUID becomes its usual text. Anything else raises a TypeError or ValueError that
+    says what is expected.
     """
+    if isinstance(value, UUID):
+        return UUID.__str__(value)
+    if isinstance(value, np.floating) and exact_limit(value.dtype) <= abs(value) < math.inf:
+        raise ValueError(_ROUNDED_ID)
+    if is_day(value):
+        return date.isoformat(value) if isinstance(value, date) else str(value)
     if isinstance(value, np.generic) and not isinstance(value, np.datetime64 | np.timedelta64):
         value = value.item()
     if isinstance(value, str):
@@ -169,7 +180,7 @@ def plain(value: object, tuples: bool = False) -> object:
     if isinstance(value, bool):
         return value
     if isinstance(value, float) and EXACT_UP_TO <= abs(value) < math.inf:
-        raise ValueError("so large a float may be a rounded id. Keep the column as ints or as text")
+        raise ValueError(_ROUNDED_ID)
     if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
         return int(value)  # pandas turns a column of ints into floats when one is missing
     if isinstance(value, Decimal) and value.is_finite() and value == int(value):
@@ -180,15 +191,39 @@ def plain(value: object, tuples: bool = False) -> object:
         return tuple(plain(part) for part in value)
     if is_missing(value):
         return None
+    is_time = isinstance(value, datetime | np.datetime64)
+    hint = ". For a time's day, give its date, as with .dt.date or .date()" if is_time else ""
     raise TypeError(
-        "a key is a str, int or bytes, or a tuple of them"
+        f"a key is a str, int, bytes, date or UUID, or a tuple of them{hint}"
         if tuples
-        else "a label, or a part of a key, is a str, int, bool or bytes"
+        else f"a label, or a part of a key, is a str, int, bool, bytes, date or UUID{hint}"
     )
+
+
+def is_same(given: object, key: object) -> bool:
+    """Whether a field's value is a certain key, or a certain part of one."""
+    try:
+        return plain(given, tuples=True) == plain(key, tuples=True)
+    except (TypeError, ValueError):
+        return False
+
+
+def exact_limit(dtype: np.dtype[Any]) -> int:
+    """`EXACT_UP_TO` for a type of float that may be narrower than float64."""
+    return min(2 << np.finfo(dtype).nmant, EXACT_UP_TO)
+
+
+def is_day(value: object) -> bool:
+    """Whether a value is a date of Python or NumPy, with no time of day."""
+    if isinstance(value, np.datetime64):
+        return value.dtype == np.dtype("M8[D]") and not np.isnat(value)
+    return isinstance(value, date) and not isinstance(value, datetime)
 
 
 def is_missing(value: object) -> bool:
     """Whether a value is None, NaN, or a null of NumPy or pandas."""
     if isinstance(value, float | np.floating):
         return bool(np.isnan(value))
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return bool(np.isnat(value))
     return value is None or value is np.ma.masked or type(value).__name__ in ("NAType", "NaTType")

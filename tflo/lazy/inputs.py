@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Collection, Generator, Iterator, Mapping
 from typing import Any, ClassVar
 
+from tflo.adapters.field_paths import splits_of
 from tflo.extras import require
 
 BATCH_ROWS = 1 << 17
@@ -37,8 +38,13 @@ class LazyInput:
         If one of those is missing, all are read, so that the error can say which there are.
         """
         names = self.names()
-        is_usable = wanted and set(wanted) <= set(names) and len(set(names)) == len(names)
-        yield from self._read([n for n in names if n in (wanted or ())] if is_usable else None)
+        holders = [
+            [name] if name in names else [head for head, _ in splits_of(name) if head in names]
+            for name in wanted or ()
+        ]
+        needed = {name for each in holders for name in each}
+        is_usable = holders and all(holders) and len(set(names)) == len(names)
+        yield from self._read([name for name in names if name in needed] if is_usable else None)
 
     def _read(self, columns: list[str] | None) -> Iterator[Any]:
         raise NotImplementedError

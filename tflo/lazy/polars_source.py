@@ -5,7 +5,9 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from datetime import date
 from typing import Any
+from uuid import UUID
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -22,7 +24,13 @@ from tflo.plan.node import Span
 from tflo.plan.plan import Plan
 
 _SAMPLE_ROWS = 1000
-_LABEL_TYPES = {str: pl.String(), int: pl.Int64(), bool: pl.Boolean()}
+_LABEL_TYPES = {
+    str: pl.String(),
+    int: pl.Int64(),
+    bool: pl.Boolean(),
+    date: pl.Date(),
+    UUID: pl.Object(),
+}
 
 
 def _family(dtype: Any) -> tuple[bool, bool]:
@@ -95,7 +103,8 @@ class PolarsSource:
         unit = "d" if kind == pl.Date else getattr(kind, "time_unit", "ns")
         is_local_day = unit == "d" and times.zone_of(plan)  # It need not have 24 hours.
         if step % UNITS[unit] or (step and is_local_day):
-            finer = pl.Datetime("ns", getattr(kind, "time_zone", None))
+            zone = getattr(kind, "time_zone", None)
+            finer = pl.Duration("ns") if kind == pl.Duration else pl.Datetime("ns", zone)
             return [pl.nth(schema.names().index(name)).cast(finer)]
         return []
 

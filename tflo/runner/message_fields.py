@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tflo.adapters import times
-from tflo.engine.python_values import plain
+from tflo.adapters.field_paths import find, value_of
+from tflo.engine.python_values import is_same, plain
 from tflo.engine.state import NO_TIME
 from tflo.plan.fields import Field
 from tflo.plan.plan import Plan
@@ -14,9 +15,9 @@ from tflo.runner.runner import SideRecord
 
 def _read(field: Field, record: Any) -> Any:
     source: Any = field.source
-    if isinstance(record, Mapping):
-        return record[source] if isinstance(source, str) else source(Record(record))
-    return getattr(record, source) if isinstance(source, str) else source(record)
+    if isinstance(source, str):
+        return value_of(record, source)
+    return source(Record(record) if isinstance(record, Mapping) else record)
 
 
 def time_of(plan: Plan, message: Any) -> int:
@@ -49,6 +50,4 @@ def key_of(plan: Plan, message: Any) -> Any:
 def has_values(message: Any, values: Mapping[str, Any]) -> bool:
     """Whether a record has these values in these fields."""
     record = message.record if type(message) is SideRecord else message
-    if isinstance(record, Mapping):
-        return all(record.get(name) == value for name, value in values.items())
-    return all(getattr(record, name, None) == value for name, value in values.items())
+    return all(is_same(find(record, name), value) for name, value in values.items())

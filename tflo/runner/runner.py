@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tflo.absent import Absent
 from tflo.adapters import times
+from tflo.adapters.text_types import types_of
 from tflo.durations import Duration, describe, nanoseconds
 from tflo.engine.state import NEVER, NO_TIME, READY
 from tflo.errors import FutureTimeError, OutOfOrderError
@@ -84,6 +85,7 @@ class Runner:
         self._late, self._title = late, f"the source {name!r}" if name else "the graph"
         self._refused_as_late = 0
         graph.prepare()
+        types_of(graph._machine).switch_off()
         self.graph, self._machine = graph, graph._machine
         self._fatal, self._checkpoints = fatal, Checkpoints(graph)
         plan, core = self._machine.plan, self._machine.core

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tflo.adapters import naive_times
+from tflo.adapters import naive_times, text_types
 from tflo.adapters.frames.kept_columns import saved_values
 from tflo.adapters.lookahead import saved_records
 from tflo.adapters.record_store import record_of
@@ -60,6 +60,7 @@ def head_of(machine: Machine, graph: Content, cursor: object) -> Content:
         "counters": {name: getattr(core, field) for name, field in COUNTERS.items()} | rare,
         "time_sample": codec.pack(machine.time_sample[0]),
         **naive_times.entry_of(machine),
+        **text_types.entry_of(machine),
         "held": [keyspace.schema.held for keyspace in keyspaces],
         "waits": list(map(_waits, keyspaces)),
         **_buffer(machine),

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tflo.adapters.field_paths import value_of
 from tflo.adapters.local_times import InputOrder
 from tflo.adapters.record_store import record_of
 from tflo.adapters.source_rules import SourceRules
@@ -80,4 +81,4 @@ class Arrivals(list[Arrival]):
 
 def _value_of(field: Field, record: Any) -> Any:
     fields = record_of(record)
-    return field.source(fields) if callable(field.source) else fields[field.source]
+    return field.source(fields) if callable(field.source) else value_of(fields, field.source)

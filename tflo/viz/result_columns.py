@@ -112,7 +112,7 @@ class ResultColumns:
     def _type_of(self, name: str) -> str:
         column = self._column(name)
         if (dtype := column.numpy_type()) is not None:
-            return {"M": "time", "f": "float", "b": "bool"}.get(dtype.kind, "int")
+            return {"M": "time", "m": "other", "f": "float", "b": "bool"}.get(dtype.kind, "int")
         if isinstance(column.data, nw.Series) and column.data.dtype == nw.List:
             return "other"
         if isinstance(column.data, nw.Series) and column.data.dtype != nw.Object:

@@ -10,7 +10,7 @@ import numpy as np
 from tflo.calendars import grids, zones
 from tflo.calendars.grids import CLOCK, DAYS, ELAPSED, MONTHS, Grid
 from tflo.calendars.zones import DAY
-from tflo.durations import LONGEST, UNITS, describe, nanoseconds
+from tflo.durations import LONGEST, UNITS, describe, nanoseconds, respelled
 from tflo.engine.state import later
 from tflo.native.arrays import Ints, address
 from tflo.native.jit import entry
@@ -20,7 +20,7 @@ from tflo.plan.node import Op
 
 MOST_OVERLAP = 1_000_000
 _CALENDAR = re.compile(r"\s*(-?\d{1,30}) ?(d|w|mo|q|y)\s*")
-_LIKE_CALENDAR = re.compile(r"\d ?(?:[MDW](?![a-zA-Z])|(?i:mo|q|y|day|week))")
+_LIKE_CALENDAR = re.compile(r"\d ?(?:(?:[MA][SE]?|[DW])(?![a-zA-Z])|(?i:mo|q|y|day|week))")
 _COUNTS = {"d": (1, DAYS), "w": (7, DAYS), "mo": (1, MONTHS), "q": (3, MONTHS), "y": (12, MONTHS)}
 _NANOSECONDS = {ELAPSED: 1, CLOCK: 1, DAYS: DAY, MONTHS: 31 * DAY}
 _FIRST_MONDAY = 4 * DAY
@@ -42,7 +42,7 @@ class Length(NamedTuple):
 
 
 def _length(given: object, name: str, signed: bool = False) -> Length:
-    found = _CALENDAR.fullmatch(given) if isinstance(given, str) else None
+    found = _CALENDAR.fullmatch(respelled(given)) if isinstance(given, str) else None
     if not found:
         if isinstance(given, str) and _LIKE_CALENDAR.search(given):
             raise ValueError(
@@ -89,7 +89,7 @@ class Schedule(Op):
             )
         if shift.unit == MONTHS:
             return cls(length, step, 0, shift.amount % step.amount, zone_name(tz))
-        is_weekly = step.unit == DAYS and "w" in str(size if every is None else every)
+        is_weekly = step.unit == DAYS and "w" in respelled(str(size if every is None else every))
         ahead = shift.nanoseconds + _FIRST_MONDAY * is_weekly
         return cls(
             length,

@@ -13,6 +13,7 @@ import pytest
 
 import tflo
 from tflo.calendars import zones
+from tflo_ops.closing.schedules import Schedule
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 CHANGES = [
@@ -208,7 +209,7 @@ def test_a_snapshot_goes_on_under_updated_rules(rules, monkeypatch):
         ("1d", {"every": "1h", "tz": "Europe/Vienna"}, 'as in "24h"'),
         *(
             (size, {}, "one whole number and one of the units d, w, mo, q and y")
-            for size in ("1.5mo", "1M", "1 month", "1Y", "1Q", "1D", "1W", "2days", "1y6mo")
+            for size in ("1.5mo", "1M", "1 month", "1Y", "1Q", "1MS", "1.5D", "1y6mo")
         ),
         ("1mo", {"offset": "1mo14d"}, "offset is '1mo14d', but a calendar length"),
         ("0mo", {}, "longer than zero"),
@@ -227,6 +228,11 @@ def test_a_window_with_no_meaning_is_refused(size, options, message):
 
     with pytest.raises(ValueError, match=message):
         tflo.compile(build)
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [("1D", "1d"), ("2 days", "2d"), ("1W", "1w")])
+def test_days_and_weeks_as_pandas_spells_them_follow_the_calendar(theirs, ours):
+    assert Schedule.of(theirs, None, theirs, None) == Schedule.of(ours, None, ours, None)
 
 
 def test_a_sliding_window_refuses_months():

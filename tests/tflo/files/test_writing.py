@@ -5,8 +5,9 @@ import gzip
 import json
 import os
 import runpy
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from pathlib import Path
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import tflo as library
+from tflo.files.writers.parquet_writer import ParquetWriter
 from tflo.files.writers.text_writer import TextWriter
 
 HEAD = "sensor,ts,value\n"
@@ -180,3 +182,17 @@ def test_lists_reach_every_format(tflo):
     assert list(map(json.loads, Path("o.jsonl").read_text().splitlines())) == rows
     cells = csv.DictReader(Path("o.csv").read_text().splitlines())
     assert [{n: json.loads(cell or "null") for n, cell in row.items()} for row in cells] == rows
+
+
+@pytest.mark.parametrize("value", [UUID(int=2**127 + 0xABC), date(2026, 5, 4)], ids=str)
+def test_a_uuid_or_date_is_written_as_its_text_where_it_meets_text(value, tmp_path):
+    own, text = (pa.table({"k": [one]}) for one in (value, str(value)))
+    with (tmp_path / "rows.csv").open("wb") as file:
+        TextWriter(file, "csv").write(own)
+    assert (tmp_path / "rows.csv").read_text() == f"k\n{value}\n"
+    for tables, keys in [([own], [value]), ([own, text, own], [str(value)] * 3)]:
+        (path := tmp_path / "rows.parquet").touch()
+        with ParquetWriter(path) as writer:
+            for table in tables:
+                writer.write(table)
+        assert pq.read_table(path)["k"].to_pylist() == keys

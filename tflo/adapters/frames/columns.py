@@ -2,19 +2,22 @@
 
 import functools
 from collections.abc import Callable
+from datetime import date
 from typing import Any, TypeVar
+from uuid import UUID
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from tflo.adapters import record_errors, times
-from tflo.adapters.frames import dictionary_encoding
+from tflo.adapters import record_errors, text_types, times
+from tflo.adapters.frames import column_codes, dictionary_encoding
 from tflo.adapters.frames.nano_datetimes import NanoDatetime
 from tflo.adapters.look_alikes import BITS
 from tflo.adapters.plain_numbers import plain_number
+from tflo.durations import UNITS
 from tflo.engine import admission, python_values
-from tflo.engine.dictionaries import NO_CODE, Dictionary
+from tflo.engine.dictionaries import Dictionary
 from tflo.engine.python_values import EXACT_UP_TO
 from tflo.engine.state import NO_TIME
 from tflo.errors import INEXACT
@@ -28,6 +31,7 @@ T = TypeVar("T")
 Array = NDArray[Any]
 Mask = NDArray[np.bool_]
 _MOMENTS = np.dtype("M8[us]"), np.dtype("M8[ms]")
+_DURATIONS = tuple(np.dtype(f"m8[{unit}]") for unit in ("s", "ms", "us", "ns"))
 
 # Narwhals takes longer to wrap a series than the engine takes for a thousand rows. So the common
 # types of Polars and Arrow are recognised by their names, and Narwhals reads the others.
@@ -137,21 +141,36 @@ class Column:
 
     def label_type(self) -> type:
         """The type of the labels that such a column holds, even if it has none."""
-        array, _ = self._array or (None, None)
-        return str if array is None else bool if array.dtype.kind == "b" else int
+        if (dtype := self.numpy_type()) is not None:
+            return {"b": bool, "M": date}.get(dtype.kind, int)
+        arrow_type = getattr(self._dtype, "pyarrow_dtype", getattr(self.native, "type", None))
+        return UUID if str(arrow_type) == column_codes.UUID_TYPE else str
+
+    def text_type(self, codes: Slots) -> int | None:
+        """The column's word in `text_types`, given its codes, or None if nothing shows it."""
+        if self._common_type in ("text", "int"):
+            return 0 if len(codes) else None
+        if (kind := self.label_type()) in (date, UUID):
+            return text_types.TYPES.index(kind)
+        if not len(codes) or (codes[-1] < 0 and codes.max() < 0):
+            return None
+        if self._array or (self._is_series and self.data.dtype in (nw.String, nw.Enum)):
+            return 0
+        last = len(codes) - 1 if codes[-1] >= 0 else int(np.flatnonzero(codes >= 0)[-1])
+        return text_types.word_of(self.at(last))
 
     def look_alike_bits(self) -> int:
         """The bits in `look_alikes.BITS` of the types of label that the column can hold."""
         if self._common_type == "text":
             return BITS[str]
         if self._array:
-            return BITS[int]
+            return BITS[str if self.label_type() is date else int]
         if self._is_series and self.data.implementation.is_polars() and self.data.dtype == nw.Enum:
             return BITS[str]
         return BITS[int] | BITS[str]
 
     def numpy_type(self) -> np.dtype[Any] | None:
-        """What the column is as an array of numbers or datetimes, if it is one."""
+        """What the column is as an array of numbers, datetimes or durations, if it is one."""
         array, _ = self._array or (None, None)
         return None if array is None else array.dtype
 
@@ -204,12 +223,12 @@ class Column:
 
     @functools.cached_property
     def _array(self) -> tuple[Array, Mask | None] | None:
-        """Numbers, bools or datetimes as an array, if possible not a copy, and its nulls."""
+        """Numbers, bools, times or durations as an array, if possible not a copy, and its nulls."""
         data, nulls, common = self.native, None, self._common_type
         if common in ("float", "datetime") or (common == "int" and not _null_count(data)):
             return data.to_numpy(), None
         if isinstance(self._dtype, np.dtype):
-            if self._dtype.kind not in "biufM":
+            if self._dtype.kind not in "biufM" and self._dtype not in _DURATIONS:
                 return None
             if isinstance(data, np.ma.MaskedArray):
                 return data.data, np.ma.getmaskarray(data)
@@ -217,10 +236,10 @@ class Column:
         if common == "text" or not self._is_series:
             return None
         data, dtype = self.data, self.data.dtype
-        if dtype == nw.Datetime or dtype == nw.Date:
+        if dtype in (nw.Datetime, nw.Date, nw.Duration):
             return _datetimes(data), None
         if dtype.is_float():
-            return data.cast(nw.Float64).to_numpy(), None
+            return data.cast(nw.Float32 if dtype == nw.Float32 else nw.Float64).to_numpy(), None
         if dtype == nw.Boolean or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):
             if data.null_count():
                 nulls = data.is_null().to_numpy()
@@ -234,6 +253,8 @@ class Column:
         is_decimal = array is None and self._is_series and self.data.dtype.is_decimal()
         if is_decimal:  # By way of text, since Arrow's own cast is not correctly rounded.
             array = self.data.cast(nw.String).cast(nw.Float64).to_numpy()
+        if array is not None and array.dtype.kind == "m":
+            return _seconds(array, nulls)
         if array is None or array.dtype.kind not in "biuf":
             values = self.values()
             if not set(map(type, values)) <= {float, type(None)}:
@@ -257,9 +278,10 @@ class Column:
     def times(self, scale: int) -> Stamps:
         """The column as times, given the nanoseconds in a number's unit. Naive ones are in UTC."""
         array, nulls = self._array or (None, None)
-        if array is None or array.dtype.kind not in "iufM":
-            return self.times_of_plain(self.converted(times.plain_time), scale)
-        are_dates = array.dtype.kind == "M"
+        if array is None or array.dtype.kind not in "iufMm" or self._narrow_floats():
+            plain = self.converted(times.plain_time, self._narrow_floats())
+            return self.times_of_plain(plain, scale)
+        are_dates = array.dtype.kind in "Mm"
         if are_dates:
             dtype, scale = times.datetime64_unit(array.dtype)
             array = _dense(array, dtype.newbyteorder("=")).view(np.int64)
@@ -276,6 +298,13 @@ class Column:
         converted = np.full(len(array), NO_TIME)
         converted[present] = self._times_of_numbers(array[present], scale, present)
         return stamps_of(converted)
+
+    def _narrow_floats(self) -> list[Any] | None:
+        """The values of a float32 column in their own type, which tells how precise they are."""
+        array, nulls = self._array or (None, None)
+        if array is None or array.dtype.kind != "f" or array.itemsize >= 8:
+            return None
+        return list(array if nulls is None else np.where(nulls, np.nan, array))
 
     def _times_of_numbers(self, array: Array, scale: int, rows: Array | None) -> Ints:
         are_floats = array.dtype.kind == "f"
@@ -308,7 +337,7 @@ class Column:
         """Each value's dictionary code in `table`, or `NO_CODE` for null."""
         numbers = self._encoded(table, threads)
         if numbers is None:
-            values = self.values().copy()
+            values = self._narrow_floats() or self.values().copy()
             numbers = python_values.codes_of(table, values, tuples)
             for index in np.flatnonzero(numbers == python_values.UNUSUAL).tolist():
                 try:
@@ -321,40 +350,11 @@ class Column:
 
     def _encoded(self, table: Dictionary, threads: int) -> Slots | None:
         """`codes` for the layouts that need no Python object for each row."""
-        array, nulls = self._array or (None, None)
-        if array is not None:
-            if array.dtype.kind == "f":
-                nulls = np.isnan(array) if nulls is None else nulls | np.isnan(array)
-                array = np.where(nulls, 0, array).astype(np.float64)
-                if not np.all((np.abs(array) < EXACT_UP_TO) & (array == np.rint(array))):
-                    return None
-            elif array.dtype.kind not in "iu" or (array.dtype == np.uint64 and (array >> 63).any()):
-                return None
-            numbers = dictionary_encoding.of_ints(table, array, threads)
-            if nulls is not None:
-                numbers[nulls] = NO_CODE
-            return numbers
-        native = self.native
+        if self._array is not None:
+            return column_codes.of_array(table, *self._array, threads)
         if self._common_type == "text":
-            return dictionary_encoding.of_arrow(table, native, threads)
-        if not self._is_series:
-            return None
-        if not self.data.implementation.is_pandas():
-            if self.data.dtype in (nw.Categorical, nw.Enum):
-                native = _without_long_dictionaries(self.data)
-            is_text = self.data.dtype in (nw.String, nw.Binary, nw.Categorical, nw.Enum)
-            return dictionary_encoding.of_arrow(table, native, threads) if is_text else None
-        if native.dtype.name == "category" and len(native.cat.categories) <= len(native):
-            numbers = python_values.codes_of(table, native.cat.categories.tolist(), tuples=False)
-            usual = not (numbers == python_values.UNUSUAL).any()
-            return (
-                dictionary_encoding.of_codes(numbers, native.cat.codes.to_numpy())
-                if usual
-                else None
-            )
-        if getattr(native.dtype, "storage", None) == "pyarrow":
-            return dictionary_encoding.of_arrow(table, native.array.__arrow_array__(), threads)
-        return None
+            return dictionary_encoding.of_arrow(table, self.native, threads)
+        return column_codes.of_series(table, self.data, threads) if self._is_series else None
 
 
 def stamps_of(values: Ints, scale: int = 1) -> Stamps:
@@ -377,18 +377,19 @@ def _null_count(series: Any) -> int:
     return count() if callable(count) else count  # type: ignore[no-any-return]
 
 
-def _without_long_dictionaries(series: Any) -> Any:
-    """A categorical series, decoded if that is less work than reading all of its categories."""
-    native = series.to_native()
-    if series.implementation.is_polars():
-        size = len(native.dtype.categories) if series.dtype == nw.Enum else 0
-        return series.cast(nw.String).to_native() if size > len(series) else native
-    size = sum(len(chunk.dictionary) for chunk in native.chunks)
-    return native.cast(native.type.value_type) if size > len(series) else native
+def _seconds(durations: Array, nulls: Mask | None) -> Floats:
+    """Durations as `plain_number` gives them."""
+    counts, unit = durations.view(np.int64), np.datetime_data(durations.dtype)[0]
+    nulls = np.isnat(durations) if nulls is None else np.isnat(durations) | nulls
+    per_second = UNITS["s"] // UNITS[unit]
+    seconds = np.where(nulls, np.nan, counts / per_second)
+    large = np.flatnonzero(abs(seconds) * per_second >= EXACT_UP_TO - 2)  # NumPy rounds them twice.
+    seconds[large] = [count / per_second for count in counts[large].tolist()]
+    return seconds
 
 
 def _datetimes(series: Any) -> Array:
-    """A series of dates or datetimes as datetime64 in UTC."""
+    """A series of dates or datetimes as datetime64 in UTC, or of durations as timedelta64."""
     native = series.to_native()
     if series.implementation.is_pandas():
         if hasattr(native.array, "asi8"):

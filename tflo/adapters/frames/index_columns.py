@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from tflo.adapters import output_words, times
+from tflo.adapters import output_words, text_types, times
 from tflo.adapters.frames import dictionary_encoding, row_gather, time_columns
 from tflo.adapters.frames.columns import Column
 from tflo.adapters.frames.tables import Table
-from tflo.engine.python_values import ints_of, objects_of
+from tflo.engine.python_values import ints_of, objects_of, plain
 from tflo.execution.machine import Machine
 from tflo.execution.merging import Stamps
 from tflo.native.arrays import Ints, Slots, address, array_at
@@ -70,8 +70,9 @@ class Heads:
             found[outside] = np.append(others, 0)[codes]
             return [table.wholes(self._gather(ids, found, []), None)]
         sources[outside] = np.where(codes < 0, 0, table.length + len(self._pending) + codes)
-        more: list[Any] = [row.key for row in self._pending]
+        more: list[Any] = [plain(row.key, tuples=True) for row in self._pending]
         more += objects_of(known, distinct)
+        more = text_types.types_of(self._machine).restored(text_types.KEY, more)
         if self._machine.plan.key_is_list:
             rows = self._rows(sources)
             return [

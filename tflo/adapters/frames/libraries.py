@@ -5,13 +5,16 @@ import functools
 import sys
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
+from datetime import date
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tflo.adapters import times
 from tflo.adapters.frames.columns import Column, Mask
+from tflo.adapters.frames.pandas_names import ColumnLevels, advice_on_index
 from tflo.adapters.frames.tables import Choice, Codes, Items, Table
 from tflo.engine.state import NO_TIME
 from tflo.errors import FieldError
@@ -41,6 +44,10 @@ def _arrow_lists(offsets: Ints, column: Any, present: Mask) -> Any:
     items = nanoarrow.c_array([], schema) if items is None else items
     kind, buffers = nanoarrow.large_list(schema), [np.packbits(present, bitorder="little"), offsets]
     return nanoarrow.c_array_from_buffers(kind, len(present), buffers, children=[items])
+
+
+def _arrow_members(kind: Any) -> list[str] | None:
+    return [field.name for field in kind] if str(kind).startswith("struct<") else None
 
 
 def _time_array(values: list[Any]) -> NDArray[Any]:
@@ -83,6 +90,9 @@ class _LibraryTable(Table):
     def _data(self, name: str) -> Any:
         return self._frame[name]
 
+    def _member(self, native: Any, name: str) -> Any:
+        return native.struct.field(name)
+
     def _time_series(self, values: list[Any]) -> Any:
         if not any(getattr(value, "nanosecond", 0) for value in values):
             return values
@@ -98,6 +108,12 @@ class _LibraryTable(Table):
 class _PolarsTable(_LibraryTable):
     def _data(self, name: str) -> Any:
         return self._frame.get_column(name)
+
+    def _members(self, native: Any) -> Sequence[str] | None:
+        return native.struct.fields if native.dtype == self._library.Struct else None
+
+    def _of_objects(self, values: list[Any]) -> Any:
+        return self._library.Series(values, dtype=self._library.Object)
 
     def numbers(self, values: Floats, gaps: bool = True) -> Any:
         return self._library.Series(values, nan_to_null=gaps)
@@ -133,7 +149,7 @@ class _PolarsTable(_LibraryTable):
     def choices(self, choice: Choice) -> Any:
         pl = self._library
         known = {np.int64: pl.Int64, np.uint64: pl.UInt64, str: pl.String, bool: pl.Boolean}
-        known[float] = pl.Float64
+        known |= {float: pl.Float64, date: pl.Date, UUID: pl.Object}
         dtype = pl.Object if choice.kind() in (object, tuple) else known.get(choice.kind())
         try:
             options = pl.Series([*choice.options, None], dtype=dtype)
@@ -176,6 +192,12 @@ class _PolarsTable(_LibraryTable):
 
 
 class _ArrowTable(_LibraryTable):
+    def _members(self, native: Any) -> Sequence[str] | None:
+        return _arrow_members(native.type)
+
+    def _member(self, native: Any, name: str) -> Any:
+        return native.flatten()[native.type.get_field_index(name)]
+
     def numbers(self, values: Floats, gaps: bool = True) -> Any:
         return self._library.array(values, from_pandas=gaps)
 
@@ -198,6 +220,7 @@ class _ArrowTable(_LibraryTable):
     def choices(self, choice: Choice) -> Any:
         pa, kind = self._library, choice.kind()
         known = {np.int64: pa.int64(), np.uint64: pa.uint64(), str: pa.string(), bool: pa.bool_()}
+        known |= {date: pa.date32(), UUID: getattr(pa, "uuid", pa.string)()}
         options: Any = choice.options
         if kind is tuple:
             options = [o and {f"field_{n}": part for n, part in enumerate(o)} for o in options]
@@ -249,6 +272,47 @@ class _ArrowTable(_LibraryTable):
 
 
 class _PandasTable(_LibraryTable):
+    """A level of the index is a field too, unless a column has its name."""
+
+    def __init__(self, frame: Any, start: int, library: Any) -> None:
+        self._levels = ColumnLevels(frame.columns) if frame.columns.nlevels > 1 else None
+        names = self._levels.names if self._levels else frame.columns.tolist()
+        super().__init__(frame, start, library, names)
+
+    @functools.cached_property
+    def _index_names(self) -> list[str]:
+        names = list(self._frame.index.names)
+        return [
+            n for n in names if isinstance(n, str) and n not in self._known and names.count(n) == 1
+        ]
+
+    @property
+    def field_names(self) -> list[str]:
+        return [*self._index_names, *self.names]
+
+    def _has(self, name: str) -> bool:
+        is_column = self._levels.place_of(name) is not None if self._levels else super()._has(name)
+        return is_column or name in self._index_names
+
+    def _data(self, name: str) -> Any:
+        if self._levels and (place := self._levels.place_of(name)) is not None:
+            return self._frame.iloc[:, place]
+        if name in self._known:
+            return self._frame[name]
+        index = self._frame.index
+        return index.get_level_values(name).to_series(index)
+
+    def _no_field(self, name: str) -> FieldError:
+        error = super()._no_field(name)
+        error.args = (f"{error}{advice_on_index(self._frame.index, name)}",)
+        return error
+
+    def _members(self, native: Any) -> Sequence[str] | None:
+        return _arrow_members(getattr(native.dtype, "pyarrow_dtype", None))
+
+    def _of_objects(self, values: list[Any]) -> Any:
+        return self._library.Series(super()._of_objects(values), self._frame.index, dtype=object)
+
     def _time_series(self, values: list[Any]) -> Any:
         return values
 
@@ -332,7 +396,7 @@ def table_of(frame: object, start: int, needer: str = "run") -> Table:
     if isinstance(frame, Mapping):
         return Table(frame, start)
     if (pd := sys.modules.get("pandas")) and isinstance(frame, pd.DataFrame):
-        return _PandasTable(frame, start, pd, frame.columns.tolist())
+        return _PandasTable(frame, start, pd)
     if (pa := sys.modules.get("pyarrow")) and isinstance(frame, pa.Table | pa.RecordBatch):
         table = frame if isinstance(frame, pa.Table) else pa.Table.from_batches([frame])
         return _ArrowTable(table, start, pa, table.schema.names)

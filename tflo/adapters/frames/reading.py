@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflo.adapters import look_alikes, record_errors
+from tflo.adapters import look_alikes, record_errors, text_types
 from tflo.adapters.frames import dictionary_encoding
 from tflo.adapters.frames.columns import Column
 from tflo.adapters.frames.libraries import table_of
@@ -71,11 +71,13 @@ def read(machine: Machine, table: Table, *, values: bool = True, number: int = 0
     time = table.column(rules.timestamp.field) if rules.timestamp else None
     inputs: list[Words | None] = [None] * machine.core.input_count
     for index in rules.inputs if values else ():
-        inputs[index] = field_values(machine, table, index)
+        inputs[index] = field_values(machine, table, index, notes=True)
     for index in rules.scopes if values else ():
         inputs[len(plan.inputs) + index] = scope_slots(machine, table, index)
     stamps, undecided = read_times(time, rules, keys) if time else (None, None)
     slots = own_slots(machine, table, keys)
+    if slots is not None and not number:
+        _note_types(machine, text_types.KEY, keys, slots)
     if slots is not None and number:
         taken = np.full(len(slots), rules.slot, np.int32) if rules.slot else slots
         if slots.min(initial=0) < 0:
@@ -86,6 +88,13 @@ def read(machine: Machine, table: Table, *, values: bool = True, number: int = 0
     elif rules.slot:
         slots = np.full(table.length, rules.slot, np.int32)
     return Reading(table, table.length, keys, time, inputs, stamps, slots, undecided)
+
+
+def _note_types(machine: Machine, index: int, columns: list[Column], codes: Slots) -> None:
+    """Remember whether the columns of a key or label have dates or UUIDs."""
+    words = [column.text_type(codes) for column in columns]
+    if words.count(None) < len(words):
+        text_types.types_of(machine).note(index, text_types.joined(word or 0 for word in words))
 
 
 def rules_of(machine: Machine, number: int) -> SourceRules:
@@ -139,15 +148,15 @@ def _with_undecided(whole: Reading, frames: Mapping[int, Reading]) -> Reading:
     return whole._replace(undecided=undecided, merged=items._replace(times=Stamps(values)))
 
 
-def field_values(machine: Machine, table: Table, index: int) -> Floats:
-    """The column of one of the graph's inputs."""
+def field_values(machine: Machine, table: Table, index: int, notes: bool = False) -> Floats:
+    """The column of one of the graph's inputs. With `notes`, its labels' type is remembered."""
     source = machine.plan.inputs[index]
     if source.kind is LABEL:
-        return _labels(machine, table, index)
+        return _labels(machine, table, index, notes)
     return table.column(source.field).numbers(source.rounds)
 
 
-def _labels(machine: Machine, table: Table, index: int) -> Floats:
+def _labels(machine: Machine, table: Table, index: int, notes: bool) -> Floats:
     source, known, threads = (
         machine.plan.inputs[index],
         machine.core.labels,
@@ -163,6 +172,8 @@ def _labels(machine: Machine, table: Table, index: int) -> Floats:
             except ValueError as reason:
                 position = table.position_of(int(np.argmax(codes == code)))
                 raise record_errors.bad_value(source.field, position, label, reason) from None
+    if notes:
+        _note_types(machine, index, [column], codes)
     return dictionary_encoding.as_values(codes, threads)
 
 
@@ -175,6 +186,8 @@ def _check_keys(machine: Machine, keyspace: Keyspace, table: Table, slots: Slots
     """Raise for the first row whose key is new, and looks like a key from before that row."""
     known = keyspace.core.keys
     new = set(array_at(known.fresh.data, known.fresh.count, np.int32).tolist())
+    if not new:
+        return
     rows = np.sort(np.unique(slots, return_index=True)[1])
     new &= set(slots[rows].tolist())  # The others came with another frame of the same call.
     for row, slot in zip(rows.tolist(), slots[rows].tolist(), strict=True):
@@ -185,7 +198,7 @@ def _check_keys(machine: Machine, keyspace: Keyspace, table: Table, slots: Slots
                 if code_of(known, twin) not in new:
                     field, reason = (
                         look_alikes.key_field_of(keyspace.plan),
-                        look_alikes.key_reason(twin),
+                        look_alikes.key_reason(twin, key),
                     )
                     error = record_errors.bad_value(field, table.position_of(row), key, reason)
                     raise record_errors.locate(error, key=key)

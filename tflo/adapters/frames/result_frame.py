@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tflo.absent import Absent
-from tflo.adapters import output_words
+from tflo.adapters import output_words, text_types
 from tflo.adapters.frames import dictionary_encoding, row_gather, time_columns
 from tflo.adapters.frames.columns import Column
 from tflo.adapters.frames.index_columns import Heads
@@ -275,7 +275,9 @@ class Result:
         distinct, codes = dictionary_encoding.distinct(codes)
         plan, table = self.machine.plan, self.table
         is_output = node in plan.outputs  # A pattern's measure is not one itself.
-        source = field_of(plan.defined_outputs[plan.outputs.index(node)] if is_output else node)
+        node = plan.defined_outputs[plan.outputs.index(node)] if is_output else node
+        source, types = field_of(node), text_types.types_of(self.machine)
         named = source is not None and not len(distinct) and table.has(Field(source))
         presumed = table.column(Field(str(source))).label_type() if named else str
-        return Choice(objects_of(self.machine.core.labels, distinct), codes, presumed)
+        labels = objects_of(self.machine.core.labels, distinct)
+        return Choice(types.restored(types.index_of(node), labels), codes, presumed)

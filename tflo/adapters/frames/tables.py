@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tflo.adapters import record_errors
+from tflo.adapters import field_paths, record_errors
 from tflo.adapters.frames.columns import Column, Mask
 from tflo.adapters.source_rules import TimeField
 from tflo.errors import FieldError
@@ -73,6 +73,11 @@ class Table:
         """`names`, with any that several columns have."""
         return self.names
 
+    @property
+    def field_names(self) -> list[str]:
+        """The fields of a row as a record."""
+        return self.names
+
     @functools.cached_property
     def length(self) -> int:
         """The number of rows."""
@@ -103,13 +108,52 @@ class Table:
     def has(self, field: Field) -> bool:
         """Whether the frame has all that is known to be read for a field."""
         names = [field.source] if isinstance(field.source, str) else field.reads or ()
-        return all(map(self._has, names))
+        return all(self._has(name) or self._nested(name) is not None for name in names)
 
     def own_column(self, name: str) -> Any:
-        """A column as the frame's library has it."""
-        if not self._has(name):
-            raise record_errors.no_field(str(name), self.start, self.names)
-        return self._data(name)
+        """A column as the frame's library has it. A dot in its name may lead into a struct."""
+        column = self._data(name) if self._has(name) else self._nested(name)
+        if column is None:
+            raise self._no_field(str(name))
+        return column
+
+    def _no_field(self, name: str) -> FieldError:
+        heads = [head for head, _ in field_paths.splits_of(name) if self.has(Field(head))]
+        inner = [f"{h}.{n}" for h in heads for n in self._members(self.own_column(h)) or ()]
+        return record_errors.no_field(name, self.start, [*self.field_names, *inner])
+
+    def _nested(self, name: str) -> Any:
+        """The nested column with a dotted name, or None."""
+        heads = (pair for pair in field_paths.splits_of(str(name)) if self._has(pair[0]))
+        found = (self._inside(self._data(head), rest, name) for head, rest in heads)
+        return next((column for column in found if column is not None), None)
+
+    def _inside(self, native: Any, path: str, name: str) -> Any:
+        """The column at a path in a column of structs or of Python records, or None."""
+        if (members := self._members(native)) is not None:
+            if path in members:
+                return self._member(native, path)
+            heads = (pair for pair in field_paths.splits_of(path) if pair[0] in members)
+            found = (self._inside(self._member(native, head), rest, name) for head, rest in heads)
+            return next((column for column in found if column is not None), None)
+        if str(getattr(native, "dtype", None)).lower() not in ("object", "null"):
+            return None
+        parents = Column(native, Field("")).values()
+        values = [field_paths.find_inside(parent, path) for parent in parents]
+        for row in (row for row, value in enumerate(values) if value is field_paths.NOT_FOUND):
+            record = {name.removesuffix(f".{path}"): parents[row]}
+            raise record_errors.not_in_record(name, int(self.position_of(row)), record)
+        return self._of_objects(values)
+
+    def _members(self, native: Any) -> Sequence[str] | None:
+        """The names in a column of structs, or None for any other column."""
+        return native.dtype.names  # type: ignore[no-any-return]
+
+    def _member(self, native: Any, name: str) -> Any:
+        return native[name]
+
+    def _of_objects(self, values: list[Any]) -> Any:
+        return np.fromiter(values, object)
 
     def column(self, field: Field) -> Column:
         """A field's values."""
@@ -145,7 +189,7 @@ class Table:
         If the frame has any of the fields in `only`, the others are left out. `zoned` is as in
         `Column.values`.
         """
-        names = [name for name in self.names if name in (only or ())] or self.names
+        names = [name for name in self.field_names if name in (only or ())] or self.field_names
         rows = np.arange(self.length) if rows is None else rows
         columns = [Column(self._data(name), Field("")).data for name in names]
         for first in range(0, len(rows), _RECORDS_AT_ONCE):

@@ -20,7 +20,7 @@ def is_exact(column: Column, style: TimeStyle) -> bool:
     dtype = column.numpy_type()
     if dtype is None:
         return type(style.sample) is date
-    return dtype.kind == "M" or (dtype.kind in "iu" and style.scale > 0)
+    return dtype.kind in "Mm" or (dtype.kind in "iu" and style.scale > 0)
 
 
 def _in_units(values: Ints, scale: int, unit: int) -> Ints | None:
@@ -68,12 +68,12 @@ def times_like(
     `gaps` asks for a type that can hold null, whether or not any row is.
     """
     dtype = column.numpy_type()
-    if dtype is not None and dtype.kind == "M":
-        if style.zone and not column.time_zone():
+    if dtype is not None and dtype.kind in "Mm":
+        if style.zone and dtype.kind == "M" and not column.time_zone():
             values, scale = _walls(style.zone, values, scale, times.holds_dates(dtype)), 1
         dtype, unit = times.datetime64_unit(dtype)
         whole = _in_units(values, scale, unit)
-        stamps = (values * scale).view("M8[ns]") if whole is None else whole.view(dtype)
+        stamps = (values * scale).view(f"{dtype.kind}8[ns]") if whole is None else whole.view(dtype)
         return table.datetimes(stamps, column.time_zone())
     if dtype is not None and style.scale > 0:
         return _numbers(table, dtype, values, scale, style.scale, gaps)
@@ -88,8 +88,8 @@ def times_like(
 def spans_like(table: Table, column: Column, style: TimeStyle, values: Ints, gaps: bool) -> Any:
     """A column of durations in nanoseconds, in which `NO_TIME` is null."""
     dtype = column.numpy_type()
-    if dtype is not None and dtype.kind == "M":
-        whole = None if dtype == np.dtype("M8[ns]") else _in_units(values, 1, 1000)
+    if dtype is not None and dtype.kind in "Mm":
+        whole = None if np.datetime_data(dtype) == ("ns", 1) else _in_units(values, 1, 1000)
         return table.datetimes(
             values.view("m8[ns]") if whole is None else whole.view("m8[us]"), None
         )

@@ -36,6 +36,7 @@ class FieldReader(Struct):
     make_plain: int  # converts a value of an unusual type, or raises
     check_label: int
     doubtful: int  # the address of the `look_alikes` bits of the labels that must be checked
+    text_type: int  # for a key or label, the address of its word in `text_types`
     left_out: int  # in a peek, the object that stands for a field which the record lacks
     column: int  # which of the batch's columns it is
     is_label: bool
@@ -121,6 +122,8 @@ def read_code(reader: FieldReader, table: Dictionary, value: int, tuples: bool) 
     if unlikely(code == UNUSUAL):
         value = py.call_with(reader.make_plain, value)
         code = intern_object(table, value, tuples) if value else FAILED
+    elif code >= 0:
+        ints(reader.text_type)[0] = 0
     return code, value
 
 

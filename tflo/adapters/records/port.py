@@ -5,10 +5,12 @@ import ctypes
 import functools
 import weakref
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
-from tflo.adapters import naive_times, output_words, record_errors, times
+import numpy as np
+
+from tflo.adapters import field_paths, naive_times, output_words, record_errors, text_types, times
 from tflo.adapters.look_alikes import check_key, key_field_of, label_checker
 from tflo.adapters.plain_numbers import plain_number
 from tflo.adapters.record_store import record_store_of
@@ -22,7 +24,7 @@ from tflo.adapters.records.field_reader import (
 )
 from tflo.adapters.records.record_step import BARE, MANY, QUIET
 from tflo.adapters.records.rejections import Rejecter
-from tflo.adapters.records.row_writer import OutputWriter, RowMaker
+from tflo.adapters.records.row_writer import OutputWriter, Retyper, RowMaker
 from tflo.adapters.records.wiring import PortWiring
 from tflo.engine.python_values import is_missing, plain
 from tflo.engine.state import FLUSHED, FOREIGN, NEVER, PEEKING, Core
@@ -39,6 +41,7 @@ from tflo.rows import END, Record, Row, Tick
 Sink = Callable[[Any], object]
 _FEW_LABELS = 1024
 _LEFT_OUT = object()
+_DURATIONS = timedelta | np.timedelta64
 
 
 class RecordPort(PortWiring):
@@ -50,6 +53,10 @@ class RecordPort(PortWiring):
         self._peeks = peeks
         self._kept: list[object] = []
         self._sides: dict[str, RecordPort] = {}
+        self._types = text_types.types_of(machine)
+        # A peek changes nothing, and rows show no key of a side source or an over.
+        self._noted = text_types.TextTypes(machine) if peeks else self._types
+        self._unshown = text_types.TextTypes(machine)
         super().__init__(machine, number)
         port = self._port
         port.tick_type, port.end = id(Tick), id(END)
@@ -138,7 +145,8 @@ class RecordPort(PortWiring):
         reader = FieldReader(make_plain=self._method(RecordPort._convert, field, convert))
         read: Callable[[Any], Any]
         if isinstance(field.source, str):
-            reader.name = self._keep(field.source)
+            # In a peek, compiled code would take a nested field for one that is left out.
+            reader.name = 0 if self._peeks and "." in field.source else self._keep(field.source)
             read = functools.partial(RecordPort._look_again, weakref.proxy(self), field.source)
         else:
             read = _guarded(field, field.source, self._machine.core, self._port.maker)
@@ -147,10 +155,25 @@ class RecordPort(PortWiring):
         reader.function = self._keep(read)
         return reader
 
+    def _code_reader(
+        self, field: Field, convert: Callable[[object], object], index: int, is_shown: bool
+    ) -> FieldReader:
+        """The reader of a key or label, whose word in `text_types` has an index."""
+        types = self._noted if is_shown else self._unshown
+        reader = self._reader(field, functools.partial(_plain_and_noted, convert, types, index))
+        reader.text_type = address(types.words[index:])
+        return reader
+
+    def _retyper(self, types: text_types.TextTypes, index: int) -> Retyper:
+        word = types.words[index:]
+        function = self._keep(lambda value: text_types.typed(value, int(word[0])))
+        return Retyper(word=address(word), function=function)
+
     def _input_reader(self, index: int, source: Input) -> FieldReader:
         if source.kind is not LABEL:
             return self._reader(source.field, functools.partial(plain_number, rounds=source.rounds))
-        reader, checker = self._reader(source.field, plain), label_checker(self._machine)
+        reader = self._code_reader(source.field, plain, index, is_shown=True)
+        checker = label_checker(self._machine)
         check = functools.partial(checker.check, source)
         reader.check_label = self._method(RecordPort._convert, source.field, check)
         reader.is_label, reader.doubtful = True, address(checker.doubtful[index:])
@@ -158,10 +181,12 @@ class RecordPort(PortWiring):
 
     def _key_reader(self, keyspace: Keyspace) -> KeyReader:
         scope, core = keyspace.plan, keyspace.core
-        parts = [self._reader(f, functools.partial(plain, tuples=True)) for f in scope.key_fields]
-        key = KeyReader(core=ctypes.addressof(core), whole=parts[0])
+        convert = _plain_parts if scope.key_is_list else functools.partial(plain, tuples=True)
+        is_shown = keyspace is self._machine and not self._rules.number
+        whole = self._code_reader(key_field_of(scope), convert, text_types.KEY, is_shown)
+        key = KeyReader(core=ctypes.addressof(core), whole=whole)
         if scope.key_is_list:
-            key.whole = self._reader(key_field_of(scope), _plain_parts)
+            parts = [self._reader(field, plain) for field in scope.key_fields]
             key.parts, key.part_count = (
                 ctypes.addressof(self._array(FieldReader, parts)),
                 len(parts),
@@ -172,7 +197,7 @@ class RecordPort(PortWiring):
 
     def _connect_time(self) -> None:
         port, timestamp = self._port, self._rules.timestamp
-        port.tick.function = id(_time_of_tick)
+        port.tick.function = self._keep(functools.partial(_time_of_tick, self._machine.time_sample))
         time = port.time
         follow_zone(time, self._rules.local_times)
         time.is_naive, time.naive_flag = id(times.is_naive), id(naive_times.flag_of(self._machine))
@@ -189,9 +214,20 @@ class RecordPort(PortWiring):
         maker.blank = self._keep(dict.fromkeys(plan.shape.names))
         maker.is_flat = not plan.shape.container and not plan.outputs[0].kind.fields
         maker.decoded = self._keep([]) if any(node.kind.reader for node in plan.outputs) else 0
+        maker.key_type = self._retyper(self._noted, text_types.KEY)
         maker.row_type, maker.reasons = id(Row), id(REASONS)
         maker.time_sample, maker.scale = id(machine.time_sample), times.scale_of(plan)
         maker.styled = self._method(RecordPort._styled) if plan.timestamp else 0
+
+    def _output_writer(self, index: int) -> OutputWriter:
+        writer = super()._output_writer(index)
+        if (word := self._types.index_of(self._machine.plan.defined_outputs[index])) is not None:
+            items = (
+                (OutputWriter * writer.count).from_address(writer.fields) if writer.fields else ()
+            )
+            for each in (writer, *items):
+                each.label_type = self._retyper(self._types, word)
+        return writer
 
     def _writer(self, kind: Kind, name: object = None) -> OutputWriter:
         writer = OutputWriter(name=self._keep(name), is_label=kind is LABEL, is_int=kind.is_int)
@@ -228,6 +264,8 @@ class RecordPort(PortWiring):
         self._port.access = MAPPING if record_errors.has_items(record) else ATTRIBUTES
 
     def _look_again(self, name: str, record: Any) -> object:
+        if "." in name and (value := field_paths.find(record, name)) is not field_paths.NOT_FOUND:
+            return value
         try:
             return record[name] if record_errors.has_items(record) else getattr(record, name)
         except (LookupError, AttributeError, ValueError) as error:
@@ -308,7 +346,21 @@ def _read_if_there(field: Field, read: Callable[[Any], Any], record: Any) -> obj
         raise
 
 
-def _time_of_tick(tick: Tick) -> object:
+def _plain_and_noted(
+    convert: Callable[[object], object], types: text_types.TextTypes, index: int, value: object
+) -> object:
+    made = convert(value)
+    if made is not None and not (isinstance(made, tuple) and None in made):
+        types.note(index, text_types.word_of(value))
+    return made
+
+
+def _time_of_tick(samples: list[Any], tick: Tick) -> object:
+    if isinstance(tick.ts, _DURATIONS) and not isinstance(samples[0], _DURATIONS | None):
+        raise TypeError(
+            f"The watermark cannot be moved to {tick.ts!r}, since the graph's times are not "
+            "durations. Give the time to move it to."
+        )
     if is_missing(tick.ts):
         raise ValueError(f"The watermark cannot be moved to {tick.ts!r}, which is not a time.")
     return tick.ts

@@ -11,11 +11,18 @@ from tflo.engine.values import REASON_MASK
 from tflo.native import cpython as py
 from tflo.native.heap import Item
 from tflo.native.jit import native, rarely
-from tflo.native.memory import address_of, bits_of, floats, int32s, ints, view
+from tflo.native.memory import address_of, bits_of, floats, int32s, ints, unlikely, view
 from tflo.native.structs import WORD, Struct
 
 _FEW_NAMES = 5
 """An empty dict has room for so many."""
+
+
+class Retyper(Struct):
+    """How to give a key or label the type in which it came in, such as a date."""
+
+    word: int  # the address of its word in `text_types`, or null
+    function: int
 
 
 class OutputWriter(Struct):
@@ -26,6 +33,7 @@ class OutputWriter(Struct):
     first_word: int
     choices: int  # a tuple that the value indexes, or null
     is_label: bool
+    label_type: Retyper
     decode: int  # a function from the output's address to its value, if it has a decoder
     culprit: int  # with a decoder, the bit that identifies the node if `emit` raises
     # For a value with fields:
@@ -50,6 +58,7 @@ class RowMaker(Struct):
     is_flat: bool  # whether a row holds only scalars, so that it cannot be in a cycle
     row_type: int
     reasons: int
+    key_type: Retyper
     time_sample: int  # a list that holds a time of the kind to give
     scale: int
     styled: int  # a function from nanoseconds to such a time
@@ -73,13 +82,21 @@ def new_time(maker: RowMaker, ns: int) -> int:
 
 
 @native
+def _retyped(retyper: Retyper, value: int) -> int:
+    """A key or label for a row. The reference to `value` is stolen."""
+    if unlikely(retyper.word != 0 and ints(retyper.word)[0] != 0):
+        return py.call_with(retyper.function, value)
+    return value
+
+
+@native
 def _new_plain(maker: RowMaker, core: Core, writer: OutputWriter, value: float) -> int:
     if value != value:
         return py.hold(py.tuple_item(maker.reasons, bits_of(value) & REASON_MASK))
     if writer.choices:
         return py.hold(py.tuple_item(writer.choices, int(value)))
     if writer.is_label:
-        return new_object(core.labels, int(value))
+        return _retyped(writer.label_type, new_object(core.labels, int(value)))
     return int(py.new_float(value))
 
 
@@ -193,8 +210,10 @@ def _new_row(maker: RowMaker, core: Core, value: int, item: int, slot: int, ns: 
     is_pushed_record = item >= 0 and (not core.buffers or core.batch.lookups != 0)
     own_key = is_pushed_record or slot < 0 or not core.keyed
     key = py.hold(maker.key or py.NONE()) if own_key else new_object(core.keys, slot)
+    key, ts = _retyped(maker.key_type, key), 0
     py.set_tuple_item(row, 0, key)
-    ts = py.hold(maker.ts or py.NONE()) if is_pushed_record else new_time(maker, ns) if key else 0
+    if key:
+        ts = py.hold(maker.ts or py.NONE()) if is_pushed_record else new_time(maker, ns)
     py.set_tuple_item(row, 1, ts)
     if not ts:
         py.drop(row)

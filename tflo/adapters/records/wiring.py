@@ -54,6 +54,10 @@ class PortWiring(abc.ABC):
     def _writer(self, kind: Kind, name: object = None) -> OutputWriter:
         """The writer of an output, or of one of its fields."""
 
+    def _output_writer(self, index: int) -> OutputWriter:
+        plan = self._machine.plan
+        return self._writer(plan.outputs[index].kind, plan.shape.names[index])
+
     def _array(self, kind: Any, items: list[Any]) -> Any:
         self.arrays.append((kind * len(items))(*items))
         return self.arrays[-1]
@@ -88,10 +92,10 @@ class PortWiring(abc.ABC):
     def _connect_outputs(self) -> None:
         machine, plan, maker = self._machine, self._machine.plan, self._port.maker
         writers = []
-        for name, node, first in zip(
-            plan.shape.names, plan.outputs, machine.layout.first_words, strict=True
+        for index, (node, first) in enumerate(
+            zip(plan.outputs, machine.layout.first_words, strict=True)
         ):
-            writer = self._writer(node.kind, name)
+            writer = self._output_writer(index)
             writer.first_word, writer.is_event = first, plan.triggers.is_event(node)
             writer.culprit = machine.layout.culprits.get(node, -1)
             writers.append(writer)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tflo.files.errors import FileError
+from tflo.serialization.json_writer import jsonable
 
 _GROUP_ROWS = 1 << 16
 _MOST_WAITING = 256
@@ -28,10 +29,24 @@ def _shows_type(column: Any) -> bool:
     return bool(column.null_count < len(column))
 
 
+def _as_text(kind: Any) -> Any:
+    """The type in which text, dates and UUIDs, or lists of them, can be mixed. Else None."""
+    if pa.types.is_large_list(kind):
+        return None if (item := _as_text(kind.value_type)) is None else pa.large_list(item)
+    texts = pa.string(), pa.large_string(), pa.string_view(), pa.date32(), pa.uuid()
+    return pa.string() if _decoded(kind) in texts else None
+
+
+def _cast(column: Any, kind: Any) -> Any:
+    if column.type != kind and column.type in (pa.uuid(), pa.large_list(pa.uuid())):
+        return pa.array(jsonable(column.to_pylist()), kind)  # Arrow would give their bytes.
+    return column.cast(kind)
+
+
 def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
     def column(field: Any) -> Any:
         if field.name in table.column_names and table[field.name].null_count < len(table):
-            return table[field.name].cast(field.type)
+            return _cast(table[field.name], field.type)
         return pa.nulls(len(table), field.type)
 
     return pa.table(list(map(column, schema)), schema=schema)
@@ -125,6 +140,8 @@ class ParquetWriter:
 def _common(name: str, old: Any, new: Any) -> Any:
     if old in (new, _decoded(new)) or _decoded(old) == _decoded(new):
         return old
+    if (text := _as_text(old)) is not None and text == _as_text(new):
+        return text
     for day, time in ((old, new), (new, old)):
         if pa.types.is_date(day) and pa.types.is_timestamp(time):
             return time

@@ -9,6 +9,7 @@ from tflo.adapters import naive_times
 from tflo.adapters.look_alikes import label_checker
 from tflo.adapters.lookahead import restored_records
 from tflo.adapters.record_store import handles, record_store_of
+from tflo.adapters.text_types import types_of
 from tflo.engine.state import FLUSHED, NO_TIME, READY
 from tflo.engine.timers import REACH
 from tflo.errors import FingerprintMismatch, SnapshotError
@@ -217,6 +218,7 @@ class SnapshotLoader:
                 transfer.mark_saved(keyspace.core)
         machine.exchange(loaded)
         naive_times.flag_of(machine)[:] = naive_times.flag_of(loaded)
+        types_of(machine).load(types_of(loaded).saved())
         machine.outcome = FLUSHED if head.flushed else READY
         if refusal:
             machine.wait_for_warming(refusal)

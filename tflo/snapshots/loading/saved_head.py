@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tflo.absent import Absent
-from tflo.adapters import naive_times, output_words, times
+from tflo.adapters import naive_times, output_words, text_types, times
 from tflo.engine.python_values import plain
 from tflo.engine.state import NO_TIME
 from tflo.errors import TfloError
@@ -78,6 +78,10 @@ class SavedHead:
             naive_times.flag_of(machine)[0] = True
         elif isinstance(sample, np.datetime64) and times.zone_of(machine.plan):
             machine.time_sample[0] = times.EPOCH  # It stood for a time in UTC, not a local one.
+        words = typed(self._head.get("text_types", {}), dict, "its types of text")
+        require(all(type(w) is int and 0 <= w < 2**62 for w in words.values()), "its types of text")
+        if words:  # Of several shards, one may have had no record.
+            text_types.types_of(machine).load(words)
         self.waits: list[dict[int, int]] = list(map(dict, self._head["waits"]))
         """For each scope, the time up to which some nodes have missed samples."""
         require(len(self.waits) == len(self.migration.saved.scopes), "its waits")
@@ -126,7 +130,8 @@ class SavedHead:
         plan, places = machine.plan, self.migration.saved_outputs()
         self.rows = []
         for key, ts, saved in typed(codec.unpack(self._entry("rows"), None), list, "its rows"):
-            require(plain(key, tuples=True) == key and type(saved) is list, "a row")
+            is_key = text_types.typed(plain(key, tuples=True), text_types.word_of(key)) == key
+            require(is_key and type(saved) is list, "a row")
             require(len(saved) == len(self.migration.saved.outputs), "a row")
             times.nanoseconds_of(ts, times.scale_of(plan))
             values = []
