@@ -1,7 +1,9 @@
 """`tflo run` from file to file, against Polars and DuckDB. Each side runs in this process."""
 
+import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 
@@ -89,13 +91,20 @@ def test_files_keyed_statistics(
     race: Race, scaled: Callable[[int], int], tmp_path: Path, kind: str
 ) -> None:
     race.rounds = race.rounds or 2
-    compare(race, tmp_path, scaled(20_000_000), kind, target=2)
+    compare(race, tmp_path, scaled(20_000_000), kind, target=2.5 if kind == "parquet" else 2)
 
 
 @pytest.mark.interface
 @pytest.mark.parametrize("size", [100, 100_000, MOST_FOR_DUCKDB])
 def test_files_sizes(race: Race, scaled: Callable[[int], int], tmp_path: Path, size: int) -> None:
     compare(race, tmp_path, min(size, scaled(size)), "csv", target=None)
+
+
+@pytest.mark.headline
+def test_start_of_run(footprints: list[Footprint], tmp_path: Path) -> None:
+    command = [sys.executable, "-m", "tflo", *arguments(tmp_path, 100, "parquet")]
+    seconds = timeit.repeat(lambda: subprocess.run(command, check=True), number=1, repeat=6)
+    footprints.append(Footprint("start_of_run", min(seconds), "s", most=1))
 
 
 def greatest_size(command: list[str]) -> int:

@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import inspect
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -15,6 +16,10 @@ from tflo.serialization.json_writer import jsonable
 
 _GROUP_ROWS = 1 << 16
 _MOST_WAITING = 256
+_PAGE_ROWS = 1 << 17
+_LIMITS_PAGES = "max_rows_per_page" in inspect.signature(pq.ParquetWriter).parameters
+_LONG_PAGES = {"max_rows_per_page": _PAGE_ROWS} if _LIMITS_PAGES else {}
+"""Newer versions of Arrow end a page after 20,000 rows, which makes writing much slower."""
 _CODED = [pa.dictionary(pa.int32(), kind) for kind in (pa.string(), pa.binary())]
 
 
@@ -162,19 +167,20 @@ def _path_of(field: Any) -> str:
 
 
 def _open(path: Path, schema: pa.Schema) -> Any:
-    """Open a file. Floats are stored plainly, since they hardly compress."""
+    """Open a file. Floats and the differences between times are not worth compressing."""
     floats = {field.name for field in schema if pa.types.is_floating(field.type)}
     times = [field.name for field in schema if pa.types.is_timestamp(field.type)]
-    others = [_path_of(field) for field in schema if field.name not in floats]
+    repetitive = [_path_of(field) for field in schema if field.name not in {*floats, *times}]
     file = pq.ParquetWriter(
         path,
         schema,
-        use_dictionary=[name for name in others if name not in times],
+        use_dictionary=repetitive,
         column_encoding=dict.fromkeys(times, "DELTA_BINARY_PACKED"),
-        compression=dict.fromkeys(others, "snappy"),
+        compression=dict.fromkeys(repetitive, "snappy"),
         write_statistics=times,
         write_batch_size=1 << 14,
         store_schema=False,
+        **_LONG_PAGES,
     )
     # Keys are read as dictionaries for speed, but are plain text to whoever reads the result.
     plain = [f.with_type(_decoded(f.type)) if f.type in _CODED else f for f in schema]
