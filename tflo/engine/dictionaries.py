@@ -37,7 +37,7 @@ PART_HEADER = 9
 """Each part of a tuple starts with a byte for its kind and a word for its size."""
 
 _SHORT = 15
-_ZERO, _MINUS, _UPPER_A, _LOWER_A = b"0-Aa"
+_ZERO, _MINUS, _COLON, _UPPER_A, _LOWER_A = b"0-:Aa"
 _LOW = (1 << 32) - 1
 _HASH_MASK = (1 << 31) - 1
 _SIZE_MASK = (1 << 56) - 1
@@ -217,7 +217,7 @@ def _add(table: Dictionary, low: int, high: int, hashed: int) -> int:
     return code
 
 
-@native
+@rarely
 def _count_from(address: int, size: int, first: int, count: int) -> int:
     """How many bytes are among the `count` characters from `first` on."""
     found = 0
@@ -226,7 +226,7 @@ def _count_from(address: int, size: int, first: int, count: int) -> int:
     return found
 
 
-@rarely
+@native
 def _spelling(kind: int, address: int, size: int) -> int:
     if kind != STR or not size:
         return 1 * (kind in (INT, BIG_INT) or (kind == BYTES and size == 16))
@@ -237,7 +237,7 @@ def _spelling(kind: int, address: int, size: int) -> int:
         letters = _count_from(address, size, _LOWER_A, 6)
         if letters and letters + _count_from(address, size, _ZERO, 10) == size:
             return 1
-    if size >= 19 and text[4] == text[7] == _MINUS:  # a date with a time of day
+    if size >= 19 and text[7] == _MINUS and text[13] == _COLON:  # a date with a time of day
         return 1
     first: int = text[0]
     return 2 * (_ZERO <= first <= _ZERO + 9 or first == _MINUS)
