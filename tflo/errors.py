@@ -1,5 +1,6 @@
 """The errors that tflo raises."""
 
+import reprlib
 from typing import Any
 
 INEXACT = (
@@ -7,6 +8,12 @@ INEXACT = (
     "rounding with t.prop(name, round=True)"
 )
 """Why a whole number is refused."""
+
+_short = reprlib.Repr()
+_short.maxstring = _short.maxother = 80
+_short.maxlist = 20
+brief = _short.repr
+"""A user's value as a message shows it."""
 
 
 class TfloError(Exception):

@@ -65,3 +65,12 @@ def cummin(state: State, x: float) -> Value:
 @cummin.on_peek
 def _peek_cummin(state: State) -> Value:
     return state.trough if state.trough < math.inf else Absent.WarmingUp
+
+
+@operator(state={"count": 0})
+def streak(state: State, holds: float) -> Value:
+    state.count = state.count + 1 if holds else 0
+    return float(state.count)
+
+
+streak.on_peek(_peek_cumcount)

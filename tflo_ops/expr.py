@@ -575,6 +575,10 @@ class Expr(Expression):
         """The least sample so far."""
         return Expr(sampled_where(arithmetic(cumulative.cummin, self), where))
 
+    def streak(self) -> Expr:
+        """How many samples in a row, up to this one, this condition has been true."""
+        return Expr(cumulative.streak.node(pointwise.condition(self, "streak")))
+
     def drawdown(self, *, where: Expr | None = None) -> Expr:
         """How far x is below `cummax(where=where)`. Divide by that for a fraction."""
         return self.cummax(where=where) - self

@@ -275,6 +275,11 @@ HISTORY = [
 ]
 RUNNING = [
     step("cumcount", len, lambda x: x.cum_count()),
+    step(
+        "streak",
+        running(lambda xs: len(xs) - max((n + 1 for n, x in enumerate(xs) if x <= 0), default=0)),
+        build=lambda x: (x > 0).streak(),
+    ),
     step("cumsum", running(exact.total), lambda x: x.cum_sum(), lambda x: x.cumsum()),
     step(
         "cumprod",

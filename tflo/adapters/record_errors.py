@@ -2,7 +2,6 @@
 
 import contextlib
 import difflib
-import reprlib
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -14,7 +13,7 @@ from tflo.adapters.times import TimeStyle
 from tflo.durations import describe
 from tflo.engine.admission import MOST_EMPTY_WINDOWS, WENT_BACK, why_refused
 from tflo.engine.state import NO_TIME
-from tflo.errors import FieldError, LimitError, OutOfOrderError, TfloError
+from tflo.errors import FieldError, LimitError, OutOfOrderError, TfloError, brief
 from tflo.execution.machine import Machine
 from tflo.plan.fields import Field
 from tflo.plan.plan import Plan
@@ -24,10 +23,6 @@ from tflo.rows import Record
 
 _Error = TypeVar("_Error", bound=BaseException)
 _Own = TypeVar("_Own", bound=TfloError)
-
-_short = reprlib.Repr()
-_short.maxstring = _short.maxother = 80
-_short.maxlist = 20
 
 
 class VerdictError(Exception):
@@ -90,13 +85,13 @@ def blaming_rows(place: str, source: Source | None = None) -> Iterator[None]:
 
 def foreign_lookup(key: object, position: int) -> FieldError:
     """The error for a peek or query whose key the router gives to another shard."""
-    head, tail = f"The key {_short.repr(key)}", " belongs to another shard, which has its state."
+    head, tail = f"The key {brief(key)}", " belongs to another shard, which has its state."
     return locate(error_at(FieldError, head, position, tail), key=key)
 
 
 def bad_value(field: Field, position: int, value: object, reason: object) -> FieldError:
     """The error for a value that a field cannot have."""
-    head = f"The {field} has {_short.repr(value)} ({type(value).__name__})"
+    head = f"The {field} has {brief(value)} ({type(value).__name__})"
     tail = f", but {reason}{'' if str(reason).endswith('?') else '.'}"
     return error_at(FieldError, head, position, tail, field)
 
@@ -105,7 +100,7 @@ def no_field(name: str, position: int, present: Iterable[object]) -> FieldError:
     """The error for a field that does not exist."""
     names = [other for other in present if isinstance(other, str)]
     close = difflib.get_close_matches(name, names[:1000], 1)
-    hint = f"Did you mean {close[0]!r}?" if close else f"It has {_short.repr(names)}."
+    hint = f"Did you mean {close[0]!r}?" if close else f"It has {brief(names)}."
     error = error_at(FieldError, "The record", position, f" has no field {name!r}. {hint}", name)
     error.is_missing = True
     return error
@@ -242,7 +237,7 @@ def out_of_order(
 ) -> Exception:
     """The error for the record that admission refused. `ns` is its time `ts` in nanoseconds."""
     plan, batch = machine.plan, machine.core.batch
-    who = "The stream" if key is None else f"{', '.join(plan.key_titles)} {_short.repr(key)}"
+    who = "The stream" if key is None else f"{', '.join(plan.key_titles)} {brief(key)}"
     why = why_refused(batch, ns)
     kind, what, hint, advice = refusals_of(plan, is_lookup)[why]
     if ns != NO_TIME:

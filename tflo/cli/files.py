@@ -237,7 +237,7 @@ def diff(
 
 def inspect(state: StateFile) -> None:
     """Describe a snapshot."""
-    from tflo.files.errors import brief
+    from tflo.errors import brief
     from tflo.files.state_file import summary_of
 
     saved = summary_of(state)

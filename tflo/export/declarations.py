@@ -45,8 +45,8 @@ def _record(port: Entry) -> str:
         fields[one.get("name")] = f"{kind} | null"
     if port["time"]:
         fields[port["time"].get("name")] = "Time"
-    fields.pop(None, None)
-    # A record may have other fields, which functions and matches can read.
+    fields = {name: kind for name, kind in fields.items() if name and "." not in name}
+    # A record may have other fields, which functions, matches and dotted names can read.
     return _object(fields.items()).removesuffix("}") + "  [other: string]: any;\n}"
 
 

@@ -1,13 +1,6 @@
 """The errors of reading and writing files."""
 
-import reprlib
-
 from tflo.errors import TfloError
-
-_short = reprlib.Repr()
-_short.maxstring = _short.maxother = 60
-_short.maxlist = 20
-brief = _short.repr
 
 
 class FileError(TfloError, ValueError):

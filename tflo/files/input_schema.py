@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tflo.files.errors import FileError, brief
+from tflo.errors import brief
+from tflo.files.errors import FileError
 from tflo.files.label_types import LabelTypes
 from tflo.runner.job import Job
 from tflo.runner.schema import RecordSchema, Role

@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tflo.files.errors import FileError, brief
+from tflo.errors import brief
+from tflo.files.errors import FileError
 from tflo.files.input_schema import Header, folded, matches
 from tflo.files.sources import MOST_LINE, Batch, Source, open_bytes
 from tflo.runner.schema import Role

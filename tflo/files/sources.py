@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from tflo.files.errors import FileError, brief
+from tflo.errors import brief
+from tflo.files.errors import FileError
 from tflo.files.folders import PIPE, Partition
 from tflo.files.input_schema import Header, InputSchema, folded, time_advice
 from tflo.files.read_options import ReadOptions

@@ -133,7 +133,7 @@ class PartitionedRun(SplitRun):
             kept = KeptColumns(machine, table, self.keep, titles_of(machine, self.reasons))
             judged = reading._replace(stamps=_without_late(reading.stamps, places & 1))
             frame_step.admit(machine, batch, judged, self._flush)
-            frame_step.report_late(machine, batch, reading)
+            frame_step.accept(machine, batch, reading)
             if whole.sample is not None:
                 machine.time_sample[0] = whole.sample
             _end_with(core, whole)

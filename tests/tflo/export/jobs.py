@@ -52,7 +52,7 @@ def features(t):
         "is_web": shop == "web",
         "shops": shop.n_unique("50ms"),
         "bid": t.source("quotes").prop("bid").last("30ms"),
-        "limit": t.table("limits").prop("limit"),
+        "limit": t.table("limits").prop("credit.limit"),
         "session": x.session_tumbling("10ms").sum(),
         "day": x.tumbling("1d", tz="Europe/Paris").sum(),
     }

@@ -24,7 +24,8 @@ def traffic(name, length=500):
         record |= {"shop": rng.choice(SHOPS), "c": rng.choice([1, 2])}
         if name in ("features", "buffered") and rng.random() < 0.3:
             side = rng.choice(["quotes", "limits"])
-            calls.append(("push", record | {"bid": rng.random(), "limit": rng.random()}, side))
+            credit = rng.choice([None, {"limit": rng.random()}])
+            calls.append(("push", record | {"bid": rng.random(), "credit": credit}, side))
         else:
             calls.append(("push", record))
     return calls

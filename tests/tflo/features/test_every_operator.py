@@ -150,7 +150,8 @@ def samples_among(records):
 
 LOOKING_BACK = among(HISTORY, "prev", "lag", "lag_duration", "time_since")
 HOLDING = dict.fromkeys(["cummax", "cummin", "deadband"], WARMING)
-HOLDING |= {"cumcount": 0.0, "cumsum": 0.0, "cumprod": 1.0, "scan": 1.0, "scan_jit": 1.0}
+HOLDING |= dict.fromkeys(["cumcount", "streak", "cumsum"], 0.0)
+HOLDING |= {"cumprod": 1.0, "scan": 1.0, "scan_jit": 1.0}
 """The operators that hold a running result, with what it is before any sample."""
 
 

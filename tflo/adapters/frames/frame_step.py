@@ -49,7 +49,7 @@ def run_frame(
         kept = KeptColumns(machine, reading.table, keep, titles) if keep or machine.kept else None
         reading = with_sources(machine, reading, sources)
         admit(machine, batch, reading, flush)
-        report_late(machine, batch, reading)
+        accept(machine, batch, reading)
         return step(machine, batch, reading, reasons, kept, positions)
 
 
@@ -126,10 +126,14 @@ def _keeping(machine: Machine, batch: OpenBatch, reading: Reading) -> Iterator[N
         store.open(None)
 
 
-def report_late(machine: Machine, batch: OpenBatch, reading: Reading) -> None:
-    """Give the late records to `on_late`, and note the kind of time that the others have."""
+def accept(machine: Machine, batch: OpenBatch, reading: Reading) -> None:
+    """Act on an admitted frame: give its late records to `on_late`, and note its kind of time."""
     if machine.core.batch.late and machine.plan.options.on_late and batch.slots is not None:
         _call_on_late(machine, batch.slots, reading)
+    _note_kind_of_time(machine, batch, reading)
+
+
+def _note_kind_of_time(machine: Machine, batch: OpenBatch, reading: Reading) -> None:
     flag, frames = naive_times.flag_of(machine), (reading, *reading.sides.values())
     flag[0] = flag[0] or any(
         f.time and f.stamps and has_naive_times(f.time, f.stamps) for f in frames

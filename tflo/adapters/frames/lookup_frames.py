@@ -180,7 +180,7 @@ def run_at(
         kept = KeptColumns(machine, reading.table, False, ())
         reading = with_sources(machine, reading, sources)
         frame_step.admit(machine, batch, reading, flush)
-        frame_step.report_late(machine, batch, reading)
+        frame_step.accept(machine, batch, reading)
         with frame_step.keeping_records(machine, batch, reading):
             batch.release(reading.items().columns)
             columns = batch.step_lookups(asked.lookups)

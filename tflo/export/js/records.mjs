@@ -66,6 +66,10 @@ export class Reader {
     }
     const value = record[field.name];
     if (value !== undefined || field.name in record) return value;
+    const inner = field.name
+      .split(".")
+      .reduce((outer, name) => (outer == null ? outer : outer[name]), record);
+    if (inner !== undefined) return inner;
     if (this.isPeek) return LEFT_OUT;
     throw this.error(
       null,

@@ -299,6 +299,7 @@ export function restore(machine, given) {
     machine.setInt(machine.at.status, head.flushed ? FLUSHED : 0);
     machine.sample = value("time_sample");
     machine.flags = { naive_times: head.naive_times ?? isNaive(machine.sample) };
+    if (head.text_types) machine.flags.text_types = head.text_types;
     const rows = value("rows").map(([key, ts, saved]) => {
       const parts = outputs.map((kind, n) => [kind.name, savedValue(machine, kind, key, saved[n])]);
       const list = parts.map((part) => part[1]);

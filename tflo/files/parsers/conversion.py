@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tflo.errors import INEXACT
-from tflo.files.errors import CellError, FileError, brief
+from tflo.errors import INEXACT, brief
+from tflo.files.errors import CellError, FileError
 from tflo.files.input_schema import InputSchema
 from tflo.files.label_types import Numerals
 from tflo.files.parsers.cells import Cells, cast, has, refuse, require, tidied
