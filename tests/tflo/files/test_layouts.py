@@ -204,3 +204,17 @@ def test_sort_does_not_merge_a_repeated_hour(run):
     assert local.column("total") == ["1.0", *["2.0"] * 5]
     assert run(content, "--sort", "--tz", "UTC").column("total")[-1] == "3.0"
     assert len(run(readings("02:30 02:00 12:30 12:00"), "--sort").rows) == 4
+
+
+def test_advice_to_give_a_json_field_as_null(tflo):
+    def totals(records):
+        return tflo("run", "job.py", stdin=lines(records).encode())
+
+    bare = [{"sensor": "a", "ts": "2026-03-03"}] * 1_500
+    assert "on the first line, as null" in totals(bare).failure
+    rare = [bare[0] | {"value": None}, *bare, bare[0] | {"value": 2}]
+    assert totals(rare).column("total") == [""] * 1_501 + ["2.0"]
+    twins = [bare[0] | {"value": 1}, bare[0] | {"Value": 7}]
+    assert "give every line both, if only as null" in totals(twins).failure
+    both = [{"value": None, "Value": None} | record for record in twins]
+    assert totals(both).column("total") == ["1.0", ""]
