@@ -84,6 +84,26 @@ def state(name: Name, url: Url = None, token: Token = None) -> None:
 
 
 @app.command()
+def fires(
+    name: Name,
+    limit: Annotated[int, Option(min=1, max=10_000, help="Show at most this many.")] = 20,
+    as_json: AsJson = False,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Show the latest fires, oldest first."""
+    latest = call(url, token, "GET", "reactors", name, "fires", limit=limit)
+    if as_json:
+        show_json(latest)
+    else:
+        rows = (
+            each | {"time": _moment(each["time"]), "inputs": json.dumps(each["inputs"])}
+            for each in latest
+        )
+        show_table(["id", "time", "key", "failed", "inputs"], rows)
+
+
+@app.command()
 def fire(
     name: Name,
     inputs: Annotated[str, Argument(help="A JSON object by source, or - for standard input.")],

@@ -159,6 +159,11 @@ class Panels:
                 rows.append(found[found >= 0])
                 steps.append(taken.steps[found >= 0] + before)
                 before += len(pattern.steps)
+                if taken.only_on_timers:
+                    self._note(
+                        f"The steps of {text_of(pattern.name)} are on timers, which have no "
+                        "positions. To mark them, match on a frame of the bars."
+                    )
                 if lost:
                     self._note(
                         f"The steps of {lost:,} of the matches of {text_of(pattern.name)} are not "

@@ -33,6 +33,8 @@ class TakenRecords:
         rows, self._firsts, self._sizes = np.unique(
             owners[kept], return_index=True, return_counts=True
         )
+        self.only_on_timers = len(np.setdiff1d(on_timer[wanted[on_timer]], rows))
+        """How many matches took no record at all, such as those of bars."""
         self._key, self._has_timer = keys[rows], np.isin(rows, on_timer)
         self._bounds = [result.numbers(name)[rows] for name in (output.start, output.end) if name]
 

@@ -162,3 +162,11 @@ def test_a_wrong_frame_is_refused():
         tflo.plot(result, frame=[1])
     with pytest.raises(ValueError, match=r"the key \['k'\].*not found in the frame"):
         tflo.plot(result, frame=FRAME.drop("k"))
+
+
+def test_steps_on_timers_are_said_to_be_unmarked():
+    match = {"p_start": [None, 0], "p_end": [None, 1], "p_a": [None, [None, None]]}
+    result = pl.DataFrame(
+        {"ts": [0, 1], "x": [2.0, 1.0], **match}, schema_overrides={"p_a": pl.List(pl.Int64)}
+    )
+    assert "steps of p are on timers" in drawn(result)[1]

@@ -32,6 +32,7 @@ class Rejected(NamedTuple):
 
     event: Any
     error: BaseException | str
+    key: Any = None
 
 
 class SideEvent(NamedTuple):

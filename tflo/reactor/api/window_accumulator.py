@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Unpack
 
 from tflo.durations import Duration, nanoseconds
-from tflo.errors import FutureTimeError, SnapshotError
+from tflo.errors import FingerprintMismatch, FutureTimeError, SnapshotError
 from tflo.options import GraphOptions
 from tflo.reactor.api.accumulators import Accumulator, Rejected, SideEvent, StateLostError
 from tflo.rows import Tick
 from tflo.serialization import codec
 from tflo.service import wall_clock
 from tflo.service.backfills import Snapshot, checked_start
-from tflo.service.errors import describe
+from tflo.service.errors import ReactorError, describe
 
 if TYPE_CHECKING:
     from tflo.graph import Build, Graph
@@ -25,6 +25,7 @@ RESET_OPTION = (
     "reset_changed=True (for tflo serve, --reset-changed; in package.toml, reset_changed = true)"
 )
 """How a user accepts that some state starts afresh."""
+Warm = Callable[["Graph", Any], object]
 
 
 class SavedWindow(NamedTuple):
@@ -61,6 +62,7 @@ class WindowAccumulator(Accumulator):
     max_future: ClassVar[Duration | None] = "5m"
     is_fleet: ClassVar[bool] = False
     start: ClassVar[Sequence[bytes | os.PathLike[str]]] = ()
+    warm: ClassVar[Warm | None] = None
 
     async def prepare(self, checkpoint: SavedWindow | Backfill | None) -> None:
         self._unsaveable: SnapshotError | None = None
@@ -106,16 +108,36 @@ class WindowAccumulator(Accumulator):
         """Restore the graph. Returns what `_own_state` gave when it was saved."""
         from tflo.runner.checkpoints import resume
 
-        is_own = isinstance(saved, SavedWindow)
+        is_own, warm = isinstance(saved, SavedWindow), type(self).warm
         resumed = resume(
             graph,
             [saved.snapshot] if isinstance(saved, SavedWindow) else self.start,
-            accept_fresh=saved.accept_fresh,
-            option=RESET_OPTION,
+            accept_fresh=saved.accept_fresh or bool(warm),
+            option=f"{RESET_OPTION}. To give them history, pass warm= to window_accumulator",
+            may_warm=bool(warm),
             read_parts=getattr(saved, "read_parts", None),
         )
         self.outputs = {} if resumed.is_same else dict(resumed.outputs)
+        if warm:
+            self._warm_fresh_outputs(warm, graph, saved.accept_fresh)
         return resumed.cursors[0] or {} if is_own else {"handover": None}
+
+    def _warm_fresh_outputs(self, warm: Warm, graph: "Graph", accept_fresh: bool) -> None:
+        from tflo.runner.checkpoints import is_unwarmed
+        from tflo.runner.history import warm_with
+
+        fresh = [name for name, fate in self.outputs.items() if fate == "fresh"]
+        if not fresh and not is_unwarmed(graph):
+            return
+        try:
+            shortfall = warm_with(warm, graph)
+        except Exception as error:  # As a FingerprintMismatch it could reset the whole window.
+            reason = f"The warm= of the accumulator {self.name!r} failed. {describe(error)}"
+            raise ReactorError(reason) from error
+        if shortfall is None:
+            self.outputs |= dict.fromkeys(fresh, "warmed")
+        elif not accept_fresh or is_unwarmed(graph):
+            raise FingerprintMismatch(f"warm= was to fill the outputs {fresh}, but {shortfall}.")
 
     def _open(self, saved: SavedWindow | Backfill | None) -> None:
         from tflo.runner.early_messages import LEEWAY, EarlyMessages, needs_holding
@@ -206,6 +228,7 @@ class WindowAccumulator(Accumulator):
     def _settle(self, failure: "Failure", message: Any) -> list[Any]:
         """Hold a message that has failed, feed it again, or give its dead letter."""
         from tflo.runner.early_messages import MOST_HELD
+        from tflo.runner.refused_messages import key_in
 
         error = failure.rejection.error
         if not failure.is_own:
@@ -218,10 +241,11 @@ class WindowAccumulator(Accumulator):
                 f"The time {error.ts} is ahead of the wall clock, and {MOST_HELD:,} events are "
                 "waiting for their time already. Check the senders' clocks, or use fleet=True."
             )
-            return [Rejected(_event(message), reason)]
+            return [Rejected(_event(message), reason, key_in(self._runner, message))]
         if self._fleet and self._fleet.note_refusal(message, error, self.now):
             return self._feed([message])
-        return [self._rejected(failure, _event(message))]
+        rejected = self._rejected(failure, _event(message))
+        return [rejected._replace(key=key_in(self._runner, message))]
 
     def on_heartbeat(self) -> Iterable[Any]:
         if self.now is None:
@@ -240,13 +264,13 @@ class WindowAccumulator(Accumulator):
         return StateLostError(f"The graph of {self.name!r} failed: {describe(error)}")
 
     def _rejected(self, failure: "Failure", event: Any) -> Rejected:
+        from tflo.runner.refused_messages import explain_lateness
         from tflo.runner.runner import LateRecord
 
-        error, _, ts, _, fields = failure.rejection
+        error, key, ts, _, fields = failure.rejection
         if not failure.is_own:  # A timer has no event. Replaying it as a tick does no harm.
-            return Rejected(
-                codec.decode(failure.receipt) if failure.receipt else fields or Tick(ts), error
-            )
+            payload = codec.decode(failure.receipt) if failure.receipt else fields or Tick(ts)
+            return Rejected(payload, error, key)
         if type(event) is SideEvent and event.name not in self.sides:
             reason = f"The graph has no side source or table {event.name!r}. It has {self.sides}."
             return Rejected(event, reason)
@@ -256,7 +280,7 @@ class WindowAccumulator(Accumulator):
             (self.options.get("on_late") or bool)(event)
         except BaseException as raised:
             return Rejected(event, raised)
-        return Rejected(event, "The record is late: it is out of order, or has no time.")
+        return Rejected(event, explain_lateness(self._runner, _messages([event])[0]))
 
     def command(self, name: str, *arguments: Any) -> tuple[Any, Iterable[Any]]:
         if name == "forget":
@@ -332,6 +356,7 @@ def window_accumulator(
     max_future: Duration | Default | None = Default.MAX_FUTURE,
     fleet: bool = False,
     start: Snapshot | Sequence[Snapshot] | None = None,
+    warm: Warm | None = None,
     **options: Unpack[GraphOptions],
 ) -> type[WindowAccumulator]:
     """Register an accumulator that feeds its events to a stream graph.
@@ -349,13 +374,19 @@ def window_accumulator(
             times, and `silence` goes by when its events arrive.
         start: A backfill's snapshot, the path of one, or a list of those with no key in common.
             It is used only while the accumulator has no state of its own.
+        warm: If a change leaves outputs fresh, `warm(graph, until)` is called in a thread, and
+            gives `graph.warm` the records up to `until`. That is the state's latest time: a number
+            in the graph's unit, or else a datetime in UTC.
         options: Those of `tflo.compile`.
     """
     if isinstance(max_future, Default):
         max_future = "1h" if fleet else WindowAccumulator.max_future
     if max_future is not None:
         nanoseconds(max_future, "max_future", zero=True)
+    if warm is not None and not callable(warm):
+        raise TypeError(f"warm must be a function that calls graph.warm, but is {warm!r:.60}.")
     members = {"name": name, "build": staticmethod(build), "max_future": max_future}
     members |= {"options": _fleet_options(options) if fleet else options}
     members |= {"is_fleet": bool(fleet), "start": checked_start(start) or []}
+    members |= {"warm": warm and staticmethod(warm)}
     return type("Windows", (WindowAccumulator,), members)

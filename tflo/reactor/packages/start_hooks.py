@@ -56,7 +56,7 @@ class StartHooks:
         for (reactor, name), subscription in _subscriptions(runtime).items():
             is_own = self._made.get((reactor, name)) is subscription.function
             if is_own and not (but_for and (reactor, name) in but_for._made):
-                runtime.reactor(reactor).unsubscribe(name)
+                runtime.reactor(reactor).running.retire(name)
 
     def resubscribe(self, runtime: Runtime) -> None:
         """Make the subscriptions again, each from its saved position."""

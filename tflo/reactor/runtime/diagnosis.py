@@ -68,6 +68,11 @@ def _subscriber_causes(reactor: ReactorCore) -> Iterator[str]:
                     f"The subscriber {name!r} is {lag:,} fires behind: {_named(oldest)} has "
                     f"waited for {waited:.0f} s."
                 )
+    for name in filter(reactor.is_owed_fires, reactor.ledger.subscribers):
+        yield (
+            f"The sink {name!r} is no longer subscribed, but has not taken all of its fires. "
+            "Subscribe a sink under that name to deliver them, or unsubscribe it to give them up."
+        )
     for name, (count, error) in reactor.ledger.deliveries.refused.items():
         if count := min(count, reactor.ledger.letters.count):  # With no store, some are dropped.
             yield (

@@ -218,6 +218,8 @@ class Executor:
                 continue
             if failed and fire.failed:
                 failure = self._give_up(fire)
+            if fire.only is not None:
+                fire.overtaken_by = ledger.deliveries.overtaker_of(fire)
             if lane:
                 self._retries.advance(lane)
             ended = clock()

@@ -12,7 +12,7 @@ from tflo.reactor.runtime.fire_log import Listener
 from tflo.reactor.runtime.live_reactor import Reactor
 from tflo.reactor.sinks.delivery import Sink
 from tflo.reactor.state.criteria import resolved
-from tflo.reactor.state.deliveries import key_bytes, overtaken_error
+from tflo.reactor.state.deliveries import FAILED_FIRES, key_bytes, overtaken_error
 from tflo.reactor.state.fires import DeadLetter, DeadLetters, Fire
 from tflo.reactor.state.ledger import (
     COMMAND,
@@ -260,7 +260,8 @@ class ReactorHandle:
             )
         if force:
             return None
-        if (latest := ledger.deliveries.latest_delivered(letter.source, fire)) is None:
+        latest = fire.overtaken_by or ledger.deliveries.latest_delivered(letter.source, fire)
+        if latest is None:
             return (
                 f"It is not known whether the sink has taken a later fire of the key {fire.key!r}. "
                 "Discard the letter, or replay it with force=True."
@@ -275,6 +276,8 @@ class ReactorHandle:
             entry += [record, force]
         elif letter.packed_fire:
             entry += [letter.source, key_bytes(letter.key)]
+        elif letter.kind == "fire":
+            entry += [FAILED_FIRES, key_bytes(Fire(letter.id, letter.key, letter.payload, 0).key)]
         if self.running.deferred is not None:
             book.claimed.add(letter.id)
         return self._ask(entry)
@@ -285,6 +288,7 @@ class ReactorHandle:
         The fire keeps its id. The replay happens whether or not the result is awaited, and a second
         failure makes a dead letter again. A delivery raises `ReactorError`, unless `force`, if its
         sink has since taken a later fire of its key: the receiver would end on the older one.
+        A fire runs all the same, but its delivery is then a dead letter, unless `force`.
         """
         letter = self._letter(id)
         if objection := self._objection(letter, force):

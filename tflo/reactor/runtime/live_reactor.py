@@ -100,6 +100,16 @@ class Reactor(ReactorCore):
             progress = functools.partial(self.on_progress, name)
             self.subscriptions[name] = Subscription(self.fires, function, position, progress, self)
 
+    def retire(self, name: str) -> None:
+        """End a subscription that a new version lacks, but keep the backlog of a sink."""
+        if isinstance(sink := self.subscriptions[name], SinkSubscription):
+            sink.save_progress()
+            self.submit_at_once([SEEN, name, sink.position, sink.saved_progress])
+            self.subscriptions.pop(name).task.cancel()
+            self.ledger.absent_since[name] = self._fires_before_start
+        if not self.is_owed_fires(name):
+            self.unsubscribe(name)
+
     async def check(self) -> None:
         """Compile what the accumulators need, so that a fault shows before anything is stopped."""
         for name, accumulator in self.ledger.accumulators.items():

@@ -284,6 +284,14 @@ class ReactorCore:
         self.submit_at_once([SEEN, name, None])
         self.work.wake()
 
+    def is_owed_fires(self, name: str) -> bool:
+        """Whether a sink that is not subscribed went before it had taken all of its fires."""
+        ledger = self.ledger
+        if name in self.subscriptions or name not in ledger.read_ahead:
+            return False
+        is_behind = ledger.subscribers[name] < ledger.absent_since.get(name, 0)
+        return is_behind or bool(ledger.deliveries.outbox.get(name))
+
     def on_progress(self, name: str, position: int) -> None:
         """Save a subscriber's position."""
         if self.ledger.subscribers.get(name, position) < position:

@@ -199,10 +199,7 @@ class Runtime(Intake):
             finally:
                 self._accepting = True
                 self._changed.wake()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_WARMING_SECONDS):
-                for reactor in group.reactors:
-                    await reactor.changed.until(lambda r=reactor: r.is_open)  # type: ignore[misc]
+        await _briefly_await_opening(group)
 
     async def _swap(self, old: list[ReactorGroup], new: ReactorGroup, reset_changed: bool) -> None:
         """Replace groups with a new one. If it cannot start, the old ones start again."""
@@ -217,6 +214,7 @@ class Runtime(Intake):
             for group in old:
                 await group.make(self._retention)
                 await self._start(group, states, reset_changed=False)
+                await _briefly_await_opening(group)
             raise
         finally:
             self._index()
@@ -316,6 +314,13 @@ class Runtime(Intake):
     def accumulators(self) -> list[dict[str, Any]]:
         """A summary of each reactor's accumulators, which can be written as JSON."""
         return [summary for reactor in self._all() for summary in accumulator_summaries(reactor)]
+
+
+async def _briefly_await_opening(group: ReactorGroup) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_WARMING_SECONDS):
+            for reactor in group.reactors:
+                await reactor.changed.until(lambda r=reactor: r.is_open)  # type: ignore[misc]
 
 
 def _renewed(state: Any) -> Any:

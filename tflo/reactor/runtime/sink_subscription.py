@@ -51,8 +51,11 @@ class SinkSubscription:
         self.function, self._reactor, self._name = sink, reactor, name
         self.position = self._cursor = position
         """Where in the fire log a restart goes on, and how far it has been read."""
-        self._saved = reactor.ledger.read_ahead.get(name, [position, []])
-        self._read_before, self._first_unsettled = self._saved[0], set(self._saved[1])
+        self.saved_progress = reactor.ledger.read_ahead.get(name, [position, []])
+        self._read_before, self._first_unsettled = (
+            self.saved_progress[0],
+            set(self.saved_progress[1]),
+        )
         self._unfinished_keys: set[Any] = set()
         """Below `_read_before`, an earlier run has settled the fires of all but these keys."""
         self._lanes: dict[Any, _Lane] = {}
@@ -267,8 +270,9 @@ class SinkSubscription:
     async def _deliver_in_the_end(self, lane: _Lane, position: int, fire: Fire) -> str | None:
         """Try a fire until it is delivered. If it never can be, return the reason."""
         book, delays, attempts = self._reactor.ledger.deliveries, back_off(), itertools.count(1)
-        if position < 0 and position not in book.forced:
-            latest = book.latest_delivered(self._name, fire) or 0
+        if position >= 0 or position not in book.forced:
+            latest = book.latest_delivered(self._name, fire) if position < 0 else None
+            latest = latest or fire.overtaken_by or 0
             if latest > fire.id:
                 return overtaken_error(fire, latest)
         while True:
@@ -315,8 +319,8 @@ class SinkSubscription:
                 for lane in self._lanes.values()
                 if lane.unsettled or lane.backlog
             ]
-            if (progress := [self._cursor, firsts]) != self._saved:
-                self._saved, self.position = progress, min(firsts, default=self._cursor)
+            if (progress := [self._cursor, firsts]) != self.saved_progress:
+                self.saved_progress, self.position = progress, min(firsts, default=self._cursor)
                 reactor.submit_at_once([SEEN, self._name, self.position, progress])
         reactor.work.wake()
         reactor.wake()

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request
 
 from tflo.reactor.runtime.runtime import Runtime
 from tflo.reactor.server import bodies, lookups
-from tflo.reactor.server.refusals import blaming_request
+from tflo.reactor.server.refusals import blaming_request, invalid
 from tflo.reactor.server.routes import Json, takes
 from tflo.service.errors import ReactorError
 
@@ -61,12 +61,19 @@ def router(runtime: Runtime, max_bytes: int) -> APIRouter:
             lookups.check_destination(runtime, name, side)
         return name, side
 
-    @api.post("/peek", openapi_extra=_described(_RECORD, reactor="query"))
+    @api.post("/peek", openapi_extra=_described(_RECORD, reactor="query", vector="query"))
     async def peek(request: Request) -> Json:
         """The row that a record would get from a window accumulator. It changes nothing."""
         record, name = await bodies.read_object(request, max_bytes), request.path_params["name"]
         handle = lookups.readers(runtime, name, request.query_params.get("reactor"))[0]
-        return Json(await lookups.peek(handle, name, record))
+        wants_vector = request.query_params.get("vector", "false")
+        if wants_vector not in ("true", "false"):
+            raise invalid("vector must be true or false.")
+        row = await lookups.peek(handle, name, record)
+        if wants_vector == "false":
+            return Json(row)
+        with blaming_request():
+            return Json(row._asdict() | {"vector": row.vector().tolist()})
 
     @api.post("/events", openapi_extra=_described(_BATCH, side="query"))
     async def send_batch(request: Request) -> Json:

@@ -6,6 +6,8 @@ from tflo.reactor.state.fires import Fire
 from tflo.serialization import codec
 
 _MOST_KEYS = 100_000
+FAILED_FIRES = ""
+"""Stands for a sink's name where the dead letters are failed fires, which no sink has had."""
 
 
 def key_bytes(key: Any) -> bytes:
@@ -27,7 +29,8 @@ class DeliveryBook:
         self.redeliveries = 0
         """How many dead letters have been put back in an outbox."""
         self.forced: set[int] = set()
-        """The places in an outbox of the replays that go ahead even if they are overtaken."""
+        """The places in an outbox of the replays that go ahead even if they are overtaken, and
+        the ids of such replays of failed fires."""
         self.refused: dict[str, tuple[int, str]] = {}
         """For each sink that has dead letters, how many, and the latest one's error."""
         self._open: dict[tuple[str, bytes], tuple[int, int]] = {}
@@ -76,6 +79,24 @@ class DeliveryBook:
         """Record that a sink has taken a fire of a watched key."""
         if found := self._open.get((name, key)):
             self._open[name, key] = found[0], max(found[1], number)
+
+    def note_end(self, fire: Fire, has_failed: bool) -> None:
+        """Watch the key of a failed fire, since sinks get its later fires before its replay."""
+        if not (has_failed or self._open or self.forced):
+            return
+        key = key_bytes(fire.key)
+        if has_failed:
+            self.open(FAILED_FIRES, key)
+        else:
+            self.note_delivered(FAILED_FIRES, key, fire.id)
+        if fire.only is not None:
+            self.forced.discard(fire.id)
+            self.close(FAILED_FIRES, key)
+
+    def overtaker_of(self, replay: Fire) -> int | None:
+        """The id of a later fire of its key that ran before a failed fire's unforced replay."""
+        latest = self.latest_delivered(FAILED_FIRES, replay) or 0
+        return latest if latest > replay.id and replay.id not in self.forced else None
 
     def clear_letters(self) -> None:
         """Forget the dead letters, all of which have been discarded."""

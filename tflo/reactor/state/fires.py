@@ -26,6 +26,7 @@ class Fire:
         "only",
         "origin",
         "outcomes",
+        "overtaken_by",
         "reactor_key",
         "time",
     )
@@ -38,6 +39,8 @@ class Fire:
         """How many entries of the journal must be durable before the fire runs."""
         self.only: list[str] | None = None
         """For a replay, the graphs that had failed."""
+        self.overtaken_by: int | None = None
+        """For a replay, the id of a later fire of its key that is before it in the fire log."""
         self.origin: Origin
         self.outcomes: dict[str, Any]
         self.attempts: int
@@ -93,7 +96,7 @@ class Fire:
                 name: [type(o).__name__, str(o), o.node] if isinstance(o, GraphError) else o
                 for name, o in outcomes.items()
             }
-        return [
+        entry = [
             self.id,
             self.reactor_key,
             self.inputs,
@@ -102,6 +105,7 @@ class Fire:
             self.duration,
             self.time,
         ]
+        return [*entry, self.overtaken_by] if self.overtaken_by else entry
 
     def packed(self) -> bytes:
         """The fire as the outbox of a sink holds it."""
@@ -117,7 +121,8 @@ class Fire:
         """The reverse of `logged`."""
         number, key, inputs, outcomes, *rest = entry
         fire = cls(number, key, inputs, 0)
-        fire.attempts, fire.duration, fire.time = rest
+        fire.attempts, fire.duration, fire.time = rest[:3]
+        fire.overtaken_by = rest[3] if rest[3:] else None
         fire.origin = origin
         fire.outcomes = {
             name: _error(*o) if isinstance(o, list) else o for name, o in outcomes.items()

@@ -112,10 +112,10 @@ class Ledger:
         self.next_id += 1
 
     def _dead_letter(
-        self, source: str, payload: Any, error: BaseException | str, **more: Any
+        self, source: str, payload: Any, error: BaseException | str, key: Any = None, **more: Any
     ) -> None:
         self._pass_on_exit(error)
-        self._add_letter("event", source, payload, describe(error), **more)
+        self._add_letter("event", source, payload, describe(error), key, **more)
         count = self.refused[source] = self.refused.get(source, 0) + 1
         self.last_refusals[source] = describe(error)
         if str(count).rstrip("0") == "1":  # Log only the 1st, 10th, 100th and so on.
@@ -267,7 +267,9 @@ class Ledger:
 
     def done(self, number: int, failure: list[Any] | None = None) -> None:
         """Record that a fire has ended. `failure` is its error, the failed graphs and the time."""
-        if (fire := self._take_fire(number)) and failure:
+        if fire := self._take_fire(number):
+            self.deliveries.note_end(fire, bool(failure))
+        if fire and failure:
             error, graphs, time = failure[0], failure[1], failure[2] if failure[2:] else None
             inputs = resolved(fire.inputs)
             self.letters.add(
@@ -301,6 +303,8 @@ class Ledger:
         if letter.source is None:
             self.manual.append(Fire(number, letter.key, letter.payload, self.applied))
             self.manual[-1].only = letter.graphs
+            if is_forced:
+                self.deliveries.forced.add(number)
             return self.manual[-1]
         if letter.packed_fire:
             self.deliveries.redeliver(letter.source, number, letter.packed_fire, is_forced)

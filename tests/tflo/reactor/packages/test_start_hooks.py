@@ -8,9 +8,11 @@ import pytest
 import tflo
 from tests.tflo.reactor.live import live, reading, send, until
 from tests.tflo.reactor.runtime.test_clocks import alarms, pages
+from tests.tflo.reactor.sinks.test_delivery import Pager
 from tflo.reactor import Runtime
 from tflo.reactor.packages import Watcher, pack, start_hooks
 from tflo.reactor.server.metrics import registry_for
+from tflo.reactor.sinks.delivery import DeliveryError
 
 APP = """
 import asyncio
@@ -154,3 +156,38 @@ async def test_a_restart_after_a_refused_upgrade_runs_the_last_good_version(
         (folder / "g.tflo").unlink()
         await watcher.scan()
         assert (list(runtime.reactors), list(folder.rglob("*.tflo"))) == ([], [])
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("trouble", ["hung", "failing", None])
+@live
+async def test_a_renamed_sink_keeps_its_backlog_and_says_so(trouble, stored, deploy, tmp_path):
+    class Failing(Pager):
+        async def _deliver(self, fire):
+            raise DeliveryError("It answered 503.")
+
+    class Noting(Pager):
+        async def _deliver(self, fire):
+            await until(lambda: not self.hung)
+            self.taken.append(fire.inputs["w"])
+            return True
+
+    store = tmp_path / "store.db" if stored else None
+    async with Runtime.empty(store=store, shutdown_timeout="200ms") as runtime:
+
+        async def subscribe(version, name, sink):
+            runtime.sink = sink
+            ending = f"runtime.reactor('r').subscribe({name!r}, runtime.sink)"
+            assert await deploy(runtime, version, [], ending) is None
+            return runtime.reactor("r")
+
+        first = Failing() if trouble == "failing" else Noting(hung=trouble or ())
+        handle = await subscribe(1, "pager", first)
+        await runtime.send_many("w", [1, 2])
+        await until(lambda: handle.status()["fires"] == 2)
+        await subscribe(2, "renamed", Noting())
+        await runtime.idle()
+        assert ("'pager' is no longer" in (handle.status()["cause"] or "")) == bool(trouble)
+        await subscribe(3, "pager", last := Noting())
+        await runtime.idle()
+        assert (handle.status()["cause"], last.taken) == (None, [1, 2] if trouble else [])

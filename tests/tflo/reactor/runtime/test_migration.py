@@ -303,3 +303,16 @@ async def test_a_manual_fires_own_input_is_left_as_it_is(store):
         declare("sum")
         await runtime.load([graph], replacing=["r"])
         assert [d.payload for d in runtime.reactor("r").dead_letters()] == [{"w": "by hand"}]
+
+
+@live
+async def test_an_event_that_is_refused_has_its_key_and_says_how_late_it_is(store):
+    graph, _ = recorder("w")
+    declare("hot", "dead", policy=OutOfOrderPolicy.Drop)
+    async with Runtime(graph, store=store) as runtime:
+        await send(runtime, "w", reading(20), reading(5, key="b"), reading(None), reading(21, "x"))
+        late, timeless, wrong = runtime.reactor("r").dead_letters()
+    assert (late.key, timeless.key, wrong.key) == ("b", "a", "a")
+    assert "its time 5 is" in late.error
+    assert "latest time is 20" in late.error
+    assert "has no time" in timeless.error

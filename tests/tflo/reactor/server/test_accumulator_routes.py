@@ -52,6 +52,12 @@ def test_a_bad_event_is_a_dead_letter_and_costs_its_batch_nothing(server):
     assert [letter["payload"] for letter in server.get("reactors/cards/dead-letters")][-2:] == bad
 
 
+def test_a_peek_gives_the_vector_for_a_model(server):
+    row = server.post(PAYMENTS + "peek?vector=true", {"card": "unseen"})
+    expected = [None if isinstance(value, str) else float(value) for value in row["value"].values()]
+    assert row["vector"] == expected
+
+
 def test_a_peek_counts_its_own_record_and_changes_nothing(server):
     server.post(PAYMENTS + "inject", payment("peek", 5))
     with server.client(server.read_token) as client:
@@ -65,6 +71,7 @@ def test_a_peek_counts_its_own_record_and_changes_nothing(server):
     [
         ("peek", {"card": ["a", "b"]}, 422, "one record"),
         ("peek", payment("a", "much"), 422, "amount"),
+        ("peek?vector=1", {"card": "a"}, 422, "true or false"),
         ("peek", [], 422, "object"),
         ("peek?reactor=echo", {"card": "a"}, 404, "payments"),
         ("forget", {"colour": "red"}, 422, "colour"),

@@ -57,6 +57,7 @@ def test_fire_state_and_force_fire(server):
     assert json.loads(output(server, "reactor", "state", "keyed"))[0]["state"] == inputs
     fire = json.loads(output(server, "reactor", "force-fire", "keyed", "--key", "A"))
     assert fire["inputs"] == inputs
+    assert json.dumps(inputs) in output(server, "reactor", "fires", "keyed", "--limit", "1")
 
 
 def test_dead_letters_are_shown_as_text_and_replayed(server):

@@ -146,3 +146,33 @@ async def test_a_replay_is_not_delivered_behind_a_later_fire_that_was_under_way(
         await runtime.idle()
         assert "out of date" in handle.dead_letters()[0].error
     assert pager.taken == events("x", 1)
+
+
+@pytest.mark.parametrize("force", [False, True])
+@pytest.mark.parametrize("start", [Runtime, crashing])
+@live
+async def test_a_failed_fire_is_not_delivered_behind_a_later_one(tmp_path, start, force):
+    broken = [*events("x", 0), *events("y", 0, 1)]
+    graph, seen = recorder("a", key="k", strategy="sequential", act=lambda e: 1 / (e not in broken))
+    pager, store = Pager(), tmp_path / "s.db"
+    async with start(graph, store=store) as runtime:
+        subscribed(runtime, pager)
+        await send(runtime, "a", *broken, *events("x", 1))
+    replayed, broken[:] = list(broken), []
+    async with start(graph, store=store) as runtime:
+        await runtime.idle()
+        assert await runtime.reactor("r").replay_all(force=force) == 3
+        await runtime.idle()
+    assert seen[-3:] == replayed
+    async with Runtime(graph, store=store) as runtime:
+        handle = subscribed(runtime, pager)
+        await runtime.idle()
+        if not force:
+            assert pager.taken == events("x", 1) + events("y", 0, 1)
+            (letter,) = handle.dead_letters()
+            assert "out of date" in letter.error
+            assert await handle.replay_all() == 0
+            await handle.replay_all(force=True)
+            await runtime.idle()
+        assert (handle.health, handle.dead_letters()) == (Health.Live, [])
+    assert [event for event in pager.taken if event["k"] == "x"] == events("x", 1, 0)
