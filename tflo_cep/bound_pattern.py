@@ -118,8 +118,8 @@ def overflow_message(pattern: Definition, whose: str) -> str:
     cure = (
         "write a count in the text and not with rows()"
         if pattern.tree
-        else "use then instead of then_any, give each loop one length as in times(5), match "
-        "a greedy loop with recognize"
+        else "use then instead of then_any, give each loop one length as in times(5), keep "
+        "only a loop's longest match with after_match or recognize"
     )
     return (
         f"The pattern {pattern.name!r} has {excess} {whose}. Add or shorten its time limit, "

@@ -17,34 +17,29 @@ from tflo.adapters.times import TimeStyle, scale_of, zone_of
 from tflo.engine.dictionaries import Dictionary
 from tflo.engine.python_values import object_of
 from tflo.engine.state import NO_TIME, Core, Worker
-from tflo.engine.values import NO_TICK, REASONS, reasons_of
+from tflo.engine.values import REASONS, reasons_of
 from tflo.engine.watermarks import BEFORE
 from tflo.execution.machine import Machine
 from tflo.native import cpython as py
-from tflo.native.arrays import Ints, address, addresses
-from tflo.native.jit import entry, native, parallel_entry
-from tflo.native.memory import copy, floats, ints, view
+from tflo.native.arrays import Ints, address
+from tflo.native.jit import entry, parallel_entry
+from tflo.native.memory import copy, ints
 from tflo.native.structs import WORD
 from tflo.native.vector import reserve
 from tflo.plan.node import LABEL, TIME, Kind
 from tflo.rows import SKIPPED, Record, Rejection
-from tflo_cep.matcher.chains import measures_of
+from tflo_cep.match_columns import by_step
+from tflo_cep.matcher.chains import chain_at, measures_of
 from tflo_cep.matcher.match_objects import ATTRIBUTES, MatchMaker, new_match
-from tflo_cep.matcher.state import Chain, taken_by
+from tflo_cep.matcher.state import taken_by
 from tflo_cep.matches import Match, chain_of
 from tflo_cep.steps import Definition
-
-
-@native
-def _chain_at(worker: int, offset: int) -> Chain:
-    chain: Chain = view(Chain, view(Worker, worker).extras.data + WORD * offset)
-    return chain
 
 
 @entry
 def _match_at(maker: MatchMaker, place: int) -> object:
     """The match of the chain whose worker and offset are the two words at `place`."""
-    return py.result(new_match(maker, _chain_at(ints(place)[0], ints(place)[1])))
+    return py.result(new_match(maker, chain_at(ints(place)[0], ints(place)[1])))
 
 
 @parallel_entry
@@ -53,7 +48,7 @@ def _flatten(workers: int, offsets: int, count: int, out: int) -> int:
     total = 0
     for row in range(count):
         if ints(workers)[row] != NO_TIME:  # The row has a match.
-            chain = _chain_at(ints(workers)[row], ints(offsets)[row])
+            chain = chain_at(ints(workers)[row], ints(offsets)[row])
             for index in range(chain.length if out else 0):
                 at, taken = ints(out + 4 * WORD * (total + index)), taken_by(chain)[index]
                 at[0], at[1], at[2], at[3] = row, chain.slot, taken.position, taken.step
@@ -63,7 +58,7 @@ def _flatten(workers: int, offsets: int, count: int, out: int) -> int:
 
 @entry
 def _measures_at(place: int) -> int:
-    return measures_of(_chain_at(ints(place)[0], ints(place)[1]))
+    return measures_of(chain_at(ints(place)[0], ints(place)[1]))
 
 
 def _value_of(labels: Dictionary, kind: Kind, value: float) -> Any:
@@ -73,32 +68,6 @@ def _value_of(labels: Dictionary, kind: Kind, value: float) -> Any:
     if kind is LABEL:
         return object_of(labels, int(value))
     return kind.choices[int(value)] if kind.choices else value
-
-
-@parallel_entry
-def _count_by_step(workers: int, offsets: int, count: int, ends: int) -> None:
-    """Count each step's records in each match. A step has a row of `ends`, which starts with 0."""
-    for row in range(count):
-        if ints(workers)[row] != NO_TIME:
-            chain = _chain_at(ints(workers)[row], ints(offsets)[row])
-            for index in range(chain.length):
-                ints(ends)[taken_by(chain)[index].step * (count + 1) + row + 1] += 1
-
-
-@parallel_entry
-def _sort_by_step(
-    workers: int, offsets: int, count: int, places: int, measures: int, out: int
-) -> None:
-    """Write each record's position at its step's next place, and each measure in a row of `out`."""
-    for row in range(count):
-        if ints(workers)[row] != NO_TIME:
-            chain = _chain_at(ints(workers)[row], ints(offsets)[row])
-            for index in range(chain.length):
-                taken = taken_by(chain)[index]
-                ints(ints(places)[taken.step])[0] = taken.position
-                ints(places)[taken.step] += WORD
-            for index in range(measures):
-                floats(out)[index * count + row] = floats(measures_of(chain))[index]
 
 
 @entry
@@ -117,7 +86,7 @@ def is_only_released(core: Core, place: int) -> bool:
     if item < 0 or side == BEFORE:
         return False
     position = ints(core.batch.positions)[item] if core.buffers else core.records
-    chain = _chain_at(ints(place)[0], ints(place)[1])
+    chain = chain_at(ints(place)[0], ints(place)[1])
     return bool(taken_by(chain)[chain.length - 1].position != position)
 
 
@@ -267,21 +236,15 @@ class MatchDecoder:
             starts = ends = np.full(len(workers), NO_TIME)
         made = [result.column(None, TIME, bound, rows, gaps) for bound in (starts, ends)]
         present = result.spread(workers != NO_TIME, rows, False)
-        counts = np.zeros((len(self._names), len(workers) + 1), np.int64)
-        _count_by_step(*place, address(counts))
-        positions = [np.empty(total, np.int64) for total in counts.sum(axis=1)]
-        places, measures = (
-            addresses(positions),
-            np.full((len(self._measures), len(workers)), NO_TICK),
-        )
-        _sort_by_step(*place, address(places), len(measures), address(measures))
-        for step in self._positive:
-            own = (
-                counts[step]
+        threads = result.machine.plan.options.workers
+        lists, measures = by_step(workers, offsets, len(self._names), len(self._measures), threads)
+        for ends, positions in map(lists.__getitem__, self._positive):
+            spread = (
+                ends
                 if rows is None
-                else np.append(0, result.spread(counts[step, 1:], rows, 0))
+                else np.append(0, result.spread(np.diff(ends), rows, 0).cumsum())
             )
-            made.append(result.table.lists(own.cumsum(), positions[step], present))
+            made.append(result.table.lists(spread, positions, present))
         for node, values in zip(self._measures.values(), measures, strict=True):
             made.append(result.column(node, node.kind, values.view(np.int64), rows, True))
         return made

@@ -12,6 +12,7 @@ from tflo.engine.watermarks import AFTER
 from tflo.execution.labels import canonical
 from tflo.execution.machine import Machine
 from tflo.execution.state_schema import Logged
+from tflo.native import ring
 from tflo.native.jit import native
 from tflo.native.memory import address_of, call, ints, prefetch, spill, view
 from tflo.native.structs import WORD, Struct
@@ -26,12 +27,22 @@ from tflo_cep.grammar.syntax import text_of
 from tflo_cep.match_decoder import MatchDecoder
 from tflo_cep.matcher import revival, routines
 from tflo_cep.matcher.attempts import ATTEMPT_SIZE, BY_START
-from tflo_cep.matcher.state import NONE, PRIOR, Link, MatcherState, Row, Visit
+from tflo_cep.matcher.state import (
+    NONE,
+    PRIOR,
+    BacklogEntry,
+    Link,
+    MatcherState,
+    Row,
+    Visit,
+    wanted_by,
+)
 from tflo_cep.steps import Definition
 
 _FIELDS = (("start", TIME), ("end", TIME), ("worker", WHOLE), ("offset", WHOLE))
 _SAVED = ("attempts", "links", "serial", "moves")
-"""The fields of `MatcherState` that a snapshot holds, besides a row pattern's `rows`."""
+"""The fields of `MatcherState` that a snapshot holds of every pattern."""
+_SAVED_FOR_CACHE = ("deferred", "recent")
 
 
 def _label_words(nodes: Sequence[Node | None], first: type[Struct]) -> tuple[int, ...]:
@@ -77,13 +88,14 @@ def _bit(bound: int, expression: int, is_true: bool) -> int:
 
 @native
 def _matters(bound: int, state: MatcherState, mask: int) -> bool:
-    return bool(mask & (state.wants | view(MaskTables, bound).shape.starts) != 0)
+    return bool(mask & wanted_by(view(MaskTables, bound).shape, state) != 0)
 
 
 @native
-def _fetch_attempts(state: MatcherState) -> None:
-    """Most keys have a few attempts and links, which are at the start of their rings."""
-    for line in range(0, 3 * LINE, LINE):
+def _fetch_rings(bound: int, state: MatcherState) -> None:
+    """Most keys have no or a few attempts and links, which are at the start of their rings."""
+    prefetch(ring.place(state.rows, state.rows.end, view(MaskTables, bound).shape.row_size))
+    for line in range(0, 3 * LINE * (state.open > 0), LINE):
         prefetch(state.attempts.data + line)
         prefetch(state.links.data + line)
 
@@ -219,14 +231,18 @@ class Matcher(Op):
         if self.pattern.tree:
             rings["rows"] = row_size, row_size // WORD
             labels["rows"] = _label_words(conditions.measures.values, Row)
-        derived = tuple(
-            name for name in MatcherState._annotations_ if name not in (*_SAVED, *rings)
-        )
+        if size := conditions.backlog_size:
+            rings["backlog"] = size, size // WORD
+            labels["backlog"] = _label_words(conditions.backlog_values, BacklogEntry)
+        saved = *_SAVED, *rings, *_SAVED_FOR_CACHE * bool(conditions.cached_rows)
+        derived = tuple(name for name in MatcherState._annotations_ if name not in saved)
         positions = {"rows" if self.pattern.tree else "links": (0,)}
-        return Logged(rings, derived, labels, positions, optional=("moves",))
+        positions |= {"backlog": (0,)} if conditions.resting else {}
+        optional = "moves", "backlog", *_SAVED_FOR_CACHE
+        return Logged(rings, derived, labels, positions, optional=optional)
 
     def is_open(self, site: Site) -> str:
-        return f"{site.state}.live > 0"
+        return f"{site.state}.live + {site.state}.deferred > 0"
 
     def _call(self, site: Site, routine: object, position: str, mask: str, values: str) -> str:
         address = site.argument(routines.routine(routine).address)
@@ -259,7 +275,7 @@ class Matcher(Op):
     def emit(self, site: Site) -> None:
         conditions, bound, mask = self.conditions, site.argument(self), site.temporary()
         if self.pattern.tree:  # Every record visits the attempts.
-            site.prefetch(f"{site.use(_fetch_attempts)}({site.state_ahead})")
+            site.prefetch(f"{site.use(_fetch_rings)}({bound}, {site.state_ahead})")
         inputs = iter(site.node.inputs)
         fields = [site.variable(next(inputs)) for _ in conditions.fields]
         is_row = site.on_record or self.pattern.tree is not None
@@ -279,6 +295,8 @@ class Matcher(Op):
                 any_ticked = " or ".join(site.ticked(merged[gate]) for gate in gates)
                 parts.append(f"({any_ticked}) << {step}")
         site.line(f"{mask} = ({' | '.join(parts)}) * ({self._is_a_row(site, roots)})")
+        for step, part in conditions.necessary:
+            site.line(f"{mask} &= ~(({site.variable(merged[part])} != 1) << {step})")
         with site.when(f"{site.use(_matters)}({bound}, {site.state}, {mask})"):
             listed = "".join(f"{site.variable(value)}, " for value in values)
             given = f"spill(({listed}))" if values else "0"
@@ -288,7 +306,8 @@ class Matcher(Op):
             self._take_match(site, self._call(site, routine, position, mask, given))
 
     def emit_timer(self, site: Site) -> None:
-        self._take_match(site, self._call(site, routines.fire, "0", "ending + 0", "0"))
+        routine = routines.fire_rows if self.pattern.tree else routines.fire
+        self._take_match(site, self._call(site, routine, "0", "ending + 0", "0"))
 
     def emit_restore(self, site: Site) -> None:
         with site.when("not rolls_back"):

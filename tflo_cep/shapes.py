@@ -10,11 +10,13 @@ from tflo.compiler.program import compile_formula
 from tflo.engine.state import NEVER
 from tflo.engine.values import NO_TICK
 from tflo.execution.machine import Machine
+from tflo.native.host import IS_WASM
 from tflo.native.structs import Struct
 from tflo_cep.conditions import computations
 from tflo_cep.conditions.kinds import Conditions
 from tflo_cep.grammar.transitions import forks_of
 from tflo_cep.matcher import state
+from tflo_cep.matcher.row_cache import KEY_BITS
 from tflo_cep.matcher.rules import MOST_PER_RECORD, complete_rules
 from tflo_cep.matcher.state import NONE, Aggregator, Junction, PatternShape, Rule
 from tflo_cep.steps import Definition
@@ -69,6 +71,7 @@ def _write_rows(machine: Machine, shape: PatternShape, pattern: Definition, asks
         options += own
     shape.junctions, shape.junction_count = _kept(machine, junctions), len(junctions)
     shape.options, shape.starts = machine.keep(np.array(options, np.int64)), junctions[0].variables
+    shape.restarts = shape.starts
     shape.skip_variable = names.index(pattern.skip_variable) if pattern.skip_variable else NONE
     # A later start that would get as far as an earlier one is skipped, unless that times out.
     skips_alike = shape.skip == state.SKIP_PAST_LAST and not (pattern.limit or shape.log)
@@ -76,6 +79,17 @@ def _write_rows(machine: Machine, shape: PatternShape, pattern: Definition, asks
     most = pattern.most_attempts or state.MOST_BYTES // (shape.link_size + shape.row_size)
     shape.merge_span = 0 if asks else max(most // 4, 1) if skips_alike else 1
     shape.per_record = min(2 * len(junctions), MOST_PER_RECORD)
+
+
+def _write_cache(
+    machine: Machine, shape: PatternShape, pattern: Definition, conditions: Conditions
+) -> None:
+    cache, varying = shape.cache, conditions.varying
+    cache.varying, cache.constant = varying, conditions.always | state.ANY_RECORD
+    cache.code_width, cache.most_rows = max(varying.bit_count(), 1), conditions.cached_rows
+    # A funnel and a limit count the attempts, and an exported module would carry the whole table.
+    if not (shape.log or pattern.most_attempts or IS_WASM):
+        cache.table = machine.keep(np.zeros(2 << KEY_BITS, np.int64))
 
 
 def _write_computation(
@@ -104,6 +118,9 @@ def write(
     shape.closures, shape.formulas = mask_of(conditions.closures), mask_of(conditions.formulas)
     shape.attempt_closures = mask_of(conditions.attempt_closures)
     shape.link_size, shape.row_size = conditions.link_size, conditions.row_size
+    shape.backlog_size, shape.resting = conditions.backlog_size, conditions.resting
+    if conditions.cached_rows:
+        _write_cache(machine, shape, pattern, conditions)
     if pattern.tree:
         _write_rows(machine, shape, pattern, bool(shape.formulas | shape.attempt_closures))
     else:

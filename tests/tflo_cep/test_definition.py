@@ -119,6 +119,21 @@ def test_each_match_comes_as_soon_as_it_is_certain(draw):
     assert [row[1] for row in rows] == sorted(row[1] for row in rows)
 
 
+@settings(max_examples=150, phases=[Phase.generate])
+@given(draws)
+def test_a_skip_leaves_out_only_attempts_that_could_not_win(draw):
+    """Random shapes seldom have a loop that rests, or a first start that is sure to win."""
+    *earlier, last = (draw.choice(["a", "b", "ab", "ac", "c"]) for _ in range(draw.choice([2, 3])))
+    steps = [Step("then", letters, None, (draw.choice([1, 1, 2]),) * 2) for letters in earlier]
+    steps[-1] = steps[-1]._replace(times=draw.choice([(1, None), (2, None), (2, 2)]))
+    steps = steps[0]._replace(link="when"), *steps[1:], Step("then", last, None)
+    shape = Shape(steps, draw.choice([None, None, 6, 12]), draw.choice(SKIPS[1:]))
+    records, condition = random_records(draw, 22), draw.choice(list(CONDITIONS.values())[:2])
+    graph, rows = fed_in_parts(draw, build_of(shape, condition), records)
+    wanted = expected(shape, records, records[-1]["ts"], flush=True)
+    assert in_order(rows + found(graph.flush())) == in_order(wanted), (shape, records)
+
+
 @pytest.mark.parametrize("condition", CONDITIONS)
 @settings(max_examples=80, phases=[Phase.generate])
 @given(draw=draws)

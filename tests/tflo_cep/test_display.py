@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 import tflo
+from tflo.runner.job import Job
 from tflo_cep import Pattern, prior, recognize, rows
 from tflo_cep.display import diagram, line
 from tflo_cep.funnels import funnel_html, funnel_text
@@ -257,3 +258,12 @@ def test_a_funnel_as_html(actions, share, count):
     table = ElementTree.fromstring(funnel_html(funnel_of(actions, name="<i>&")))
     rows = [[cell.text for cell in row if cell.text] for row in table.iter("tr")]
     assert rows[2:] == [["<i>&", share, count, *"00000"], ["matched", share, count]]
+
+
+def test_explain_shows_a_pattern_as_it_was_written():
+    def build(t):
+        kind = t.field("kind")
+        return Pattern("sale").when(kind == "add").then(kind == "buy", name="buy")
+
+    expected = "  #1 = pattern sale: when kind == 'add' -> then kind == 'buy' as buy"
+    assert expected in Job(build, {}).explain()

@@ -8,7 +8,7 @@ import tflo
 from tests.tflo.reactor.live import live, recorder, send
 from tflo.reactor import Runtime, window_accumulator
 from tflo.runner.runner import Runner
-from tflo_cep import Pattern, recognize
+from tflo_cep import Pattern, recognize, rows
 
 FLOOD = 1_000_000
 
@@ -55,6 +55,29 @@ def test_a_flood_of_one_greedy_run_is_one_match(within):
     ts = np.arange(FLOOD + 1)
     result = tflo.compile(logins(pattern)).run({"ts": ts, "ok": ts // FLOOD})
     assert (result["start"].tolist(), result["end"].tolist()) == ([0], [FLOOD])
+
+
+@pytest.mark.parametrize("within", [None, "1ms", "10m"])
+def test_a_flood_of_an_unbounded_loop_is_one_match_under_a_skip(within):
+    def pattern(failed, succeeded):
+        start = Pattern("attack").when(failed, name="fail").times(5, None)
+        whole = start.then(succeeded, name="login").after_match("skip_past_last")
+        return whole.within(within) if within else whole
+
+    ts = np.arange(FLOOD // 5 + 1)
+    result = tflo.compile(logins(pattern)).run(pl.DataFrame({"ts": ts, "ok": ts // ts[-1]}))
+    assert result["fail"].to_list() == [ts[-1000 if within == "1ms" else 0 : -1].tolist()]
+
+
+@pytest.mark.parametrize("least", [5, FLOOD], ids=["matched", "unmatched"])
+def test_a_flood_does_not_visit_the_attempts_that_a_later_definition_counts(least):
+    def pattern(failed, succeeded):
+        define = {"fail": failed, "login": succeeded & (rows("fail").count() >= least)}
+        return recognize("fail+ login", define, within="10m")
+
+    ts = np.arange(99_000)
+    result = tflo.compile(logins(pattern)).run({"ts": ts, "ok": ts // ts[-1]})
+    assert result["start"].tolist() == [0] * (least == 5)
 
 
 def fed(runner, values):

@@ -78,6 +78,54 @@ def test_matches_are_those_of_re_at_any_cut(seed):
     assert in_parts + found(graph.flush()) == whole
 
 
+@pytest.mark.parametrize("seed", range(60))
+def test_a_remembered_transition_does_what_the_matcher_did(seed):
+    """Many keys repeat each other's masks. With a limit of its own, a pattern remembers none."""
+    tree, classes, within, skip, _ = random_case(seed)
+    draw = random.Random(seed)
+    records = [
+        {"k": draw.choice("xyz"), "ts": n // 4, "letter": draw.choice("aabcd")} for n in range(900)
+    ]
+
+    def build(**options):
+        def pattern(letter):
+            define = {name: letter.is_in(list(classes[name])) for name in classes}
+            text, limit = backtracking.text_of(tree), within and f"{within}ms"
+            return recognize(text, define, within=limit, after_match=skip, **options)
+
+        return lettered(pattern)
+
+    whole, cut = tflo.compile(build(), key="k"), tflo.compile(build(), key="k")
+    ours = FEEDS["polars"](whole, records)
+    in_parts = FEEDS["push"](cut, records[:800])
+    cut = restarted(cut, build(max_attempts=10**6))
+    in_parts += FEEDS["push"](cut, records[800:])
+    right = found(rows_of(build(max_attempts=10**6), records))
+    assert ours + found(whole.flush()) == in_parts + found(cut.flush()) == right
+
+
+def test_aggregators_include_the_records_that_passed_a_settled_attempt_by():
+    def with_rows(t):
+        x, a = t.prop("x"), rows("a")
+        total = a.sum(x) + a.count() + a.min(x) + 3 * a.max(x) + a.first(x) + 2 * prior(x)
+        return recognize("a+ b", {"a": x < 8, "b": (x > 6) & (total < 4 * x) & (total > 3 * x)})
+
+    def ends(record, match):
+        a = [one.x for one in match.all()]
+        total = sum(a) + len(a) + min(a) + 3 * max(a) + a[0] + 2 * a[-1]
+        return record.x > 6 and 3 * record.x < total < 4 * record.x
+
+    draw = random.Random(0)
+    values = [draw.choice([0, 1, 1, 2, 3, 4, 7, 12, 15]) for _ in range(600)]
+    graph, ours = tflo.compile(with_rows), []
+    for position, x in enumerate(values):
+        ours += graph.push({"x": x})
+        graph = graph if position % 23 else restarted(graph, with_rows, key=None)
+    right = positions_in(lambda x: {"a": lambda e: e.x < 8, "b": ends}, "a+ b", values)
+    assert [row.value.positions for row in ours + graph.flush()] == right
+    assert max(len(positions["a"]) for positions in right) > 4
+
+
 def timed_matches(text, letters, times=None, **options):
     """Each match as its row's time and its positions. A variable takes the letter that it is."""
 

@@ -8,6 +8,7 @@ from tflo.errors import SnapshotError
 from tflo.graph import Build, Graph, describe
 from tflo.options import GraphOptions
 from tflo.plan.fields import zone_name
+from tflo.plan.node import Node
 from tflo.plan.plan import Plan
 from tflo.plan.sources import Source
 from tflo.plan.triggers import Triggers
@@ -17,7 +18,15 @@ from tflo.runner.schema import Schema
 from tflo.runner.summary import readable
 from tflo.snapshots.fingerprints import Description
 from tflo.snapshots.matching.outline import Outline
+from tflo_cep.operator import Matcher
 from tflo_ops.builder import Builder
+
+
+def _with_pattern_text(line: str, node: Node) -> str:
+    """A node's line. A fingerprint has a pattern as JSON, which is replaced by what was written."""
+    if not isinstance(node.op, Matcher):
+        return line
+    return f"{line.partition(node.op.name)[0]}{node.op.name} {node.op.pattern!r}"
 
 
 def in_zone(build: Build, tz: str | None, ambiguous: str | None) -> Build:
@@ -98,6 +107,7 @@ class Job:
         except SnapshotError as error:
             versioned = describe(self._build, {**self._options, "version": "unknown"})
             lines, fingerprint = Description(versioned).lines(), f"none. {error}"
+        key, time, heading, *nodes, _ = readable(lines)
         is_event = Triggers(plan.definition).is_event
         outputs = [
             f"  {name} = #{plan.definition.index(node)} ({node.kind.name}, "
@@ -116,7 +126,10 @@ class Job:
             if name != "key" and value is not None
         ]
         return [
-            *readable(lines)[:-1],
+            key,
+            time,
+            heading,
+            *map(_with_pattern_text, nodes, plan.definition),
             *sources,
             "outputs:",
             *outputs,

@@ -6,7 +6,7 @@ each attempt. A closure is a Python function of the record; an attempt closure a
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from ctypes import sizeof
 from dataclasses import dataclass
 from typing import Any
@@ -16,9 +16,12 @@ from tflo.plan.inputs import Input
 from tflo.plan.node import Expression, Label, Labels, Node, Op
 from tflo_cep.conditions.computations import Computation, depends_on_attempt
 from tflo_cep.errors import PatternError
-from tflo_cep.matcher.state import COUNT, Link, Row
+from tflo_cep.matcher.row_cache import KEY_BITS, VARIABLE_BITS
+from tflo_cep.matcher.state import COUNT, BacklogEntry, Link, Row
 from tflo_cep.steps import Definition, Step
 from tflo_ops import pointwise
+
+_FEWEST_CACHED_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,16 @@ def reads_match(function: Callable[..., Any]) -> bool:
     return needed == 2
 
 
+def _conjuncts(node: Node) -> Iterator[Node]:
+    """The conditions that a node joins with `&`."""
+    stack, seen = [node], set()
+    while stack:
+        if (part := stack.pop()) not in seen:
+            seen.add(part)
+            yield part
+            stack += part.inputs if part.op is pointwise.both else ()
+
+
 class Conditions:
     """The conditions of a pattern by kind and step. `inputs` are the nodes that they read."""
 
@@ -106,6 +119,51 @@ class Conditions:
         self.link_values += [] if pattern.tree else self.measures.values
         self.link_size = sizeof(Link) + WORD * len(self.link_values)
         self.row_size = sizeof(Row) + WORD * len(self.measures.values)
+        self.necessary = [
+            (step, part)
+            for step, formula in self.formulas.items()
+            for part in _conjuncts(formula)
+            if not depends[part] and part in self.running.values
+        ]
+        """Conditions of the record alone, without which a step's formula cannot be true."""
+        self.varying = (1 << len(pattern.steps)) - 1 & ~self.always
+        """The steps whose bit depends on the record."""
+        self.cached_rows = self._cached_rows(pattern)
+        self.resting = self._resting(pattern)
+        self.backlog_values = self.running.values if pattern.tree else self.measures.values
+        rests = self.resting or (pattern.tree and self.formulas)
+        has_backlog = bool(rests or (self.cached_rows and pattern.limit))
+        self.backlog_size = has_backlog * (sizeof(BacklogEntry) + WORD * len(self.backlog_values))
+
+    def _cached_rows(self, pattern: Definition) -> int:
+        """How many rows a transition of the row cache can cover, or 0 if it is of no use.
+
+        Under skip_to_next, the rows do not show which matches have been given already.
+        """
+        asks = self.formulas or self.closures or self.attempt_closures
+        if not pattern.tree or asks or pattern.skip == "skip_to_next":
+            return 0
+        most = min(
+            KEY_BITS // max(self.varying.bit_count(), 1),
+            VARIABLE_BITS // max((len(pattern.steps) - 1).bit_length(), 1),
+        )
+        return most if most >= _FEWEST_CACHED_ROWS else 0
+
+    def _resting(self, pattern: Definition) -> int:
+        """The bit of an unbounded loop before the last step, if only its longest run can match.
+
+        That is so where a match skips the others of its start, and the loop is the only choice.
+        """
+        if pattern.tree or len(pattern.steps) < 2 or pattern.skip == "no_skip":
+            return 0
+        *earlier, loop, last = pattern.steps
+        has_choice = any(s.optional or s.link == "then_any" for s in pattern.steps)
+        has_choice |= any(step.low != step.high for step in earlier)
+        is_free = loop.high is None and not (loop.consecutive or loop.within)
+        is_plain = (last.link, last.high, last.within) == ("then", 1, 0)
+        asks = any(step >= len(earlier) for step in (*self.formulas, *self.attempt_closures))
+        rests = is_free and is_plain and not (has_choice or asks or pattern.gives_timeouts)
+        return rests << len(earlier)
 
     def _sort(self, index: int, step: Step, title: str, depends: dict[Node, bool]) -> None:
         """File a step's condition under its kind."""

@@ -23,7 +23,7 @@ from tflo_cep.matcher.state import (
 
 
 @native
-def _updated(function: int, value: float, x: float) -> float:
+def updated(function: int, value: float, x: float) -> float:
     """An aggregator's value after it takes x. Until it has one, that of `rows` is `NO_TICK`."""
     is_empty = bits_of(value) == bits_of(no_tick())
     if function in (PRIOR, FIRST, LAST):
@@ -45,7 +45,7 @@ def update(
     for index in range(computation.count):
         own, value = view(Aggregator, computation.aggregators)[index], floats(earlier)[index]
         if own.steps >> step & 1 and not (is_test and own.function == PRIOR):
-            value = _updated(
+            value = updated(
                 own.function, value, floats(values)[own.input] if own.input != NONE else 0.0
             )
         floats(out)[index] = value

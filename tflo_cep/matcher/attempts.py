@@ -180,13 +180,14 @@ def add(arena: Arena, state: MatcherState, after: int) -> int:
 
 @native
 def _size(state: MatcherState) -> int:
-    return max(state.open, state.live, state.rows.end - state.rows.head)
+    rows, backlog = state.rows, state.backlog
+    return max(state.open, state.live, rows.end - rows.head, backlog.end - backlog.head)
 
 
 @rarely
 def _is_over_allowance(shape: PatternShape, state: MatcherState) -> bool:
     """A flood takes memory in proportion to its records. An explosion of choices takes more."""
-    # Where conditions read the attempt, every record visits every attempt.
+    # Where conditions read the attempt, a record may visit every attempt.
     if not shape.per_record or (
         state.open > shape.limit and shape.junctions and not shape.merge_span
     ):
@@ -194,6 +195,7 @@ def _is_over_allowance(shape: PatternShape, state: MatcherState) -> bool:
     records = state.serial - start_of(shape, state, state.first) + 1
     size = state.open * ATTEMPT_SIZE + state.live * shape.link_size
     size += (state.rows.end - state.rows.head) * shape.row_size
+    size += (state.backlog.end - state.backlog.head) * shape.backlog_size
     return (
         size > MOST_BYTES
         or _size(state) > shape.limit + min(records, MOST_BYTES) * shape.per_record
@@ -220,6 +222,13 @@ def fill(worker: Worker, visit: Visit, index: int, link: int, step: int, count: 
             state.examined = 0
     elif not shape.junctions:
         enqueue(worker.arena, shape, state, index)
+    check_limit(visit)
+
+
+@native
+def check_limit(visit: Visit) -> None:
+    """Raise if a key that has some attempts holds more than it may, except in a service."""
+    shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     if is_over_limit(shape, state) and not view(Core, shape.core).gives_up:
         _overflow(shape, visit.slot, visit.position)
         raise_what_is_set()

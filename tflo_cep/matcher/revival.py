@@ -5,11 +5,11 @@ from tflo.engine.state import NEVER, NO_TIME, Core, Worker
 from tflo.engine.timers import REACH, Alarm
 from tflo.native.heap import ITEM_SIZE, Item
 from tflo.native.jit import native, rarely
-from tflo.native.memory import view
+from tflo.native.memory import bit_length, view
 from tflo.native.sorting import sort
 from tflo.native.structs import WORD
 from tflo.plan.triggers import Clock
-from tflo_cep.matcher import aggregators, attempts, links
+from tflo_cep.matcher import aggregators, attempts, backlog, links, row_cache
 from tflo_cep.matcher.attempts import BY_START, attempt_at
 from tflo_cep.matcher.routines import summarise
 from tflo_cep.matcher.state import (
@@ -80,6 +80,26 @@ def _revive_links(shape: PatternShape, state: MatcherState, now: int) -> None:
 
 
 @native
+def _check_backlog(shape: PatternShape, state: MatcherState, now: int, steps: int) -> None:
+    """Check the backlog, and the rows that are deferred."""
+    serial, latest, count = 0, NO_TIME, state.backlog.end - state.backlog.head
+    for index in range(state.backlog.head, state.backlog.end):
+        entry = backlog.entry_at(shape, state, index)
+        require(serial < entry.serial <= state.serial and latest <= entry.ts <= now)
+        require(entry.position >= NONE and entry.order < REACH and is_order(entry.order, steps))
+        require(not shape.junctions or state.serial - entry.serial == state.backlog.end - 1 - index)
+        serial, latest = entry.serial, entry.ts
+    require(0 <= state.recent < 2 << row_cache.KEY_BITS)
+    if shape.within and shape.cache.most_rows:
+        known = (bit_length(state.recent) - 1) // shape.cache.code_width
+        require(count >= min(known, state.rows.end - state.rows.head))
+    if state.deferred:
+        require(not state.open and state.deferred == state.rows.end - state.rows.head)
+        require(state.deferred < shape.cache.most_rows)
+        require(count == state.deferred * (shape.within != 0))
+
+
+@native
 def _check(shape: PatternShape, state: MatcherState, attempt: Attempt, steps: int) -> None:
     require(0 <= attempt.link < state.links.end and 0 <= attempt.marks // MOVE <= state.moves)
     require(attempt.order < REACH and is_order(attempt.order, steps))
@@ -138,6 +158,9 @@ def revive(core: Core, worker: Worker, visit: Visit) -> None:
     for rank in range(0 if shape.junctions else state.open):
         if attempt_at(state, items[rank].third).step != DONE:
             attempts.enqueue(worker.arena, shape, state, items[rank].third)
+    _check_backlog(shape, state, visit.ts, core.steps)
     summarise(shape, state)
+    if state.deferred:
+        row_cache.summarise(shape, state)
     alarm = view(Alarm, visit.alarm)
     require(alarm.due <= state.deadline and (alarm.due == NEVER or core.clock >= Clock.PER_KEY))

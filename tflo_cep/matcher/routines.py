@@ -8,11 +8,19 @@ from tflo.engine.timers import REACH, Alarm, rearm
 from tflo.native import ring
 from tflo.native.heap import ITEM_SIZE
 from tflo.native.jit import Routine, native, rarely
-from tflo.native.memory import unlikely, view
-from tflo_cep.matcher import attempts, outcomes, row_moves, step_moves
+from tflo.native.memory import ints, unlikely, view
+from tflo_cep.matcher import attempts, backlog, links, outcomes, row_cache, row_moves, step_moves
 from tflo_cep.matcher.closure_calls import accepting_closures
 from tflo_cep.matcher.match_order import sort_matches
-from tflo_cep.matcher.state import ANY_RECORD, NONE, ON_TIMER, MatcherState, PatternShape, Visit
+from tflo_cep.matcher.state import (
+    ANY_RECORD,
+    NONE,
+    ON_TIMER,
+    MatcherState,
+    PatternShape,
+    Visit,
+    wanted_by,
+)
 
 
 @native
@@ -21,8 +29,11 @@ def _free_memory(worker: Worker, shape: PatternShape, state: MatcherState) -> No
     state.ready.end = state.emitted = 0
     ring.trim(state.ready, worker.arena, ITEM_SIZE)
     if shape.junctions:
-        row_moves.forget_rows(shape, state)
+        state.rows.head = state.rows.end - row_moves.rows_needed(shape, state)
         ring.trim(state.rows, worker.arena, shape.row_size)
+    if shape.backlog_size:
+        backlog.forget_before(shape, state, state.serial + 1 - row_moves.rows_needed(shape, state))
+        ring.trim(state.backlog, worker.arena, shape.backlog_size)
     if not state.live:
         state.links.end = state.attempts.head = state.attempts.end = 0
         state.free = state.free_attempt = NONE
@@ -83,11 +94,11 @@ def _conclude(worker: Worker, visit: Visit, ready: int, due: int, order: int) ->
 def _is_wanted(visit: Visit) -> bool:
     """Call the closures that matter, and give the record a serial if any attempt could take it."""
     shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
-    wanted = visit.mask & shape.closures & (state.wants | shape.starts)
+    wanted = visit.mask & shape.closures & wanted_by(shape, state)
     visit.mask &= ~shape.closures
     if wanted:
         visit.mask |= accepting_closures(visit, wanted, 0)
-    is_wanted: bool = visit.mask & (state.wants | shape.starts) != 0
+    is_wanted: bool = visit.mask & wanted_by(shape, state) != 0
     state.serial += is_wanted
     return is_wanted
 
@@ -120,16 +131,41 @@ def step(core: Core, worker: Worker, visit: Visit) -> None:
         _conclude_step(worker, visit, ready)
 
 
+@rarely
+def _move_rows(worker: Worker, visit: Visit, key: int) -> None:
+    """Move the attempts themselves. `key` is where the cache lacks this transition, or 0."""
+    shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
+    if state.deferred:
+        row_cache.replay(worker, visit)
+    ready = _expire_first(worker, visit)
+    if not _is_wanted(visit):
+        return
+    state.recent = row_cache.with_record(shape.cache, state.recent, visit.mask)
+    row_moves.add_row(worker, visit)
+    row_moves.move(worker, visit, worker.order)
+    if state.open:
+        links.note_taken(worker, visit)
+    if state.held and shape.cache.table:
+        outcomes.release(worker, visit, False)
+    can_defer = row_cache.learn(shape, state, key)
+    _conclude_step(worker, visit, ready)
+    if can_defer and not state.ready.end:
+        row_cache.defer(worker, visit)
+        _free_memory(worker, shape, state)
+
+
 def step_rows(core: Core, worker: Worker, visit: Visit) -> None:
     """Advance a row pattern's attempts by one record, or by the events of one timer."""
-    ready = _expire_first(worker, visit)
-    if _is_wanted(visit):
-        row_moves.move(worker, visit)
-        _conclude_step(worker, visit, ready)
+    key = row_cache.key_of(visit)
+    transition = ints(view(PatternShape, visit.shape).cache.table)[key] if key else 0
+    if transition:
+        row_cache.follow(worker, visit, transition)
+    else:
+        _move_rows(worker, visit, key)
 
 
-def fire(core: Core, worker: Worker, visit: Visit) -> None:
-    """Handle the pattern's own alarm or, if the visit's mask is not 0, a flush."""
+@native
+def _fire(worker: Worker, visit: Visit) -> None:
     state = view(MatcherState, visit.state)
     ready = state.ready.end
     if visit.mask and state.open:
@@ -139,6 +175,17 @@ def fire(core: Core, worker: Worker, visit: Visit) -> None:
     else:
         ready = NONE
     _conclude(worker, visit, ready, worker.firing, worker.firing_order)
+
+
+def fire(core: Core, worker: Worker, visit: Visit) -> None:
+    """Handle a step pattern's own alarm or, if the visit's mask is not 0, a flush."""
+    _fire(worker, visit)
+
+
+def fire_rows(core: Core, worker: Worker, visit: Visit) -> None:
+    """Handle a row pattern's own alarm or, if the visit's mask is not 0, a flush."""
+    row_cache.replay(worker, visit)
+    _fire(worker, visit)
 
 
 @functools.cache

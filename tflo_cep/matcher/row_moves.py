@@ -7,11 +7,11 @@ matches ends all those after it, and of two with the same future only the first 
 
 from tflo.engine.state import NEVER, Core, Worker
 from tflo.native import ring
-from tflo.native.jit import native
+from tflo.native.jit import native, rarely
 from tflo.native.memory import address_of, ints, unlikely, view
 from tflo.native.structs import WORD
 from tflo.native.vector import reserve
-from tflo_cep.matcher import aggregators, attempts, links
+from tflo_cep.matcher import aggregators, attempts, backlog, links
 from tflo_cep.matcher.acceptance import accepts
 from tflo_cep.matcher.attempts import attempt_at, start_of
 from tflo_cep.matcher.state import (
@@ -38,17 +38,35 @@ def _is_reached(worker: Worker, junction: int, reached: int) -> bool:
     return bool(0 <= place < reached and ints(worker.rows.data)[2 * place + 1] == junction)
 
 
+@rarely
+def _wake(worker: Worker, visit: Visit, index: int) -> None:
+    """Add the records that have passed an attempt by, while it was settled, to its aggregators."""
+    shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
+    attempt = attempts.attempt_to_change(worker.arena, state, index)
+    behind = min(state.serial - attempt.count, state.backlog.end - state.backlog.head) - 1
+    if behind > 0 and visit.mask & junction_at(shape, attempt.step).variables:
+        old, variable = attempt.link, link_at(shape, state, attempt.link).step
+        attempt.link = links.extend(worker, visit, old, variable, True)
+        values = links.saved_values(shape, state, attempt.link)
+        backlog.catch_up(visit, values, links.saved_values(shape, state, old), variable, behind)
+        links.let_go(shape, state, old)
+
+
 @native
-def _advance(worker: Worker, visit: Visit, index: int, reached: int) -> tuple[int, bool]:
+def _advance(
+    worker: Worker, visit: Visit, index: int, reached: int, order: int
+) -> tuple[int, bool]:
     """Replace an attempt, or for `NONE` add a new one, by each way in which it takes the record.
 
     The result is how many junctions have been reached now, and whether a way has matched.
     """
     shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
+    if shape.running.count and index != NONE and attempt_at(state, index).count < state.serial - 1:
+        _wake(worker, visit, index)
     parent = attempt_at(state, index).link if index != NONE else NONE
     junction = junction_at(shape, attempt_at(state, index).step if index != NONE else 0)
     is_vacant, has_matched = index != NONE, False
-    order = attempt_at(state, index).order if is_vacant else worker.order  # that of its start
+    order = attempt_at(state, index).order if is_vacant else order  # that of its start
     for number in range(junction.first, junction.end):
         option = view(Option, shape.options)[number]
         variable, target = option.variable, junction_at(shape, option.target)
@@ -65,7 +83,7 @@ def _advance(worker: Worker, visit: Visit, index: int, reached: int) -> tuple[in
         if target.first < target.end:
             index = index if is_vacant else attempts.add(worker.arena, state, index)
             link_at(shape, state, link).holders += has_matched
-            attempts.fill(worker, visit, index, link, option.target, 0)
+            attempts.fill(worker, visit, index, link, option.target, state.serial)
             attempt_at(state, index).order = order
             is_vacant = False
         if has_matched:
@@ -96,6 +114,8 @@ def _stays(shape: PatternShape, state: MatcherState, index: int, mask: int) -> b
     junction, variable = junction_at(shape, attempt.step), link_at(shape, state, attempt.link).step
     if mask & junction.variables != 1 << variable or junction.accepts:
         return False
+    if (shape.formulas | shape.attempt_closures) >> variable & 1:
+        return False
     for number in range(junction.first, junction.end):
         option = view(Option, shape.options)[number]
         if option.variable == variable and option.target != attempt.step:
@@ -125,14 +145,22 @@ def _first_unsettled(shape: PatternShape, state: MatcherState, mask: int) -> int
 
 
 @native
-def move(worker: Worker, visit: Visit) -> None:
-    """Offer the current record to every attempt, and then to a new one."""
+def add_row(worker: Worker, visit: Visit) -> None:
+    """Keep the current record."""
     shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     row = view(Row, ring.push(state.rows, worker.arena, shape.row_size))
     row.position, row.ts = visit.position, visit.ts
     aggregators.keep_inputs(shape, visit, address_of(row[1]))
+    if shape.backlog_size:
+        backlog.add(worker, visit)
+
+
+@rarely
+def move(worker: Worker, visit: Visit, order: int) -> None:
+    """Offer a record to every attempt, and then to a new one, whose deadline gets `order`."""
+    shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     reserve(worker.rows, 2 * WORD * shape.junction_count)
-    index = _first_unsettled(shape, state, visit.mask) if shape.merge_span == 1 else state.first
+    index = _first_unsettled(shape, state, visit.mask) if shape.merge_span <= 1 else state.first
     before, reached, previous, through, span = state.open, 0, NONE, NONE, shape.merge_span
     while True:
         start = start_of(shape, state, index) if index != NONE else state.serial
@@ -146,7 +174,7 @@ def move(worker: Worker, visit: Visit) -> None:
         elif start > through and is_open:
             if reached and start != previous and (span == 1 or start // span != previous // span):
                 reached = 0
-            (reached, has_matched), previous = _advance(worker, visit, index, reached), start
+            (reached, has_matched), previous = _advance(worker, visit, index, reached, order), start
             if has_matched:
                 # Whichever match comes of this start, or skips it, has all the later starts in it.
                 through = NEVER if shape.skip == SKIP_PAST_LAST else start
@@ -155,8 +183,6 @@ def move(worker: Worker, visit: Visit) -> None:
         if index == NONE:
             break
         index = following
-    if state.open:
-        links.note_taken(worker, visit)
 
 
 @native
@@ -176,7 +202,6 @@ def wanted(shape: PatternShape, state: MatcherState) -> int:
 
 
 @native
-def forget_rows(shape: PatternShape, state: MatcherState) -> None:
-    """Drop the rows from before the oldest attempt. No match may be waiting to be emitted."""
-    needed = state.serial - start_of(shape, state, state.first) + 1 if state.open else 0
-    state.rows.head = state.rows.end - needed
+def rows_needed(shape: PatternShape, state: MatcherState) -> int:
+    """How many records there are from the oldest attempt's first on."""
+    return state.serial - start_of(shape, state, state.first) + 1 if state.open else state.deferred

@@ -12,6 +12,8 @@ from tflo_cep.matcher.state import (
     NEXT,
     NOT_NEXT,
     NOT_THEN,
+    SKIP_PAST_LAST,
+    THEN,
     PatternShape,
     Rule,
     rule_of,
@@ -48,6 +50,18 @@ def _write_masks(shape: PatternShape, rule: Rule, index: int) -> None:
             rule.entering |= 1 << step
 
 
+@native
+def _first_start_wins(shape: PatternShape) -> bool:
+    """Whether an open attempt is sure to match no later than a newer one, and then to skip it."""
+    can_fail = shape.within or shape.timed_steps or shape.formulas or shape.attempt_closures
+    wins = shape.skip == SKIP_PAST_LAST and not can_fail and not shape.log
+    for step in range(shape.count):
+        rule = rule_of(shape, step)
+        is_plain = rule.link == THEN and rule.again == THEN and not rule.optional
+        wins = wins and is_plain and rule.low == rule.high
+    return wins
+
+
 @entry
 def complete_rules(shape: PatternShape) -> None:
     """Fill in the rules, whose fields up to `within` are set. One of zeros follows the steps'."""
@@ -67,4 +81,5 @@ def complete_rules(shape: PatternShape) -> None:
             _write_masks(shape, rule, index)
             before = index
         shape.timed_steps |= (rule.within != 0) << index
+    shape.restarts = 0 if _first_start_wins(shape) else shape.starts
     shape.per_record = min(2 * size, MOST_PER_RECORD)  # One start needs `size` links and attempts.

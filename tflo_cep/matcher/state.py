@@ -81,6 +81,16 @@ class Computation(Struct):
     results: int
 
 
+class RowCache(Struct):
+    """How `row_cache` codes a row pattern's masks, and its table of transitions."""
+
+    table: int  # null if nothing is to be deferred
+    varying: int  # the mask of the variables that have a condition
+    constant: int  # the bits that every row's mask has
+    code_width: int  # the bits of one row's code
+    most_rows: int  # how many rows one transition can cover. It is 0 if the pattern has no cache.
+
+
 class PatternShape(Struct):
     """A whole pattern, as the matcher reads it."""
 
@@ -90,6 +100,8 @@ class PatternShape(Struct):
     junction_count: int
     options: int
     starts: int  # the mask of the steps that can take a first record
+    restarts: int  # those of them that matter while an attempt is open
+    resting: int  # the bit of a step pattern's loop whose attempts rest, or 0
     within: int
     timed_steps: int  # the mask of the rules that have a time limit of their own
     skip: int
@@ -101,6 +113,8 @@ class PatternShape(Struct):
     per_record: int  # how many more it may have for each record since its oldest attempt began
     link_size: int
     row_size: int
+    backlog_size: int  # of one entry, or 0 if the pattern has no backlog
+    cache: RowCache
     running: Computation  # what conditions read of an attempt
     no_values: int  # the initial values of those aggregators, for an attempt that has no link yet
     measures: Computation
@@ -151,6 +165,18 @@ class Row(Struct):
     ts: int
 
 
+class BacklogEntry(Struct):
+    """A record in a key's backlog.
+
+    The values that conditions read follow it in a row pattern, and else the measures' inputs.
+    """
+
+    position: int
+    ts: int
+    serial: int
+    order: int  # what an attempt that began at the record has as its own
+
+
 class Neighbours(Struct):
     """An attempt's place in a list. The list's first has its last as `earlier`."""
 
@@ -161,7 +187,8 @@ class Neighbours(Struct):
 class Attempt(Struct):
     """A partial match that waits for a record for `step`, which has taken `count` records.
 
-    In a row pattern, one that is `DONE` has its last record's serial as its `count`.
+    In a row pattern, `count` is the serial of the last record that moved it, or 0 if that is not
+    in the backlog.
     """
 
     link: int  # the last record taken; `NONE` while the place is free, and `step` is the next such
@@ -185,12 +212,18 @@ class MatcherState(Struct):
     """One key's state for one pattern. Snapshots store its fields under these names."""
 
     wants: int  # a mask with at least the conditions that could change any attempt
+    open: int  # the number of attempts
+    serial: int  # that of the latest record that mattered
+    deadline: int = NEVER  # the earliest deadline of any attempt
+    deferred: int  # how many rows stand in for the attempts, as `row_cache` describes
+    recent: int  # a 1, and then the codes of the newest rows' masks
+    rows: Ring  # in a row pattern, the records from the oldest attempt's first on
+    ready: Ring  # the complete matches, as triples of first serial, last serial and last link
+    emitted: int  # how many of those have been emitted
     attempts: Ring  # in no order, with free places among them
     links: Ring
-    serial: int  # that of the latest record that mattered
     moves: int  # how many attempts have been made or moved
     first: int = NONE  # the first attempt by start. In a row pattern, preferred ones come first.
-    open: int  # the number of attempts
     free_attempt: int = NONE
     free: int = NONE  # the first free link
     live: int  # the number of links in use
@@ -200,13 +233,10 @@ class MatcherState(Struct):
     queues: Piece
     entering: int  # the masks of the steps for which those lists are not empty
     looping: int
-    deadline: int = NEVER  # the earliest deadline of any attempt
-    order: int
-    ready: Ring  # the complete matches, as triples of first serial, last serial and last link
-    emitted: int  # how many of those have been emitted
-    rows: Ring  # in a row pattern, the records from the oldest attempt's first on
-    # There, the attempts up to `settled` stay as they are on each record whose conditions, of
-    # `settled_variables`, are `settled_mask`. So a flood does not visit them.
+    order: int  # that of the attempt with the earliest deadline
+    backlog: Ring
+    # In a row pattern, the attempts up to `settled` stay as they are on each record whose
+    # conditions, of `settled_variables`, are `settled_mask`. So a flood does not visit them.
     settled: int = NONE
     settled_variables: int
     settled_mask: int
@@ -260,6 +290,12 @@ def taken_by(chain: Chain) -> Taken:
     """The array of a chain's records."""
     records: Taken = view(Taken, address_of(chain[1]))
     return records
+
+
+@native
+def wanted_by(shape: PatternShape, state: MatcherState) -> int:
+    """A mask with at least the conditions that could change or start an attempt."""
+    return state.wants | (shape.restarts if state.open else shape.starts)
 
 
 @native

@@ -3,7 +3,7 @@
 from tflo.engine.state import Worker, later
 from tflo.native.jit import native, rarely
 from tflo.native.memory import bit_length, unlikely, view
-from tflo_cep.matcher import attempts, links, outcomes
+from tflo_cep.matcher import attempts, backlog, links, outcomes
 from tflo_cep.matcher.acceptance import accepts
 from tflo_cep.matcher.attempts import attempt_at, attempt_to_change, is_marked, move_of, start_of
 from tflo_cep.matcher.state import (
@@ -69,6 +69,7 @@ def _take(worker: Worker, visit: Visit, index: int, step: int, count: int, stays
     if is_vacant:
         attempts.vacate(worker.arena, shape, state, index)
     loops, goes_on = count < rule.high, count >= rule.low
+    loops = loops and not (goes_on and shape.resting >> step & 1)
     while loops or goes_on:
         if not loops:
             step, count, rule = rule.following, 0, rule_of(shape, rule.following)
@@ -137,10 +138,21 @@ def _first_recent(visit: Visit, step: int) -> int:
 
 
 @native
+def _resting(shape: PatternShape, state: MatcherState) -> int:
+    """The bit of the loop whose attempts rest, if any do. They wait for the step after it."""
+    return shape.resting & state.entering >> 1
+
+
+@native
 def move(worker: Worker, visit: Visit) -> None:
     """Offer the current record, or a timer's events, to the attempts and then to a new one."""
     shape, state = view(PatternShape, visit.shape), view(MatcherState, visit.state)
     last_old, mask = state.moves, visit.mask
+    starts = mask & (shape.restarts if state.open else shape.starts)
+    if unlikely(mask & _resting(shape, state) != 0):
+        backlog.add(worker, visit)
+        links.note_taken(worker, visit)
+        attempts.check_limit(visit)
     for queue in range(2 * bit_length(state.entering | state.looping) if mask & state.wants else 0):
         step, is_loop = queue >> 1, queue & 1 == 1
         if not (state.looping if is_loop else state.entering) >> step & 1:
@@ -154,7 +166,7 @@ def move(worker: Worker, visit: Visit) -> None:
             following = attempt_at(state, index).by_step.later
             _offer(worker, visit, index, step)
             index = following
-    for first in range(bit_length(mask & shape.starts)):
+    for first in range(bit_length(starts)):
         if accepts(worker, visit, NONE, first):
             _take(worker, visit, NONE, first, 1, True)
 
@@ -162,7 +174,7 @@ def move(worker: Worker, visit: Visit) -> None:
 @native
 def wanted(shape: PatternShape, state: MatcherState) -> int:
     """The mask of the conditions that could change an attempt."""
-    wants = 0
+    wants = _resting(shape, state)
     for step in range(bit_length(state.entering | state.looping)):
         rule = rule_of(shape, step)
         if state.looping >> step & 1:
