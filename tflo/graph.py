@@ -313,9 +313,12 @@ class Graph(Persistence):
             self._machine.plan.number_of(name)
             if _is_frame(given):
                 raise TypeError(f"The history is records, so give the source {name!r} as such too.")
-        merge = SourceMerge(self._machine, records, sources or {})
-        feed = merge.feeder(self._open_port(), lambda row: None, bare=True)
-        for record in merge if sources else records:
+        port = self._open_port()
+        feed = port.feeder(lambda row: None, bare=True)
+        if sources:
+            records = SourceMerge(self._machine, port, records, sources)
+            feed = records.feeder(lambda row: None, bare=True)
+        for record in records:
             feed(record)
 
     def advance(self, ts: Any) -> list[Row]:
@@ -328,7 +331,7 @@ class Graph(Persistence):
         If a function raises on one of those, call it again for the other rows.
         """
         while self._lookahead:
-            _, source, record = lookahead.take_first(self._lookahead)
+            _, source, record = self._lookahead.pop(0)
             self._pending += self._push_after_pending(record, source)
         if self._machine.core.status != FLUSHED:
             return self.push(END)

@@ -1,11 +1,11 @@
 """The records that a merge of streams has read from its sources and not yet fed to the graph.
 
 A merge must see each source's next record to know which is earliest. Those records are part of the
-graph's state, so that none is lost when the stream stops, and a snapshot has them.
+graph's state, so that none is lost when the stream stops, and a snapshot has them. The list
+`Machine.lookahead` holds them in order of rank, so the first one has the next turn.
 """
 
 import contextlib
-import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -20,20 +20,11 @@ from tflo.rows import Record, Tick
 class NextRecord(NamedTuple):
     """A record or a `Tick` that waits for its turn."""
 
-    rank: tuple[float, float]
+    rank: tuple[int, int]
     """Its time, and then its source's place among those with equal times."""
     source: str | None
     """The name of its side source, or None for the main one."""
     record: Any
-
-
-BY_RANK = operator.itemgetter(0)
-
-
-def take_first(waiting: list[NextRecord]) -> NextRecord:
-    """Remove the record whose turn it is, and give it."""
-    waiting.sort(key=BY_RANK)
-    return waiting.pop(0)
 
 
 def refusal() -> GraphStateError:
@@ -50,7 +41,7 @@ def saved_records(machine: Machine) -> list[Any]:
         [source, True, record.ts]
         if type(record) is Tick
         else [source, False, fields_of(machine, source, record)]
-        for _, source, record in sorted(machine.lookahead, key=BY_RANK)
+        for _, source, record in machine.lookahead
     ]
 
 

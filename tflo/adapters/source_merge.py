@@ -4,39 +4,55 @@ Each source's next record waits in the graph (`adapters/lookahead.py`), not here
 dropped at any moment, and another one goes on where it stopped.
 """
 
-import math
+import ctypes
+import functools
+import itertools
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from tflo.adapters.local_times import InputOrder
-from tflo.adapters.lookahead import BY_RANK, NextRecord, take_first
+from tflo.adapters.lookahead import NextRecord
+from tflo.adapters.records import ranking
 from tflo.adapters.records.port import RecordPort
 from tflo.adapters.source_rules import SourceRules
-from tflo.adapters.timelines import SourceField, Timeline
 from tflo.adapters.times import as_instant
 from tflo.engine.python_values import is_missing
-from tflo.engine.state import NO_TIME
+from tflo.engine.state import NEVER, NO_TIME
 from tflo.execution import strays
 from tflo.execution.machine import Machine
-from tflo.plan.fields import Field, Timestamp
 from tflo.rows import END, Tick
 
+_TABLES_PLACE = -1
 _SOURCE = operator.attrgetter("source")
+
+
+def compile_merge() -> None:
+    """Compile now what the first merge would wait for. An event loop calls it in a thread."""
+    ranking.hold.compiled()
+    ranking.time_of.compiled()
 
 
 class Inlet:
     """One source of a merge. `name` is None for the main one."""
 
-    def __init__(self, machine: Machine, name: str | None, place: float) -> None:
+    def __init__(self, machine: Machine, port: RecordPort, name: str | None, place: int) -> None:
         plan = machine.plan
-        self.name, self._place, self._lookahead = name, place, machine.lookahead
+        self.name, self._lookahead = name, machine.lookahead
         rules = SourceRules(plan, plan.number_of(name))
         timestamp = rules.timestamp
         self.is_table = name is not None and timestamp is None
-        self._local, self._order = rules.local_times, InputOrder(NO_TIME, 0)
-        plain = self._plain_time if self._local.zone else None
-        self._time_of = _time_reader(timestamp, rules.needed_keys, plain)
+        self._follows_order, self._order = rules.local_times.follows_order, InputOrder(NO_TIME, 0)
+        self._ranker = ranking.Ranker(
+            port=port.address_for(name),
+            place=_TABLES_PLACE if self.is_table else place,
+            name=id(name),
+            waiting=id(machine.lookahead),
+            next_record=id(NextRecord),
+            is_missing=id(is_missing),
+        )
+        self._port = port  # The ranker points into it.
+        self._hold = functools.partial(ranking.hold.compiled(), ctypes.addressof(self._ranker))
         self._has_own_unit = bool(
             timestamp and plan.timestamp and timestamp.unit != plan.timestamp.unit
         )
@@ -44,31 +60,30 @@ class Inlet:
         self._judged: tuple[NextRecord | None, int, int] = None, 0, strays.GOOD
         """The record that was judged last, how many were then held, and the verdict."""
 
-    def _plain_time(self, value: object) -> object:
-        time = self._local.plain(value)
-        return (self._order.choose(*time),) if isinstance(time, tuple) and time[1:] else time
+    def _time_of(self, record: Any) -> int:
+        """A record's time. One with no usable time or a null key has `NO_TIME`, and goes first."""
+        first: int = ranking.time_of(self._ranker, record)
+        second = self._ranker.second
+        return first if second == NO_TIME else self._order.choose(first, second)
 
     def hold(self, record: Any) -> None:
         """Let a record wait for its turn."""
-        if self.is_table:  # It has no time, so its ticks say nothing of the other sources.
-            if type(record) is not Tick:
-                self._lookahead.append(NextRecord((-math.inf, -math.inf), self.name, record))
+        is_tick = type(record) is Tick
+        if not (is_tick or self._follows_order):
+            self._hold(True, NO_TIME, record)
             return
-        if self._local.follows_order:
-            own = [
-                held.rank[0] - self._delay for held in self._lookahead if held.source == self.name
-            ]
-            self._order = InputOrder(int(max([self._core.watermark, *own])), self._delay)
+        if is_tick and self.is_table:  # It has no time, so it says nothing of the other sources.
+            return
+        if self._follows_order:
+            own = [n.rank[0] - self._delay for n in self._lookahead if n.source == self.name]
+            self._order = InputOrder(max([self._core.watermark, *own]), self._delay)
         time = self._time_of(record)
-        if type(record) is Tick:
-            if self._has_own_unit and time != -math.inf:  # The graph would read it in its own unit.
-                record = Tick(as_instant(int(time)))
+        if is_tick and time != NO_TIME:
+            if self._has_own_unit:  # The graph would read it in its own unit.
+                record = Tick(as_instant(time))
             # Under `Buffer`, another source may yet go back by the delay. The tick waits for that.
-            time += self._delay
-        for held in self._lookahead:  # It must not overtake a record of its own source.
-            if held.source == self.name:
-                time = max(time, held.rank[0])
-        self._lookahead.append(NextRecord((time, self._place), self.name, record))
+            time = min(time + self._delay, NEVER)
+        self._hold(False, time, record)
 
     def judge(self, start: int) -> int:
         """The verdict of `strays` on the next record. If it is a stray, it gets the next turn."""
@@ -79,13 +94,13 @@ class Inlet:
         if self._judged[0] is own[0] and self._judged[1] == len(own):
             return self._judged[2]
         self._order = InputOrder(self._core.watermark, self._delay)
-        times: list[Any] = [max(self._time_of(held.record), NO_TIME) for held in own]
+        times = [self._time_of(held.record) for held in own]
         verdict = strays.verdict(self._core, times) if times[0] > limit else strays.GOOD
         self._judged = own[0], len(own), verdict
         if verdict == strays.STRAY:
             strays.make_late(self._core, start)
             self._lookahead[:] = [held for held in self._lookahead if held.source != self.name]
-            self._lookahead.append(own[0]._replace(rank=(-math.inf, self._place)))
+            self._hold(False, NO_TIME, own[0].record)
             for held in own[1:]:
                 self.hold(held.record)
         return verdict
@@ -95,37 +110,17 @@ class Inlet:
         return self.name in map(_SOURCE, self._lookahead)
 
 
-def _time_reader(
-    timestamp: Timestamp | None, keys: Sequence[Field], plain: Callable[[Any], Any] | None
-) -> Callable[[Any], float]:
-    """A function that gives a record's time. One with no usable time or a null key goes first."""
-    if timestamp is None:
-        return lambda record: -math.inf
-    timeline = Timeline(timestamp.unit, has_duration=False, plain=plain)
-    follow = timeline.follower(timestamp.field, "the source", checks_order=False)
-    key_readers = [SourceField(field, "the source").read for field in keys]
-
-    def time_of(record: Any) -> Any:
-        try:
-            for read in key_readers if type(record) is not Tick else ():
-                key = read(record, 0)
-                if type(key) is not str and type(key) is not int and is_missing(key):
-                    return -math.inf
-            return follow(record)
-        except Exception:  # The graph reads the time too, and raises or goes by its policy.
-            return -math.inf
-
-    return time_of
-
-
 class SourceMerge:
     """The records that wait in a graph, and then those of some sources, by time."""
 
-    def __init__(self, machine: Machine, main: Any, sides: Mapping[str, Any]) -> None:
-        self._machine, self._lookahead = machine, machine.lookahead
-        earlier = sorted(self._lookahead, key=BY_RANK)
+    def __init__(
+        self, machine: Machine, port: RecordPort, main: Any, sides: Mapping[str, Any]
+    ) -> None:
+        self._machine, self._port, self._lookahead = machine, port, machine.lookahead
+        earlier = self._lookahead.copy()
         names = [*sides, *(source.name for source in machine.plan.sources), None]
-        inlets = {name: Inlet(machine, name, n) for n, name in enumerate(dict.fromkeys(names))}
+        places = enumerate(dict.fromkeys(names))
+        inlets = {name: Inlet(machine, port, name, place) for place, name in places}
         self._lookahead.clear()
         for held in earlier:  # They may be from a snapshot, or from a merge in another order.
             inlets[held.source].hold(held.record)
@@ -134,29 +129,36 @@ class SourceMerge:
         self._source_of_last: str | None = None
         self._inlets, self._max_jump = list(inlets.values()), machine.core.max_jump
 
-    def feeder(
-        self, port: RecordPort, sink: Callable[[Any], object], bare: bool
-    ) -> Callable[[Any], None]:
+    def feeder(self, sink: Callable[[Any], object], bare: bool) -> Callable[[Any], None]:
         """A function that feeds the graph the record that the merge gave last, or `END`."""
-        plan = self._machine.plan
-        names = [None, *(source.name for source in plan.sources)]
-        feeders = {name: port.feeder(sink, bare=bare, source=name) for name in names}
-        return lambda record: feeders[None if record is END else self._source_of_last](record)
+        names = [inlet.name for inlet in self._inlets]
+        feeders = {name: self._port.feeder(sink, bare=bare, source=name) for name in names}
+        return lambda record: feeders[self._source_of_last](record)  # noqa: PLW0108
 
     def _take(self) -> Any:
-        _, self._source_of_last, record = take_first(self._lookahead)
-        return record
+        first = self._lookahead.pop(0)
+        self._source_of_last = first.source
+        return first.record
+
+    def _is_steady(self, unended: Mapping[Inlet, Any]) -> bool:
+        """Whether each source that has not ended shows just one record, and nothing else waits.
+
+        From then on, a turn need only replace the record that it took by its source's next one.
+        That holds until a source ends or is quiet, or a caller changes the records that wait.
+        """
+        if self._max_jump or len(self._lookahead) != len(unended):
+            return False
+        return all(inlet.is_shown() and not inlet.is_table for inlet in unended)
 
     def _undecided(self) -> list[Inlet]:
         """Give a stray the next turn. The result is the sources that must show more records first.
 
         The record whose turn it is holds nothing back, so it needs no verdict.
         """
-        first = min(self._lookahead, key=BY_RANK, default=None)
-        if first is None or first.rank[0] == -math.inf:
+        if not self._lookahead or (first := self._lookahead[0]).rank[0] == NO_TIME:
             return []
         start, undecided = strays.start_of(self._machine.core, [first.rank[0]]), []
-        if max(self._lookahead, key=BY_RANK).rank[0] <= start + self._max_jump:
+        if self._lookahead[-1].rank[0] <= start + self._max_jump:
             return []
         for inlet in self._inlets:
             verdict = strays.GOOD if inlet.name == first.source else inlet.judge(start)
@@ -180,6 +182,9 @@ class SourceMerge:
         return True
 
     def __iter__(self) -> Iterator[Any]:
+        return itertools.chain.from_iterable(self._turns())
+
+    def _turns(self) -> Iterator[Iterable[Any]]:
         unended = {inlet: iter(source) for inlet, source in self._sources}
         while True:
             for inlet, records in list(unended.items()):
@@ -193,4 +198,19 @@ class SourceMerge:
                 if not self._read_on(unread[0], unended[unread[0]]):
                     del unended[unread[0]]
                 continue
-            yield self._take()
+            yield self._steady_turns(unended) if self._is_steady(unended) else [self._take()]
+
+    def _steady_turns(self, unended: dict[Inlet, Iterator[Any]]) -> Iterator[Any]:
+        lookahead = self._lookahead
+        by_name = {inlet.name: (inlet, records) for inlet, records in unended.items()}
+        while lookahead:
+            first, others = lookahead.pop(0), lookahead.copy()
+            self._source_of_last = name = first.source
+            yield first.record
+            if lookahead != others:
+                return
+            inlet, records = by_name[name]
+            if (record := next(records, END)) is END:
+                del unended[inlet]
+                return
+            inlet.hold(record)

@@ -63,23 +63,15 @@ class SourceField:
 class Timeline:
     """Makes the times of some sources comparable: as nanoseconds, or as numbers with no unit."""
 
-    def __init__(
-        self,
-        unit: str | None,
-        *,
-        has_duration: bool,
-        plain: Callable[[Any], Any] | None = None,
-    ) -> None:
-        """`plain` takes the place of `times.plain_time`, if naive times are not in UTC."""
+    def __init__(self, unit: str | None, *, has_duration: bool) -> None:
         Timestamp.of("", unit, None)
-        self._plain = plain
         self._scale = UNITS[unit] if unit else times.ORDER_ONLY
         self._has_duration = has_duration
         self._are_numbers: bool | None = None
 
     def _checked(self, value: Any) -> Any:
         """Convert any time by a graph's rules, or raise the reason that it cannot be used."""
-        time = (self._plain or times.plain_time)(value)
+        time = times.plain_time(value)
         if time is None:
             raise ValueError("every record needs a time")
         is_number = not isinstance(time, tuple)
@@ -93,7 +85,7 @@ class Timeline:
             raise ValueError(times.why_unusable(self._scale))
         return _scaled(time, self._scale) if self._scale else time
 
-    def follower(self, field: Field, name: str, checks_order: bool = True) -> Callable[[Any], Any]:
+    def follower(self, field: Field, name: str) -> Callable[[Any], Any]:
         """A function that gives the time of each record or `Tick` of a source, and checks order.
 
         The function gives None for a `Tick` that is behind.
@@ -118,7 +110,7 @@ class Timeline:
                 time = value * step
             elif kind is float and abs(value) < float_limit and kind in accepted:
                 time = _scaled(value, scale) if scale else value
-            elif kind is datetime and kind in accepted and not self._plain:
+            elif kind is datetime and kind in accepted:
                 epoch = times.EPOCH if value.tzinfo else times.NAIVE_EPOCH
                 time = (value - epoch) // _MICROSECOND * 1000
             else:
@@ -127,7 +119,7 @@ class Timeline:
                 except (TypeError, ValueError) as reason:
                     raise source.refusal(position, value, reason) from None
                 accepted.add(kind)
-            if time < latest and checks_order:
+            if time < latest:
                 if form is Tick:
                     return None
                 what = f"The time of {name} went back from {shown} to {value}"

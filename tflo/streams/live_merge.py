@@ -7,9 +7,9 @@ import time
 from collections.abc import AsyncIterable, Callable, Mapping
 from typing import Any
 
-from tflo.adapters.lookahead import BY_RANK, NextRecord
-from tflo.adapters.records.port import RecordPort
+from tflo.adapters.lookahead import NextRecord
 from tflo.adapters.source_merge import Inlet, SourceMerge
+from tflo.engine.state import NO_TIME
 from tflo.errors import OutOfOrderError
 from tflo.graph import Graph
 from tflo.rows import Tick
@@ -80,7 +80,7 @@ class LiveMerge(SourceMerge):
     def __init__(
         self, graph: Graph, main: Any, sides: Mapping[str, Any], idle: float, takes_all: bool
     ) -> None:
-        super().__init__(graph._machine, main, sides)
+        super().__init__(graph._machine, graph._open_port(), main, sides)
         self._idle, self._takes_all, self._changed = idle, takes_all, asyncio.Event()
         self._taps: dict[Inlet, _Tap] = {}
         self._unended: dict[Inlet, Any] = {}
@@ -88,12 +88,13 @@ class LiveMerge(SourceMerge):
         """The side sources that were quiet for so long that others' records went on."""
         self._deadlines: dict[str | None, float] = {}
         """For each source whose next record may be a stray, when the others go on regardless."""
+        self._others: list[NextRecord] | None = None
+        """While the merge is steady, the records that the last turn left waiting."""
+        self._by_name = {inlet.name: inlet for inlet in self._inlets}
 
-    def feeder(
-        self, port: RecordPort, sink: Callable[[Any], object], bare: bool
-    ) -> Callable[[Any], None]:
+    def feeder(self, sink: Callable[[Any], object], bare: bool) -> Callable[[Any], None]:
         """As `SourceMerge.feeder`. The error for a record that `idle` made late says so."""
-        feed = super().feeder(port, sink, bare)
+        feed = super().feeder(sink, bare)
 
         def explaining(record: Any) -> None:
             try:
@@ -127,12 +128,22 @@ class LiveMerge(SourceMerge):
         return self
 
     async def __anext__(self) -> Any:
-        has_paused = False
+        lookahead, others = self._lookahead, self._others
+        if lookahead == others:
+            inlet = self._by_name[self._source_of_last]
+            if tap := self._taps.get(inlet):
+                tap.ask()
+            elif not self._read_on(inlet, self._unended[inlet]):
+                del self._unended[inlet]
+            if len(lookahead) > len(others):
+                self._others = lookahead[1:]
+                return self._take()
+        self._others, has_paused = None, False
         while True:
             self._changed.clear()
             quiet = self._ask()
             doubts = self._seek_verdicts() if self._max_jump else []
-            first = min(self._lookahead, key=BY_RANK, default=None)
+            first = lookahead[0] if lookahead else None
             if first is None and not any(self._takes_all or not t.inlet.is_table for t in quiet):
                 raise StopAsyncIteration
             seconds = math.inf if first is None else self._seconds_to_wait(first, quiet)
@@ -141,6 +152,7 @@ class LiveMerge(SourceMerge):
             if first is not None and seconds <= 0 and (has_paused or not (quiet or doubts)):
                 self._deadlines.pop(first.source, None)
                 self._passed_over.update(tap.inlet.name for tap in quiet if tap.inlet.name)
+                self._others = lookahead[1:] if self._is_steady(self._unended) else None
                 return self._take()
             # Even with nothing to wait for, a read that is under way must get its turn to finish.
             has_paused = True
@@ -187,7 +199,7 @@ class LiveMerge(SourceMerge):
     def _seconds_to_wait(self, first: NextRecord, quiet: list[_Tap]) -> float:
         """How much longer the earliest record must wait for sources that may have earlier ones."""
         timed = [tap for tap in quiet if not tap.inlet.is_table]
-        if first.rank[0] == -math.inf or not timed:
+        if first.rank[0] == NO_TIME or not timed:
             return 0
         if any(tap.has_ticks or tap.inlet.name is None for tap in timed):
             return math.inf

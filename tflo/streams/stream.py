@@ -323,8 +323,8 @@ def _rows(
     if sides.sources or graph._machine.lookahead:
         from tflo.adapters.source_merge import SourceMerge
 
-        source = SourceMerge(graph._machine, source, sides.sources)
-        feed = source.feeder(port, pending.append, bare)
+        source = SourceMerge(graph._machine, port, source, sides.sources)
+        feed = source.feeder(pending.append, bare)
     yield from drained(pending)
     graph._raise_rejection()
     for record in itertools.chain(source, [END]) if flush else source:
@@ -350,6 +350,10 @@ async def _async_rows(
     def start() -> Graph:
         graph = make()
         graph.prepare()
+        if sides.sources or graph._machine.lookahead:
+            from tflo.adapters.source_merge import compile_merge
+
+            compile_merge()
         return graph
 
     records, merge, goes_on = source, None, False
@@ -361,7 +365,7 @@ async def _async_rows(
             from tflo.streams.live_merge import LiveMerge
 
             records = merge = LiveMerge(graph, source, sides.sources, sides.idle, not flush)
-            feed = merge.feeder(port, pending.append, bare)
+            feed = merge.feeder(pending.append, bare)
             await merge.open()
         else:
             records = aiter(source)

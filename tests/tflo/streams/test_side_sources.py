@@ -276,3 +276,22 @@ def test_forget_erases_a_record_that_was_read_ahead():
     assert b"confidential" in graph.snapshot()
     graph.forget({"k": "confidential"})
     assert b"confidential" not in graph.snapshot()
+
+
+@pytest.mark.parametrize("wrap", [iter, lambda items: live(items, pauses=0)], ids=["sync", "async"])
+def test_a_stream_goes_on_in_order_after_its_waiting_record_is_forgotten(wrap):
+    graph, main = tflo.compile(build, key="k"), [at(1), at(3), at(7)]
+    quotes = [at(0, 10), {"k": "gone", "ts": 4, "x": 20}, at(5, 30)]
+    rows, bids = tflo.stream(wrap(main)).through(graph, sources={"quotes": wrap(quotes)}), []
+
+    def take(row):
+        bids.append(row.value["bid"])
+        if row.ts == 3:
+            graph.forget({"k": "gone"})
+
+    async def take_each():
+        async for row in rows:
+            take(row)
+
+    list(map(take, rows)) if wrap is iter else asyncio.run(take_each())
+    assert [bid for bid in bids if bid is not None] == [10, 10, 30]

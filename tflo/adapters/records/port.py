@@ -110,6 +110,11 @@ class RecordPort(PortWiring):
                 port.move_blame(error)
                 raise
 
+    def address_for(self, source: str | None) -> int:
+        """The address of the `Port` of a side source or, for None, of this one."""
+        port = self if source is None else self._sides.get(source) or self._open_side(source)
+        return ctypes.addressof(port._port)
+
     def _open_side(self, source: str) -> "RecordPort":
         number = self._machine.plan.number_of(source)
         side = RecordPort(self._machine, number)
