@@ -19,8 +19,8 @@ from tflo.engine.state import (
 )
 from tflo.engine.watermarks import next_due
 from tflo.errors import LimitError
-from tflo.native.jit import native, parallel_entry, rarely
-from tflo.native.memory import int32s, ints, unlikely
+from tflo.native.jit import native, parallel_entry
+from tflo.native.memory import int32s, ints, local_copy, unlikely
 from tflo.plan.triggers import Clock
 
 ADMITTED = -1
@@ -95,7 +95,7 @@ def _bounds(core: Core, slot: int, ts: int) -> tuple[int, int]:
     return earliest, latest
 
 
-@rarely
+@native
 def _decide(core: Core, index: int, second: int, ties: bool) -> None:
     """Replace the first instant of a local time by its second, if the first would be late."""
     slot, first = int32s(core.batch.slots)[index] + 0, ints(core.batch.times)[index]
@@ -132,6 +132,19 @@ def admit(core: Core, seconds: int, ties: bool) -> int:
     `seconds` is null, or a column with the second instant of each local time that is undecided, and
     `NO_TIME` for the others. With `ties`, one that equals its key's latest time is the second too.
     """
+    own = local_copy(core)  # Its fields stay in registers, where a maximum needs no branch.
+    refused, batch = _admit_items(own, seconds, ties), core.batch
+    batch.watermark, batch.latest, batch.late = (
+        own.batch.watermark,
+        own.batch.latest,
+        own.batch.late,
+    )
+    batch.behind, batch.leaps = own.batch.behind, own.batch.leaps
+    return refused
+
+
+@native
+def _admit_items(core: Core, seconds: int, ties: bool) -> int:
     batch = core.batch
     slots, watermarks = int32s(batch.slots), ints(batch.watermarks)
     shared = core.clock == Clock.SHARED

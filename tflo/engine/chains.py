@@ -48,6 +48,7 @@ from tflo.native.memory import (
 )
 from tflo.native.structs import WORD, Struct
 from tflo.native.vector import LINE, reserve
+from tflo.plan.triggers import Clock
 
 GROUPS = 128
 """Keys are shared out between threads in so many groups."""
@@ -292,7 +293,8 @@ def step(core: Core, worker: Worker, chain: Chain, start: int, stop: int) -> Non
     columns = ints(worker.columns.data)
     items, is_plain = ints(columns[ITEMS]), not (batch.slots or core.ttl or batch.placing)
     has_readers = batch.lookups or (core.has_sources and core.root != address_of(core))
-    is_simple = not (core.ttl or core.buffers or has_readers or (core.fire and batch.positions))
+    moves_keys = core.buffers and core.clock != Clock.SHARED  # by items that are no records
+    is_simple = not (core.ttl or moves_keys or has_readers)
     while start < stop:
         end, done = min(start + rows, stop), 0
         selected, worker.next_row = end - start, rows if core.keyed else end

@@ -3,9 +3,11 @@
 from tflo.engine.state import (
     FOREIGN,
     KEYLESS,
+    NEVER,
     NO_RECORD,
     NO_TIME,
     TIMELESS,
+    Batch,
     Core,
     header,
     scope_at,
@@ -17,6 +19,7 @@ from tflo.native.heap import ITEM_SIZE, Item, Triple
 from tflo.native.jit import native, rarely
 from tflo.native.memory import int32s, ints, local_copy, octets, store, unlikely, view
 from tflo.native.ring import Ring
+from tflo.native.sorting import sort
 from tflo.native.structs import WORD
 from tflo.native.vector import append, reserve
 from tflo.plan.triggers import Clock
@@ -25,6 +28,8 @@ _MOST_SHIFTS = 16
 """A record that belongs further than this from the end of the sorted line goes to the heap."""
 _RELEASE_EVERY = 64
 """Releasing after this many records keeps the buffer small while a long frame is read."""
+_STRETCH = 1024
+"""How many records of a long frame are sorted at a time, unless many more are waiting."""
 
 
 @native
@@ -100,8 +105,7 @@ def hold(core: Core, slot: int, ts: int, position: int, inputs: int, index: int)
 
 
 @native
-def _add_item(core: Core, slot: int, ts: int, watermark: int, position: int) -> int:
-    batch = core.batch
+def _add_item(batch: Batch, slot: int, ts: int, watermark: int, position: int) -> int:
     index = batch.count
     int32s(batch.slots)[index], ints(batch.times)[index] = slot, ts
     ints(batch.watermarks)[index], ints(batch.positions)[index] = watermark, position
@@ -127,9 +131,9 @@ def _release_one(core: Core, value: Triple) -> None:
     words = ints(_row(core, row))
     if unlikely(row < 0):
         core.buffered.count -= 1
-        _add_item(core, FOREIGN, ts, ts, position)
+        _add_item(core.batch, FOREIGN, ts, ts, position)
         return
-    index = _add_item(core, words[0], ts, ts, position)
+    index = _add_item(core.batch, words[0], ts, ts, position)
     for column in range(core.input_count):
         ints(ints(core.batch.inputs)[column])[index] = words[1 + column]
     free_row(core, row)
@@ -163,6 +167,90 @@ def _unqueue_key(core: Core, slot: int, watermark: int) -> None:
         ring.clear(key.heap, core.worker.arena)
 
 
+@native
+def _earliest_waiting(core: Core) -> int:
+    line, others = core.buffered.line, core.buffered.heap
+    earliest = _in_line(core, line.head).first if line.end > line.head else NEVER
+    return min(earliest, heap.top(others)[0]) if others.end else earliest
+
+
+@native
+def _position(core: Core, arrived: Batch, index: int) -> int:
+    return int(ints(arrived.positions)[index] if arrived.positions else core.records + index)
+
+
+@native
+def _end_of_stretch(core: Core, arrived: Batch, start: int) -> int:
+    """Where the main records from `start` on end that take a step, or enough of them."""
+    stop = min(start + max(_STRETCH, 8 * core.buffered.count), arrived.count)
+    for index in range(start, stop):
+        if int32s(arrived.slots)[index] < 0 or _position(core, arrived, index) < 0:
+            return index
+    return stop
+
+
+@native
+def _add_arrivals(core: Core, arrived: Batch, due: Item, count: int) -> None:
+    """Release some arrived records, each given by its time, its position and its index."""
+    batch = local_copy(core.batch)
+    first, core.batch.count = batch.count, batch.count + count
+    for n in range(count):
+        ts, position, index = heap.triple(due[n])
+        _add_item(batch, int32s(arrived.slots)[index] + 0, ts, ts, position)
+    for column in range(core.input_count):
+        source, target = ints(ints(arrived.inputs)[column]), ints(ints(batch.inputs)[column])
+        for n in range(count):
+            target[first + n] = source[due[n].third]
+
+
+@rarely
+def _pass_stretch(core: Core, given: Batch, start: int, stop: int) -> None:
+    """Release what some main records' last watermark reaches. Only the rest enter the buffer."""
+    arrived, listed = local_copy(given), core.worker.ranks
+    reserve(listed, ITEM_SIZE * (stop - start))
+    due, count, watermark = view(Item, listed.data), 0, ints(arrived.watermarks)[stop - 1]
+    for index in range(start, stop):
+        ts, position = ints(arrived.times)[index] * arrived.scale, _position(core, arrived, index)
+        if unlikely(ts > watermark):
+            hold(core, int32s(arrived.slots)[index] + 0, ts, position, arrived.inputs, index)
+        else:
+            due[count].first, due[count].second, due[count].third = ts, position, index
+            count += 1
+    sort(listed.data, count, core.worker.rows)
+    done = 0
+    while done < count:
+        _release(core, due[done].first)  # At equal times, a record that waits came first.
+        end, earliest = done + 1, _earliest_waiting(core)
+        while end < count and due[end].first < earliest:
+            end += 1
+        _add_arrivals(core, arrived, due[done], end - done)
+        done = end
+    _release(core, watermark)
+
+
+@native
+def _take_item(core: Core, arrived: Batch, index: int) -> None:
+    reached = ints(arrived.watermarks)[index - 1] if index else core.watermark
+    slot, watermark = int32s(arrived.slots)[index] + 0, ints(arrived.watermarks)[index]
+    ts, position = ints(arrived.times)[index] * arrived.scale, _position(core, arrived, index)
+    if slot >= 0 or (slot in (FOREIGN, KEYLESS) and core.clock == Clock.SHARED):
+        if unlikely(position < 0 and ts == reached):  # It must not overtake what is due already.
+            _release(core, reached)
+        hold(core, slot, ts, position, arrived.inputs, index)
+        if core.clock != Clock.SHARED:
+            waiting(core, slot).watermark = watermark
+            _unqueue_key(core, slot, watermark)
+            _release(core, watermark)
+            _add_item(core.batch, slot, watermark, watermark, NO_RECORD)
+        elif index % _RELEASE_EVERY == 0:
+            _release(core, watermark)
+    else:
+        _release(core, watermark)
+        item = _add_item(core.batch, slot, ts, watermark, position)
+        for column in range(core.input_count if slot == TIMELESS else 0):
+            ints(ints(core.batch.inputs)[column])[item] = ints(ints(arrived.inputs)[column])[index]
+
+
 @rarely
 def reorder(core: Core) -> None:
     """Buffer an admitted batch, and replace it by the records that the watermark releases.
@@ -180,30 +268,16 @@ def reorder(core: Core) -> None:
         batch.watermarks = batch.times  # They differ only at items that take no step.
     for column in range(core.input_count):
         ints(batch.inputs)[column] = start + (4 + column) * size
-    watermark = core.watermark
-    for index in range(arrived.count):
-        reached = watermark
-        slot, watermark = int32s(arrived.slots)[index] + 0, ints(arrived.watermarks)[index]
-        ts = ints(arrived.times)[index] * arrived.scale
-        position = ints(arrived.positions)[index] if arrived.positions else core.records + index
-        if slot >= 0 or (slot in (FOREIGN, KEYLESS) and core.clock == Clock.SHARED):
-            if unlikely(
-                position < 0 and ts == reached
-            ):  # It must not overtake what is due already.
-                _release(core, reached)
-            hold(core, slot, ts, position, arrived.inputs, index)
-            if core.clock != Clock.SHARED:
-                waiting(core, slot).watermark = watermark
-                _unqueue_key(core, slot, watermark)
-                _release(core, watermark)
-                _add_item(core, slot, watermark, watermark, NO_RECORD)
-            elif index % _RELEASE_EVERY == 0:
-                _release(core, watermark)
-        else:
-            _release(core, watermark)
-            item = _add_item(core, slot, ts, watermark, position)
-            for column in range(core.input_count if slot == TIMELESS else 0):
-                ints(ints(batch.inputs)[column])[item] = ints(ints(arrived.inputs)[column])[index]
+    start = 0
+    while start < arrived.count:
+        stop = _end_of_stretch(core, arrived, start) if core.clock == Clock.SHARED else start
+        if stop - start >= _RELEASE_EVERY:
+            _pass_stretch(core, arrived, start, stop)
+            start = stop
+            continue
+        for index in range(start, min(stop + 1, arrived.count)):
+            _take_item(core, arrived, index)
+        start = stop + 1
     watermark = arrived.latest if arrived.ending else arrived.watermark
     moves_all_keys = core.clock != Clock.SHARED and (arrived.ending or watermark > core.watermark)
     if moves_all_keys and core.buffered.count:

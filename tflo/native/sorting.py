@@ -16,6 +16,8 @@ _MOST_BITS = 12
 def _insertion_sort(items: Item, start: int, stop: int) -> None:
     for index in range(start + 1, stop):
         first, second, third = triple(items[index])
+        if first > items[index - 1].first:
+            continue
         at = index
         while at > start and (first, second) < (items[at - 1].first, items[at - 1].second):
             items[at] = items[at - 1]
@@ -76,16 +78,17 @@ def sort(data: int, total: int, scratch: Vector) -> None:
             ends[bucket] = 0
         for index in range(count):
             ends[_digit(words[3 * index + word], low, shift)] += 1
-        done = 0
+        done = sizes = 0
         for bucket in range(buckets):
-            ends[bucket], done = done, done + ends[bucket]
+            size = ends[bucket]
+            ends[bucket], done, sizes = done, done + size, sizes | size
         for index in range(count):
             bucket = _digit(words[3 * index + word], low, shift)
             spare[ends[bucket]] = items[index]
             ends[bucket] += 1
         copy(address, scratch.data, ITEM_SIZE * count)
         done = short = 0
-        for bucket in range(buckets):
+        for bucket in range(buckets if sizes > _FEW else 0):  # No size is above their bitwise or.
             if ends[bucket] - done > _FEW:
                 _insertion_sort(items, short, done)
                 parts[depth], parts[depth + 1] = start + done, ends[bucket] - done

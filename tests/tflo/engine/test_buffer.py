@@ -91,6 +91,19 @@ def test_at_any_cuts_and_across_snapshots(build, clock, data, records, feed):
     assert bits(feed(build, data.draw(cut(records)), policy=BUFFER, **clock)) == expected
 
 
+@each_build
+@pytest.mark.parametrize("lag", [LAG, 2_000])
+def test_a_long_frame_gives_the_rows_of_pushes(build, lag):
+    """Most of its records are released at once, between others that have waited or are late."""
+    records, policy = delayed(seeded_stream(5_000), lag), OutOfOrderPolicy.Buffer(f"{lag}ms")
+    for index in range(3_000, 5_000, 170):
+        records[index] = records[index] | ({"ts": -10 * lag} if index % 20 else {"k": None})
+    expected = INTERFACES["push"](build, records, policy=policy)
+    assert any(map(is_late, expected))
+    parts = [("polars", records[:1_500]), ("polars", records[1_500:])]
+    assert bits(in_parts(build, parts, policy=policy)) == bits(expected)
+
+
 @each_clock
 def test_on_any_number_of_threads(clock):
     records = delayed(seeded_stream(60_000, [f"key {i}" for i in range(50)]), 2 * LAG)
