@@ -130,9 +130,11 @@ def divide_keys(slots: int, count: int, keys: int, shares: int) -> tuple[int, ND
     return shift, members
 
 
-def split(work: Callable[[int, int], object], threads: int, start: int, stop: int) -> None:
-    """Call `work(first, end)` on parts of a range, whose rows take a few nanoseconds each."""
-    shares = max(min(threads, (stop - start) // (8 * ROWS_PER_THREAD)), 1)
+def split(
+    work: Callable[[int, int], object], threads: int, start: int, stop: int, cost: int = 1
+) -> None:
+    """Call `work(first, end)` on parts of a range. A row takes `cost` times a few nanoseconds."""
+    shares = max(min(threads, cost * (stop - start) // (8 * ROWS_PER_THREAD)), 1)
     if shares == 1:
         for bounds in slices(start, stop):
             work(*bounds)

@@ -196,7 +196,7 @@ class Bucketed(TrailingWindow):
             # Labels are only counted, so a bucket need not keep their codes alive.
             sample = "0.0" if site.node.inputs[0].kind is LABEL else x
             site.line(f"{site.use(_take)}({bucket}, {sample}, ts)")
-        (closed,) = self.updates(site)
+        (closed,) = self.updates(site, f"{site.state}.samples")
         site.line(f"{whole} = {site.use(_summarise)}({window}, {closed}, {bucket})")
         site.line(f"{site.result}_n, {site.result}_pivot = {whole}[0], {whole}[1]")
         for n, (aggregate, _) in enumerate(uses(site.readers)):

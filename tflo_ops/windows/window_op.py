@@ -124,13 +124,13 @@ class WindowOp(Op):
         """The code for the first arguments of the functions that change a window."""
         return f"{site.state}.samples, arena, {self.layout(site.readers)[0]}"
 
-    def updates(self, site: Site) -> list[str]:
+    def updates(self, site: Site, window: str) -> list[str]:
         """The code for each aggregate's call that follows `change`, and gives its summary."""
         (strides, offsets), calls = self.layout(site.readers), []
         names = list(self.aggregate_fields(site.readers))
         for n, (aggregate, parameters) in enumerate(self.aggregates(site.readers)):
             state = f"{site.state if aggregate.stacked else site.home}.{names[n]}"
-            arguments = [f"{state}, {site.state}.samples, change, arena, {strides}, {offsets[n]}"]
+            arguments = [f"{state}, {window}, change, arena, {strides}, {offsets[n]}"]
             arguments += map(site.argument, parameters)
             calls.append(f"{site.use(aggregate.follow)}({', '.join(arguments)})")
         return calls
@@ -147,7 +147,11 @@ class WindowOp(Op):
             with site.when(entered):
                 site.line(f"{site.use(samples.pair)}({window}, {stride}, {partner})")
         kept = self.aggregates(site.readers)
-        for n, call in enumerate(self.updates(site)):
+        if len(kept) > 1 and all(aggregate.fold or aggregate.taps for aggregate, _ in kept):
+            # After each aggregate's writes, the window's own fields would have to be read again.
+            site.line(f"moved = local_copy({window})")
+            window = "moved"
+        for n, call in enumerate(self.updates(site, window)):
             words = "".join(f"{site.result}_{n}_{k}, " for k in range(kept[n][0].summary))
             site.line(f"{words or f'{site.result}_{n}'} = {call}" if read else call)
         if read:
@@ -172,7 +176,8 @@ class WindowOp(Op):
         """In a peek, write the code that takes its sample out of the aggregates' real state."""
         if not site.peeks:
             return
-        pairs = zip(self.aggregates(site.readers), self.updates(site), strict=True)
+        updates = self.updates(site, f"{site.state}.samples")
+        pairs = zip(self.aggregates(site.readers), updates, strict=True)
         if calls := "; ".join(call for (aggregate, _), call in pairs if not aggregate.stacked):
             tail, end = f"{site.state}.samples.tail", f"{site.home}.samples.ring.end"
             site.afterwards(f"if {tail} > {end}: {tail} = {end}; {calls}")

@@ -77,5 +77,5 @@ def event_columns(machine: Machine) -> list[Ints]:
     if count:
         table = addresses(columns)
         work = functools.partial(_transpose.compiled(), core, address(table))
-        split(work, machine.plan.options.workers, 0, count)
+        split(work, machine.plan.options.workers, 0, count, cost=len(columns))
     return columns

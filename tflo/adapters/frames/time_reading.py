@@ -55,7 +55,8 @@ def has_naive_times(column: Column, stamps: Stamps) -> bool:
     """Whether any of the times that have been read from a column carries no zone."""
     if (dtype := column.numpy_type()) is not None:
         is_local = dtype.kind == "M" and not column.time_zone()
-        return is_local and bool((stamps.values != NO_TIME).any())
+        telling = stamps.values[:1] if stamps.ascending else stamps.values
+        return is_local and bool((telling != NO_TIME).any())
     timed = itertools.compress(column.values(), (stamps.values != NO_TIME).tolist())
     return any(map(times.is_naive, timed))
 
