@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from tflo.compiler.kernel import Kernel, State, operator
+from tflo.compiler.kernel_function import KernelFunction
 from tflo.compiler.return_types import Nanoseconds, Time
+from tflo.compiler.site import Site
 from tflo.durations import nanoseconds
 from tflo.engine.state import NEVER, NO_TIME, later
 from tflo.engine.timers import Alarm
@@ -147,11 +149,20 @@ cross.levels = glitch.levels = pulse_width.levels = (1,)
 hysteresis.levels = band.levels = runt.levels = (1, 2)
 
 
+PARKED = NEVER - 2
+"""When a fleet's silence timer is due, which no event time reaches."""
+
+
 class _Silence(Kernel):
     """A kernel whose alarm a migration sets, so that a key which never returns is reported."""
 
     def __init__(self, function: Callable[..., None]) -> None:
         super().__init__(function, {}, None)
+
+    def _argument_code(self, site: Site, function: KernelFunction) -> dict[str, str]:
+        code = super()._argument_code(site, function)
+        # A fleet measures silence by arrival, so its runner fires the alarm, and event time never.
+        return code | {"duration": site.argument(PARKED)} if site.options.is_fleet else code
 
     def fresh_state(self, node: Node, since: int, order: Any) -> Mapping[str, Any]:
         duration = node.args[1]

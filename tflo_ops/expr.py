@@ -9,7 +9,7 @@ from typing import Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeAlias,
 from tflo.durations import Duration, nanoseconds
 from tflo.plan.arguments import flag, scalar_argument
 from tflo.plan.fields import TimeZone
-from tflo.plan.node import LABEL, Expression, Node, SilenceSpan, Span
+from tflo.plan.node import LABEL, Expression, Node, Span
 from tflo_ops import (
     cumulative,
     decay,
@@ -27,6 +27,7 @@ from tflo_ops import (
 from tflo_ops.closing import summaries
 from tflo_ops.closing.methods import WindowStatistics
 from tflo_ops.formulas import formula, records_calls
+from tflo_ops.lines import several_lines
 from tflo_ops.pointwise import arithmetic, logic
 from tflo_ops.selection import sampled_where
 from tflo_ops.windows import frequencies, moments, sliding, statistics, tallies, time_weighted
@@ -38,12 +39,17 @@ R = TypeVar("R")
 Range: TypeAlias = "tuple[Expr | float, Expr | float]"
 
 
+@several_lines
 class Bands(NamedTuple):
     """A mean, and the lines a number of standard deviations above and below it."""
 
     upper: Expr
     middle: Expr
     lower: Expr
+
+    def reset(self, when: Expression) -> Bands:
+        """Each line, started afresh as by `Expr.reset`."""
+        return type(self)(*(line.reset(when) for line in self))
 
 
 @records_calls
@@ -711,7 +717,7 @@ class Expr(Expression):
 
     def silence(self, duration: Duration) -> Expr:
         """Ticks True, once, when the key has had no sample for longer than `duration`."""
-        span = SilenceSpan(nanoseconds(duration, "The duration of silence"))
+        span = Span(nanoseconds(duration, "The duration of silence"))
         return Expr(detectors.silence.node(self.node, span))
 
     def held(self, duration: Duration) -> Expr:

@@ -15,6 +15,7 @@ from tests.operator_table import STATISTICS
 from tests.operator_table.rows import DURATION, PLAIN
 from tests.table_cases import COMPILED, FILLING, fused, seeded_stream
 from tflo_cep import Pattern, prior
+from tflo_ops import finance
 
 
 def flagged(records, share=0.06):
@@ -112,3 +113,25 @@ def test_a_long_frame_on_threads_gives_the_rows_of_short_ones(key):
     short = tflo.compile(build, key=key, threads=1)
     expected = [x for part in frame.iter_slices(10_000) for x in short.run(part)["sum"]]
     assert tflo.compile(build, key=key, threads=2).run(frame)["sum"].to_list() == expected
+
+
+SEVERAL_LINES = {
+    "macd": finance.macd,
+    "bbands": finance.bbands,
+    "stochrsi": finance.stochrsi,
+    "stoch": lambda x: finance.stoch(x, x, x),
+    "aroon": lambda x: finance.aroon(x, x),
+    "supertrend": lambda x: finance.supertrend(x, x, x),
+    "deviation_band": lambda x: x.deviation_band(5),
+}
+
+
+@pytest.mark.parametrize("lines_of", SEVERAL_LINES.values(), ids=SEVERAL_LINES)
+def test_a_result_with_several_lines_resets_each(lines_of):
+    t = tflo.Builder()
+    lines, when = lines_of(t.prop("x")), t.prop("c") == 2
+    reset = lines.reset(when)
+    assert type(reset) is type(lines)
+    assert list(map(repr, reset)) == [repr(line.reset(when)) for line in lines]
+    with pytest.raises(AttributeError, match=rf"as in result\.{lines._fields[0]}\.over\("):
+        lines.over("shop")

@@ -49,7 +49,8 @@ def _outline(plan: Scope, layout: Layout) -> object:
         )
         for node in plan.nodes
     )
-    flags = map(bool, (plan.key_fields, plan.timestamp, options.buffers, options.ttl_ns))
+    settings = options.buffers, options.ttl_ns, options.is_fleet
+    flags = map(bool, (plan.key_fields, plan.timestamp, *settings))
     outputs = tuple(numbers[node] for node in plan.outputs)
     timer_outputs = tuple((index, numbers[node]) for index, node in plan.timer_outputs.items())
     return *nodes, outputs, timer_outputs, plan.clock, plan.has_sources, plan.visitors, *flags

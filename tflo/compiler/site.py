@@ -117,7 +117,7 @@ class Site:
         self.use, self.line, self.when = draft.use, draft.line, draft.when
         self.variable = draft.variable
         """The name of a node's value or, given a `part`, of another variable that it sets."""
-        self.node = node
+        self.node, self.options = node, draft.plan.options
         self.on_record = draft.kind is Pass.RECORD
         """Whether this is the code for a record, where `position` is set, and not for a timer."""
         self.readers = draft.plan.readers[node]

@@ -12,13 +12,13 @@ import numpy as np
 
 from tflo.compiler.program import Program
 from tflo.engine.dictionaries import Dictionary
-from tflo.engine.state import BROKEN, BUSY, FLUSHED, LOOKUP, NEVER, PEEKING, READY, UNWARMED
+from tflo.engine.state import BROKEN, BUSY, FLUSHED, LOOKUP, PEEKING, READY, UNWARMED
 from tflo.errors import GraphStateError
 from tflo.execution import references, turns
 from tflo.execution.keyspace import Keyspace
 from tflo.execution.labels import LabelTable
 from tflo.native.arrays import address
-from tflo.plan.node import Label, Labels, Op, Parameter, SilenceSpan, Span, Table
+from tflo.plan.node import Label, Labels, Op, Parameter, Span, Table
 from tflo.plan.plan import Plan
 from tflo.plan.scope import Scope
 from tflo.rows import Rejection, Row, raise_with_rejections
@@ -132,8 +132,6 @@ class Machine(Keyspace):
             parameter = float(self.labels.constant(parameter.value))
         if isinstance(parameter, float):
             return int(np.float64(parameter).view(np.int64))
-        if isinstance(parameter, SilenceSpan) and self.plan.options.is_fleet:
-            return NEVER - 2  # No event time reaches its alarm. The runner fires that by arrival.
         return parameter.nanoseconds if isinstance(parameter, Span) else parameter
 
     def refusal(self) -> GraphStateError:

@@ -79,11 +79,6 @@ class Span:
 
 
 @dataclass(frozen=True)
-class SilenceSpan(Span):
-    """The duration of a `silence`, which a fleet measures by arrival and not in event time."""
-
-
-@dataclass(frozen=True)
 class Label:
     """A constant label among a node's arguments."""
 

@@ -22,7 +22,8 @@ from tflo.runner.clock_resets import ClockResets
 from tflo.runner.message_fields import key_of, time_of
 from tflo.runner.repair import recount_latest
 from tflo.runner.runner import LateRecord, Results, Runner
-from tflo.runner.silences import PARKED, Silence, has_timer, silences_of
+from tflo.runner.silences import Silence, has_timer, silences_of
+from tflo_ops.detectors import PARKED
 
 _SECOND = 10**9
 _LONG_AGO = -4_000_000_000 * _SECOND

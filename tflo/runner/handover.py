@@ -17,7 +17,8 @@ from tflo.plan.triggers import Clock
 from tflo.runner.message_fields import time_of
 from tflo.runner.repair import describe_ahead
 from tflo.runner.runner import Results, Runner
-from tflo.runner.silences import PARKED, silences_of
+from tflo.runner.silences import silences_of
+from tflo_ops.detectors import PARKED
 
 _OLD_NEWS = 300 * 10**9
 """A row from before the first live message is dropped if it is this late in event time."""

@@ -10,10 +10,9 @@ from tflo.engine.timers import Alarm
 from tflo.execution.key_columns import column, touch
 from tflo.execution.machine import Machine
 from tflo.native.arrays import Ints
-from tflo.plan.node import SilenceSpan
-
-PARKED = NEVER - 2
-"""When a fleet's silence timer is due, which no event time reaches."""
+from tflo.plan.node import Span
+from tflo_ops import detectors
+from tflo_ops.detectors import PARKED
 
 
 class Silence(NamedTuple):
@@ -67,7 +66,7 @@ def silences_of(machine: Machine) -> list[Silence]:
         Silence(machine, number, argument.nanoseconds)
         for node, number in machine.layout.numbers.items()
         for argument in node.args
-        if isinstance(argument, SilenceSpan)
+        if node.op is detectors.silence and isinstance(argument, Span)
     ]
 
 

@@ -8,20 +8,27 @@ from tflo.engine.values import Value
 from tflo.native.jit import native
 from tflo.native.memory import unlikely
 from tflo.plan.arguments import number_argument
+from tflo.plan.node import Expression
 from tflo_ops.expr import Expr
 from tflo_ops.finance.bars import indicator, midpoint, period, typical_price, where_present
 from tflo_ops.finance.folds import EXTREME_AGES, EXTREMES, over_pairs
 from tflo_ops.finance.ranges import Bands, band_at
 from tflo_ops.finance.wilder import atr
+from tflo_ops.lines import several_lines
 from tflo_ops.windows.aggregates import Partial
 from tflo_ops.windows.statistics import Statistic
 
 
+@several_lines
 class Aroon(NamedTuple):
     """The lines of `aroon`."""
 
     aroondown: Expr
     aroonup: Expr
+
+    def reset(self, when: Expression) -> "Aroon":
+        """Each line, started afresh as by `Expr.reset`."""
+        return type(self)(*(line.reset(when) for line in self))
 
 
 @native

@@ -4,18 +4,25 @@ from typing import NamedTuple
 
 from tflo.compiler.kernel import operator
 from tflo.engine.values import Value
+from tflo.plan.node import Expression
 from tflo_ops.expr import Expr
 from tflo_ops.finance.averages import MAType, average, kind_of
 from tflo_ops.finance.bars import indicator, percent_change, period, where_present
 from tflo_ops.finance.exponential import ema_gap, ema_percent_gap, triple_ema_change
+from tflo_ops.lines import several_lines
 
 
+@several_lines
 class Macd(NamedTuple):
     """The lines of `macd`."""
 
     macd: Expr
     macdsignal: Expr
     macdhist: Expr
+
+    def reset(self, when: Expression) -> "Macd":
+        """Each line, started afresh as by `Expr.reset`."""
+        return type(self)(*(line.reset(when) for line in self))
 
 
 @operator

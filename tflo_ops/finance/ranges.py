@@ -11,6 +11,7 @@ from tflo.native.jit import native
 from tflo.native.memory import unlikely
 from tflo.native.simd import greater, lesser
 from tflo.plan.arguments import number_argument
+from tflo.plan.node import Expression
 from tflo_ops.expr import Expr
 from tflo_ops.finance.averages import MAType, average, kind_of
 from tflo_ops.finance.bars import (
@@ -25,6 +26,7 @@ from tflo_ops.finance.bars import (
 )
 from tflo_ops.finance.folds import DEVIATION, EXTREMES, PAIR_SUMS, over_pairs
 from tflo_ops.finance.wilder import rsi
+from tflo_ops.lines import several_lines
 from tflo_ops.windows import sliding
 from tflo_ops.windows.aggregates import ENDS, MOMENTS, Partial
 from tflo_ops.windows.statistics import Statistic
@@ -32,6 +34,7 @@ from tflo_ops.windows.statistics import Statistic
 Smoothing = Callable[[Expr], Expr]
 
 
+@several_lines
 class Bands(NamedTuple):
     """The lines of `bbands`, `donchian` and `keltner`."""
 
@@ -39,19 +42,33 @@ class Bands(NamedTuple):
     middleband: Expr
     lowerband: Expr
 
+    def reset(self, when: Expression) -> "Bands":
+        """Each line, started afresh as by `Expr.reset`."""
+        return type(self)(*(line.reset(when) for line in self))
 
+
+@several_lines
 class Stoch(NamedTuple):
     """The lines of `stoch`."""
 
     slowk: Expr
     slowd: Expr
 
+    def reset(self, when: Expression) -> "Stoch":
+        """Each line, started afresh as by `Expr.reset`."""
+        return type(self)(*(line.reset(when) for line in self))
 
+
+@several_lines
 class StochRsi(NamedTuple):
     """The lines of `stochrsi`."""
 
     fastk: Expr
     fastd: Expr
+
+    def reset(self, when: Expression) -> "StochRsi":
+        """Each line, started afresh as by `Expr.reset`."""
+        return type(self)(*(line.reset(when) for line in self))
 
 
 @native

@@ -9,17 +9,24 @@ from tflo.engine.values import NOT_YET, Value
 from tflo.native.jit import native
 from tflo.native.memory import keep_branch, unlikely
 from tflo.native.simd import greater, lesser, multiply_add, only_if
+from tflo.plan.node import Expression
 from tflo_ops.expr import Expr
 from tflo_ops.finance.bars import factor, indicator, midpoint, period
 from tflo_ops.finance.wilder import atr
+from tflo_ops.lines import several_lines
 from tflo_ops.overflow import smoothing_operator
 
 
+@several_lines
 class Supertrend(NamedTuple):
     """The lines of `supertrend`."""
 
     supertrend: Expr
     trend: Expr
+
+    def reset(self, when: Expression) -> "Supertrend":
+        """Each line, started afresh as by `Expr.reset`."""
+        return type(self)(*(line.reset(when) for line in self))
 
 
 @native
