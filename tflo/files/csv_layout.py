@@ -74,7 +74,8 @@ def unheaded(lines: Sequence[str], titles: list[str], line: int) -> Layout:
         widths = [len(row) for _, row in filled(lines[line:], separator)]
         return sum(width >= len(titles) for width in widths), widths.count(len(titles))
 
-    layout = Layout(titles, max(_SEPARATORS, key=fitting), line)
+    # A comma comes last, since it may be a decimal mark.
+    layout = Layout(titles, max(reversed(_SEPARATORS), key=fitting), line)
     end, first = next(filled(lines[line:], layout.separator), (0, []))
     has_header = list(map(folded, first)) == list(map(folded, titles))
     return layout._replace(line=line + end) if has_header else layout

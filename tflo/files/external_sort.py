@@ -16,6 +16,8 @@ def _carried(kind: Any) -> Any:
     """The type in which a column goes through DuckDB, which must give it back unchanged."""
     if pa.types.is_timestamp(kind):
         return pa.timestamp(kind.unit)
+    if kind == pa.uuid():
+        return kind.storage_type
     if pa.types.is_dictionary(kind):
         return kind.value_type
     return pa.int64() if pa.types.is_duration(kind) else kind
@@ -60,7 +62,7 @@ def sorted_by(time: str, batches: Iterable[Batch], scratch: Path) -> Iterator[Ba
             columns[name] = column = table[alias].cast(kind)
             if pa.types.is_timestamp(own):
                 columns[name] = column.cast(pa.timestamp(kind.unit, own.tz))
-            elif pa.types.is_duration(own):
+            elif pa.types.is_duration(own) or own == pa.uuid():
                 columns[name] = column.cast(own)
         yield (batch := Batch(pa.table(columns), table["place"].to_numpy()))
     if not len(batch.places):

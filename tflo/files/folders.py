@@ -11,7 +11,7 @@ from tflo.files.errors import FileError
 
 PIPE = "-"
 _BOOKKEEPING = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_.*|\..*\.crc")
-_UNLISTED = re.compile(r"\..*|_temporary|_spark_metadata")
+_WORK_FOLDERS = {"_temporary", "_spark_metadata"}
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _WHOLE = re.compile(r"0|-?[1-9]\d{0,17}")
@@ -27,13 +27,13 @@ def _by_value(text: object) -> list[Any]:
 
 
 def _files_in(name: str) -> Iterator[str]:
-    if _BOOKKEEPING.fullmatch((path := Path(name)).name):
+    if _BOOKKEEPING.fullmatch((path := Path(name)).name) or _WORK_FOLDERS & {*path.parts}:
         return
     if not path.is_dir():
         yield name
         return
     for each in sorted(path.iterdir(), key=_by_value):
-        yield from () if _UNLISTED.fullmatch(each.name) else _files_in(str(each))
+        yield from () if each.name.startswith(".") else _files_in(str(each))
 
 
 def _refuse_table(folder: Path) -> None:
@@ -79,6 +79,7 @@ def partitions(names: Sequence[str]) -> list[Partition]:
     for name in names:
         folders = (folder.partition("=") for folder in Path(name).parent.parts)
         pairs = (map(urllib.parse.unquote, (key, v)) for key, sign, v in folders if key and sign)
-        found.append({key: None if value in (_NULL, "") else value for key, value in pairs})
-    texts = {key for each in found for key, v in each.items() if v and not _WHOLE.fullmatch(v)}
+        found.append({key: None if value == _NULL else value for key, value in pairs})
+    values = ((key, v) for each in found for key, v in each.items() if v is not None)
+    texts = {key for key, value in values if not _WHOLE.fullmatch(value)}
     return [{k: v if k in texts else v and int(v) for k, v in each.items()} for each in found]

@@ -39,6 +39,9 @@ class InputSchema:
     def __init__(self, job: Job, records: RecordSchema, label_types: LabelTypes) -> None:
         self.records, self.roles, self.label_types = records, dict(records.roles), label_types
         self.output_count = len(job.schema.outputs)
+        self.is_main = records is job.schema.main
+        self.currencies: dict[str, str] = {}
+        """The sign of the first amount in each column, in any of the files."""
         self.kept: list[str] = []
         """The columns that go into the result. They are null for a file that lacks them."""
         self.keeps_all = False

@@ -199,7 +199,8 @@ class JsonSource(Source):
         for name, title in layout.items():
             old = self._title_of.setdefault(name, title) if title in self._seen else title
             if name in roles and title not in titles and folded(title) not in self._twins:
-                others = (titles[n] for n in matches(title, titles, {*roles, *self.schema.kept}))
+                named = {*roles, *([] if self.schema.keeps_all else self.schema.kept)}
+                others = (titles[n] for n in matches(title, titles, named))
                 title = next(others, title)  # noqa: PLW2901
             if old != title:
                 raise FileError(

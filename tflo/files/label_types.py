@@ -9,12 +9,11 @@ from tflo.runner.summary import SnapshotSummary
 
 
 class Numerals(NamedTuple):
-    """How a file of one input writes a key or label whose values are whole numbers."""
+    """How a file writes a key or label whose values are whole numbers."""
 
     has_points: bool
     """Whether 7 is written 7.0, as pandas does in a column with gaps."""
     file: str
-    input: object
 
 
 class LabelTypes:
@@ -43,11 +42,10 @@ class LabelTypes:
         return self._types.setdefault(self._group(field), seen)
 
     def clash(self, field: LabelField, seen: Numerals) -> Numerals | None:
-        """Note a file's numerals, and give those of another input that would not match them."""
+        """Note a file's numerals, and give those of another file that would not match them."""
         earlier = self._numerals[self._group(field)]
         earlier.append(seen)
-        others = (each for each in earlier if each.input is not seen.input)
-        return next((each for each in others if each.has_points != seen.has_points), None)
+        return earlier[0] if earlier[0].has_points != seen.has_points else None
 
     def _group(self, field: LabelField) -> frozenset[LabelField]:
         return self._groups.get(field, frozenset([field]))

@@ -1,11 +1,13 @@
 """The command's options that say how files are to be read."""
 
-import fnmatch
+import functools
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tflo.files.errors import FileError
+from tflo.files.folders import expand
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,16 @@ class ReadOptions:
     has_one_file: bool = True
 
     def value_for(self, file: str, option: str) -> str:
-        """The last value that an option has for a file, for a glob that it fits, or for all."""
+        """The last value that an option has for a file, for its glob or folder, or for all."""
         for given in reversed(self.by_file.get(option, ())):
             pattern, _, value = given.rpartition("=")
-            if pattern in ("", file) or fnmatch.fnmatch(str(Path(file)), str(Path(pattern))):
+            if not pattern or Path(file).resolve() in self._files_of(pattern):
                 return value
         return ""
+
+    @functools.cached_property
+    def _files_of(self) -> Callable[[str], set[Path]]:
+        return functools.cache(lambda pattern: {Path(n).resolve() for n in expand([pattern])})
 
     def count_for(self, file: str, option: str) -> int:
         """The same, for an option that counts lines. It is 0 if it was not given."""

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tflo.errors import brief
+from tflo.files.errors import FileError
 from tflo.files.input_schema import Header, InputSchema, matches
 
 
@@ -27,11 +29,18 @@ def _repeated(value: Any, count: int) -> pa.Array:
     return pa.repeat(value, count)
 
 
+def _as_text(part: pa.Array) -> pa.Array:
+    """A date or a time of day as text. One may be a midnight, and the other a duration."""
+    if pa.types.is_duration(part.type):
+        part = part.cast(pa.duration("ns")).cast(pa.int64()).cast(pa.time64("ns"))
+    return pc.replace_substring_regex(part.cast(pa.string()), r"(?i)[ t]0?0:00(:00(\.0+)?)?$", "")
+
+
 def _joined(title: str, parts: Sequence[Column]) -> Column:
     def make(count: int, *cells: pa.Array) -> pa.Array:
         given = iter(cells)
         made = (part.make(count, *[next(given) for _ in part.needs]) for part in parts)
-        return pc.binary_join_element_wise(*(each.cast(pa.string()) for each in made), " ")
+        return pc.binary_join_element_wise(*map(_as_text, made), " ")
 
     return Column(title, tuple(index for part in parts for index in part.needs), make)
 
@@ -51,6 +60,9 @@ class Selection:
         others = ((name, value) for name, value in constants.items() if not matches(name, titles))
         self._all = [*own, *(Column(n, (), functools.partial(_repeated, v)) for n, v in others)]
         parts = [matches(name, [column.title for column in self._all]) for name in time_from]
+        if schema.is_main and not all(parts):
+            problem = f"there is no column {time_from[parts.index([])]!r} for --time-from"
+            raise FileError(f"{where}: {problem}, only {brief(titles)}.")
         if (time := schema.records.time) and parts and all(parts):
             whole = _joined(time, [self._all[found[0]] for found in parts])
             self._all = [whole, *(c for c in self._all if not matches(time, [c.title]))]

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import uuid
 from datetime import datetime
 from pathlib import Path
 
@@ -36,6 +37,8 @@ def advised(outcome):
 @pytest.mark.parametrize("name", ["out", "out/*", "out/**/*.parquet", "out/**", "shell"])
 def test_a_folder_as_spark_writes_it(tflo, by, name):
     pq.write_to_dataset(TABLE.append_column("month", [[9, 9, 10]]), "out", partition_cols=by)
+    Path("out/_temporary").mkdir()
+    pq.write_table(TABLE, "out/_temporary/part-0.parquet")
     for junk in ("_SUCCESS", "._SUCCESS.crc"):
         Path("out", junk).touch()
     names = sorted(map(str, Path("out").iterdir())) if name == "shell" else [name]
@@ -52,8 +55,6 @@ def test_each_format_has_the_values_in_its_path(tflo):
             write(part, folder / "part-0")
         else:
             (folder / "part-0").write_text(lines([{"ts": RECORDS[2]["ts"], "value": 4}]))
-    Path("out/_temporary").mkdir()
-    Path("out/_temporary/part-0.csv").write_text(HEAD + BODY)
     Path("job.py").write_text(SUM.replace('"value")', "lambda r: r.value * (r.month != 10))"))
     result = tflo("run", "job.py", "out")
     assert [(row["sensor"], row["total"]) for row in result.rows] == [
@@ -157,8 +158,8 @@ def test_following_the_advice_gives_the_clean_result(run, name):
 
 def test_advice_about_one_of_several_files_leaves_the_others_whole(tflo):
     first, *others = BODY.splitlines(keepends=True)
-    Path("day 1.csv").write_text(HEAD + first + "Total,,1\n")
-    Path("day 2.csv").write_text(HEAD + "".join(others))
+    Path("day [2].csv").write_text(HEAD + "".join(others) + "Total,,6\n")
+    Path("day 2.csv").write_text(HEAD + first)
     assert tflo("run", "job.py", "day*", *advised(tflo("run", "job.py", "day*"))).text == RESULT
 
 
@@ -218,3 +219,47 @@ def test_advice_to_give_a_json_field_as_null(tflo):
     assert "give every line both, if only as null" in totals(twins).failure
     both = [{"value": None, "Value": None} | record for record in twins]
     assert totals(both).column("total") == ["1.0", ""]
+
+
+def test_a_time_of_day_may_be_a_duration_beside_a_midnight(run, tflo):
+    days = [time.replace(hour=0, minute=0) for time in TIMES]
+    clocks = pa.array([time - day for time, day in zip(TIMES, days, strict=True)], pa.duration("s"))
+    pq.write_table(TABLE.set_column(1, "ts", [days]).append_column("at", clocks), "in.parquet")
+    assert tflo("run", "job.py", "in.parquet", "--time-from", "ts,at").text == RESULT
+    assert "no column 'ta'" in tflo("run", "job.py", "in.parquet", "--time-from", "ts,ta").failure
+    unpadded = "sensor,d,t,value\na,2026-03-03,1500,1\na,2026-03-03,93000,1\n"
+    assert "leading zeros" in run(unpadded, "--time-from", "d,t").failure
+
+
+def test_uuids_outlast_a_sort(tflo):
+    keys = [uuid.UUID(int=n) for n in (1, 2, 1)]
+    column = pa.array([key.bytes for key in keys], pa.uuid())
+    pq.write_table(TABLE.set_column(0, "sensor", column).take([2, 0, 1]), "in.parquet")
+    expected = RESULT.replace("a/b", str(keys[0])).replace("c,", f"{keys[1]},")
+    assert tflo("run", "job.py", "in.parquet", "--sort").text == expected
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "cause"),
+    [("a,{},$1", "a,{},€1", "one currency"), ("1.0,{},1", "1,{},1", "never match")],
+)
+def test_two_files_must_agree(tflo, first, second, cause):
+    for number, row in enumerate([first, second]):
+        Path(f"{number}.csv").write_text(HEAD + row.format("2026-03-03"))
+    assert cause in tflo("run", "job.py", "?.csv").failure
+
+
+def test_a_point_beside_a_euro_sign_is_in_doubt(run):
+    content = HEAD + "a,2026-03-03,1.500 €\n"
+    assert "--decimal" in run(content).failure
+    assert run(content, "--decimal", ",").column("total") == ["1500.0"]
+
+
+def test_decimal_commas_with_no_header(run):
+    job = SUM.replace('"key": "sensor"', "")
+    assert run("2026-03-03;1,5\n", "--columns", "ts,value", job=job).column("total") == ["1.5"]
+
+
+def test_keeping_all_fields_does_not_hide_a_second_spelling(run):
+    second = {"Value" if name == "value" else name: value for name, value in RECORDS[1].items()}
+    assert "line 2" in run(lines([RECORDS[0], second]), "--keep", name="in.jsonl").failure

@@ -121,8 +121,9 @@ class Converter:
 
     def _parse_numbers(self, name: str, cells: Cells, whole: bool) -> Cells:
         scan, wary = functools.partial(self._source.scan, name), self._source.may_group_by_points
-        parser = self._numbers.setdefault(name, NumberParser(scan, self._options.decimal, wary))
-        return parser(cells, whole)
+        currency = functools.partial(self._schema.currencies.setdefault, name)
+        parser = NumberParser(scan, self._options.decimal, wary, currency)
+        return self._numbers.setdefault(name, parser)(cells, whole)
 
     def _times(self, name: str, cells: Cells) -> Cells:
         """The file's first time decides whether the column has numbers or dates."""
@@ -172,14 +173,14 @@ class Converter:
         return cells.cast(_ARROW[kind])
 
     def _check_numerals(self, name: str, cells: Cells) -> None:
-        """Refuse a file whose first keys are like 7.0 if another input's are like 7, or reverse."""
+        """Refuse a file whose first keys are like 7.0 if another file's are like 7, or reverse."""
         if name in self._sampled or cells.null_count == len(cells):
             return
         self._sampled.add(name)
         sample = [str(value) for value in cells.drop_null()[:100].to_pylist()]
         if len(styles := {_numeral_style(text) for text in sample}) > 1 or None in styles:
             return
-        seen = Numerals(bool(styles.pop()), self._source.name, self._schema)
+        seen = Numerals(bool(styles.pop()), self._source.name)
         if other := self._schema.label_types.clash((self._schema.records.source, name), seen):
             pointed, plain = (seen, other) if seen.has_points else (other, seen)
             raise FileError(

@@ -22,6 +22,7 @@ _MOMENT = (
     r"\s*(?P<zone>(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?)?))?$"
 )
 _UNREADABLE = "which is not a time. Write it as in 2026-03-04T12:30:00Z."
+_UNPADDED = "whose time has lost its leading zeros, so 1500 may be 00:15:00. Write it with colons."
 
 
 def _readings(text: str) -> dict[str, int]:
@@ -70,6 +71,7 @@ class DateParser:
                 return self._kind.days(plain) if are_days else self._kind.unified(plain)
         parts = _parts(cells)
         refuse(pc.and_(parts.is_null(), tidied(cells).is_valid()), _UNREADABLE)
+        refuse(pc.match_substring_regex(cells, r"\d \d{3}(\d\d)?\s*$"), _UNPADDED)
 
         def text(name: str) -> Cells:
             return pc.struct_field(parts, name).fill_null("")

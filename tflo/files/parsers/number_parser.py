@@ -1,6 +1,7 @@
 """Parses numbers that have a decimal point or comma, and may have grouped thousands."""
 
 import itertools
+from collections.abc import Callable
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -34,12 +35,17 @@ def _tidied(cells: Cells) -> Cells:
 
 
 class NumberParser:
-    """Parses one column of one file. `wary` is for files in which 1.500 may well be 1500."""
+    """Parses one column of one file. `wary` is for files in which 1.500 may well be 1500.
 
-    def __init__(self, scan: Scan, mark: str | None, wary: bool) -> None:
+    `settle_currency` takes a currency's sign, and gives the first that the column had in any file.
+    """
+
+    def __init__(
+        self, scan: Scan, mark: str | None, wary: bool, settle_currency: Callable[[str], str]
+    ) -> None:
         self._scan, self._mark, self._wary = scan, mark, wary
         self._took_points = False
-        self._currency: str | None = None
+        self._settle_currency = settle_currency
 
     def __call__(self, cells: Cells, whole: bool = False) -> Cells:
         """Give the cells as floats or, with `whole`, as ints if they all are whole."""
@@ -56,9 +62,10 @@ class NumberParser:
     def _check_currency(self, cells: Cells) -> None:
         signs = pc.struct_field(pc.extract_regex(tidied(cells), f"(?P<sign>{_CURRENCY})"), "sign")
         if signs.null_count < len(signs):
-            self._currency = self._currency or signs.drop_null()[0].as_py()
-            reason = f"but amounts above it are in {self._currency}. Convert all to one currency."
-            refuse(pc.not_equal(signs, self._currency), reason)
+            currency = self._settle_currency(signs.drop_null()[0].as_py())
+            reason = f"but earlier amounts are in {currency}. Convert all to one currency."
+            refuse(pc.not_equal(signs, currency), reason)
+            self._wary |= currency not in ("$", "£", "¥", "₹")
 
     def _note_points(self, cells: Cells) -> None:
         """Once a point has been taken for the decimal mark, no later comma may be."""
