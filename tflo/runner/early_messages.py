@@ -66,13 +66,21 @@ class EarlyMessages:
         """The messages whose time has passed by the wall clock."""
         return self._pop_until(now - _GRACE)
 
+    def is_due(self, now: int) -> bool:
+        """Whether `pop_due` would give a message."""
+        return bool(self._heap) and self._heap[0][0] <= now - _GRACE
+
+    def time_of(self, message: Any) -> int:
+        """A message's time, or the earliest of all if it has none."""
+        return time_of(self._plan, message)
+
     def pop_all(self) -> list[Any]:
         """All the messages, in the order of their times."""
         return self._pop_until(NEVER)
 
     def pop_before(self, message: Any, horizon: int) -> list[Any]:
         """The messages that must go before a new one, which is fed unless it is after `horizon`."""
-        ts = time_of(self._plan, message)
+        ts = self.time_of(message)
         return self._pop_until(ts) if ts <= horizon else []
 
     def forget(self, values: Mapping[str, Any]) -> None:

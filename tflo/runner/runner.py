@@ -3,7 +3,7 @@
 import functools
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from tflo.absent import Absent
@@ -113,16 +113,16 @@ class Runner:
         messages: Iterable[Any],
         receipt: Callable[[int], Any],
         decode: Callable[[Any], Any] | None = None,
-        now: int | Sequence[int] | None = None,
+        now: int | None = None,
         *,
         limit: int = NEVER,
         stops_at_failure: bool = False,
     ) -> Results:
         """Feed messages in order. `receipt(n)` is asked for the n-th only if it may be needed.
 
-        `now` is when they arrived, in nanoseconds since the epoch: one time for all, or one for
-        each. With None, no message is too far ahead. With one time, `limit` can refuse earlier
-        times than `max_future` does. `stops_at_failure` ends the call after a failure.
+        `now` is when they arrived, in nanoseconds since the epoch. With None, no message is too far
+        ahead. `limit` can refuse earlier times than `max_future` does. `stops_at_failure` ends the
+        call after a failure.
 
         Rows that a restored checkpoint had not yet delivered come out first. Whatever a user's
         function raises is a failure of its message, even a `CancelledError` or a `SystemExit`.
@@ -133,15 +133,10 @@ class Runner:
         deferred, late, keeps_receipts = machine.rejections, self._late, self._keeps_receipts
         if machine.undelivered:
             rows += drained(machine.undelivered)
-        horizon, arrivals = self._port.horizon, None
-        if now is None or isinstance(now, int):
-            horizon.value = min(self.horizon(now), limit)
-        else:
-            arrivals = now
+        horizon = self._port.horizon
+        horizon.value = min(self.horizon(now), limit)
         for message in messages:
             try:
-                if arrivals:
-                    horizon.value = self.horizon(arrivals[len(ends)])
                 if keeps_receipts:
                     machine.receipts[machine.core.records] = receipt(len(ends))
                 feed(decode(message) if decode else message)
@@ -150,7 +145,7 @@ class Runner:
                     raise
                 self._refused_as_late += type(error) is OutOfOrderError
                 if type(error) is FutureTimeError:
-                    self._explain(error, arrivals[len(ends)] if arrivals else now)
+                    self._explain(error, now)
                 failures.append(Failure(len(ends), Rejection(error), True))
                 self._port.tidy()
             if late:

@@ -30,9 +30,9 @@ def test_a_message_that_is_too_far_ahead_changes_nothing():
     assert [type(f.rejection.error) for f in results.failures] == [FutureTimeError] * 3
     assert "key 'b' is more than max_future=5m" in str(results.failures[0].rejection.error)
     assert (results.rows, runner.graph.snapshot()) == ([], before)
-    arrivals = [T * SECOND, T * SECOND, (T + 1) * SECOND]
-    results = runner.feed([reading("a", ts) for ts in (300, 301, 301)], str, now=arrivals)
+    results = runner.feed([reading("a", ts) for ts in (300, 301)], str, now=T * SECOND)
     assert [failure.index for failure in results.failures] == [1]
+    assert not runner.feed([reading("a", 301)], str, now=(T + 1) * SECOND).failures
 
 
 def test_a_side_record_is_checked_too():

@@ -2,7 +2,8 @@
 
 A message's own timestamp cannot serve, since by default it comes from the producer's clock, which
 is the one in doubt. So the time of arrival is this process's. A message that was well within the
-limit is so at any later time too. The arrival of any other is saved before its batch goes out.
+limit is so at any later time too. The arrival of any other is saved before its batch goes out, and
+so is that of each message that is read while some are held.
 """
 
 from tflo.serialization import codec

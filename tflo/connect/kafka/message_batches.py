@@ -70,6 +70,13 @@ class Batch:
             for n in range(end - first)
         ]
 
+    def extend(self, later: "Batch") -> None:
+        """Add what came of the next messages."""
+        self._ends += [len(self.rows) + end for end in later._ends]
+        self._offsets += later._offsets
+        self.rows += later.rows
+        self.dead_letters += later.dead_letters
+
     def __iter__(self) -> Iterator[tuple[str, Row]]:
         return zip(self.ids, self.rows, strict=True)
 
@@ -97,19 +104,27 @@ class Feed:
         """How many messages have been rejected for `max_future`."""
 
     def take(
-        self, partition: int, run: MessageColumns, arrival: int | list[int] | None = None
+        self,
+        partition: int,
+        run: MessageColumns,
+        arrival: int | None = None,
+        limit: int = 2**63 - 1,
     ) -> Batch:
-        """Feed some messages of a partition, in their order. `arrival` is for all, or for each."""
+        """Feed some messages of a partition, in their order. None may be later than `limit`."""
 
         def receipt(index: int) -> tuple[str, bytes | None, bytes | None]:
             name = f"{self._topic}:{partition}:{run.offsets[index]}"
             return name, run.keys[index], run.payloads[index]
 
         decode = self._decode_any if None in run.payloads else self._decode
-        rows, ends, failures = self.runner.feed(run.payloads, receipt, decode, arrival)
+        rows, ends, failures = self.runner.feed(run.payloads, receipt, decode, arrival, limit=limit)
         letters, others = [], Counter[int]()
         for index, (error, key, _, _, fields), is_own, kept in failures:
-            self.too_far_ahead += isinstance(error, FutureTimeError)
+            if is_own and arrival is not None and isinstance(error, FutureTimeError):
+                message = run.offsets[index], run.keys[index], run.payloads[index]
+                if self._hold(error, message, arrival):
+                    continue
+                self.too_far_ahead += 1
             source = receipt(index) if is_own else kept
             if source is None:  # It is a timer, or a record that a backfill left in the buffer.
                 name = f"{receipt(index)[0]}:rejected:{others[index]}{self._id_suffix}"
@@ -123,6 +138,10 @@ class Feed:
             first = letters[0]
             log.warning("%d dead letters, from %s on. %s", len(letters), first.id, first.error)
         return Batch(self._topic, partition, rows, letters, run.offsets, ends, self._id_suffix)
+
+    def _hold(self, error: FutureTimeError, message: Any, now: int) -> bool:
+        """Keep an early message for later, if this feed does that."""
+        return False
 
     def _decode_any(self, payload: bytes | None) -> Any:
         if payload is None:

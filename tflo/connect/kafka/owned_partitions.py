@@ -70,7 +70,9 @@ class OwnedPartitions:
             self._membership.poll()
             time.sleep(_STORE_PAUSE)
             return []
-        return list(filter(None, [self._take(*pair) for pair in self.reader.read().items()]))
+        runs = self.reader.read()
+        quiet = () if self.reader.problem else self._shards.keys() - runs.keys()
+        return list(filter(None, [self._take(p, runs.get(p)) for p in [*runs, *quiet]]))
 
     def _fail(self, error: StoreError) -> None:
         if not self._store_problem:
@@ -88,14 +90,14 @@ class OwnedPartitions:
                 len(one.key or b"") + len(one.payload or b"") + len(one.error) for one in letters
             )
 
-    def _take(self, partition: int, run: MessageColumns) -> Batch | None:
+    def _take(self, partition: int, run: MessageColumns | None) -> Batch | None:
         shard = self._shards[partition]
-        if not run.offsets:
+        if run is not None and not run.offsets:
             shard.move_to(run.end)
             return None
         try:
             with self._unless_taken_over(partition):
-                return shard.take(run)
+                return shard.release() if run is None else shard.take(run)
         except StoreError as error:  # Its rows may not go out, so it starts from its checkpoint.
             self._fail(error)
             self._drop(partition)

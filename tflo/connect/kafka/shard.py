@@ -1,6 +1,8 @@
 """The graph of one claimed partition: restoring, feeding, repairing and saving it."""
 
+import functools
 import logging
+import time
 from typing import TYPE_CHECKING, Any
 
 from tflo.connect.kafka.arrivals import Arrivals
@@ -8,8 +10,9 @@ from tflo.connect.kafka.backfill import BackfillSplit, PartitionRouter
 from tflo.connect.kafka.cluster import log
 from tflo.connect.kafka.errors import PartitionerError
 from tflo.connect.kafka.generations import generation_after, packed_layout
+from tflo.connect.kafka.holding_feed import HoldingFeed
 from tflo.connect.kafka.key_claims import KeyClaims, KeyRecorder
-from tflo.connect.kafka.message_batches import Batch, DeadLetter, Feed
+from tflo.connect.kafka.message_batches import Batch, DeadLetter
 from tflo.connect.kafka.partition_checkpoints import PartitionCheckpoints
 from tflo.connect.kafka.partition_store import Checkpoint, PartitionStore
 from tflo.connect.kafka.positions import MessageColumns, Position
@@ -23,6 +26,9 @@ from tflo.service import wall_clock
 if TYPE_CHECKING:
     from tflo.graph import Graph
     from tflo.runner.repair import Repair
+
+_QUIET_SECONDS = 2.0
+"""A partition that has given no message for so long is taken to have no backlog."""
 
 
 class Shard:
@@ -43,7 +49,7 @@ class Shard:
         recorder = KeyRecorder(router) if settings.is_keyed else None
         graph = settings.compile(router=recorder) if recorder else settings.compile()
         head = checkpoints.take_head()
-        is_same = self._resume(graph, head, backfill is not None)
+        is_same, cursor = self._resume(graph, head, backfill is not None)
         if router:
             router.is_live = True
         layout, limit = RowLayout(graph), settings.max_future
@@ -51,14 +57,15 @@ class Shard:
         self._progress = progress._replace(
             generation=generation, layout=packed_layout(layout, limit)
         )
-        self._feed = Feed(graph, settings.cluster.topic, settings.decoder, generation, limit)
+        topic, self._last_read = settings.cluster.topic, time.monotonic()
+        self._feed = HoldingFeed(graph, topic, settings.decoder, generation, limit, cursor)
         self._arrivals = Arrivals(progress.arrivals)
         self._keys = KeyClaims(store, checkpoints.claim, recorder) if recorder else None
         # Until a message has been read, a backfill may still be split in another way.
         if self._keys and progress.first_offset != progress.next_offset:
             self._keys.claim_new()
         self.letters: list[DeadLetter] = []
-        self.counters: dict[str, Any] = self._feed.runner.counters()
+        self.counters = self._count()
         """The runner's, as of the last batch. Unlike the runner, any thread may read them."""
         self.is_saved = bool(head) and is_same and self._progress == checkpoints.last
         self.is_confirmed = True
@@ -80,11 +87,11 @@ class Shard:
             )
         return saved
 
-    def _resume(self, graph: "Graph", head: bytes | None, has_backfill: bool) -> bool:
-        """Restore a graph. Returns whether the state needed no migration."""
+    def _resume(self, graph: "Graph", head: bytes | None, has_backfill: bool) -> tuple[bool, Any]:
+        """Restore a graph. Returns whether it needed no migration, and its checkpoint's cursor."""
         snapshots = [head] if head else self._settings.start if has_backfill else None
         if not snapshots:
-            return True
+            return True, None
         origin = f"the checkpoint of {self._where}" if head else f"start, for {self._where}"
         try:
             resumed = resume(
@@ -101,7 +108,11 @@ class Shard:
             level = logging.WARNING if "fresh" in resumed.outputs.values() else logging.INFO
             outputs = ", ".join(f"{name!r} is {change}" for name, change in resumed.outputs.items())
             log.log(level, "Migrated %s to a changed graph: %s.", origin, outputs)
-        return resumed.is_same
+        return resumed.is_same, resumed.cursors[0] if head else None
+
+    def _count(self) -> dict[str, Any]:
+        feed = self._feed
+        return feed.runner.counters() | ({"held": len(feed.held)} if feed.holds else {})
 
     @property
     def position(self) -> Position | None:
@@ -125,18 +136,36 @@ class Shard:
 
     def take(self, run: MessageColumns) -> Batch:
         """Feed some messages, and store what must be durable before their rows go out."""
-        self.is_confirmed = self.is_saved = False
         now, rejected = wall_clock.now(), self._feed.too_far_ahead
-        batch = self._feed.take(self._partition, run, self._arrivals.times(run.offsets, now))
+        was_holding, self._last_read = bool(self._feed.held), time.monotonic()
+        batch = self._feed_run(run, self._arrivals.times(run.offsets, now))
         self.move_to(run.end)
-        self.counters = self._feed.runner.counters()
-        if self._keys:
-            self._keys.claim_new()
+        is_holding = was_holding or self._feed.held
         # Near the limit, a next owner whose clock is behind this one's could decide otherwise.
-        if self._feed.too_far_ahead > rejected or self._is_ahead_by(0.5):
+        if is_holding or self._feed.too_far_ahead > rejected or self._is_ahead_by(0.5):
             self._arrivals.add(run.offsets, now)
             self._store.save_arrivals(self.checkpoints.claim, self._arrivals.saved())
         return batch
+
+    def _feed_run(self, run: MessageColumns, arrival: int | list[int]) -> Batch:
+        self.is_confirmed = self.is_saved = False
+        batch = self._feed.take_in_order(self._partition, run, arrival)
+        self.counters = self._count()
+        if self._keys:
+            self._keys.claim_new()
+        return batch
+
+    def release(self) -> Batch | None:
+        """In a quiet partition, feed the held messages whose time has passed."""
+        now, feed = wall_clock.now(), self._feed
+        if feed.release_at is None:
+            is_quiet = time.monotonic() - self._last_read >= _QUIET_SECONDS
+            is_repeating = self._arrivals.saved(self._progress.next_offset)
+            if not (is_quiet and feed.held.is_due(now)) or is_repeating:
+                return None
+            feed.release_at = now
+        self.save()
+        return self._feed_run(MessageColumns(), now)
 
     def _is_ahead_by(self, share: float) -> bool:
         """Whether the watermark was ahead of the wall clock by this share of `max_future`."""
@@ -165,7 +194,8 @@ class Shard:
         """Store the state, the position and the dead letters."""
         runner, arrivals = self._feed.runner, self._arrivals.saved(self._progress.next_offset)
         self._progress = self._progress._replace(arrivals=arrivals)
-        self.checkpoints.save(runner.checkpoint, self._progress, self.letters)
+        write = functools.partial(runner.checkpoint, cursor=self._feed.saved())
+        self.checkpoints.save(write, self._progress, self.letters)
         self.is_saved, self.letters, self._arrivals = True, [], Arrivals(arrivals)
         if self._keys:
             self._keys.release_expired(runner.graph, self.counters["keys"], self._settings.compile)

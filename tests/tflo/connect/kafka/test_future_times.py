@@ -7,6 +7,7 @@ import pytest
 from tests.tflo.connect.kafka.jobs import Outputs, router_on, running, single
 from tests.tflo.connect.kafka.test_generations import Crash
 from tests.tflo.reactor.live import live, until
+from tflo.connect.kafka import shard
 from tflo.service import wall_clock
 
 YEAR = 365 * 86_400
@@ -36,10 +37,43 @@ async def test_a_repeat_decides_the_same_at_another_time(
         await router.run(crash)
     monkeypatch.setattr(wall_clock, "now", lambda: (now + shift) * 10**9)
     async with running(router, again):
-        await again.equal(single(records[:1] if ahead > 300 else records))
+        await again.equal(single(records[:1]))
         await until(lambda: len(again.letters) == (ahead > 300))
+        await until(lambda: router.counters()[0]["held"] == (ahead < 300))
     assert (again.by_id, again.letters) == (first.by_id, first.letters)
     assert all("max_future" in letter.error for letter in await router.dead_letters())
+
+
+@pytest.mark.parametrize("then", ["quiet", "a later record", "an early record"])
+@live
+async def test_a_fast_clock_makes_no_other_key_late(kafka, tmp_path, monkeypatch, then):
+    topic, now, outputs = kafka.topic(), int(time.time()), Outputs()
+    fast, steady = record("fast", now + 100), [record("a", now - 1), record("a", now)]
+    router = router_on(kafka, topic, tmp_path / "state.db", checkpoint_every="1h")
+    monkeypatch.setattr(wall_clock, "now", lambda: now * 10**9)
+    monkeypatch.setattr(shard, "_QUIET_SECONDS", 0 if then == "quiet" else 3600)
+    kafka.send(topic, [steady[0], fast, steady[1]])
+    async with running(router, outputs):
+        await outputs.equal(single(steady))
+
+    async def crash(batch):
+        await outputs(batch)
+        raise Crash
+
+    last = {"a later record": [record("a", now + 101)], "an early record": [record("b", now + 200)]}
+    kafka.send(topic, last.get(then, []))
+    monkeypatch.setattr(wall_clock, "now", lambda: (now + 110) * 10**9)
+    with pytest.raises(Crash):
+        await router.run(crash)
+    fed = [*steady, fast, *last.get(then, [])[: then == "a later record"]]
+    await outputs.equal(single(fed))
+
+    # The repeat releases it at the same place, though by its own clock nothing is due.
+    monkeypatch.setattr(wall_clock, "now", lambda: now * 10**9)
+    async with running(router, again := Outputs()):
+        await again.equal(single(fed)[len(steady) :])
+    assert again.by_id.items() <= outputs.by_id.items()
+    assert (again.letters, outputs.letters, again.by_id[f"{topic}:0:1:1"].key) == ([], [], "fast")
 
 
 @live
@@ -58,7 +92,7 @@ async def test_a_watermark_that_has_run_ahead_is_reported_and_repaired(kafka, tm
             await router.repair()
     assert (await router.repair())[0].repaired
     assert not (await router.repair())[0].repaired
-    kafka.send(topic, [record("a", now + 100), record("b", now + 101)])
+    kafka.send(topic, [record("a", now), record("b", now)])
     outputs = Outputs()
     async with running(router, outputs):
         await until(lambda: f"{topic}:0:4:0:g2" in outputs.by_id)
