@@ -202,6 +202,11 @@ def refusals_of(plan: Plan, is_lookup: bool) -> list[Refusal]:
         'Sort by time, or use OutOfOrderPolicy.Buffer("5s") or OutOfOrderPolicy.Drop. '
         "A Buffer drops a record that is later than its delay."
     )
+    if plan.options.is_fleet:
+        hint, advice = (
+            "",
+            'If a device can be a little out of order, use OutOfOrderPolicy.Clamp("5s").',
+        )
     if is_lookup:
         advice = (
             "The graph has taken records that it must not see. Give a query with the frame that "

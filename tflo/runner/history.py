@@ -7,7 +7,7 @@ from tflo.adapters import times
 from tflo.engine.state import NO_TIME
 from tflo.graph import Graph
 from tflo.runner.silences import adopt_silences
-from tflo.snapshots.loading.warming import _still_waiting
+from tflo.snapshots.loading.warming import still_waiting
 
 
 def _latest_time(graph: Graph) -> Any:
@@ -28,7 +28,7 @@ def warm_with(function: Callable[[Graph, Any], object], graph: Graph) -> str | N
         return "it did not call graph.warm"
     adopt_silences(graph._machine)
     machine = graph._machine
-    if any(list(_still_waiting(keyspace, machine.core.latest)) for keyspace in machine.keyspaces):
+    if any(list(still_waiting(keyspace, machine.core.latest)) for keyspace in machine.keyspaces):
         return (
             "its history does not fill their windows. It must have every source, reach back by a "
             f"window's length, and end with the state's last record, at {until}"

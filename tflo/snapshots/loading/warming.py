@@ -34,7 +34,7 @@ def _moment(machine: Machine) -> tuple[int, ...]:
     return core.records, core.side_records, core.steps, core.watermark, core.latest
 
 
-def _still_waiting(keyspace: Keyspace, latest: int) -> Iterator[int]:
+def still_waiting(keyspace: Keyspace, latest: int) -> Iterator[int]:
     """The numbers of the operators that some migration has left without all their samples."""
     for number in np.flatnonzero(keyspace.waits != NO_TIME).tolist():
         node = keyspace.plan.nodes[number]
@@ -65,7 +65,7 @@ class Warming(NamedTuple):
         columns = []
         for index, keyspace in enumerate(machine.keyspaces):
             columns.append(keyspace.schema.words.keys() - loader.supplied[index])
-            for number in _still_waiting(keyspace, machine.core.latest):
+            for number in still_waiting(keyspace, machine.core.latest):
                 columns[-1].update(f"{number}.{name}" for name in keyspace.schema.by_node[number])
                 for head in loader.heads:
                     head.migration.start_afresh(index, number)

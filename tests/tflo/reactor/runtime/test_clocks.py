@@ -379,3 +379,15 @@ async def test_a_backfill_with_a_wrong_year_is_refused(options):
     with pytest.raises(tflo.SnapshotError, match=r"max_future.*\['pump'\]"):
         async with Runtime(recorder("w")[0]):
             pass
+
+
+@live
+async def test_the_advice_on_a_late_reading_is_one_that_a_fleet_can_follow():
+    readings = reading(T - 10, 20), reading(T - 13, 200)
+    strict = await Bench().open(fleet=True)
+    strict.feed(*readings)
+    (refused,) = strict.rows
+    assert str(refused.error).endswith('use OutOfOrderPolicy.Clamp("5s").')
+    lenient = await Bench().open(fleet=True, policy=tflo.OutOfOrderPolicy.Clamp("5s"))
+    lenient.feed(*readings)
+    assert lenient.take() == [(refused.key, "Rising")]
