@@ -1,5 +1,6 @@
 """Settings for the whole suite: seeded Hypothesis, and a compile cache that is not the user's."""
 
+import gc
 import os
 import tempfile
 
@@ -17,6 +18,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The modules and tests stay to the end, so no garbage collection need look at them again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_configure(config):
