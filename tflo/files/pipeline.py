@@ -1,7 +1,6 @@
 """Runs a job over files. Reading, computing and writing overlap, each in its own thread."""
 
 import contextlib
-import os
 import tempfile
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tflo.atomic_write import PRIVATE, USUAL, publish, sync
+from tflo.atomic_write import PRIVATE, USUAL, publish
 from tflo.files.errors import FileError
 from tflo.files.history import warm_from
 from tflo.files.run_inputs import RunInputs, RunRequest, in_order
@@ -19,8 +18,6 @@ from tflo.files.state_file import restore_state
 from tflo.files.stepper import Stepper, Tally, Watcher
 from tflo.files.writers import outputs
 from tflo.runner.job import Job
-
-_SYNC_BYTES = 1 << 25
 
 
 def run_files(job: Job, request: RunRequest, watch: Watcher | None = None) -> Tally:
@@ -66,7 +63,7 @@ def run_files(job: Job, request: RunRequest, watch: Watcher | None = None) -> Ta
                         name: readers.enter_context(contextlib.closing(_ahead(each)))
                         for name, each in batches.items()
                     }
-                    _write_behind(stepper.results(early), writer, draft)
+                    _write_behind(stepper.results(early), writer)
         if state:
             graph.save(drafts[state], saved and saved.cursor)
         publish(drafts)
@@ -101,24 +98,11 @@ def _ahead(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
             batch = following.result()
 
 
-def _write_behind(tables: Iterator[pa.Table], writer: Any, draft: Path | None) -> None:
-    """Write each table while the next is made. Syncing meanwhile makes the last sync short."""
-
-    def sync_early() -> None:
-        # A writer may rename its file, which Windows does not allow while the file is open.
-        if draft and os.name == "posix":
-            with contextlib.suppress(FileNotFoundError):
-                sync(draft)
-
-    with ThreadPoolExecutor(2) as pool:
-        written = synced = pool.submit(lambda: None)
-        unsynced = 0
+def _write_behind(tables: Iterator[pa.Table], writer: Any) -> None:
+    """Write each table while the next is made."""
+    with ThreadPoolExecutor(1) as pool:
+        written = pool.submit(lambda: None)
         for table in tables:
             written.result()
             written = pool.submit(writer.write, table)
-            unsynced += table.nbytes
-            if unsynced > _SYNC_BYTES and synced.done():
-                synced.result()
-                synced, unsynced = pool.submit(sync_early), 0
         written.result()
-        synced.result()

@@ -21,6 +21,7 @@ from tflo.files.folders import PIPE, Partition
 from tflo.files.input_schema import Header, InputSchema, folded, time_advice
 from tflo.files.read_options import ReadOptions
 from tflo.files.selection import Column, Selection, stored
+from tflo.lazy.inputs import gathered
 from tflo.runner.schema import Role
 
 BATCH_ROWS = 1 << 17
@@ -114,6 +115,15 @@ def _inner(path: list[str], _count: int, structs: pa.Array) -> pa.Array:
     return pc.struct_field(structs, path)
 
 
+def _across_groups(parts: Iterator[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    """Join batches up to so many rows. Arrow ends one at each row group if it has a dictionary."""
+    for table in gathered(parts, rows):
+        try:
+            yield from table.combine_chunks().to_batches()
+        except pa.ArrowException:  # Together the labels overflow a narrow index, such as int8.
+            yield from table.to_batches()
+
+
 class ParquetSource(Source):
     """A Parquet file. Arrow keeps its time zones, nanoseconds and dictionaries of keys."""
 
@@ -152,7 +162,7 @@ class ParquetSource(Source):
                 # Long batches are faster, and narrow rows leave room for them.
                 width = max(len(titles) + self.schema.output_count, _NARROW_ROW)
                 rows = max(4 * BATCH_ROWS * _NARROW_ROW // width, 1)
-                parts = file.iter_batches(rows, columns=titles)
+                parts = _across_groups(file.iter_batches(rows, columns=titles), rows)
                 for part in parts if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
                     table = selection.table(lambda n, part=part: part[names[n]], len(part))  # type: ignore[misc]
                     yield Batch(table, np.arange(first, first + len(part), dtype=np.int64))

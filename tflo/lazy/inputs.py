@@ -2,7 +2,7 @@
 
 import sys
 import tempfile
-from collections.abc import Collection, Generator, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from tflo.adapters.field_paths import splits_of
@@ -145,19 +145,25 @@ class DuckDbRelation(LazyInput):
             yield from _tables(pa.ipc.open_stream(file))
 
 
-def _tables(reader: Any) -> Iterator[Any]:
-    """A `RecordBatchReader`'s rows as at least one table. Short batches are put together."""
-    table_of, is_empty = sys.modules["pyarrow"].Table.from_batches, True
-    batches: list[Any] = []
-    rows = 0
-    for batch in reader:
-        batches.append(batch)
+def gathered(batches: Iterable[Any], least: int) -> Iterator[Any]:
+    """Arrow's record batches as tables. All but the last have at least so many rows."""
+    table_of = sys.modules["pyarrow"].Table.from_batches
+    waiting, rows = [], 0
+    for batch in batches:
+        waiting.append(batch)
         rows += len(batch)
-        if 2 * rows >= BATCH_ROWS:
-            yield table_of(batches)
-            batches, rows, is_empty = [], 0, False
-    if rows or is_empty:
-        yield table_of(batches) if rows else reader.schema.empty_table()
+        if rows >= least:
+            yield table_of(waiting)
+            waiting, rows = [], 0
+    if rows:
+        yield table_of(waiting)
+
+
+def _tables(reader: Any) -> Iterator[Any]:
+    """A `RecordBatchReader`'s rows as at least one table."""
+    tables = gathered(reader, (BATCH_ROWS + 1) // 2)
+    yield next(tables, reader.schema.empty_table())
+    yield from tables
 
 
 def lazy_input(frame: object) -> LazyInput | None:

@@ -263,3 +263,22 @@ def test_decimal_commas_with_no_header(run):
 def test_keeping_all_fields_does_not_hide_a_second_spelling(run):
     second = {"Value" if name == "value" else name: value for name, value in RECORDS[1].items()}
     assert "line 2" in run(lines([RECORDS[0], second]), "--keep", name="in.jsonl").failure
+
+
+@pytest.mark.parametrize("index", [pa.int8(), pa.int32()], ids=str)
+def test_row_groups_with_labels_of_their_own_are_one_stream(tflo, index):
+    def group(number, days):
+        sensors = pa.array([f"s{50 * number + n}" for n in range(100)]).dictionary_encode()
+        columns = {"sensor": sensors.cast(pa.dictionary(index, pa.string())), "value": [1.0] * 100}
+        return pa.table(columns | {"ts": pa.array([datetime(2026, 3, days)] * 100)})
+
+    def outcome(*days):
+        with pq.ParquetWriter("in.parquet", group(0, 1).schema) as file:
+            for number, day in enumerate(days):
+                file.write_table(group(number, day))
+        return tflo("run", "job.py", "in.parquet")
+
+    result = outcome(2, 2, 2, 2)
+    assert result.column("sensor") == [f"s{50 * g + n}" for g in range(4) for n in range(100)]
+    assert list(map(float, result.column("total"))) == [1] * 100 + ([2] * 50 + [1] * 50) * 3
+    assert "in.parquet, row 301" in outcome(2, 2, 2, 1).failure

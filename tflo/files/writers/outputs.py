@@ -70,7 +70,7 @@ def writer_for(kind: str, draft: Path | None, packed: bool) -> Iterator[Any]:
         with _syncing(draft), ParquetWriter(draft) as writer:
             yield writer
     else:
-        with draft.open("wb") as file:
+        with _syncing(draft), draft.open("wb") as file:
             stream: Any = gzip.GzipFile("", "wb", 3, file, 0) if packed else file
             with stream:
                 yield TextWriter(stream, kind)
