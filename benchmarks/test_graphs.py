@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import pytest
+
 from benchmarks.race import Race
 from tflo.reactor import ComputationGraphBuilder, ReactorSpec, node, registry
 
@@ -35,6 +37,7 @@ def audit(value: float) -> float:
     return value
 
 
+@pytest.mark.headline
 def test_execute_routed_diamond(race: Race, scaled: Callable[[int], int]) -> None:
     spec = ReactorSpec("numbers", ("x", "y"))
     with (
