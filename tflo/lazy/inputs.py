@@ -161,9 +161,11 @@ def gathered(batches: Iterable[Any], least: int) -> Iterator[Any]:
 
 def _tables(reader: Any) -> Iterator[Any]:
     """A `RecordBatchReader`'s rows as at least one table."""
-    tables = gathered(reader, (BATCH_ROWS + 1) // 2)
-    yield next(tables, reader.schema.empty_table())
-    yield from tables
+    table = None
+    for table in gathered(reader, (BATCH_ROWS + 1) // 2):
+        yield table
+    if table is None:
+        yield reader.schema.empty_table()
 
 
 def lazy_input(frame: object) -> LazyInput | None:
