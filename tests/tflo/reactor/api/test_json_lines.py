@@ -1,5 +1,7 @@
-"""Where the `jsonl` stream cuts a file into lines."""
+"""Where the `jsonl` stream cuts a file into lines, and how it follows a file that changes."""
 
+import asyncio
+import contextlib
 import json
 
 import pytest
@@ -10,10 +12,43 @@ from tflo.reactor.api import backends
 ENDS = pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
 
 
-async def read(path, position=None):
-    stream = backends.JsonLines(path, "group")
+@contextlib.asynccontextmanager
+async def following(path, position=None):
+    stream = backends.JsonLines(path, "group", interval=0.001)
     await stream.open(position)
-    return await stream.read()
+    try:
+        yield stream
+    finally:
+        await stream.close()
+
+
+async def read(path, position=None):
+    async with following(path, position) as stream:
+        return await stream.read()
+
+
+async def numbers_until(stream, last):
+    numbers = []
+    async with asyncio.timeout(20):
+        while last not in numbers:
+            numbers += [int(message.payload) for message in await stream.read()]
+    return numbers
+
+
+def append(path, *numbers):
+    with path.open("a") as file:
+        file.writelines(f"{number}\n" for number in numbers)
+
+
+def write_during_next_read(monkeypatch, write):
+    lines = backends._complete_lines
+
+    def after_writing(text):
+        monkeypatch.setattr(backends, "_complete_lines", lines)
+        write()
+        return lines(text)
+
+    monkeypatch.setattr(backends, "_complete_lines", after_writing)
 
 
 @ENDS
@@ -45,3 +80,78 @@ async def test_a_line_that_is_too_long_is_cut_and_the_next_is_whole(tmp_path, mo
     long, short = await read(path)
     assert (long.payload, short.payload) == (b"1" * 1000 + b"... (over 16 MiB)", b"2" + end)
     assert await read(path, long.position) == [short]
+
+
+@pytest.mark.parametrize("before", [[], [1]])
+@live
+async def test_lines_that_are_written_during_a_read_come_once(tmp_path, monkeypatch, before):
+    path = tmp_path / "a.jsonl"
+    append(path, *before)
+    async with following(path) as stream:
+        write_during_next_read(monkeypatch, lambda: append(path, 2, 3))
+        assert await numbers_until(stream, 3) == [*before, 2, 3]
+        append(path, 4)
+        assert await numbers_until(stream, 4) == [4]
+
+
+@live
+async def test_a_file_that_is_overwritten_during_a_read_comes_once(tmp_path, monkeypatch):
+    path = tmp_path / "a.jsonl"
+    append(path, *range(5000))
+    again = range(100_000, 110_000)
+    async with following(path) as stream:
+        await numbers_until(stream, 4999)
+        write_during_next_read(monkeypatch, lambda: (path.write_text(""), append(path, *again)))
+        assert await numbers_until(stream, again[-1]) == list(again)
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+@live
+async def test_a_rotated_file_is_read_to_its_end_before_the_new_one(tmp_path, is_deleted):
+    path, old = tmp_path / "a.jsonl", tmp_path / "a.jsonl.1"
+    append(path, 0)
+    async with following(path) as stream:
+        await numbers_until(stream, 0)
+        append(path, *range(1, 100_000))
+        path.unlink() if is_deleted else path.rename(old)
+        append(path, 100_000)
+        assert await numbers_until(stream, 100_000) == list(range(1, 100_001))
+
+
+@pytest.mark.parametrize("is_created", [False, True])
+@live
+async def test_a_rotated_file_is_followed_until_its_writer_moves_on(tmp_path, is_created):
+    path, old = tmp_path / "a.jsonl", tmp_path / "a.jsonl.1"
+    append(path, 0)
+    async with following(path) as stream:
+        await numbers_until(stream, 0)
+        path.rename(old)
+        if is_created:
+            path.touch()
+        reading = asyncio.create_task(numbers_until(stream, 2))
+        await asyncio.sleep(0.05)
+        append(old, 1)
+        append(path, 2)
+        assert await reading == [1, 2]
+
+
+@live
+async def test_a_longer_copy_that_takes_the_files_place_is_read_on(tmp_path):
+    path, copy = tmp_path / "a.jsonl", tmp_path / "copy"
+    append(path, 0, 1)
+    async with following(path) as stream:
+        await numbers_until(stream, 1)
+        append(copy, 0, 1, 2)
+        copy.replace(path)
+        assert await numbers_until(stream, 2) == [2]
+
+
+@live
+async def test_a_file_that_is_deleted_for_good_is_an_error(tmp_path):
+    path = tmp_path / "a.jsonl"
+    append(path, 0)
+    async with following(path) as stream:
+        await numbers_until(stream, 0)
+        path.unlink()
+        with pytest.raises(FileNotFoundError):
+            await numbers_until(stream, 1)
