@@ -144,14 +144,19 @@ def crossings(events: list[Any]) -> int:
     return sum(cents > 200_000 for cents in sums.values())
 
 
-def stream(client: Connection, texts: list[bytes]) -> None:
-    """Send events at their rate. Every 10 ms, or after a slow answer, all that are due go."""
-    start, sent = time.perf_counter(), 0
+def stream(client: Connection, texts: list[bytes]) -> float:
+    """Send events at their rate, and give the seconds of the slowest answer.
+
+    Every 10 ms, or after a slow answer, all that are due go.
+    """
+    start, sent, longest = time.perf_counter(), 0, 0.0
     while sent < len(texts):
         time.sleep(max(start + sent / EVENTS_A_SECOND + 0.01 - time.perf_counter(), 0))
         due = min(int((time.perf_counter() - start) * EVENTS_A_SECOND), sent + 1000)
+        posted = time.perf_counter()
         client.post("events", b'{"events": [%b]}' % b",".join(texts[sent:due]))
-        sent = due
+        sent, longest = due, max(longest, time.perf_counter() - posted)
+    return longest
 
 
 def look_up(client: Connection, records: list[bytes]) -> list[float]:
@@ -173,7 +178,7 @@ def look_up(client: Connection, records: list[bytes]) -> list[float]:
 def test_lookup_under_load(
     tmp_path: Path, scaled: Callable[[int], int], footprints: list[Footprint]
 ) -> None:
-    """It lasts two minutes, so that it meets checkpoints, for which a lookup has to wait."""
+    """It lasts two minutes, so that it meets checkpoints, for which a sender has to wait."""
     history = payments(scaled(50_000))
     events = payments(scaled(600_000), len(history))
     count = len(events) * LOOKUPS_A_SECOND // EVENTS_A_SECOND
@@ -185,7 +190,7 @@ def test_lookup_under_load(
         with Connection(server) as sender, Connection(server) as client:
             sending = pool.submit(stream, sender, texts)
             seconds = look_up(client, records)
-            sending.result()
+            longest_send = sending.result()
         took, busy = time.perf_counter() - started, cpu_seconds(server) - before
         check_sums(server, history + events)
         before = cpu_seconds(server)
@@ -199,6 +204,7 @@ def test_lookup_under_load(
         Footprint(f"{name}, under load: median", median, "ms", None),
         Footprint(f"{name}, under load: 99%", tail, "ms", 5),
         Footprint(f"{name}, under load: longest", longest, "ms", None),
+        Footprint(f"{name}: the longest wait of a sender", longest_send * 1e3, "ms", None),
         Footprint(f"{name}: the load", len(events) / took, "events a second", None),
         Footprint(f"{name}: the server's CPU under load", 100 * busy / took, "% of a core", None),
         Footprint(f"{name}: the server's CPU for each", each * 1e6, "µs", None),

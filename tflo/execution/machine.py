@@ -168,6 +168,16 @@ class Machine(Keyspace):
         finally:
             self._turns.release(self.outcome)
 
+    @contextlib.contextmanager
+    def lent(self) -> Iterator[None]:
+        """Within `held(use=PEEKING)`: let peeks have the graph for a while."""
+        status = self.outcome
+        self._turns.release(status)
+        try:
+            yield
+        finally:
+            self.take(status, use=PEEKING)
+
     def exchange(self, other: "Machine") -> None:
         """Swap all state with a machine of the same plan. The cores stay where they are."""
         for ours, theirs in zip(self.keyspaces, other.keyspaces, strict=True):

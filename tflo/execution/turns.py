@@ -47,7 +47,7 @@ class Turns:
 
     def take(self, statuses: Collection[int], use: int) -> int:
         """Take the graph as `BUSY` or `PEEKING`, and give which of the statuses it had."""
-        core, allowed = self._core, sum(1 << status for status in statuses)
+        core, allowed = self._core, sum({1 << status for status in statuses})
         if not core.is_wanted and (status := _acquire(core, allowed, use)) != BUSY:
             return int(status)
         self._check(statuses, use)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tflo.engine.state import FLUSHED, UNWARMED
+from tflo.engine.state import FLUSHED, PEEKING, UNWARMED
 from tflo.errors import FingerprintMismatch
 from tflo.graph import Graph
 from tflo.runner.silences import adopt_silences
@@ -93,10 +93,11 @@ class Checkpoints:
         """Call `put(number, data)` for each new part, and give the head.
 
         The parts must be durable before the head is. After that, those below its `first` may go.
-        If `put` raises, the next checkpoint has those keys too.
+        If `put` raises, the next checkpoint has those keys too. Other threads may peek meanwhile,
+        but must not feed the graph.
         """
         graph, machine = self._graph, self._graph._machine
-        with graph._alone(), machine.held(FLUSHED):
+        with graph._alone(), machine.held(FLUSHED, use=PEEKING):
             head = saver.head_of(machine, graph._description.entries(), cursor)
             stored = self._increments.write(put)
         return Head(envelope.seal(head | {"stored": list(stored)}), stored.first, stored.end)

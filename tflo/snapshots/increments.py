@@ -55,7 +55,10 @@ class Increments:
         self._last = self._log = Stored(*machine.stored)
 
     def write(self, put: Put) -> Stored:
-        """Put the new parts. The caller holds the machine. If `put` raises, nothing has changed."""
+        """Put the new parts. If `put` raises, nothing has changed.
+
+        The caller holds the machine as `PEEKING`. Other threads may peek between two parts.
+        """
         machine = self._machine
         self._log = before = Stored(*machine.stored)
         sweep = self._sweep if before == self._last else None
@@ -99,7 +102,8 @@ class Increments:
 
     def _put(self, put: Put, part: Content, keys: int) -> None:
         log = self._log
-        put(log.end, data := envelope.seal({"number": log.end}, 1, [part]))
+        with self._machine.lent():  # The part is a copy.
+            put(log.end, data := envelope.seal({"number": log.end}, 1, [part]))
         self._log = log._replace(end=log.end + 1, keys=log.keys + keys, size=log.size + len(data))
 
     def _changes(self, scope: int, keyspace: Keyspace) -> Iterator[tuple[Content, int]]:

@@ -1,6 +1,7 @@
 """A checkpoint writes what has changed, and the last durable one resumes as the graph then was."""
 
 import copy
+import itertools
 import random
 
 import pytest
@@ -89,6 +90,29 @@ def act(draw, graph, arrivals):
         jobs.ran(graph, taken)
     else:
         jobs.pushed(graph, taken)
+
+
+@pytest.mark.parametrize("options", SETTINGS.values(), ids=SETTINGS)
+def test_peeks_between_parts_get_their_answers_and_leave_the_checkpoint_whole(options):
+    draw, store, graph = random.Random(0), Store(), jobs.compiled(jobs.fraud, **options)
+    arrivals = jobs.arrivals(600, 0, 6, "abcdefgh", labels=True)
+    checkpoints, strangers = Checkpoints(graph), itertools.count()
+    known = next(record for source, record in arrivals if source is None) | {"ts": None}
+
+    def put(number, data):
+        store.put(number, data)
+        for _ in range(30):  # New keys and labels move the tables that hold them.
+            name = f"stranger {next(strangers)}"
+            graph.peek({k: name if isinstance(v, str) else v for k, v in known.items()})
+        assert repr(graph.peek(known)) == expected
+
+    for _ in range(25):
+        act(draw, graph, arrivals)
+        expected, twin = repr(graph.peek(known)), copy.copy(graph)
+        store.commit(checkpoints.write(put))
+    assert next(strangers) > 2_000
+    store.resume(resumed := jobs.compiled(jobs.fraud, **options))
+    assert_same_future(resumed, twin, arrivals)
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -25,7 +25,7 @@ _CHECKPOINT_SECONDS = 1.0
 _CHECKPOINT_SHARE = 0.04
 """At most this share of the time goes to checkpoints."""
 _SHARE_WITH_LOOKUPS, _LONGEST_WITH_LOOKUPS = 0.003, 120.0
-"""A lookup waits for a copy, so then checkpoints are rarer, up to so many seconds apart."""
+"""With lookups, senders wait for a copy. So checkpoints are rarer, up to so many seconds apart."""
 _ABSENCE = 10_000
 """For so many fires, the fire log is still kept for a subscriber that the app lacks."""
 _BUFFER_BYTES = 32 << 20
@@ -76,6 +76,7 @@ class Checkpointer:
             }
             state["origin"], ledger = reactor.fires.origin, reactor.ledger
             reactor.deferred = deque()
+            reactor.peeks_during_copy = reactor.serves_lookups and reactor.journal is not None
             self._covered = reactor.journal.length if reactor.journal else 0
 
             loop = asyncio.get_running_loop()

@@ -126,7 +126,7 @@ class ReactorHandle:
         return accumulator
 
     async def settled(self) -> None:
-        """Wait until no checkpoint is being copied, so that `accumulator` and `peek` are quick."""
+        """Wait until no checkpoint is being copied, so that `accumulator` does not block."""
         while (
             self.running.deferred is not None
             and self.running.has_replayed
@@ -146,7 +146,8 @@ class ReactorHandle:
         """The `Row` that a window accumulator would give for a record. Nothing changes."""
         window = self._window(source)
         self.running.serves_lookups = True
-        self.running.catch_up()
+        if not self.running.peeks_during_copy:
+            self.running.catch_up()
         return window.peek(record)
 
     async def forget(self, source: str, values: Mapping[str, Any]) -> Any:

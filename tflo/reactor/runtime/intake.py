@@ -60,7 +60,7 @@ class Intake:
             if turn := alone.senders.offer(source, entry):
                 await turn
             if alone.journal:
-                return await alone.journal.reach(alone.journal.length)
+                return await alone.reach(alone.journal.length)
         self._sent += 1
         if self._sent % 1024 == 0:
             await asyncio.sleep(0)  # A sender that never has to wait would starve the loop.
@@ -117,11 +117,8 @@ class Intake:
                 raise reactor.stopped_error()
         turns = [r.submit(entry) if at_once else r.senders.offer(source, entry) for r in readers]  # type: ignore[func-returns-value]
         await (asyncio.gather(*filter(None, turns)) if any(turns) else asyncio.sleep(0))
-        lengths = [
-            (reactor.journal, reactor.journal.length) for reactor in readers if reactor.journal
-        ]
-        for journal, length in lengths:
-            await journal.reach(length)
+        for reactor, length in [(r, r.journal.length) for r in readers if r.journal]:
+            await reactor.reach(length)
 
 
 def _entry(source: str, event: Any, identity: object) -> Entry:

@@ -69,6 +69,9 @@ class ReactorCore:
         """The executor waits for `work`, and everything else for `changed`."""
         self.paused = self.is_loaded = self.has_replayed = False
         self.has_started = self.is_stopped = self.serves_lookups = False
+        self.peeks_during_copy = False
+        """Whether a checkpoint is being copied that lookups need not wait for. A lookup must see
+        each event that has been acknowledged, so none is acknowledged until the copy has ended."""
         self.is_open = False
         """Whether fires may run. They may once every source has connected."""
         self.problems = {(name, False): WAITING for name in accumulators}
@@ -241,7 +244,7 @@ class ReactorCore:
 
     def apply_deferred(self) -> None:
         """Apply the entries that were deferred, and defer no more."""
-        deferred, self.deferred = self.deferred, None
+        deferred, self.deferred, self.peeks_during_copy = self.deferred, None, False
         formed = len(self.ledger.formed)
         for entry, answer in deferred or ():
             self._apply(entry, answer)
@@ -254,10 +257,16 @@ class ReactorCore:
         self._wake_all()
 
     async def durable(self) -> None:
-        """Wait until every entry that has been submitted would survive a crash."""
+        """Wait until every entry that has been submitted may be acknowledged."""
         self._burst.end()
+        await self.reach(self.journal.length if self.journal else 0)
+
+    async def reach(self, length: int) -> None:
+        """Wait until the first `length` entries would survive a crash, and a lookup sees them."""
         if self.journal:
-            await self.journal.reach(self.journal.length)
+            await self.journal.reach(length)
+        while self.peeks_during_copy:
+            await self.changed.wait()
 
     def position_of(self, source: str) -> Any:
         """How many of a stream's messages have been taken and the last one's position, or None."""

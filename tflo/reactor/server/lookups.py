@@ -38,7 +38,8 @@ async def peek(handle: ReactorHandle, source: str, record: dict[str, Any]) -> An
         if window not in _compiling:  # That can take seconds, in which the loop must go on.
             _compiling[window] = asyncio.create_task(asyncio.to_thread(window.prepare_peeks))
         await asyncio.shield(_compiling[window])
-    await handle.settled()
+    if not handle.running.peeks_during_copy:
+        await handle.settled()
     with blaming_request():
         return handle.peek(source, record)
 

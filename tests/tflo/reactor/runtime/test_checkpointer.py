@@ -1,6 +1,7 @@
 """Checkpoints in parts: what they write, what they wait for, and what they leave behind."""
 
 import asyncio
+import contextlib
 import threading
 
 import pytest
@@ -10,6 +11,7 @@ from tests.tflo.reactor.persistence.test_store import longest_row, sql
 from tflo.reactor import Runtime, state_accumulator, window_accumulator
 from tflo.reactor.persistence.reactor_store import ReactorStore
 from tflo.reactor.runtime import checkpointer
+from tflo.reactor.server import lookups
 from tflo.runner.checkpoints import Checkpoints
 from tflo.store.blobs import Blobs
 
@@ -101,6 +103,73 @@ async def test_only_a_large_checkpoint_waits_for_the_disk(is_large, tmp_path, co
         assert any(commit["journal"] for commit in commits[:2])
         assert len(commits) >= KEYS / 2
     assert seen[-1] == (0, 1, 2)
+
+
+@contextlib.asynccontextmanager
+async def halted_copy(runtime, monkeypatch):
+    """A checkpoint whose copy goes no further than its first part until the block ends."""
+    write, halted, goes_on = Checkpoints.write, threading.Event(), threading.Event()
+
+    def halting(checkpoints, put, cursor):
+        return write(
+            checkpoints, lambda *part: (halted.set(), goes_on.wait(20), put(*part)), cursor
+        )
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoints, "write", halting)
+        saving = asyncio.create_task(checkpoint(runtime))
+        await until(halted.is_set)
+        try:
+            yield
+        finally:
+            goes_on.set()
+            await saving
+
+
+SENDS = {
+    "send": lambda runtime, event: runtime.send("w", event),
+    "with an id": lambda runtime, event: runtime.send("w", event, id="a"),
+    "send_many": lambda runtime, event: runtime.send_many("w", [event]),
+}
+
+
+@pytest.mark.parametrize("sent", SENDS.values(), ids=SENDS)
+@live
+async def test_a_lookup_does_not_wait_for_a_copy_and_sees_every_acknowledged_event(
+    sent, tmp_path, monkeypatch
+):
+    window_accumulator("w", sums, key="key")
+    graph, _ = recorder("w")
+    async with crashing(graph, store=tmp_path / "db") as runtime:
+        await read_each(runtime, 0)
+        handle = runtime.reactor("r")
+        journal = handle.running.journal
+        await lookups.peek(handle, "w", {"key": 7})
+        async with halted_copy(runtime, monkeypatch):
+            length = journal.length
+            sending = asyncio.create_task(sent(runtime, reading(1, key=7)))
+            await until(lambda: journal.durable == journal.length > length)
+            assert (await lookups.peek(handle, "w", {"key": 7})).value == 1
+            assert handle.peek("w", {"key": 7}).value == 1
+            assert not (await asyncio.wait([sending], timeout=0.05))[0]
+        await sending
+        assert handle.peek("w", {"key": 7}).value == 2
+    async with Runtime(graph, store=tmp_path / "db") as runtime:
+        await runtime.idle()
+        totals = [runtime.reactor("r").peek("w", {"key": key}).value for key in range(KEYS)]
+    assert totals == [1 + (key == 7) for key in range(KEYS)]
+
+
+@live
+async def test_until_the_first_lookup_events_are_acknowledged_during_a_copy(tmp_path, monkeypatch):
+    window_accumulator("w", sums, key="key")
+    async with Runtime(recorder("w")[0], store=tmp_path / "db") as runtime:
+        await read_each(runtime, 0)
+        async with halted_copy(runtime, monkeypatch):
+            await runtime.send("w", reading(1, key=7))
+            lookup = asyncio.create_task(lookups.peek(runtime.reactor("r"), "w", {"key": 7}))
+            await asyncio.sleep(0.05)
+        assert (await lookup).value == 2
 
 
 @live
