@@ -161,7 +161,8 @@ def run(
         str | None, Option(metavar="DATE,TIME", help="The columns that together hold the time.")
     ] = None,
     text: Annotated[
-        list[str] | None, Option(help="A column to keep, or give functions, as text.")
+        list[str] | None,
+        Option(help="A column that is text, though it looks like numbers or dates."),
     ] = None,
     number: Annotated[list[str] | None, Option(help="The same, as numbers or bools.")] = None,
 ) -> None:

@@ -2,18 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from tflo.files.label_spellings import ISO_DATE, Spelling, spelling_of
 from tflo.runner.schema import LabelField, LabelType, Schema
 from tflo.runner.summary import SnapshotSummary
-
-
-class Numerals(NamedTuple):
-    """How a file writes a key or label whose values are whole numbers."""
-
-    has_points: bool
-    """Whether 7 is written 7.0, as pandas does in a column with gaps."""
-    file: str
 
 
 class LabelTypes:
@@ -29,7 +22,7 @@ class LabelTypes:
             merged = frozenset(member for field in fields for member in self._group(field))
             self._groups |= dict.fromkeys(merged, merged)
         self._types = {self._group(field): kind for field, kind in schema.label_types().items()}
-        self._numerals: dict[frozenset[LabelField], list[Numerals]] = defaultdict(list)
+        self._spellings = defaultdict[frozenset[LabelField], dict[tuple[str, int], Spelling]](dict)
         if state:
             self._follow_keys(schema, state)
             self._follow_labels(schema, state)
@@ -41,11 +34,17 @@ class LabelTypes:
         """The type to read a field as. If it has none yet, it gets the one that was `seen`."""
         return self._types.setdefault(self._group(field), seen)
 
-    def clash(self, field: LabelField, seen: Numerals) -> Numerals | None:
-        """Note a file's numerals, and give those of another file that would not match them."""
-        earlier = self._numerals[self._group(field)]
-        earlier.append(seen)
-        return earlier[0] if earlier[0].has_points != seen.has_points else None
+    def clash(self, field: LabelField, seen: Spelling) -> Spelling | None:
+        """Note a file's spelling, and give that of the state or another file if it differs."""
+        known, earlier = self._types.get(group := self._group(field)), self._spellings[group]
+        if known and int in known.types:  # Each cell is checked as it becomes an int.
+            return None
+        earlier.setdefault((seen.form, len(seen.example)), seen)
+        return next(filter(seen.clashes_with, list(earlier.values())), None)
+
+    def has_iso_dates(self, field: LabelField) -> bool:
+        """Whether the state or an earlier file has a field as dates, or as their ISO text."""
+        return any(form == ISO_DATE for form, _ in list(self._spellings[self._group(field)]))
 
     def _group(self, field: LabelField) -> frozenset[LabelField]:
         return self._groups.get(field, frozenset([field]))
@@ -59,8 +58,10 @@ class LabelTypes:
     def _follow_keys(self, schema: Schema, state: SnapshotSummary) -> None:
         def follow(names: Sequence[str | None], keys: Collection[Any], are_tuples: bool) -> None:
             for index, name in enumerate(names):
-                parts = (key[index] for key in keys) if are_tuples else keys
+                parts = [key[index] for key in keys] if are_tuples else keys
                 self._expect((None, name), set(map(type, parts)), "keys are")
+                if name is not None and (spelling := spelling_of(parts, "the state")):
+                    self.clash((None, name), spelling)
 
         for (fields, is_list), keys in zip(schema.over_keys, state.over_keys, strict=True):
             follow(fields, keys, is_list)

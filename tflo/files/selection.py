@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tflo.errors import brief
+from tflo.files.date_spellings import MIDNIGHT
 from tflo.files.errors import FileError
 from tflo.files.input_schema import Header, InputSchema, matches
 
@@ -33,7 +34,7 @@ def _as_text(part: pa.Array) -> pa.Array:
     """A date or a time of day as text. One may be a midnight, and the other a duration."""
     if pa.types.is_duration(part.type):
         part = part.cast(pa.duration("ns")).cast(pa.int64()).cast(pa.time64("ns"))
-    return pc.replace_substring_regex(part.cast(pa.string()), r"(?i)[ t]0?0:00(:00(\.0+)?)?$", "")
+    return pc.replace_substring_regex(part.cast(pa.string()), MIDNIGHT, "")
 
 
 def _joined(title: str, parts: Sequence[Column]) -> Column:

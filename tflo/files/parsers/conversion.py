@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+import shlex
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tflo.errors import INEXACT, brief
+from tflo.files.date_spellings import MIDNIGHT, is_date
 from tflo.files.errors import CellError, FileError
 from tflo.files.input_schema import InputSchema
-from tflo.files.label_types import Numerals
+from tflo.files.label_spellings import ISO_DATE, SAMPLE, spelling_of
 from tflo.files.parsers.cells import Cells, cast, has, refuse, require, tidied
 from tflo.files.parsers.date_parser import DateParser
 from tflo.files.parsers.number_parser import NumberParser, pattern_of
@@ -33,6 +35,8 @@ def _python_type(kind: Any) -> type | None:
         return _python_type(kind.value_type)
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
         return str
+    if kind in (pa.binary(), pa.large_binary()):
+        return bytes
     return int if pa.types.is_integer(kind) else bool if kind == pa.bool_() else None
 
 
@@ -83,6 +87,8 @@ class Converter:
         self._options, self._guessed = options, guessed
         self._numbers: dict[str, NumberParser] = {}
         self._dates: dict[str, DateParser] = {}
+        self._days: dict[str, DateParser] = {}
+        """For each key or label whose dates must be rewritten to match, their parser."""
         self._sampled: set[str] = set()
 
     def __call__(self, batch: Batch) -> pa.Table:
@@ -142,16 +148,15 @@ class Converter:
 
     def _labels(self, name: str, cells: Cells) -> Cells:
         """Keys or labels, in the type that the graph, the state or an earlier file has for them."""
-        own, expected = _python_type(cells.type), self._schema.label_types
-        field = self._schema.records.source, name
+        field, expected = (self._schema.records.source, name), self._schema.label_types
         if cells.null_count == len(cells) and field not in expected:
             return cells
-        if own is None and pa.types.is_floating(cells.type):  # pandas' ints with gaps
+        if pa.types.is_floating(cells.type):  # pandas' ints with gaps
             whole = cast(pc.if_else(pc.is_nan(cells), None, cells), pa.int64())
-            own, cells = (None, cells) if whole is None else (int, whole)
-        if own is None:
+            cells = cells if whole is None else whole
+        cells = self._spelled_alike(name, cells)
+        if (own := _python_type(cells.type)) is None:
             return cells
-        self._check_numerals(name, cells)
         first_seen = LabelType({own}, f"it is so in {self._source.name}")
         (kind, *others), reason = expected.settle(field, first_seen)
         if others and self._source.is_text:
@@ -162,7 +167,9 @@ class Converter:
             )
         if others or kind is own or {kind, own} == {int, bool} or kind not in _ARROW:
             return cells
-        cells = cells.cast(pa.string())
+        if (cells := cast(cells, pa.string())) is None:
+            problem = f"the field {name!r} has bytes that are no text, which it must be"
+            raise FileError(f"{self._source.name}: {problem}, since {reason}.", field=name)
         if kind is bool:
             return _bools(pc.utf8_lower(cells), f"but must be true or false, since {reason}.")
         if kind is int:
@@ -172,28 +179,37 @@ class Converter:
                 refuse(pa.array([abs(int(n or 0)) >= 2**63 for n in cells.to_pylist()]), why)
         return cells.cast(_ARROW[kind])
 
-    def _check_numerals(self, name: str, cells: Cells) -> None:
-        """Refuse a file whose first keys are like 7.0 if another file's are like 7, or reverse."""
-        if name in self._sampled or cells.null_count == len(cells):
+    def _spelled_alike(self, name: str, cells: Cells) -> Cells:
+        """Rewrite dates as earlier files have them. Refuse any other spelling that differs."""
+        if name not in self._sampled and cells.null_count < len(cells):
+            self._sampled.add(name)
+            is_spelled = _python_type(cells.type) or pa.types.is_date(cells.type)
+            if is_spelled and name not in self._options.text:
+                self._check_spelling(name, cells.drop_null()[:SAMPLE].to_pylist())
+        if name not in self._days:
+            return cells
+        texts = pc.replace_substring_regex(cells.cast(pa.string()), MIDNIGHT, "")
+        refuse(pc.match_substring(texts, ":"), "but others in the column are dates with no time.")
+        return self._days[name](texts).cast(pa.date32()).cast(pa.string())
+
+    def _check_spelling(self, name: str, sample: list[Any]) -> None:
+        field, types = (self._schema.records.source, name), self._schema.label_types
+        if (seen := spelling_of(sample, self._source.name)) is None:
             return
-        self._sampled.add(name)
-        sample = [str(value) for value in cells.drop_null()[:100].to_pylist()]
-        if len(styles := {_numeral_style(text) for text in sample}) > 1 or None in styles:
-            return
-        seen = Numerals(bool(styles.pop()), self._source.name)
-        if other := self._schema.label_types.clash((self._schema.records.source, name), seen):
-            pointed, plain = (seen, other) if seen.has_points else (other, seen)
+        is_respelled = seen.form != ISO_DATE and types.has_iso_dates(field)
+        if is_respelled and all(is_date(str(value)) for value in sample):
+            scan = functools.partial(self._source.scan, name)
+            kind = TimeKind(self._schema.records, sorts=False)
+            self._days[name] = DateParser(scan, self._options.dates, kind)
+        elif other := types.clash(field, seen):
+            pair = sorted((other, seen), key=lambda each: -len(each.example))
+            one, two = (f"like {each.example:.40} in {each.file}" for each in pair)
             raise FileError(
-                f"The field {name!r} has whole numbers written like 7.0 in {pointed.file} and like "
-                f"7 in {plain.file}, which would never match. Write them without the .0 in both.",
+                f"The field {name!r} has {seen.kind} written {one} and {two}, which would never "
+                "match. Write them one way in both or, if they are different values, give "
+                f"--text {shlex.quote(name)}.",
                 field=name,
             )
-
-
-def _numeral_style(text: str) -> bool | None:
-    """Whether a whole number is written with a point, or None for any other text."""
-    match = re.fullmatch(r"-?\d+(\.0+)?", text)
-    return bool(match[1]) if match else None
 
 
 def _is_rounded(text: str | None, number: float | None) -> bool:

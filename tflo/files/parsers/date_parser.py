@@ -1,60 +1,22 @@
 """Parses times in the many ways that people and spreadsheets write them."""
 
-import contextlib
 import itertools
-import re
-from datetime import date
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tflo.files.date_spellings import MOMENT, ORDERS, readings_of
 from tflo.files.parsers.cells import Cells, Scan, cast, refuse, tidied
 from tflo.files.parsers.time_kinds import TimeKind
 
-ORDERS = ("dmy", "mdy", "ymd")
-_MONTHS = "january february march april may june july august september october november december"
-_MOMENT = (
-    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+)?"
-    r"(?P<date>\d{8}|[a-z\d]+[-/.,\s]+[a-z\d]+[-/.,\s]+\d{1,4})"
-    r"(?:(?:t|,?\s+(?:at\s+)?|[_:])(?P<hour>\d{1,2})[:.]?(?P<minute>[0-5]\d)"
-    r"(?:[:.]?(?P<second>[0-5]\d)(?:[.,](?P<fraction>\d{1,9})\d*)?)?\s*(?:(?P<half>[ap])\.?m\.?)?"
-    r"\s*(?P<zone>(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?)?))?$"
-)
 _UNREADABLE = "which is not a time. Write it as in 2026-03-04T12:30:00Z."
 _UNPADDED = "whose time has lost its leading zeros, so 1500 may be 00:15:00. Write it with colons."
 
 
-def _readings(text: str) -> dict[str, int]:
-    """The days since 1970 that a date stands for, under each order of its parts that gives one."""
-    parts = re.findall(r"[a-z]+|\d+", re.sub(r"(?<=\d)(st|nd|rd|th)", "", text))
-    if len(text) == 8 and text.isdigit():
-        parts = [text[:4], text[4:6], text[6:]]
-    named = [index for index, part in enumerate(parts) if part.isalpha()]
-    starts_with_year = len(parts[0]) == 4 and parts[0].isdigit()
-    if starts_with_year or named:
-        day = _day(parts, "ymd" if starts_with_year else "mdy" if named == [0] else "dmy")
-        return dict.fromkeys(ORDERS, day) if day is not None else {}
-    orders = ORDERS[:2] if "." in text or len(parts[-1]) > 2 else ORDERS
-    return {order: day for order in orders if (day := _day(parts, order)) is not None}
-
-
-def _day(parts: list[str], order: str) -> int | None:
-    with contextlib.suppress(ValueError):
-        part = dict(zip(order, parts, strict=True))
-        names = enumerate(_MONTHS.split(), 1)
-        month = next((n for n, name in names if part["m"] in (name, name[:3], name[:4])), part["m"])
-        year = int(part["y"])
-        if len(part["y"]) == 2:
-            year += 2000 if year < 69 else 1900  # as POSIX has it
-        if year >= 1000:
-            return (date(year, int(month), int(part["d"])) - date(1970, 1, 1)).days
-    return None
-
-
 def _parts(cells: Cells) -> Cells:
     spaced = pc.replace_substring_regex(tidied(cells), r"[\x{a0}\x{202f}]", " ")
-    return pc.extract_regex(spaced, _MOMENT)
+    return pc.extract_regex(spaced, MOMENT)
 
 
 class DateParser:
@@ -100,12 +62,12 @@ class DateParser:
     def _narrow(self, dates: Cells) -> None:
         """Rule out the orders that some date cannot have. `_days` reports a date that fits none."""
         for text in dates.unique().drop_null().to_pylist():
-            readings = _readings(text)
+            readings = readings_of(text)
             self._orders = [order for order in self._orders if order in readings] or self._orders
 
     def _days(self, dates: Cells) -> Cells:
         distinct = dates.dictionary_encode()
-        readings = list(map(_readings, distinct.dictionary.to_pylist()))
+        readings = list(map(readings_of, distinct.dictionary.to_pylist()))
 
         def options() -> list[set[int]]:
             return [{each[o] for o in self._orders if o in each} for each in readings]
