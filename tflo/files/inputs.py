@@ -18,6 +18,7 @@ from tflo.files.json_source import JsonSource, SpreadJsonSource, chunks_of
 from tflo.files.parsers.conversion import Converter, guess_types
 from tflo.files.parsers.time_kinds import TimeKind
 from tflo.files.read_options import ReadOptions
+from tflo.files.short_batches import joining_short
 from tflo.files.sources import Batch, ParquetSource, Source, open_bytes
 
 FORMATS = {
@@ -103,6 +104,10 @@ class Inputs:
 
     def batches(self, sorts: bool = False) -> Iterator[Batch]:
         """All records, with the types that the graph reads. `sorts` says they will be sorted."""
+        batches = self._converted(sorts)
+        return batches if self.is_live else joining_short(batches, self.schema.output_count)
+
+    def _converted(self, sorts: bool) -> Iterator[Batch]:
         time_kind = TimeKind(self.schema.records, sorts)
         guessed = guess_types(self._sources, self.schema, self._options)
         for number, source in enumerate(self._sources):

@@ -115,13 +115,22 @@ def _inner(path: list[str], _count: int, structs: pa.Array) -> pa.Array:
     return pc.struct_field(structs, path)
 
 
+def rows_for(width: int) -> int:
+    """The length of a batch with so many columns and outputs. Long batches are faster."""
+    return max(4 * BATCH_ROWS * _NARROW_ROW // max(width, _NARROW_ROW), 1)
+
+
+def combined(table: pa.Table) -> list[pa.RecordBatch]:
+    """A table in as few batches as its types allow."""
+    try:
+        return list(table.combine_chunks().to_batches())
+    except pa.ArrowException:  # Together the labels overflow a narrow index, such as int8.
+        return list(table.to_batches())
+
+
 def _across_groups(parts: Iterator[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
     """Join batches up to so many rows. Arrow ends one at each row group if it has a dictionary."""
-    for table in gathered(parts, rows):
-        try:
-            yield from table.combine_chunks().to_batches()
-        except pa.ArrowException:  # Together the labels overflow a narrow index, such as int8.
-            yield from table.to_batches()
+    return (part for table in gathered(parts, rows) for part in combined(table))
 
 
 class ParquetSource(Source):
@@ -134,34 +143,34 @@ class ParquetSource(Source):
         except (pa.ArrowException, OSError) as error:
             raise FileError(f"{self.name} cannot be read as Parquet: {error}") from None
 
-    def _columns(self) -> tuple[list[str], Selection]:
-        fields = pq.read_schema(self.path)
+    def _columns(self, fields: pa.Schema) -> Selection:
         own = stored(fields.names)
         for name, (outer, *path) in self.schema.nested().items():
             if name not in fields.names and (index := fields.get_field_index(outer)) >= 0:
                 with contextlib.suppress(pa.ArrowException):
                     _inner(path, 0, pa.nulls(0, fields.types[index]))
                     own.append(Column(name, (index,), functools.partial(_inner, path)))
-        return fields.names, self._selection(own, self.name)
+        return self._selection(own, self.name)
 
     def headers(self) -> Iterator[Header]:
         with self._reading():
-            return iter([self._columns()[1].header])
+            return iter([self._columns(pq.read_schema(self.path)).header])
 
     def _batches(self) -> Iterator[Batch]:
         with self._reading():
-            (names, selection), first = self._columns(), 1
+            with pq.ParquetFile(self.path) as file:
+                fields, metadata = file.schema_arrow, file.metadata
+            names, selection, first = fields.names, self._columns(fields), 1
             titles = [names[index] for index in selection.needs()]
             roles = self.schema.roles.items()
             keys = {folded(name) for name, role in roles if role is Role.LABEL}
             keys -= {folded(name) for name, role in roles if role is not Role.LABEL}
             labels = [title for title in titles if folded(title) in keys]
             options = {"read_dictionary": labels, "pre_buffer": False, "buffer_size": 1 << 20}
-            unit = self._int96_unit(set(titles))
-            with pq.ParquetFile(self.path, coerce_int96_timestamp_unit=unit, **options) as file:
-                # Long batches are faster, and narrow rows leave room for them.
-                width = max(len(titles) + self.schema.output_count, _NARROW_ROW)
-                rows = max(4 * BATCH_ROWS * _NARROW_ROW // width, 1)
+            if any(column.physical_type == "INT96" for column in metadata.schema):
+                options["coerce_int96_timestamp_unit"] = self._int96_unit(set(titles))
+            with pq.ParquetFile(self.path, metadata=metadata, **options) as file:
+                rows = rows_for(len(titles) + self.schema.output_count)
                 parts = _across_groups(file.iter_batches(rows, columns=titles), rows)
                 for part in parts if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
                     table = selection.table(lambda n, part=part: part[names[n]], len(part))  # type: ignore[misc]
