@@ -3,18 +3,20 @@
 import asyncio
 import contextlib
 import json
+import logging.handlers
+import shutil
 
 import pytest
 
 from tests.tflo.reactor.live import live
-from tflo.reactor.api import backends
+from tflo.reactor.api import json_lines
 
 ENDS = pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
 
 
 @contextlib.asynccontextmanager
 async def following(path, position=None):
-    stream = backends.JsonLines(path, "group", interval=0.001)
+    stream = json_lines.JsonLines(path, "group", interval=0.001)
     await stream.open(position)
     try:
         yield stream
@@ -41,14 +43,14 @@ def append(path, *numbers):
 
 
 def write_during_next_read(monkeypatch, write):
-    lines = backends._complete_lines
+    lines = json_lines._complete_lines
 
-    def after_writing(text):
-        monkeypatch.setattr(backends, "_complete_lines", lines)
+    def after_writing(text, is_final):
+        monkeypatch.setattr(json_lines, "_complete_lines", lines)
         write()
-        return lines(text)
+        return lines(text, is_final)
 
-    monkeypatch.setattr(backends, "_complete_lines", after_writing)
+    monkeypatch.setattr(json_lines, "_complete_lines", after_writing)
 
 
 @ENDS
@@ -74,7 +76,7 @@ async def test_a_line_end_that_is_written_in_two_halves_counts_once(tmp_path):
 @ENDS
 @live
 async def test_a_line_that_is_too_long_is_cut_and_the_next_is_whole(tmp_path, monkeypatch, end):
-    monkeypatch.setattr(backends, "LONGEST_LINE", 2000)
+    monkeypatch.setattr(json_lines, "LONGEST_LINE", 2000)
     path = tmp_path / "a.jsonl"
     path.write_bytes(b"1" * 5000 + end + b"2" + end)
     long, short = await read(path)
@@ -155,3 +157,67 @@ async def test_a_file_that_is_deleted_for_good_is_an_error(tmp_path):
         path.unlink()
         with pytest.raises(FileNotFoundError):
             await numbers_until(stream, 1)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@live
+async def test_no_line_of_a_log_that_rotates_quickly_is_lost(tmp_path, restarts):
+    path = tmp_path / "a.jsonl"
+    handler = logging.handlers.RotatingFileHandler(path, maxBytes=200, backupCount=100)
+
+    def write(numbers):
+        for number in numbers:
+            handler.emit(logging.makeLogRecord({"msg": number}))
+
+    write([0])
+    async with following(path) as stream:
+        (last,), numbers = await stream.read(), [0]
+        writing = asyncio.create_task(asyncio.to_thread(write, range(1, 3000)))
+        async with asyncio.timeout(60):
+            while numbers[-1] < 2999:
+                messages = await (read(path, last.position) if restarts else stream.read())
+                numbers += [int(message.payload) for message in messages]
+                last = messages[-1]
+    await writing
+    handler.close()
+    assert numbers == list(range(3000))
+
+
+@pytest.mark.parametrize(
+    "suffixes", [(".10", ".9", ".1"), ("-20261231", "-20270101", "-20270102"), (".3", ".2", ".1")]
+)
+@live
+async def test_a_restart_goes_on_in_the_file_that_has_its_position(tmp_path, suffixes):
+    path = tmp_path / "a.jsonl"
+    older, own, later = (tmp_path / f"a.jsonl{suffix}" for suffix in suffixes)
+    append(path, 1)
+    (first,) = await read(path)
+    append(path, 2)
+    path.rename(own)
+    for file, number in ((older, 0), (later, 3), (path, 4), (tmp_path / "a.jsonl.bak", 5)):
+        append(file, number)
+    async with following(path, first.position) as stream:
+        assert await numbers_until(stream, 4) == [2, 3, 4]
+
+
+@live
+async def test_lines_that_were_copied_away_before_a_truncation_are_read_from_the_copy(tmp_path):
+    path = tmp_path / "a.jsonl"
+    append(path, 0)
+    async with following(path) as stream:
+        await numbers_until(stream, 0)
+        append(path, 1)
+        shutil.copy(path, tmp_path / "a.jsonl.1")
+        path.write_text("2\n")
+        assert await numbers_until(stream, 2) == [1, 2]
+
+
+@live
+async def test_a_rotated_file_ends_with_its_last_line_and_the_next_may_start_alike(tmp_path):
+    path = tmp_path / "a.jsonl"
+    path.write_text("0\n1")
+    async with following(path) as stream:
+        await numbers_until(stream, 0)
+        path.rename(tmp_path / "a.jsonl.1")
+        append(path, 0, 1, 2)
+        assert await numbers_until(stream, 2) == [1, 0, 1, 2]
