@@ -3,6 +3,8 @@
 import contextlib
 import os
 import re
+import stat
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,17 +27,24 @@ def generations(path: Path) -> list[Generation]:
 
 
 def _listed(path: Path) -> list[Generation]:
-    pattern, found = re.compile(re.escape(path.name) + r"[-._](\d[-._\d]*)"), []
+    pattern = re.compile(re.escape(path.name) + r"[-._](\d[-._\d]*)")
     names = os.listdir(path.parent) if os.access(path.parent, os.R_OK) else []  # noqa: PTH208
-    matches = filter(None, map(pattern.fullmatch, names))
-    for name in [*(match[0] for match in sorted(matches, key=_place)), path.name]:
+    matches = sorted(filter(None, map(pattern.fullmatch, names)), key=_numbers)
+    rotated = _existing(path.with_name(match[0]) for match in matches)
+    # Most programs give the oldest file the highest counter, but some count upwards.
+    counts_down = bool(matches) and len(matches[-1][1]) <= _COUNTER_DIGITS
+    if counts_down and rotated and rotated[-1].stat.st_mtime <= rotated[0].stat.st_mtime:
+        rotated.reverse()
+    return rotated + _existing([path])
+
+
+def _numbers(match: re.Match[str]) -> list[int]:
+    return [int(digits) for digits in re.findall(r"\d+", match[1])]
+
+
+def _existing(paths: Iterable[Path]) -> list[Generation]:
+    found = []
+    for path in paths:
         with contextlib.suppress(FileNotFoundError):
-            found.append(Generation(each := path.with_name(name), each.stat()))
-    return [each for each in found if each.path.is_file()]
-
-
-def _place(match: re.Match[str]) -> tuple[int, str]:
-    """A higher counter is older, and a higher date is newer."""
-    suffix = match[1]
-    is_counter = suffix.isdecimal() and len(suffix) <= _COUNTER_DIGITS
-    return -int(suffix) if is_counter else 0, suffix
+            found.append(Generation(path, path.stat()))
+    return [each for each in found if not stat.S_ISDIR(each.stat.st_mode)]

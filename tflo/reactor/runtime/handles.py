@@ -10,6 +10,7 @@ from tflo.reactor.errors import OutOfDateError
 from tflo.reactor.runtime.diagnosis import causes, figures
 from tflo.reactor.runtime.fire_log import Listener
 from tflo.reactor.runtime.live_reactor import Reactor
+from tflo.reactor.runtime.loop_thread import LoopBound, on_loop
 from tflo.reactor.sinks.delivery import Sink
 from tflo.reactor.state.criteria import resolved
 from tflo.reactor.state.deliveries import FAILED_FIRES, key_bytes, overtaken_error
@@ -34,10 +35,14 @@ _ALL = 1 << 62
 _LETTERS_AT_ONCE = 500
 
 
-class ReactorHandle:
-    """Watches and controls one reactor. Use it on the runtime's loop. It outlasts upgrades."""
+class ReactorHandle(LoopBound):
+    """Watches and controls one reactor. It outlasts upgrades.
+
+    Await its coroutines on the runtime's loop. Any thread may call its plain methods.
+    """
 
     def __init__(self, reactor: Reactor) -> None:
+        self._bind_to_running_loop()
         self.running = reactor
         self.upgrade_error: str | None = None
         """Why a newer version of the reactor's package was not loaded, if one was not."""
@@ -53,6 +58,7 @@ class ReactorHandle:
         return self.spec.name
 
     @property
+    @on_loop
     def health(self) -> Health:
         """The reactor's health, of which `status()["cause"]` gives the cause."""
         return self.running.health
@@ -65,6 +71,7 @@ class ReactorHandle:
         """Fire again, starting with what became due meanwhile."""
         self._set_paused(False)
 
+    @on_loop
     def _set_paused(self, paused: bool) -> None:
         self.running.paused = paused
         self.running.submit_at_once([PAUSE, paused])
@@ -73,6 +80,7 @@ class ReactorHandle:
 
     async def durable(self) -> None:
         """Wait until every change so far, such as a pause or a discard, would survive a crash."""
+        self._refuse_other_loops()
         await self.running.durable()
 
     def is_paused(self) -> bool:
@@ -80,6 +88,7 @@ class ReactorHandle:
         return self.running.paused
 
     def _ask(self, entry: Entry) -> asyncio.Future[Any]:
+        self._refuse_other_loops()
         if self.running.has_ended:
             raise self.running.stopped_error()
         answer = asyncio.get_running_loop().create_future()
@@ -101,6 +110,7 @@ class ReactorHandle:
         return fire
 
     def _declared(self, source: str) -> Accumulator:
+        self._refuse_other_loops()
         if source not in self.spec.accumulators:
             raise UnknownNameError(
                 f"The reactor {self.name!r} has no source {source!r}. "
@@ -115,6 +125,7 @@ class ReactorHandle:
             )
         return accumulator
 
+    @on_loop
     def accumulator(self, source: str) -> Accumulator:
         """A source's accumulator, which has taken every event so far. Do not change it.
 
@@ -142,13 +153,11 @@ class ReactorHandle:
         await reactor.durable()
         return answer
 
+    @on_loop
     def peek(self, source: str, record: Any) -> Any:
         """The `Row` that a window accumulator would give for a record. Nothing changes."""
-        window = self._window(source)
-        self.running.serves_lookups = True
-        if not self.running.peeks_during_copy:
-            self.running.catch_up()
-        return window.peek(record)
+        self._window(source)
+        return self.running.window_to_look_up(source).peek(record)
 
     async def forget(self, source: str, values: Mapping[str, Any]) -> Any:
         """Erase the keys that have these values in these fields, from a window and from the cache.
@@ -183,6 +192,7 @@ class ReactorHandle:
 
     async def get_state(self) -> dict[Any, Any]:
         """Each source's cached boundary. For a keyed reactor, such a dict for each key."""
+        self._refuse_other_loops()
         await self.running.changed.until(
             lambda: not self.running.deferred or not self.running.has_started
         )
@@ -191,6 +201,7 @@ class ReactorHandle:
             return resolved(criteria.cached(None))
         return {key: resolved(slot.cache) for key, slot in criteria.slots.items()}
 
+    @on_loop
     def status(self) -> dict[str, Any]:
         """A summary that can be written as JSON."""
         reactor, spec = self.running, self.spec
@@ -213,6 +224,7 @@ class ReactorHandle:
             or self.upgrade_error,
         }
 
+    @on_loop
     def fires(self) -> Listener:
         """The fires from now until the reactor stops, for `async for`.
 
@@ -231,14 +243,19 @@ class ReactorHandle:
 
     async def dead_letter_page(self, after: int = 0, limit: int = 100) -> list[DeadLetter]:
         """The first `limit` dead letters whose ids are above `after`, by id."""
+        self._refuse_other_loops()
         check_count(limit, "limit", _ALL)
         if type(after) is not int or not 0 <= after <= _ALL:
             raise ValueError(f"after must be a dead letter's id, or 0, but is {after!r}.")
-        query, journal = self.running.letters.query(after, limit), self.running.journal
+        query, journal = self._letter_query(after, limit), self.running.journal
         return await journal.store.read(query) if journal else query(None)
 
+    @on_loop
+    def _letter_query(self, after: int, limit: int) -> Callable[[Any], list[DeadLetter]]:
+        return self.running.letters.query(after, limit)
+
     def _read_letters(self, after: int, limit: int) -> list[DeadLetter]:
-        query, journal = self.running.letters.query(after, limit), self.running.journal
+        query, journal = self._letter_query(after, limit), self.running.journal
         return journal.store.read_now(query) if journal else query(None)
 
     def _letter(self, number: int) -> DeadLetter:
@@ -283,6 +300,7 @@ class ReactorHandle:
             book.claimed.add(letter.id)
         return self._ask(entry)
 
+    @on_loop
     def replay(self, id: int, *, force: bool = False) -> asyncio.Future[Fire | None]:  # noqa: A002
         """Run a dead-lettered fire's failed graphs again, or take a dead-lettered event again.
 
@@ -296,6 +314,7 @@ class ReactorHandle:
             raise OutOfDateError(f"Dead letter {id} was not replayed. {objection}")
         return self._settle(REPLAY, letter, force)
 
+    @on_loop
     def discard(self, id: int) -> None:  # noqa: A002
         """Drop a dead letter for good."""
         self._settle(DISCARD, self._letter(id))
@@ -306,6 +325,7 @@ class ReactorHandle:
         It waits for room like a sender, and returns once the replays are durable. Deliveries that
         `replay` would refuse are left as they are, with a warning.
         """
+        self._refuse_other_loops()
         reactor, after, count = self.running, 0, 0
         left, objection = 0, None
         end, book = reactor.ledger.next_id, reactor.ledger.letters
@@ -334,12 +354,14 @@ class ReactorHandle:
 
     async def discard_all(self) -> int:
         """Drop every dead letter for good. Returns how many there were, once that is durable."""
+        self._refuse_other_loops()
         reactor = self.running
         await reactor.changed.until(lambda: reactor.has_ended or reactor.letters.is_counted)
         count: int = await self._ask([DISCARD_ALL])
         await reactor.durable()
         return count
 
+    @on_loop
     def subscribe(self, name: str, function: Callable[[Fire], Any] | Sink) -> None:
         """Call a function, sync or async, with every fire in order, at least once.
 
@@ -350,6 +372,7 @@ class ReactorHandle:
         """
         self.running.subscribe(name, function)
 
+    @on_loop
     def unsubscribe(self, name: str) -> None:
         """End a subscription, and stop keeping fires for it."""
         self.running.unsubscribe(name)

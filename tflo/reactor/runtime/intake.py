@@ -2,19 +2,21 @@
 
 import asyncio
 from collections.abc import Iterable
+from threading import get_ident
 from typing import Any
 
 from tflo.reactor.api.accumulators import SideEvent
 from tflo.reactor.runtime.executor import in_fire
 from tflo.reactor.runtime.fire_log import acting_for
 from tflo.reactor.runtime.live_reactor import Reactor
+from tflo.reactor.runtime.loop_thread import LoopBound
 from tflo.reactor.state.ledger import EVENT, EVENTS, REJECT, Entry
 from tflo.rows import detached
 from tflo.service.errors import ReactorError, UnknownNameError
 from tflo.service.signals import Signal
 
 
-class Intake:
+class Intake(LoopBound):
     """The sending side of a `Runtime`, which says what reactors there are and when they accept."""
 
     def __init__(self) -> None:
@@ -49,7 +51,11 @@ class Intake:
         if side is not None:
             self._check_side(source, side)
             event = SideEvent(side, event)
-        alone = self._only_reader.get(source) if self._accepting else None
+        alone = (
+            self._only_reader.get(source)
+            if self._accepting and get_ident() == self._thread
+            else None
+        )
         taken = alone and id is None and alone.take(source, event)
         if taken is not True:
             if isinstance(taken, asyncio.Future):
@@ -102,6 +108,7 @@ class Intake:
 
     async def _submit(self, source: str, entry: Entry) -> None:
         """The general way in: for several readers, from inside a node, or during an upgrade."""
+        self._refuse_other_loops()
         sender = acting_for.get()
         await self._changed.until(
             lambda: self._accepting or not self._running or sender in self._draining

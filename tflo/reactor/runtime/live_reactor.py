@@ -69,6 +69,8 @@ class Reactor(ReactorCore):
         self._fires_before_start, self._start_ends = 0, math.inf
         self.save_error: str | None = None
         """After `stop`, why the last checkpoint was not saved, if it was not."""
+        self.predecessor: Reactor | None = None
+        """After an upgrade, the stopped version, until this one's accumulators have started."""
         self._handed_over: Any = None
         """With no store, the state that this run was given, until it has a state of its own."""
 
@@ -213,6 +215,7 @@ class Reactor(ReactorCore):
             self.ledger.apply([SEEN, None, None] if entry[0] in (SEEN, PAUSE) else entry)
         self.ledger.trusted_below = None
         self.has_replayed = self.letters.is_writable = True
+        self.predecessor = None
         self.apply_deferred()
         for name, batch in self.ledger.batches.items():
             if (interval := batch.flush_interval) is not None:
@@ -269,6 +272,16 @@ class Reactor(ReactorCore):
         self._checkpointer.finish_copy()
         if self.deferred is not None:
             raise ReactorError(f"The accumulators of {self.spec.name!r} have not started yet.")
+
+    def window_to_look_up(self, source: str) -> WindowAccumulator:
+        """A source's window, which has every event that has been acknowledged."""
+        self.serves_lookups = True
+        old = self.predecessor and self.predecessor.windows.get(source)
+        if old and not any(entry[0] in FEEDS for entry, _ in self.deferred or ()):
+            return old
+        if not self.peeks_during_copy:
+            self.catch_up()
+        return self.windows[source]
 
     def release_held_events(self) -> bool:
         """Take the events that wait for their time now, and return whether there were any."""

@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import functools
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from tflo.durations import Duration
 from tflo.reactor import encoding, registry
@@ -20,6 +21,7 @@ from tflo.reactor.runtime.groups import ReactorGroup
 from tflo.reactor.runtime.handles import ReactorHandle
 from tflo.reactor.runtime.intake import Intake
 from tflo.reactor.runtime.live_reactor import Reactor
+from tflo.reactor.runtime.loop_thread import on_loop
 from tflo.reactor.runtime.source_readers import Pulls, Source, checked_sources
 from tflo.service.errors import ReactorError, ShutdownError, UnknownNameError, check_count
 from tflo.service.signals import cancel, finish_within, seconds
@@ -90,6 +92,7 @@ class Runtime(Intake):
         if self._running:
             raise ReactorError("The runtime is running already.")
         self._store = None if self._url is None else StoreThread(self._url)
+        self._bind_to_running_loop()
         self._running = self._accepting = True
         try:
             if self._first is not None:
@@ -190,16 +193,21 @@ class Runtime(Intake):
             old = self._groups_of(replacing)
             taken = set(self.reactors) - {r.spec.name for g in old for r in g.reactors}
             if clash := taken.intersection(reactor.spec.name for reactor in group.reactors):
-                raise ReactorError(f"A reactor named {min(clash)!r} is running already.")
+                raise ReactorError(
+                    f"A reactor named {min(clash)!r} is running already. To replace it, give "
+                    "that name in replacing=."
+                )
             if not reset_changed:
                 await group.check_upgrade([r for replaced in old for r in replaced.reactors])
             self._accepting = not old
             try:
                 await self._swap(old, group, reset_changed)
+                if old:  # Until an event comes, the old version can answer lookups.
+                    await _briefly_await(group, "has_replayed")
             finally:
                 self._accepting = True
                 self._changed.wake()
-        await _briefly_await_opening(group)
+        await _briefly_await(group, "is_open")
 
     async def _swap(self, old: list[ReactorGroup], new: ReactorGroup, reset_changed: bool) -> None:
         """Replace groups with a new one. If it cannot start, the old ones start again."""
@@ -214,7 +222,7 @@ class Runtime(Intake):
             for group in old:
                 await group.make(self._retention)
                 await self._start(group, states, reset_changed=False)
-                await _briefly_await_opening(group)
+                await _briefly_await(group, "is_open")
             raise
         finally:
             self._index()
@@ -239,6 +247,8 @@ class Runtime(Intake):
             is_held = self._paused or reactor.ledger.is_paused
             reactor.paused = is_held if before is reactor else before.paused
             if before is not reactor:
+                reactor.serves_lookups = before.serves_lookups
+                reactor.predecessor = before if before.has_replayed else None
                 if not self._store:
                     reactor.fires.recent += before.fires.recent
                 for name, subscription in before.subscriptions.items():
@@ -287,6 +297,7 @@ class Runtime(Intake):
         Events that are waiting for another source, or for `resume()`, do not count. Those that are
         held since they are ahead of the wall clock are taken at once.
         """
+        self._refuse_other_loops()
         while True:
             await asyncio.sleep(0)
             async with self._changing:
@@ -311,16 +322,17 @@ class Runtime(Intake):
         """The graphs that are running, by name."""
         return {graph.name: graph for group in self._groups for graph in group.graphs}
 
+    @on_loop
     def accumulators(self) -> list[dict[str, Any]]:
         """A summary of each reactor's accumulators, which can be written as JSON."""
         return [summary for reactor in self._all() for summary in accumulator_summaries(reactor)]
 
 
-async def _briefly_await_opening(group: ReactorGroup) -> None:
+async def _briefly_await(group: ReactorGroup, flag: Literal["has_replayed", "is_open"]) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_WARMING_SECONDS):
             for reactor in group.reactors:
-                await reactor.changed.until(lambda r=reactor: r.is_open)  # type: ignore[misc]
+                await reactor.changed.until(functools.partial(getattr, reactor, flag))
 
 
 def _renewed(state: Any) -> Any:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import logging.handlers
+import os
 import shutil
 
 import pytest
@@ -184,7 +185,7 @@ async def test_no_line_of_a_log_that_rotates_quickly_is_lost(tmp_path, restarts)
 
 
 @pytest.mark.parametrize(
-    "suffixes", [(".10", ".9", ".1"), ("-20261231", "-20270101", "-20270102"), (".3", ".2", ".1")]
+    "suffixes", [(".10", ".9", ".1"), ("-20261231", "-20270101", "-20270102"), (".1", ".2", ".3")]
 )
 @live
 async def test_a_restart_goes_on_in_the_file_that_has_its_position(tmp_path, suffixes):
@@ -196,6 +197,8 @@ async def test_a_restart_goes_on_in_the_file_that_has_its_position(tmp_path, suf
     path.rename(own)
     for file, number in ((older, 0), (later, 3), (path, 4), (tmp_path / "a.jsonl.bak", 5)):
         append(file, number)
+    for time, file in enumerate((older, own, later)):
+        os.utime(file, (time, time))
     async with following(path, first.position) as stream:
         assert await numbers_until(stream, 4) == [2, 3, 4]
 

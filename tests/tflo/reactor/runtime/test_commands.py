@@ -112,3 +112,28 @@ async def test_only_a_window_has_sides_and_lookups():
                 await call
         with pytest.raises(ValueError, match="no window accumulator"):
             handle.peek("a", {})
+
+
+@pytest.mark.parametrize("has_store", [False, True])
+@live
+async def test_lookups_go_on_through_an_upgrade_and_see_each_acknowledged_event(
+    has_store, tmp_path
+):
+    window_accumulator("w", sums, key="key")
+    graph, _ = recorder("w")
+    async with Runtime(graph, store=tmp_path / "s.db" if has_store else None) as runtime:
+        handle, acknowledged = runtime.reactor("r"), []
+
+        async def keep_sending():
+            while not upgrade.done():
+                acknowledged.append(await runtime.send("w", reading(1)))
+                await asyncio.sleep(0)
+
+        await runtime.send("w", reading(1))
+        upgrade = asyncio.create_task(runtime.load([graph], replacing=["r"]))
+        sending = asyncio.create_task(keep_sending())
+        while not sending.done():
+            assert handle.peek("w", {"key": "a"}).value - len(acknowledged) in (1, 2)
+            await asyncio.sleep(0)
+        await upgrade
+        assert handle.running.predecessor is None
