@@ -36,6 +36,11 @@ def is_date(text: str) -> bool:
     return bool(match and not match["hour"] and readings_of(match["date"]))
 
 
+def is_whole_date(text: str) -> bool:
+    """Whether a text is a date that says its century."""
+    return bool(re.search(r"\d{4}", text)) and is_date(text)
+
+
 def _day(parts: list[str], order: str) -> int | None:
     with contextlib.suppress(ValueError, OverflowError):
         part = dict(zip(order, parts, strict=True))

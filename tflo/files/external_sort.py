@@ -1,5 +1,6 @@
 """Sorts the input by time with DuckDB, which spills to disk what does not fit in memory."""
 
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tflo.files.errors import FileError
 from tflo.files.queries import literal, query
 from tflo.files.sources import Batch
 from tflo.files.writers.parquet_writer import ParquetWriter
@@ -48,7 +50,12 @@ def sorted_by(time: str, batches: Iterable[Batch], scratch: Path) -> Iterator[Ba
                 columns[alias] = column.cast(_carried(field.type))
                 if column.null_count < len(column) or alias not in types:
                     types[alias] = field.type
-            writer.write(pa.table(columns))
+            try:
+                writer.write(pa.table(columns))
+            except FileError as error:  # It knows the column only by its alias.
+                titles = {repr(alias): repr(name) for name, alias in names.items()}
+                pieces = re.split(r"('c\d+')", str(error), maxsplit=1)
+                raise FileError("".join(titles.get(piece, piece) for piece in pieces)) from None
         schema = writer.schema  # Only now is it known how wide the files' common types are.
         exact = pa.schema(field.with_type(_without_wide_decimals(field.type)) for field in schema)
         if exact != schema:

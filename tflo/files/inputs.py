@@ -110,10 +110,17 @@ class Inputs:
     def _converted(self, sorts: bool) -> Iterator[Batch]:
         time_kind = TimeKind(self.schema.records, sorts)
         guessed = guess_types(self._sources, self.schema, self._options)
+        # The first batch settles the keys' types, so it must have records if any file has.
+        empty, has_records = None, False
         for number, source in enumerate(self._sources):
             convert = Converter(source, self._options, guessed, time_kind)
             for batch in source.batches():
-                yield Batch(convert(batch), batch.places + (number << _PLACE_BITS))
+                converted = Batch(convert(batch), batch.places + (number << _PLACE_BITS))
+                if has_records := has_records or len(batch.places) > 0:
+                    yield converted
+                empty = None if has_records else empty or converted
+        if empty:
+            yield empty
 
     def where(self, place: int) -> str:
         """A record's file and line."""

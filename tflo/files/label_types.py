@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from tflo.files.label_spellings import ISO_DATE, Spelling, spelling_of
+from tflo.files.date_spellings import is_date
+from tflo.files.label_spellings import Spelling, spelling_of
 from tflo.runner.schema import LabelField, LabelType, Schema
 from tflo.runner.summary import SnapshotSummary
 
@@ -22,7 +23,9 @@ class LabelTypes:
             merged = frozenset(member for field in fields for member in self._group(field))
             self._groups |= dict.fromkeys(merged, merged)
         self._types = {self._group(field): kind for field, kind in schema.label_types().items()}
-        self._spellings = defaultdict[frozenset[LabelField], dict[tuple[str, int], Spelling]](dict)
+        self._spellings = defaultdict[frozenset[LabelField], dict[object, Spelling]](dict)
+        dates = [each for each in schema.constants() if isinstance(each, str) and is_date(each)]
+        self._has_other_dates = not all(spelling_of([each], "").is_iso for each in dates)
         if state:
             self._follow_keys(schema, state)
             self._follow_labels(schema, state)
@@ -37,14 +40,18 @@ class LabelTypes:
     def clash(self, field: LabelField, seen: Spelling) -> Spelling | None:
         """Note a file's spelling, and give that of the state or another file if it differs."""
         known, earlier = self._types.get(group := self._group(field)), self._spellings[group]
-        if known and int in known.types:  # Each cell is checked as it becomes an int.
+        if known and {int, bool} & {*known.types}:  # Each cell is checked as it is converted.
             return None
-        earlier.setdefault((seen.form, len(seen.example)), seen)
-        return next(filter(seen.clashes_with, list(earlier.values())), None)
+        earlier.setdefault((seen.traits, seen.shortest), seen)
+        return next(filter(seen.clash, list(earlier.values())), None)
 
-    def has_iso_dates(self, field: LabelField) -> bool:
-        """Whether the state or an earlier file has a field as dates, or as their ISO text."""
-        return any(form == ISO_DATE for form, _ in list(self._spellings[self._group(field)]))
+    def wants_iso_dates(self, field: LabelField) -> bool:
+        """Whether the state or an earlier file has a field as dates, or as their ISO text.
+
+        If the graph has a date in another spelling, it may be compared with the field as it is.
+        """
+        earlier = list(self._spellings[self._group(field)].values())
+        return not self._has_other_dates and any(each.is_iso for each in earlier)
 
     def _group(self, field: LabelField) -> frozenset[LabelField]:
         return self._groups.get(field, frozenset([field]))
@@ -60,8 +67,8 @@ class LabelTypes:
             for index, name in enumerate(names):
                 parts = [key[index] for key in keys] if are_tuples else keys
                 self._expect((None, name), set(map(type, parts)), "keys are")
-                if name is not None and (spelling := spelling_of(parts, "the state")):
-                    self.clash((None, name), spelling)
+                if name is not None:
+                    self.clash((None, name), spelling_of(parts, "the state"))
 
         for (fields, is_list), keys in zip(schema.over_keys, state.over_keys, strict=True):
             follow(fields, keys, is_list)

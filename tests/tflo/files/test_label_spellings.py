@@ -1,5 +1,6 @@
 """A key that two files spell differently matches, or the run stops and says why."""
 
+import uuid
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -12,6 +13,7 @@ DAYS = [date(2026, 3, 4), date(2026, 3, 14)]
 ISO = ["2026-03-04", "2026-03-14"]
 DOTTED = ["04.03.2026", "14.03.2026"]
 IDS = [b"\xff\x00\x01\xab", b"\xfe\x00\x02\xcd"]
+UUIDS = [uuid.UUID(int=n) for n in (1, 2)]
 
 
 def write(name, keys, day):
@@ -56,6 +58,9 @@ def second_totals(request, tflo):
         (DAYS, ["2026-03-04 00:00:00", "2026-03-14 00:00:00"]),
         (DAYS, [20260304, 20260314]),
         (DOTTED, DOTTED),
+        (["2026-03-14", "unknown"], ["14.03.2026", "unknown"]),
+        (["2026-03-14", "9999-12-31"], ["14.03.2026", "31.12.9999"]),
+        (pa.array([b"DE", b"FR"], pa.binary(2)), ["DE", "FR"]),
         ([b"ann", b"bob"], ["ann", "bob"]),
         (["ann", "bob"], [b"ann", b"bob"]),
         (IDS, IDS),
@@ -67,8 +72,18 @@ def test_keys_match_across_spellings(second_totals, first, second):
     assert second_totals(first, second) == [1, 2]
 
 
-def test_codes_of_one_length_need_not_all_have_leading_zeros(second_totals):
-    assert second_totals(["94103", "10001"], ["94103", "02134"]) == [1, 0]
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (["94103", "10001"], ["94103", "02134"]),
+        (["94103", "02134"], ["94103", "0"]),
+        (["12/14/2026", "12/15/2026"], ["12/14/2026", "1/2/2027"]),
+        (["3 Sept. 2026", "4 Sept. 2026"], ["3 Sept. 2026", "3 May 2026"]),
+        ([b"ab", b"\xff\x00"], [b"ab", b"cd"]),
+    ],
+)
+def test_other_values_in_the_same_spelling_are_no_clash(second_totals, first, second):
+    assert second_totals(first, second) == [1, 0]
 
 
 def test_a_date_that_may_be_either_of_two_keys_needs_its_order(second_totals):
@@ -88,7 +103,13 @@ CLASHES = pytest.mark.parametrize(
         (["7.0", "12.0"], ["7", "12"]),
         (DOTTED, DAYS),
         (DOTTED, ["3/4/2026", "3/14/2026"]),
-        (IDS, [each.hex() for each in IDS]),
+        (["3/4/2026", "3/14/2026"], ["03/04/2026", "03/14/2026"]),
+        (["3/4/2026", "3/14/2026"], ["4/3/2026", "14/3/2026"]),
+        (["1955-03-04", "1955-03-14"], ["3/4/55", "3/14/55"]),
+        (["20260304", "20260314"], ISO),
+        (["7", "8"], ["7.0", "nan"]),
+        (["007", "1234"], ["7", "4321"]),
+        (["True", "False"], [True, False]),
     ],
 )
 
@@ -104,5 +125,35 @@ def test_as_text_they_are_different_keys(second_totals, first, second):
     assert second_totals(first, second, "--text", "sensor") == [0, 0]
 
 
-def test_bytes_that_are_no_text_cannot_follow_text(second_totals):
-    assert "two: the field 'sensor' has bytes that are no text" in second_totals(["g", "h"], IDS)
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (IDS, [each.hex() for each in IDS]),
+        (["g", "h"], IDS),
+        ([b"ann", b"bob"], ["616e6e", "626f62"]),
+        ([each.bytes for each in UUIDS], list(map(str, UUIDS))),
+    ],
+)
+def test_binary_ids_do_not_meet_text_in_silence(second_totals, first, second):
+    assert "never match" in second_totals(first, second)
+
+
+def test_a_date_that_the_graph_spells_otherwise_is_not_rewritten(tflo):
+    Path("job.py").write_text('build = lambda t: t.field("sensor") == "14.03.2026"')
+    files = write("one", ISO, 1), write("two", DOTTED, 2)
+    assert "never match" in tflo("run", "job.py", *files).failure
+    values = tflo("run", "job.py", *files, "--text", "sensor").column("value")
+    assert values == ["false", "false", "false", "true"]
+
+
+def test_text_and_number_name_a_column_in_any_spelling(run):
+    content = "sensor,ts,value,App Ver,Zip Code\na,2026-03-04,1,1.10,0123\n"
+    (row,) = run(content, "--keep", "--text", "app_ver", "--number", "zip_code").rows
+    assert (row["App Ver"], row["Zip Code"]) == ("1.10", "123.0")
+
+
+def test_an_empty_first_file_leaves_the_keys_type_to_the_main_input(tflo):
+    Path("0.csv").write_text("sensor,ts,value\n")
+    write("1.csv", ["a", "7"], 2)
+    queries = write("queries", [7, 8], 3)
+    assert tflo("run", "job.py", "?.csv", "--at", queries).column("total") == ["2.0", "0.0"]

@@ -50,3 +50,9 @@ def test_the_first_fault_is_reported_at_its_own_file(tflo, days, place):
         Path(f"{number}.csv").write_text(f"sensor,ts,value\na,2026-03-0{day},1\n")
     Path("4.csv").write_text("sensor,ts,value\na,2026-03-09,much\n")
     assert place in tflo("run", "job.py", "?.csv").failure
+
+
+def test_a_sort_names_the_column_whose_types_do_not_mix(tflo):
+    Path("0.csv").write_text("sensor,ts,value,note\na,2026-03-01,1,5\n")
+    Path("1.jsonl").write_text('{"sensor": "a", "ts": "2026-03-02", "value": 1, "note": "z"}\n')
+    assert "'note'" in tflo("run", "job.py", "0.csv", "1.jsonl", "--sort", "--keep").failure

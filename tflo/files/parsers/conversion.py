@@ -11,10 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tflo.errors import INEXACT, brief
-from tflo.files.date_spellings import MIDNIGHT, is_date
 from tflo.files.errors import CellError, FileError
-from tflo.files.input_schema import InputSchema
-from tflo.files.label_spellings import ISO_DATE, SAMPLE, spelling_of
+from tflo.files.input_schema import InputSchema, matches
+from tflo.files.label_spellings import BINARY, SAMPLE, spelling_of
 from tflo.files.parsers.cells import Cells, cast, has, refuse, require, tidied
 from tflo.files.parsers.date_parser import DateParser
 from tflo.files.parsers.number_parser import NumberParser, pattern_of
@@ -35,7 +34,7 @@ def _python_type(kind: Any) -> type | None:
         return _python_type(kind.value_type)
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
         return str
-    if kind in (pa.binary(), pa.large_binary()):
+    if kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind):
         return bytes
     return int if pa.types.is_integer(kind) else bool if kind == pa.bool_() else None
 
@@ -47,17 +46,25 @@ def _trimmed(cells: Cells) -> Cells:
     return cells
 
 
+def _named(given: Iterable[str], names: list[str]) -> set[str]:
+    """The columns that an option names, in any spelling."""
+    return {names[index] for name in given for index in matches(name, names)}
+
+
 def guess_types(
     sources: Iterable[Source], schema: InputSchema, options: ReadOptions
 ) -> dict[str, type]:
     """The types of the CSV columns that are only kept or read by functions, by all their cells."""
     fitting: dict[str, list[type]] = {}
     quoted: dict[str, str] = {}  # a cell that a function which names the column has as text
+    numbers: set[str] = set()
     texts_beside = functools.cache(schema.texts_beside)
     has_others = schema.records.passes_records or {*schema.kept} - {*schema.roles, *options.text}
     untyped = [source for source in sources if source.is_text and has_others]
     for table, _ in (batch for source in untyped for batch in source.batches()):
-        for name in set(table.column_names) - {*schema.roles, *options.text}:
+        names = table.column_names
+        numbers |= _named(options.numbers, names)
+        for name in set(names) - {*schema.roles, *_named(options.text, names)}:
             cells = tidied(table[name].unique()).drop_null()
             if len(cells) and (kinds := fitting.get(name, list(_GUESSES))):
                 fits = (pc.match_substring_regex(cells, _GUESSES[kind]) for kind in kinds)
@@ -66,7 +73,7 @@ def guess_types(
                 if len(found := cells.filter(pc.is_in(cells, texts_beside(name)))):
                     quoted[name] = found[0].as_py()
     guessed = {name: kinds[0] for name, kinds in fitting.items() if kinds}
-    for name in sorted(guessed.keys() & quoted.keys() - {*options.numbers}):
+    for name in sorted(guessed.keys() & quoted.keys() - numbers):
         is_bool = guessed.pop(name) is bool
         if not (is_bool and schema.compares(name, quoted[name])):
             raise FileError(
@@ -74,7 +81,7 @@ def guess_types(
                 f"has {quoted[name]!r} as text. Give --text {name} or --number {name}.",
                 field=name,
             )
-    return guessed | {name: float for name in options.numbers if guessed.get(name) is not bool}
+    return guessed | {name: float for name in numbers if guessed.get(name) is not bool}
 
 
 class Converter:
@@ -184,30 +191,23 @@ class Converter:
         if name not in self._sampled and cells.null_count < len(cells):
             self._sampled.add(name)
             is_spelled = _python_type(cells.type) or pa.types.is_date(cells.type)
-            if is_spelled and name not in self._options.text:
+            if is_spelled and name not in _named(self._options.text, [*self._schema.roles]):
                 self._check_spelling(name, cells.drop_null()[:SAMPLE].to_pylist())
-        if name not in self._days:
-            return cells
-        texts = pc.replace_substring_regex(cells.cast(pa.string()), MIDNIGHT, "")
-        refuse(pc.match_substring(texts, ":"), "but others in the column are dates with no time.")
-        return self._days[name](texts).cast(pa.date32()).cast(pa.string())
+        return self._days[name].iso_dates(cells.cast(pa.string())) if name in self._days else cells
 
     def _check_spelling(self, name: str, sample: list[Any]) -> None:
         field, types = (self._schema.records.source, name), self._schema.label_types
-        if (seen := spelling_of(sample, self._source.name)) is None:
-            return
-        is_respelled = seen.form != ISO_DATE and types.has_iso_dates(field)
-        if is_respelled and all(is_date(str(value)) for value in sample):
+        seen = spelling_of(sample, self._source.name)
+        if seen.has_whole_dates and not seen.is_iso and types.wants_iso_dates(field):
             scan = functools.partial(self._source.scan, name)
-            kind = TimeKind(self._schema.records, sorts=False)
-            self._days[name] = DateParser(scan, self._options.dates, kind)
+            self._days[name] = DateParser(scan, self._options.dates, self._time_kind)
         elif other := types.clash(field, seen):
-            pair = sorted((other, seen), key=lambda each: -len(each.example))
+            kind, pair = seen.clash(other), sorted((other, seen), key=lambda s: -len(s.example))
             one, two = (f"like {each.example:.40} in {each.file}" for each in pair)
+            advice = f" If they are different values, give --text {shlex.quote(name)}."
             raise FileError(
-                f"The field {name!r} has {seen.kind} written {one} and {two}, which would never "
-                "match. Write them one way in both or, if they are different values, give "
-                f"--text {shlex.quote(name)}.",
+                f"The field {name!r} has {kind} written {one} and {two}, which would never match. "
+                f"Write them one way in both.{'' if kind == BINARY else advice}",
                 field=name,
             )
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tflo.files.date_spellings import MOMENT, ORDERS, readings_of
+from tflo.files.date_spellings import MIDNIGHT, MOMENT, ORDERS, is_whole_date, readings_of
 from tflo.files.parsers.cells import Cells, Scan, cast, refuse, tidied
 from tflo.files.parsers.time_kinds import TimeKind
 
@@ -58,6 +58,14 @@ class DateParser:
         times = exact if (ns % 1000).any() else exact.cast(pa.timestamp("us", zone))
         are_days = pc.all(pc.equal(text("hour"), "")).as_py()
         return self._kind.days(times) if are_days else self._kind.unified(times, naive)
+
+    def iso_dates(self, cells: Cells) -> Cells:
+        """Text with each date that says its century in ISO 8601, and all else as it is."""
+        dates = [text for text in cells.unique().drop_null().to_pylist() if is_whole_date(text)]
+        is_date = pc.is_in(cells, pa.array(dates, pa.string()))
+        texts = pc.replace_substring_regex(pc.if_else(is_date, cells, None), MIDNIGHT, "")
+        days = pa.array(self._days(pc.struct_field(_parts(texts), "date")), pa.int32())
+        return pc.if_else(is_date, days.cast(pa.date32()).cast(pa.string()), cells)
 
     def _narrow(self, dates: Cells) -> None:
         """Rule out the orders that some date cannot have. `_days` reports a date that fits none."""

@@ -10,32 +10,35 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tflo.reactor.api import rotation
 from tflo.reactor.api.backends import Message
-from tflo.reactor.api.rotation import Generation, generations
+from tflo.reactor.api.rotation import Generation
 
 LONGEST_LINE = 1 << 24
 _READ_SIZE = 1 << 18
 _HEAD_SIZE = 256
+_NO_TIME = 2**63 - 1
 _LINE_ENDS = (b"\n", b"\r")
 
 
 class JsonLines:
     """Follows a file that is appended to. A line counts once it is known to be complete.
 
-    A position is an offset and a hash of the file's start, by which the file is recognised.
-    After a rotation, the old file is read to its end, and then each later one. It stays open, so
-    that it can be read even if it is deleted.
+    A position is an offset, a hash of the file's start, by which the file is recognised, and the
+    file's time, by which the later files are if it is gone. After a rotation, the old file is read
+    to its end, and then each later one. It stays open, so it can be read even if it is deleted.
     """
 
     def __init__(self, topic: str | os.PathLike[str], group: str, interval: float = 0.05) -> None:
         self._path, self._interval = Path(topic), interval
-        self._offset, self._head = 0, b""
+        self._offset, self._head, self._time = 0, b"", _NO_TIME
         self._text: io.TextIOWrapper | None = None
         self._reading: asyncio.Future[list[Message]] | None = None
 
     async def open(self, position: Any) -> None:
         """Start from a position. The file need not exist yet."""
-        self._offset, self._head = position or (0, b"")
+        self._offset, self._head, *times = position or (0, b"")
+        self._time = times[0] if times else _NO_TIME  # The positions of 0.1.0 have none.
 
     async def read(self) -> list[Message]:
         """The lines that have been completed, other than blank ones."""
@@ -48,16 +51,17 @@ class JsonLines:
     def _read(self) -> list[Message]:
         while text := self._text or self._open_at_position():
             # This is asked before the read, which then has all that the writer left in the file.
-            following, is_rotated = self._following(text)
+            following, is_rotated = self._following(own := os.fstat(text.fileno()))
             text.seek(self._offset)
             lines = list(_complete_lines(text, is_final=is_rotated))
             if (start := self._start_of(text)) is None:  # It was overwritten, perhaps just now.
                 self._close_file()
             elif lines:
+                self._time = own.st_mtime_ns
                 return self._messages(lines, start)
             elif following is None:
                 break
-            elif not is_rotated:  # What took the file's place may be a longer copy of it.
+            elif not is_rotated:  # One of the later files may be a copy of it.
                 self._close_file()
             elif successor := _opened(following):
                 self._close_file()
@@ -65,38 +69,43 @@ class JsonLines:
         return []
 
     def _open_at_position(self) -> io.TextIOWrapper | None:
-        """Open the newest file that has the position or, if none has, start the log's own file."""
+        """Open the file that has the position or, if that is gone, start the one after it."""
         while self._offset and self._text is None:
-            for generation in reversed(generations(self._path)):
-                if (text := _opened(generation)) is None:
-                    break
-                if self._start_of(text) is not None:
-                    self._text = text
-                    break
-                text.close()
-            else:
-                self._text, self._offset = _as_text(self._path), 0
+            files = rotation.generations(self._path)
+            alike = [each for each in reversed(rotation.since(-1, files)) if self._is_alike(each)]
+            own = [each for each in alike if each.stat.st_size >= self._offset]
+            later = rotation.since(self._time, [f for f in files if not (f.suffix and f in alike)])
+            if not own and not later:
+                raise FileNotFoundError(f"There is no file {self._path}.")
+            if rotation.are_same(files, rotation.generations(self._path)):
+                self._text = _opened((own or later)[0])
+            if self._text and not own:
+                self._offset = 0
         if self._text is None:
             with contextlib.suppress(FileNotFoundError):
                 self._text = _as_text(self._path)
         return self._text
 
-    def _following(self, text: io.TextIOWrapper) -> tuple[Generation | None, bool]:
-        """The next file that has been written to, and whether it surely has other lines."""
-        own = os.fstat(text.fileno())
+    def _is_alike(self, file: Generation) -> bool:
+        """Whether a file starts like the one that has the position."""
+        with contextlib.suppress(FileNotFoundError), file.path.open("rb") as opened:
+            return _digest(opened.read(min(self._offset, _HEAD_SIZE))) == self._head
+        return False
+
+    def _following(self, own: os.stat_result) -> tuple[Generation | None, bool]:
+        """The next file that has been written to, and whether the open one is still in the log."""
         with contextlib.suppress(FileNotFoundError):
             if os.path.samestat(own, self._path.stat()):
                 return None, False
-        files = generations(self._path)
-        place = next((n for n, f in enumerate(files) if os.path.samestat(own, f.stat)), None)
-        if place is None:
-            later = [f for f in files if f.path == self._path or f.stat.st_mtime >= own.st_mtime]
-        else:
-            later = files[place + 1 :]
+        files = rotation.generations(self._path)
+        listed = next((each for each in files if os.path.samestat(own, each.stat)), None)
+        later = (
+            rotation.after(listed, files) if listed else rotation.since(own.st_mtime_ns - 1, files)
+        )
         if not later and own.st_nlink == 0 and own.st_size == self._offset:
             raise FileNotFoundError(f"{self._path} has been deleted.")
         following = next((each for each in later if each.stat.st_size), None)
-        return following, bool(following and (place is not None or following.path != self._path))
+        return following, bool(following and listed)
 
     def _start_of(self, text: io.TextIOWrapper) -> bytes | None:
         """The bytes that the position's hash covers, or None if it is not this file's position."""
@@ -114,7 +123,7 @@ class JsonLines:
                 self._head = _digest(start)
             self._offset += size
             if line.strip():
-                messages.append(Message(line, (self._offset, self._head)))
+                messages.append(Message(line, (self._offset, self._head, self._time)))
         return messages
 
     def _close_file(self) -> None:

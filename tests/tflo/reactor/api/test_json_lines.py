@@ -224,3 +224,61 @@ async def test_a_rotated_file_ends_with_its_last_line_and_the_next_may_start_ali
         path.rename(tmp_path / "a.jsonl.1")
         append(path, 0, 1, 2)
         assert await numbers_until(stream, 2) == [1, 0, 1, 2]
+
+
+def write_in_order(folder, numbers):
+    """Give each file, by its suffix, a number and a later time than the one before."""
+    for time, (suffix, number) in enumerate(numbers.items(), 100):
+        append(file := folder / f"a.jsonl{suffix}", number)
+        os.utime(file, (time, time))
+
+
+@pytest.mark.parametrize(
+    ("own", "files"),
+    [
+        (".2", {"-20200101": -1, ".2": 2, ".1": 3, ".12345678": -2, "": 4}),
+        (".12-31-2025", {".12-30-2025": -1, ".12-31-2025": 2, ".01-01-2026": 3, "": 4}),
+        (".2026-03-04T10:00", {".2026-03-04T10:00": 2, ".2026-03-04T11:00": 3, "": 4}),
+        (".2", {"": 4, ".1": 3, ".2": 2, ".3": -1}),  # as in a folder that has been copied
+        (".2", {".1": -1, ".2": 2, "": 4, ".3": 3}),  # from a writer that moved on late
+    ],
+)
+@pytest.mark.parametrize("is_linked", [False, True])
+@live
+async def test_only_the_later_files_of_the_same_series_follow(tmp_path, own, files, is_linked):
+    path = tmp_path / "a.jsonl"
+    append(path, 1)
+    (first,) = await read(path)
+    path.rename(tmp_path / f"a.jsonl{own}")
+    write_in_order(tmp_path, files)
+    if is_linked:
+        (path := tmp_path / "link").symlink_to("a.jsonl")
+    async with following(path, first.position) as stream:
+        assert await numbers_until(stream, 4) == [2, 3, 4]
+
+
+@pytest.mark.parametrize(("length", "expected"), [(3, [2, 3, 4]), (2, [4])])
+@live
+async def test_a_position_whose_file_is_gone_goes_on_by_its_time(tmp_path, length, expected):
+    """A position of 0.1.0 has only its first two parts."""
+    path = tmp_path / "a.jsonl"
+    append(path, 1)
+    os.utime(path, (100.5, 100.5))
+    (first,) = await read(path)
+    path.unlink()
+    write_in_order(tmp_path, {".4": -1, ".2": 2, ".1": 3, "": 4})
+    async with following(path, first.position[:length]) as stream:
+        assert await numbers_until(stream, 4) == expected
+
+
+@live
+async def test_a_file_that_is_moved_by_copying_is_not_read_again(tmp_path):
+    path = tmp_path / "a.jsonl"
+    append(path, 0)
+    async with following(path) as stream:
+        await numbers_until(stream, 0)
+        append(path, 1)
+        shutil.copy(path, tmp_path / "a.jsonl.1")
+        path.unlink()
+        append(path, 2)
+        assert await numbers_until(stream, 2) == [1, 2]
