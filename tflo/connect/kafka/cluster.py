@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tflo.connect.kafka.errors import KafkaError
@@ -104,9 +104,9 @@ class Cluster:
         return text
 
 
-def close_soon(consumer: Any) -> None:
+def close_soon(close: Callable[[], object]) -> None:
     """Close a consumer, waiting only briefly. In an outage, closing blocks for a whole session."""
-    closing = threading.Thread(target=consumer.close, name="tflo-kafka-close", daemon=True)
+    closing = threading.Thread(target=close, name="tflo-kafka-close", daemon=True)
     closing.start()
     closing.join(_CLOSING_SECONDS)
 

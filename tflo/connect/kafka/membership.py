@@ -5,6 +5,7 @@ before a rebalance cannot be mistaken for one from after it.
 """
 
 import contextlib
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ _PERMANENT_ERRORS = (
     "INVALID_SESSION_TIMEOUT",
     "INCONSISTENT_GROUP_PROTOCOL",
 )
+_LEAVING_SECONDS = 1.0
 
 
 class GroupMember:
@@ -30,7 +32,7 @@ class GroupMember:
         self._consumer = cluster.consumer(group, defaults, {"auto.offset.reset": "latest"})
         self._unpaused: list[Any] = []
         self.partitions: set[int] = set()
-        self.has_joined = False
+        self.has_joined = self._has_left = False
         self._consumer.subscribe(
             [cluster.topic], on_assign=self._on_assign, on_revoke=self._on_revoke
         )
@@ -43,6 +45,7 @@ class GroupMember:
         for place in topic_partitions:
             self.partitions.discard(place.partition)
             self._release(place.partition)
+        self._has_left = not self.partitions
 
     def poll(self) -> None:
         """Act on any rebalance."""
@@ -68,4 +71,27 @@ class GroupMember:
             for partition in sorted(self.partitions):
                 release(partition)
         finally:
-            close_soon(self._consumer)
+            close_soon(self._leave)
+
+    def _leave(self) -> None:
+        """Let any rebalance end, and close the consumer.
+
+        If librdkafka closes while an assignment waits for its callback, a second callback can wait
+        for ever, and it holds the GIL. After an unsubscription's revocation, no assignment comes.
+        """
+        is_static = bool(self._cluster.config.get("group.instance.id"))  # It stays in the group.
+        deadline = time.monotonic() + _LEAVING_SECONDS
+
+        def is_settled() -> bool:
+            return self.has_joined if is_static else self._has_left
+
+        try:
+            with contextlib.suppress(self._cluster.library.KafkaException):
+                if not is_static:
+                    self._has_left = False
+                    self._consumer.unsubscribe()
+                self._consumer.poll(0)
+                while not is_settled() and time.monotonic() < deadline:
+                    self._consumer.poll(0.005)
+        finally:
+            self._consumer.close()

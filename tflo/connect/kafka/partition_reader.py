@@ -209,4 +209,4 @@ class PartitionReader:
     def close(self) -> None:
         """Disconnect."""
         self.topic.close()
-        close_soon(self._consumer)
+        close_soon(self._consumer.close)
