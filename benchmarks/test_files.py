@@ -63,8 +63,7 @@ def with_duckdb(source: Path) -> Path:
     return output
 
 
-def compare(race: Race, folder: Path, rows: int, kind: str, target: float | None) -> None:
-    command = arguments(folder, rows, kind)
+def compare(race: Race, command: list[str], rows: int, target: float | None) -> None:
     source, output = Path(command[2]), Path(command[-1])
 
     def ours() -> Path:
@@ -81,7 +80,7 @@ def compare(race: Race, folder: Path, rows: int, kind: str, target: float | None
         target=target,
         answer=lambda path: pl.read_parquet(path).sort("ts"),
     )
-    for path in folder.glob("*.*"):
+    for path in output.parent.glob("*.*"):
         path.unlink()
 
 
@@ -91,13 +90,24 @@ def test_files_keyed_statistics(
     race: Race, scaled: Callable[[int], int], tmp_path: Path, kind: str
 ) -> None:
     race.rounds = race.rounds or 2
-    compare(race, tmp_path, scaled(20_000_000), kind, target=2.5 if kind == "parquet" else 2)
+    rows = scaled(20_000_000)
+    compare(race, arguments(tmp_path, rows, kind), rows, target=2.5 if kind == "parquet" else 2)
+
+
+@pytest.mark.headline
+def test_files_small_parts(race: Race, scaled: Callable[[int], int], tmp_path: Path) -> None:
+    command = arguments(tmp_path, rows := scaled(3_000_000), "parquet")
+    (folder := tmp_path / "parts").mkdir()
+    for number, part in enumerate(pl.read_parquet(command[2]).iter_slices(1_000)):
+        part.write_parquet(folder / f"{number:06}.parquet")
+    compare(race, [*command[:2], str(folder), *command[3:]], rows, target=None)
 
 
 @pytest.mark.interface
 @pytest.mark.parametrize("size", [100, 100_000, MOST_FOR_DUCKDB])
 def test_files_sizes(race: Race, scaled: Callable[[int], int], tmp_path: Path, size: int) -> None:
-    compare(race, tmp_path, min(size, scaled(size)), "csv", target=None)
+    rows = min(size, scaled(size))
+    compare(race, arguments(tmp_path, rows, "csv"), rows, target=None)
 
 
 @pytest.mark.headline

@@ -51,13 +51,13 @@ class JsonLines:
     def _read(self) -> list[Message]:
         while text := self._text or self._open_at_position():
             # This is asked before the read, which then has all that the writer left in the file.
-            following, is_rotated = self._following(own := os.fstat(text.fileno()))
+            following, is_rotated = self._following(os.fstat(text.fileno()))
             text.seek(self._offset)
             lines = list(_complete_lines(text, is_final=is_rotated))
             if (start := self._start_of(text)) is None:  # It was overwritten, perhaps just now.
                 self._close_file()
             elif lines:
-                self._time = own.st_mtime_ns
+                self._time = os.fstat(text.fileno()).st_mtime_ns
                 return self._messages(lines, start)
             elif following is None:
                 break
@@ -75,10 +75,11 @@ class JsonLines:
             alike = [each for each in reversed(rotation.since(-1, files)) if self._is_alike(each)]
             own = [each for each in alike if each.stat.st_size >= self._offset]
             later = rotation.since(self._time, [f for f in files if not (f.suffix and f in alike)])
+            if not rotation.are_same(files, rotation.generations(self._path)):
+                continue
             if not own and not later:
                 raise FileNotFoundError(f"There is no file {self._path}.")
-            if rotation.are_same(files, rotation.generations(self._path)):
-                self._text = _opened((own or later)[0])
+            self._text = _opened((own or later)[0])
             if self._text and not own:
                 self._offset = 0
         if self._text is None:
