@@ -56,9 +56,10 @@ def with_duckdb(source: Path) -> Path:
     columns = ", ".join(f"{call}(value) OVER w AS {name}" for name, call in STATISTICS.items())
     reach = f"RANGE INTERVAL {SECONDS * 10**6 - 1} MICROSECONDS PRECEDING"
     output = source.with_name("duckdb.parquet")
+    files = source / "*.parquet" if source.is_dir() else source
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
         window = f"WINDOW w AS (PARTITION BY key ORDER BY ts {reach})"
-        query = f"SELECT key, ts, {columns} FROM '{source}' {window}"
+        query = f"SELECT key, ts, {columns} FROM '{files}' {window}"
         connection.execute(f"COPY ({query}) TO '{output}'")
     return output
 
