@@ -69,7 +69,7 @@ def _usual_place(file: Generation) -> list[int]:
 
 def _listed(path: Path) -> Iterator[Generation]:
     places: dict[Path, str] = {}
-    for log in (path.parent.resolve() / path.name, path.resolve()):  # It may be a link.
+    for log in {path.parent.resolve() / path.name, path.resolve()}:  # They differ for a link.
         pattern = re.compile(re.escape(log.name) + r"([-._]\d[-._:\dTZ]*)")
         if os.access(log.parent, os.R_OK):
             matches = filter(None, (pattern.fullmatch(each.name) for each in log.parent.iterdir()))

@@ -203,14 +203,17 @@ async def test_a_restart_goes_on_in_the_file_that_has_its_position(tmp_path, suf
         assert await numbers_until(stream, 4) == [2, 3, 4]
 
 
+@pytest.mark.parametrize("is_deleted", [False, True])
 @live
-async def test_lines_that_were_copied_away_before_a_truncation_are_read_from_the_copy(tmp_path):
+async def test_lines_that_were_copied_away_are_read_once_from_the_copy(tmp_path, is_deleted):
     path = tmp_path / "a.jsonl"
     append(path, 0)
     async with following(path) as stream:
         await numbers_until(stream, 0)
         append(path, 1)
         shutil.copy(path, tmp_path / "a.jsonl.1")
+        if is_deleted:
+            path.unlink()
         path.write_text("2\n")
         assert await numbers_until(stream, 2) == [1, 2]
 
@@ -269,16 +272,3 @@ async def test_a_position_whose_file_is_gone_goes_on_by_its_time(tmp_path, lengt
     write_in_order(tmp_path, {".4": -1, ".2": 2, ".1": 3, "": 4})
     async with following(path, first.position[:length]) as stream:
         assert await numbers_until(stream, 4) == expected
-
-
-@live
-async def test_a_file_that_is_moved_by_copying_is_not_read_again(tmp_path):
-    path = tmp_path / "a.jsonl"
-    append(path, 0)
-    async with following(path) as stream:
-        await numbers_until(stream, 0)
-        append(path, 1)
-        shutil.copy(path, tmp_path / "a.jsonl.1")
-        path.unlink()
-        append(path, 2)
-        assert await numbers_until(stream, 2) == [1, 2]
