@@ -2,10 +2,14 @@
 
 import asyncio
 import contextlib
+import gzip
 import hashlib
 import io
 import json
 import os
+import shutil
+import tempfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -33,6 +37,8 @@ class JsonLines:
         self._path, self._interval = Path(topic), interval
         self._offset, self._head, self._time = 0, b"", _NO_TIME
         self._text: io.TextIOWrapper | None = None
+        self._packed: os.stat_result | None = None
+        """The gzip file, if the text is a copy of its content."""
         self._reading: asyncio.Future[list[Message]] | None = None
 
     async def open(self, position: Any) -> None:
@@ -51,21 +57,20 @@ class JsonLines:
     def _read(self) -> list[Message]:
         while text := self._text or self._open_at_position():
             # This is asked before the read, which then has all that the writer left in the file.
-            following, is_rotated = self._following(os.fstat(text.fileno()))
+            following, is_rotated = self._following(self._stat_of(text))
             text.seek(self._offset)
             lines = list(_complete_lines(text, is_final=is_rotated))
             if (start := self._start_of(text)) is None:  # It was overwritten, perhaps just now.
                 self._close_file()
             elif lines:
-                self._time = os.fstat(text.fileno()).st_mtime_ns
+                self._time = self._stat_of(text).st_mtime_ns
                 return self._messages(lines, start)
             elif following is None:
                 break
             elif not is_rotated:  # One of the later files may be a copy of it.
                 self._close_file()
-            elif successor := _opened(following):
-                self._close_file()
-                self._text, self._offset = successor, 0
+            elif self._switch_to(following):
+                self._offset = 0
         return []
 
     def _open_at_position(self) -> io.TextIOWrapper | None:
@@ -73,14 +78,13 @@ class JsonLines:
         while self._offset and self._text is None:
             files = rotation.generations(self._path)
             alike = [each for each in reversed(rotation.since(-1, files)) if self._is_alike(each)]
-            own = [each for each in alike if each.stat.st_size >= self._offset]
+            own = [each for each in alike if _bytes_at(each, self._offset - 1, 1)]
             later = rotation.since(self._time, [f for f in files if not (f.suffix and f in alike)])
             if not rotation.are_same(files, rotation.generations(self._path)):
                 continue
             if not own and not later:
                 raise FileNotFoundError(f"There is no file {self._path}.")
-            self._text = _opened((own or later)[0])
-            if self._text and not own:
+            if self._switch_to((own or later)[0]) and not own:
                 self._offset = 0
         if self._text is None:
             with contextlib.suppress(FileNotFoundError):
@@ -89,9 +93,17 @@ class JsonLines:
 
     def _is_alike(self, file: Generation) -> bool:
         """Whether a file starts like the one that has the position."""
-        with contextlib.suppress(FileNotFoundError), file.path.open("rb") as opened:
-            return _digest(opened.read(min(self._offset, _HEAD_SIZE))) == self._head
-        return False
+        return _digest(_bytes_at(file, 0, min(self._offset, _HEAD_SIZE))) == self._head
+
+    def _switch_to(self, file: Generation) -> bool:
+        """Read from another file, unless it has been moved since it was listed."""
+        if text := _opened(file):
+            self._close_file()
+            self._text, self._packed = text, file.stat if file.is_packed else None
+        return text is not None
+
+    def _stat_of(self, text: io.TextIOWrapper) -> os.stat_result:
+        return self._packed or os.fstat(text.fileno())
 
     def _following(self, own: os.stat_result) -> tuple[Generation | None, bool]:
         """The next file that has been written to, and whether the open one is still in the log."""
@@ -130,7 +142,7 @@ class JsonLines:
     def _close_file(self) -> None:
         if self._text:
             self._text.close()
-        self._text = None
+        self._text = self._packed = None
 
     async def commit(self, position: Any) -> None:
         """A file keeps no position of its own."""
@@ -142,9 +154,9 @@ class JsonLines:
         self._close_file()
 
 
-def _as_text(path: Path) -> io.TextIOWrapper:
+def _as_text(file: Path | int) -> io.TextIOWrapper:
     # Latin-1 has a character for each byte, and text knows all three kinds of line end.
-    return io.TextIOWrapper(io.FileIO(path), "latin-1", newline="")
+    return io.TextIOWrapper(io.FileIO(file), "latin-1", newline="")
 
 
 def _opened(generation: Generation) -> io.TextIOWrapper | None:
@@ -152,9 +164,31 @@ def _opened(generation: Generation) -> io.TextIOWrapper | None:
     with contextlib.suppress(FileNotFoundError):
         text = _as_text(generation.path)
         if os.path.samestat(generation.stat, os.fstat(text.fileno())):
-            return text
+            return _unpacked(text) if generation.is_packed else text
         text.close()
     return None
+
+
+def _unpacked(packed: io.TextIOWrapper) -> io.TextIOWrapper:
+    """A temporary copy of a gzip file's content, since a gzip file is slow to seek in."""
+    with (
+        packed,
+        gzip.open(io.FileIO(packed.fileno(), closefd=False)) as content,
+        tempfile.TemporaryFile() as copy,
+    ):
+        shutil.copyfileobj(content, copy)
+        return _as_text(os.dup(copy.fileno()))
+
+
+def _bytes_at(file: Generation, offset: int, count: int) -> bytes:
+    """Some of a file's content, or none if the file is gone or its packing is damaged."""
+    with (
+        contextlib.suppress(FileNotFoundError, EOFError, gzip.BadGzipFile, zlib.error),
+        gzip.open(file.path) if file.is_packed else file.path.open("rb") as content,
+    ):
+        content.seek(offset)
+        return content.read(count)
+    return b""
 
 
 def _complete_lines(text: io.TextIOWrapper, is_final: bool) -> Iterator[tuple[bytes, int]]:

@@ -17,7 +17,12 @@ class Generation(NamedTuple):
     path: Path
     stat: os.stat_result
     suffix: str
-    """What its name has after the log's. It is empty for the current file."""
+    """What its name has after the log's, without any `.gz`. It is empty for the current file."""
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether it is a rotated file that has been packed with gzip."""
+        return bool(self.suffix) and self.path.suffix == ".gz"
 
     @property
     def series(self) -> str:
@@ -45,9 +50,7 @@ def after(own: Generation, files: list[Generation]) -> list[Generation]:
     # A writer may still be in the last rotated file. If more are newer than the current one, the
     # folder has been copied, and its times mean nothing.
     if sum(_time(each) > _time(newest) for each in series for newest in current) <= 1:
-        if _time(series[0]) > _time(series[-1]):  # Some programs count upwards.
-            series.reverse()
-        series.sort(key=_time)
+        series = _by_age(series)
     return series[series.index(own) + 1 :] + current if own.suffix else []
 
 
@@ -55,6 +58,20 @@ def since(time: int, files: list[Generation]) -> list[Generation]:
     """The files that were written to after a time, oldest first, and then the current one."""
     later = (each for each in files if not each.suffix or _time(each) > time)
     return sorted(later, key=lambda each: (not each.suffix, _time(each), _usual_place(each)))
+
+
+def _by_age(series: list[Generation]) -> list[Generation]:
+    """A series that is in its usual order, oldest first. Some programs count upwards.
+
+    Packing may give a file a new time, so a packed file's is not compared with an unpacked one's.
+    """
+    kinds = (
+        [each for each in series if each.is_packed == is_packed] for is_packed in (False, True)
+    )
+    alike = max(kinds, key=len)
+    is_reversed = _time(alike[0]) > _time(alike[-1]) if len(alike) > 1 else series[-1].is_packed
+    series = series[::-1] if is_reversed else series
+    return sorted(series, key=_time) if len(alike) == len(series) else series
 
 
 def _time(file: Generation) -> int:
@@ -70,11 +87,13 @@ def _usual_place(file: Generation) -> list[int]:
 def _listed(path: Path) -> Iterator[Generation]:
     places: dict[Path, str] = {}
     for log in {path.parent.resolve() / path.name, path.resolve()}:  # They differ for a link.
-        pattern = re.compile(re.escape(log.name) + r"([-._]\d[-._:\dTZ]*)")
+        pattern = re.compile(re.escape(log.name) + r"([-._]\d[-._:\dTZ]*?)(\.gz)?")
         if os.access(log.parent, os.R_OK):
             matches = filter(None, (pattern.fullmatch(each.name) for each in log.parent.iterdir()))
             places |= {log.with_name(match[0]): match[1] for match in matches}
-    for place, suffix in [*sorted(places.items()), (path, "")]:
+    # While a file is being packed, only the original is whole.
+    whole = (p for p in sorted(places) if p.suffix != ".gz" or p.with_suffix("") not in places)
+    for place, suffix in [*((each, places[each]) for each in whole), (path, "")]:
         with contextlib.suppress(FileNotFoundError):
             if S_ISREG((stat := place.stat()).st_mode) or not suffix:
                 yield Generation(place, stat, suffix)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gzip
 import json
 import logging.handlers
 import os
@@ -272,3 +273,36 @@ async def test_a_position_whose_file_is_gone_goes_on_by_its_time(tmp_path, lengt
     write_in_order(tmp_path, {".4": -1, ".2": 2, ".1": 3, "": 4})
     async with following(path, first.position[:length]) as stream:
         assert await numbers_until(stream, 4) == expected
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("packed", [[".2"], [".1"], [".3", ".2", ".1"]])
+@live
+async def test_rotated_files_are_read_though_they_have_been_packed(tmp_path, packed, restarts):
+    path = tmp_path / "a.jsonl"
+    append(path, 1)
+    async with following(path) as stream:
+        (first,) = await stream.read()
+        path.rename(tmp_path / "a.jsonl.2")
+        write_in_order(tmp_path, {".3": -1, ".2": 2, ".1": 3, "": 4})
+        for file in (tmp_path / f"a.jsonl{suffix}" for suffix in packed):
+            (copy := tmp_path / f"{file.name}.gz").write_bytes(gzip.compress(file.read_bytes()))
+            shutil.copystat(file, copy)
+            file.unlink()
+        if ".1" not in packed:
+            (tmp_path / "a.jsonl.1.gz").write_bytes(b"\x1f\x8b")  # Its packing has just begun.
+        async with following(path, first.position) as restarted:
+            assert await numbers_until(restarted if restarts else stream, 4) == [2, 3, 4]
+
+
+@pytest.mark.parametrize(("own", "later"), [(".2", ".1"), (".1", ".2")])
+@live
+async def test_a_file_that_got_a_new_time_when_it_was_packed_keeps_its_place(tmp_path, own, later):
+    path = tmp_path / "a.jsonl"
+    append(path, 1)
+    (first,) = await read(path)
+    path.unlink()
+    write_in_order(tmp_path, {later: 3, "": 4})
+    (tmp_path / f"a.jsonl{own}.gz").write_bytes(gzip.compress(b"1\n2\n"))
+    async with following(path, first.position) as stream:
+        assert await numbers_until(stream, 4) == [2, 3, 4]
